@@ -1,0 +1,204 @@
+// What a C++ call is made of: tensors, attributes and options.
+#pragma once
+
+#include <kernels/kernels.h>
+
+#include <concepts>
+#include <cstddef>
+#include <kernels/types.hpp>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+namespace kernels {
+
+using Shape = std::vector<int64_t>;
+
+// The strides of a dense tensor. Layout::NHWC puts axis 1 innermost: an [N, C, H, W] shape, channels last.
+inline Shape dense_strides(const Shape& shape, Layout layout = Layout::NCHW) {
+  Shape strides(shape.size());
+  uint64_t next = 1;  // unsigned, so that a shape too large is the runtime's to refuse
+  const auto place = [&](size_t axis) {
+    strides[axis] = static_cast<int64_t>(next);
+    if (shape[axis] > 1) next *= static_cast<uint64_t>(shape[axis]);
+  };
+  const bool channels_last = layout == Layout::NHWC && shape.size() > 2;
+  if (channels_last) place(1);
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (!channels_last || axis != 1) place(axis);
+  }
+  return strides;
+}
+
+// A DLTensor that holds its own shape and strides. Copies share the data. A default one is an absent tensor.
+class Tensor {
+ public:
+  Tensor() = default;
+
+  // A view of the caller's memory. Strides count elements; none means row-major.
+  Tensor(void* data, DType dtype, Shape shape, Shape strides = {}, DLDevice device = kHost,
+         uint64_t byte_offset = 0, std::shared_ptr<void> owner = nullptr) {
+    if (strides.empty()) strides = dense_strides(shape);
+    if (strides.size() != shape.size()) {
+      throw Error(KERNELS_INVALID_ARGUMENT, "a tensor needs as many strides as it has axes");
+    }
+    auto body = std::make_shared<Body>(Body{{}, std::move(shape), std::move(strides), std::move(owner)});
+    body->dlpack = {data,
+                    device,
+                    static_cast<int32_t>(body->shape.size()),
+                    to_dlpack(dtype),
+                    body->shape.data(),
+                    body->strides.data(),
+                    byte_offset};
+    body_ = std::move(body);
+  }
+
+  // `owner`, if given, is kept for as long as the tensor.
+  explicit Tensor(const DLTensor& tensor, std::shared_ptr<void> owner = nullptr)
+      : Tensor(tensor.data, from_dlpack(tensor.dtype), Shape(tensor.shape, tensor.shape + tensor.ndim),
+               tensor.strides ? Shape(tensor.strides, tensor.strides + tensor.ndim) : Shape(), tensor.device,
+               tensor.byte_offset, std::move(owner)) {}
+
+  // Another view of the same memory, which starts `offset` elements from this one's start.
+  Tensor view(Shape shape, Shape strides = {}, int64_t offset = 0) const {
+    return {dlpack().data,    dtype(),
+            std::move(shape), std::move(strides),
+            device(),         dlpack().byte_offset + static_cast<uint64_t>(offset) * size_of(dtype()),
+            body().owner};
+  }
+
+  explicit operator bool() const { return body_ != nullptr; }
+  const DLTensor& dlpack() const { return body().dlpack; }
+  const Shape& shape() const { return body().shape; }
+  const Shape& strides() const { return body().strides; }
+  DType dtype() const { return from_dlpack(dlpack().dtype); }
+  DLDevice device() const { return dlpack().device; }
+
+  int64_t size() const {
+    int64_t count = 1;
+    for (const int64_t extent : shape()) count *= extent;
+    return count;
+  }
+
+  // The address of the first element.
+  template <class T = void>
+  T* data() const {
+    return static_cast<T*>(kernels_address({dlpack().data, dlpack().byte_offset}));
+  }
+
+ private:
+  struct Body {
+    DLTensor dlpack;
+    Shape shape;
+    Shape strides;
+    std::shared_ptr<void> owner;
+  };
+
+  const Body& body() const {
+    if (!body_) throw Error(KERNELS_INVALID_ARGUMENT, "the tensor is absent");
+    return *body_;
+  }
+
+  std::shared_ptr<const Body> body_;
+};
+
+// One tensor of a call, not owned: a Tensor, a DLTensor, a pointer to either, or nullptr for none.
+struct Argument {
+  const DLTensor* tensor = nullptr;
+
+  Argument() = default;
+  Argument(std::nullptr_t) {}
+  Argument(const DLTensor& given) : tensor(&given) {}
+  Argument(const DLTensor* given) : tensor(given) {}
+  Argument(const Tensor& given) : tensor(given ? &given.dlpack() : nullptr) {}
+  Argument(const Tensor* given) : tensor(given ? Argument(*given).tensor : nullptr) {}
+};
+
+// The inputs or the outputs of a call, in schema order: {x, filter, nullptr}, or a vector.
+class Arguments {
+ public:
+  Arguments() = default;
+  Arguments(std::initializer_list<Argument> tensors) { assign(tensors); }
+  template <std::convertible_to<Argument> T>
+  Arguments(const std::vector<T>& tensors) {
+    assign(tensors);
+  }
+
+  const DLTensor* const* data() const { return tensors_.data(); }
+  size_t size() const { return size_; }
+
+ private:
+  template <class Range>
+  void assign(const Range& tensors) {
+    if (tensors.size() > tensors_.size())
+      throw Error(KERNELS_INVALID_ARGUMENT, "no op has that many tensors");
+    for (const auto& tensor : tensors) tensors_[size_++] = Argument(tensor).tensor;
+  }
+
+  std::array<const DLTensor*, KERNELS_MAX_TENSORS> tensors_{};
+  size_t size_ = 0;
+};
+
+// A named value: {"strides", {2, 2}}, {"groups", 4}, {"ceil_mode", true}, {"pooling_type", "max"}.
+struct Attr {
+  std::string name;
+  KernelsAttrKind kind;
+  int64_t integer = 0;
+  double real = 0;
+  std::string text;
+  std::vector<int64_t> ints;
+
+  template <std::integral T>
+  Attr(std::string key, T value)
+      : name(std::move(key)),
+        kind(std::same_as<T, bool> ? KERNELS_ATTR_BOOL : KERNELS_ATTR_INT),
+        integer(static_cast<int64_t>(value)) {}
+  template <std::floating_point T>
+  Attr(std::string key, T value) : name(std::move(key)), kind(KERNELS_ATTR_FLOAT), real(value) {}
+  Attr(std::string key, std::string value)
+      : name(std::move(key)), kind(KERNELS_ATTR_STRING), text(std::move(value)) {}
+  Attr(std::string key, std::initializer_list<int64_t> values)
+      : name(std::move(key)), kind(KERNELS_ATTR_INTS), ints(values) {}
+  template <std::integral T>
+  Attr(std::string key, const std::vector<T>& values)
+      : name(std::move(key)), kind(KERNELS_ATTR_INTS), ints(values.begin(), values.end()) {}
+
+  KernelsAttr raw() const {
+    return {name.c_str(), kind, integer, real, text.c_str(), ints.data(), ints.size()};
+  }
+};
+
+using Attrs = std::vector<Attr>;
+
+// The attributes of a call, not owned: a braced list, or Attrs.
+class AttrList : public std::span<const Attr> {
+ public:
+  AttrList() = default;
+  AttrList(std::initializer_list<Attr> attrs) : std::span<const Attr>(attrs.begin(), attrs.size()) {}
+  AttrList(const Attrs& attrs) : std::span<const Attr>(attrs) {}
+};
+
+// See KernelsOptions. Give them by name: {.outputs = {"bias_grad"}, .threads = 1}.
+struct Options {
+  std::vector<std::string> outputs = {};  // the outputs for the runtime to lay out; none means the usual ones
+  int threads = 0;
+  std::optional<size_t> workspace_limit = {};
+  bool allow_tf32 = false;
+  bool deterministic = true;
+  bool constant_filter = false;
+  std::string kernel = {};
+};
+
+// See KernelsRunOptions.
+struct RunOptions {
+  void* stream = nullptr;
+  void* workspace = nullptr;
+  size_t workspace_bytes = 0;
+
+  KernelsRunOptions raw() const {
+    return {sizeof(KernelsRunOptions), stream, {workspace, 0}, workspace_bytes};
+  }
+};
+
+}  // namespace kernels
