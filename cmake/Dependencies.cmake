@@ -1,0 +1,47 @@
+# Every dependency: the oldest version accepted from the system, and the conda-forge packages that stand in for it.
+# A pin is "name ==version build"; *_N fixes the build number on any architecture.
+
+include("${CMAKE_CURRENT_LIST_DIR}/Fetch.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/Vendor.cmake")
+
+list(PREPEND CMAKE_MODULE_PATH "${CMAKE_CURRENT_LIST_DIR}")
+
+find_package(Threads REQUIRED)
+kernels_find_package(dlpack 1.0 CONDA "dlpack ==1.3 *_0")
+
+kernels_find_package(spdlog 1.10 CONDA "spdlog ==1.17.0 *_2" "fmt ==12.1.0 *_1")
+if(spdlog_FETCHED)
+  set_property(TARGET spdlog::spdlog_header_only PROPERTY INTERFACE_LINK_LIBRARIES Threads::Threads fmt::fmt-header-only)
+endif()
+
+if(KERNELS_CPU)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+  kernels_find_package(hwy 1.4 CONDA "libhwy ==1.4.0 *_2")
+  if(hwy_FETCHED)
+    kernels_vendor_target(hwy::hwy "${hwy_FETCHED}/lib/libhwy.so")
+  endif()
+
+  # conda-forge builds oneDNN against a newer libstdc++ than most systems have.
+  kernels_find_package(dnnl 3.13 CONDA "onednn ==3.13.4 omp_*_0" "libstdcxx ==16.2.0 *_7")
+  if(dnnl_FETCHED)
+    kernels_vendor_target(DNNL::dnnl "${dnnl_FETCHED}/lib/libdnnl.so" WITH libstdc++.so.6)
+  endif()
+endif()
+
+if(KERNELS_TOOLS OR KERNELS_EXAMPLES)
+  kernels_find_package(CLI11 2.4 CONDA "cli11 ==2.7.2 *_1")
+endif()
+
+if(KERNELS_TOOLS OR KERNELS_TESTS OR KERNELS_GPU)
+  kernels_find_package(nlohmann_json 3.11 CONDA "nlohmann_json ==3.12.0 *_2")
+endif()
+
+if(KERNELS_EXAMPLES)
+  kernels_find_package(PNG 1.6 CONDA "libpng ==1.6.59 *_0" "zlib ==1.3.2 *_3" "libzlib ==1.3.2 *_3")
+endif()
+
+if(KERNELS_TESTS)
+  # Later builds need a newer libstdc++ than GCC 12's, which would also hide a plugin that needs one.
+  kernels_find_package(Catch2 3.4 CONDA "catch2 ==3.6.0 *_0")
+endif()
