@@ -1,0 +1,40 @@
+// A prepared CPU kernel. The interface hides its dtype and instruction set, which a factory picks once per
+// plan.
+#pragma once
+
+#include <kernels/plugin.hpp>
+
+namespace kernels::cpu {
+
+using plugin::Problem;
+using plugin::require;
+using plugin::Run;
+
+class Kernel {
+ public:
+  virtual ~Kernel();
+  virtual void run(const Run& run) const = 0;
+
+  size_t workspace_bytes = 0;
+  size_t state_bytes = 0;
+  std::string detail;
+};
+
+using KernelPtr = std::unique_ptr<Kernel>;
+
+// Adapts a factory to plugin::kernel: kernel<Made<make_pool_max>>("cpu.pool_max", ...).
+template <KernelPtr (*make)(const Problem&)>
+class Made {
+ public:
+  explicit Made(const Problem& problem) : kernel_(make(problem)) {}
+
+  void run(const Run& run) const { kernel_->run(run); }
+  size_t workspace_bytes() const { return kernel_->workspace_bytes; }
+  size_t state_bytes() const { return kernel_->state_bytes; }
+  std::string detail() const { return kernel_->detail; }
+
+ private:
+  KernelPtr kernel_;
+};
+
+}  // namespace kernels::cpu

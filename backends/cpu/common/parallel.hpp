@@ -1,0 +1,60 @@
+// The parallel loop of the CPU kernels.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+namespace kernels::cpu {
+
+constexpr int64_t ceil_div(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
+constexpr int64_t round_up(int64_t count, int64_t multiple) { return ceil_div(count, multiple) * multiple; }
+
+// Splits [0, items) into one range per worker when a kernel is prepared. The split does not depend on how
+// many threads OpenMP grants at run time, so neither do the results.
+class ParallelLoop {
+ public:
+  ParallelLoop() = default;
+  // `item_cost` is the bytes that an item reads and writes, or a cost of about the same time (4
+  // floating-point operations count as a byte). Work too small to repay waking a thread gets one worker.
+  ParallelLoop(int threads, int64_t items, double item_cost);
+
+  int workers() const { return workers_; }
+  int64_t items() const { return items_; }
+  int64_t begin(int worker) const {
+    return items_ / workers_ * worker + std::min<int64_t>(worker, items_ % workers_);
+  }
+
+  // Calls body(begin, end, worker) once for each worker. The body must not throw.
+  template <class Body>
+  void run(const Body& body) const {
+    run_erased(&body, [](const void* erased, int64_t first, int64_t end, int worker) noexcept {
+      (*static_cast<const Body*>(erased))(first, end, worker);
+    });
+  }
+
+  // The workspace that gives each worker `bytes` on cache lines of its own, and a worker's part of it.
+  size_t workspace_bytes(size_t bytes) const { return workers_ * padded(bytes); }
+  template <class T>
+  static T* workspace_of(int worker, void* workspace, size_t bytes) {
+    return static_cast<T*>(static_cast<void*>(static_cast<char*>(workspace) + worker * padded(bytes)));
+  }
+
+ private:
+  using Call = void (*)(const void*, int64_t, int64_t, int) noexcept;
+
+  static size_t padded(size_t bytes) { return (bytes + 127) / 128 * 128; }
+  void run_erased(const void* body, Call call) const;
+
+  int64_t items_ = 0;
+  int threads_ = 1;
+  int workers_ = 1;
+};
+
+// The thread count of a call that asks for none.
+int32_t default_threads();
+
+// GNU OpenMP hangs in a forked child whose parent had a pool, so this stops the pool before each fork.
+void make_fork_safe();
+
+}  // namespace kernels::cpu

@@ -1,0 +1,50 @@
+// The registrations of the CPU backend. Priorities are negative, so that a user's kernel goes first by
+// default.
+#include <kernels/plugin.hpp>
+
+#include "common/isa.hpp"
+#include "common/kernel.hpp"
+#include "common/parallel.hpp"
+
+namespace kernels::cpu {
+namespace {
+
+template <KernelPtr (*make)(const Problem&)>
+constexpr KernelsKernel entry(const char* name, const char* op, int32_t priority = -10,
+                              DTypeSet dtypes = kFloats, Layout layout = Layout::ALL_LAYOUT,
+                              uint32_t flags = 0) {
+  return plugin::kernel<Made<make>>(name, op, "cpu", layout, dtypes, priority, flags);
+}
+
+const std::initializer_list<KernelsKernel> kKernels = {
+    // Dense convolution.
+
+    // Depthwise convolution, bias and sums.
+
+    // Pooling, patches and copies.
+};
+
+KernelsStatus probe(KernelsMessage* message) {
+  return plugin::guarded(message, [&] { kernels_fail(message, KERNELS_OK, name_of(chosen_isa())); });
+}
+
+KernelsStatus start(const KernelsHost* /*host*/, KernelsMessage* why) {
+  return plugin::guarded(why, make_fork_safe);
+}
+
+constexpr std::array kBackends{[] {
+  KernelsBackend backend = plugin::backend("cpu", KERNELS_CLAIMS_DEVICE);
+  backend.probe = probe;
+  backend.default_threads = default_threads;
+  return backend;
+}()};
+
+}  // namespace
+}  // namespace kernels::cpu
+
+const KernelsPlugin* kernels_plugin() {
+  using namespace kernels::cpu;
+  static const KernelsPlugin table =
+      kernels::plugin::table("cpu", KERNELS_VERSION_TEXT, kKernels, kBackends, {}, start);
+  return &table;
+}
