@@ -21,7 +21,7 @@ def root() -> Path:
 
 
 def entry(pins: Sequence[str], fill: Callable[[Path], None]) -> Path:
-    """Return the folder for these pins. One process fills it, and an interrupted attempt is started afresh."""
+    """Return the folder for these pins. One process fills it; an interrupted attempt starts afresh."""
     identity = hashlib.sha256(repr([platform.machine(), *pins]).encode()).hexdigest()[:10]
     name = re.split("[ =]", pins[0])[0]
     folder = root() / f"{name}-{identity}"

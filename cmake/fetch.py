@@ -1,7 +1,7 @@
 """Usage: fetch.py PIN...
 
-Print the cached folder that holds the pinned conda-forge packages, downloading them on first use. What they depend on
-is left out unless it is pinned too: the C and C++ runtimes come from the system.
+Print the cached folder that holds the pinned conda-forge packages, downloading them on first use.
+What they depend on is left out unless it is pinned too: the C and C++ runtimes come from the system.
 """
 
 import asyncio

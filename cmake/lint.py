@@ -1,4 +1,4 @@
-"""Run the pinned clang-format, clang-tidy, ruff and mypy over the repository, or over the files and folders named."""
+"""Run the pinned clang-format, clang-tidy, ruff and mypy over the repository, or the paths named."""
 
 import argparse
 import json
