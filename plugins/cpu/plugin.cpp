@@ -5,6 +5,7 @@
 #include "common/isa.hpp"
 #include "common/kernel.hpp"
 #include "common/parallel.hpp"
+#include "elementwise/elementwise.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -20,6 +21,9 @@ const std::initializer_list<KernelsKernel> kKernels = {
     // Dense convolution.
 
     // Depthwise convolution, bias and sums.
+    entry<make_bias_add>("cpu.bias_add", "bias_add", -95),
+    entry<make_bias_grad>("cpu.bias_grad", "bias_grad", -95),
+    entry<make_add>("cpu.add", "add", -95),
 
     // Pooling, patches and copies.
 };
