@@ -1,0 +1,115 @@
+#include "ops/op.hpp"
+
+#include <algorithm>
+
+#include "ops/attributes.hpp"
+
+namespace kernels::ops {
+namespace {
+
+size_t attr_index(const Call& call, std::string_view name) {
+  const auto found =
+      std::find_if(call.attrs.begin(), call.attrs.end(), [&](const Attr& attr) { return attr.name == name; });
+  return static_cast<size_t>(found - call.attrs.begin());
+}
+
+void check_inputs(Call& call) {
+  const char* first = nullptr;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const KernelsTensorSpec& spec = call.op->inputs[i];
+    if (!call.inputs[i]) {
+      if ((spec.flags & kOptional) == 0) refuse("input ", i, " (", spec.name, ") is missing");
+      continue;
+    }
+    const DType dtype = call.input(i).dtype;
+    if ((spec.flags & kIndex) != 0) {
+      if (dtype != DType::int32 && dtype != DType::int64)
+        refuse(spec.name, " holds positions, but is ", dtype);
+    } else if (first == nullptr) {
+      first = spec.name;
+      call.dtype = dtype;
+    } else if (dtype != call.dtype) {
+      refuse("mixed dtypes: ", first, " is ", call.dtype, ", but ", spec.name, " is ", dtype);
+    }
+  }
+}
+
+void apply_data_format(Call& call) {
+  if (!call.has_attr("data_format")) return;
+  const std::string& format = call.attr("data_format").text;
+  call.channels_last = equal_ignoring_case(format, "NHWC") || equal_ignoring_case(format, "NDHWC");
+  if (call.attr("data_format").kind == KERNELS_ATTR_STRING) call.set({"data_format", "NCHW"});
+  for (size_t i = 0; call.channels_last && i < call.inputs.size(); ++i) {
+    if (call.inputs[i] && (call.op->inputs[i].flags & kImage) != 0)
+      call.inputs[i] = call.input(i).channels_to_front();
+  }
+}
+
+}  // namespace
+
+bool Call::has_attr(std::string_view name) const { return attr_index(*this, name) < attrs.size(); }
+const Attr& Call::attr(std::string_view name) const { return attrs.at(attr_index(*this, name)); }
+bool Call::is_scalar(std::string_view name) const { return (scalars >> attr_index(*this, name) & 1U) != 0; }
+
+void Call::set(Attr attr) {
+  const size_t index = attr_index(*this, attr.name);
+  attrs.at(index) = std::move(attr);
+}
+
+Shape Call::as_written(const KernelsTensorSpec& spec, const Shape& shape) const {
+  if (!channels_last || (spec.flags & kImage) == 0) return shape;
+  return Value{dtype, shape, shape}.channels_to_back().shape;
+}
+
+std::string Call::describe_input(size_t i) const {
+  return cat(op->inputs[i].name, " ", as_written(op->inputs[i], input(i).shape));
+}
+
+void add_op(OpTable& table, Op op) {
+  for (const KernelsAttrSpec& spec : op.attrs) op.defaults.push_back(parse_default(spec));
+  Op& added = table.emplace_back(std::move(op));
+  added.schema = plugin::schema(added.name.c_str(), added.doc.c_str(), added.inputs, added.outputs,
+                                added.attrs, added.gradient.empty() ? nullptr : added.gradient.c_str());
+  added.schema.flags = added.pass ? KERNELS_OP_PASS : 0;
+}
+
+const OpTable& builtin_ops() {
+  // Never destroyed: a plan may still run while the process exits.
+  static const OpTable* const table = [] {
+    auto ops = std::make_unique<OpTable>();
+    for (const auto add : {add_convolution_ops, add_convolution_passes, add_pooling_ops, add_pooling_passes,
+                           add_unpool_ops, add_patch_ops, add_slice_ops}) {
+      add(*ops);
+    }
+    return ops.release();
+  }();
+  return *table;
+}
+
+Call bind(const Op& op, std::vector<MaybeValue> inputs, std::span<const KernelsAttr> attrs) {
+  Call call;
+  call.op = &op;
+  call.inputs = std::move(inputs);
+  call.inputs.resize(op.inputs.size());
+  call.outputs.resize(op.outputs.size());
+  check_inputs(call);
+  bind_attrs(call, attrs);
+  apply_data_format(call);
+  return call;
+}
+
+void expect_shapes(const Call& call, const std::vector<Shape>& shapes) {
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (call.inputs[i] && call.input(i).shape != shapes[i]) {
+      refuse(call.describe_input(i), " must have shape ", call.as_written(call.op->inputs[i], shapes[i]));
+    }
+  }
+}
+
+std::vector<KernelsAttr> raw_attrs(const Attrs& attrs) {
+  std::vector<KernelsAttr> raw(attrs.size());
+  std::transform(attrs.begin(), attrs.end(), raw.begin(), [](const Attr& attr) { return attr.raw(); });
+  return raw;
+}
+
+}  // namespace kernels::ops

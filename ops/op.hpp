@@ -1,0 +1,126 @@
+// What an op is: a schema, shape inference, and optionally a lowering to passes.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <kernels/plugin.hpp>
+
+#include "ops/text.hpp"
+#include "ops/value.hpp"
+
+namespace kernels::ops {
+
+struct Op;
+
+// A call whose images are in N, C, spatial order. Its tensors and attributes are in schema order.
+struct Call {
+  const Op* op = nullptr;
+  std::vector<MaybeValue> inputs;
+  std::vector<MaybeValue> outputs;  // absent until inference is done, and afterwards if not wanted
+  uint32_t wanted = 0;              // bit i: output i is to be computed
+  DType dtype = DType::any;
+  bool channels_last = false;  // how the caller wrote the shapes of images
+
+  Attrs attrs;           // inference rewrites them in canonical form
+  uint32_t scalars = 0;  // bit i: list attribute i was given as one integer
+  Attrs pass_attrs;      // what inference has worked out for the lowering
+
+  const Value& input(size_t i) const { return *inputs[i]; }    // NOLINT(bugprone-unchecked-optional-access)
+  const Value& output(size_t i) const { return *outputs[i]; }  // NOLINT(bugprone-unchecked-optional-access)
+  bool has_attr(std::string_view name) const;
+  const Attr& attr(std::string_view name) const;
+  bool flag(std::string_view name) const { return attr(name).integer != 0; }
+  bool is_scalar(std::string_view name) const;
+  void set(Attr attr);
+
+  // A shape in the caller's axis order.
+  Shape as_written(const KernelsTensorSpec& spec, const Shape& shape) const;
+  // "filter [64,3,3,3]".
+  std::string describe_input(size_t i) const;
+};
+
+// What a lowering is written against.
+class Lowering {
+ public:
+  virtual void emit(std::string_view pass, std::vector<MaybeValue> inputs, std::vector<MaybeValue> outputs,
+                    const Attrs& attrs) = 0;
+  // A dense tensor in the workspace, with the shape and memory order of `like`, until the lowering returns.
+  virtual Value temporary(const Value& like, DType dtype) = 0;
+
+  void fill_zero(const MaybeValue& out) { emit("fill_zero", {out}, {out}, {}); }
+
+ protected:
+  ~Lowering() = default;
+};
+
+struct Result {
+  Shape shape;
+  DType dtype = DType::any;  // any: the call's
+};
+using Results = std::vector<Result>;
+
+using TensorSpecs = std::vector<KernelsTensorSpec>;
+using AttrSpecs = std::vector<KernelsAttrSpec>;
+using Names = std::vector<std::string>;
+
+struct Op {
+  std::string name;
+  std::string doc;
+  TensorSpecs inputs;
+  TensorSpecs outputs;
+  AttrSpecs attrs = {};
+  // Refuses a bad call, makes its attributes canonical, and gives the shape of every output.
+  std::function<Results(Call&)> infer = nullptr;
+  std::function<void(const Call&, Lowering&)> lower = nullptr;
+  // The lowering serves a dtype if all the passes of one of these lists do.
+  std::vector<Names> needs = {};
+  Names may_use = {};  // further passes that some calls are lowered to
+  std::string gradient = {};
+  bool pass = false;
+
+  // Set by add_op().
+  KernelsSchema schema = {};
+  std::vector<std::optional<Attr>> defaults = {};
+};
+
+// A deque, because schemas point into their ops.
+using OpTable = std::deque<Op>;
+void add_op(OpTable& table, Op op);
+
+const OpTable& builtin_ops();
+void add_convolution_ops(OpTable& table);
+void add_convolution_passes(OpTable& table);
+void add_pooling_ops(OpTable& table);
+void add_pooling_passes(OpTable& table);
+void add_unpool_ops(OpTable& table);
+void add_patch_ops(OpTable& table);
+void add_slice_ops(OpTable& table);
+
+// Shorthand for schemas.
+using plugin::attr_spec;
+using plugin::tensor_spec;
+inline constexpr uint32_t kOptional = KERNELS_TENSOR_OPTIONAL;
+inline constexpr uint32_t kShapeOnly = KERNELS_TENSOR_SHAPE_ONLY;
+inline constexpr uint32_t kImage = KERNELS_TENSOR_IMAGE;
+inline constexpr uint32_t kFilter = KERNELS_TENSOR_FILTER;
+inline constexpr uint32_t kIndex = KERNELS_TENSOR_INDEX;
+
+template <class T>
+std::vector<T> concat(std::vector<T> first, const std::vector<T>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// The kind of an integer attribute that is left to its "auto" default.
+inline constexpr KernelsAttrKind kAutomatic = 0;
+
+// Starts a call: checks which inputs are present and their dtypes, matches the attributes to the schema,
+// fills in defaults, and applies `data_format`.
+Call bind(const Op& op, std::vector<MaybeValue> inputs, std::span<const KernelsAttr> attrs);
+
+// Refuses a present input whose shape is not the one listed for it.
+void expect_shapes(const Call& call, const std::vector<Shape>& shapes);
+
+std::vector<KernelsAttr> raw_attrs(const Attrs& attrs);
+
+}  // namespace kernels::ops

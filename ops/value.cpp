@@ -1,0 +1,159 @@
+#include "ops/value.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/text.hpp"
+
+namespace kernels::ops {
+namespace {
+
+int64_t within_bound(bool overflowed, int64_t result) {
+  if (overflowed || result > kLargestSize || result < -kLargestSize) {
+    refuse("a size overflows: extents, positions and byte counts must stay within 2^61");
+  }
+  return result;
+}
+
+uint64_t magnitude(int64_t stride) {
+  return stride < 0 ? 0 - static_cast<uint64_t>(stride) : static_cast<uint64_t>(stride);
+}
+
+std::vector<size_t> identity(size_t rank) {
+  std::vector<size_t> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+}  // namespace
+
+int64_t checked_add(int64_t a, int64_t b) {
+  int64_t result = 0;
+  const bool overflowed = __builtin_add_overflow(a, b, &result);
+  return within_bound(overflowed, result);
+}
+
+int64_t checked_multiply(int64_t a, int64_t b) {
+  int64_t result = 0;
+  const bool overflowed = __builtin_mul_overflow(a, b, &result);
+  return within_bound(overflowed, result);
+}
+
+int64_t checked_product(std::span<const int64_t> extents) {
+  int64_t product = 1;
+  for (const int64_t extent : extents) product = checked_multiply(product, std::max<int64_t>(extent, 1));
+  return std::find(extents.begin(), extents.end(), 0) == extents.end() ? product : 0;
+}
+
+ByteRange Value::byte_range() const {
+  if (empty()) return {};
+  const auto element = static_cast<int64_t>(size_of(dtype));
+  ByteRange range{0, element};
+  for (size_t axis = 0; axis < rank(); ++axis) {
+    const int64_t reach = checked_multiply(checked_multiply(shape[axis] - 1, strides[axis]), element);
+    int64_t& side = reach < 0 ? range.begin : range.end;
+    side = checked_add(side, reach);
+  }
+  return range;
+}
+
+bool Value::has_strides(const Shape& other) const {
+  for (size_t axis = 0; axis < rank(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != other[axis]) return false;
+  }
+  return true;
+}
+
+Layout Value::memory_order() const {
+  if (rank() < 4 || rank() > 5 || shape[1] <= 1 || strides[1] == 0) return Layout::NCHW;
+  bool channels_innermost = false;
+  for (size_t axis = 2; axis < rank(); ++axis) {
+    if (shape[axis] <= 1 || strides[axis] == 0) continue;
+    if (magnitude(strides[axis]) <= magnitude(strides[1])) return Layout::NCHW;
+    channels_innermost = true;
+  }
+  return channels_innermost ? Layout::NHWC : Layout::NCHW;
+}
+
+bool Value::strides_nest() const {
+  if (empty()) return true;
+  const Value sorted = permuted(axes_by_stride());
+  uint64_t reach = 0;
+  for (size_t axis = rank(); axis-- > 0;) {
+    if (sorted.shape[axis] == 1) continue;
+    if (magnitude(sorted.strides[axis]) <= reach) return false;
+    reach += magnitude(sorted.strides[axis]) * static_cast<uint64_t>(sorted.shape[axis] - 1);
+  }
+  return true;
+}
+
+std::vector<size_t> Value::axes_by_stride() const {
+  // An axis of extent 1 goes outermost, out of the way of inner loops.
+  const auto key = [&](size_t axis) { return shape[axis] <= 1 ? UINT64_MAX : magnitude(strides[axis]); };
+  std::vector<size_t> order = identity(rank());
+  std::sort(order.begin(), order.end(),
+            [&](size_t a, size_t b) { return key(a) != key(b) ? key(a) > key(b) : a < b; });
+  return order;
+}
+
+Shape permute(const Shape& items, const std::vector<size_t>& order) {
+  Shape result(order.size());
+  std::transform(order.begin(), order.end(), result.begin(), [&](size_t axis) { return items[axis]; });
+  return result;
+}
+
+Value Value::permuted(const std::vector<size_t>& order) const {
+  return {dtype, permute(shape, order), permute(strides, order), slot, byte_offset, constant};
+}
+
+Value Value::channels_to_front() const {
+  std::vector<size_t> order = identity(rank());
+  if (rank() > 2) std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return permuted(order);
+}
+
+Value Value::channels_to_back() const {
+  std::vector<size_t> order = identity(rank());
+  if (rank() > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return permuted(order);
+}
+
+DLTensor Value::descriptor(DLDevice device) const {
+  // At rank 0 the vectors have no storage, but readers are promised pointers.
+  static constexpr int64_t kNoAxes = 0;
+  const auto pointer = [](const Shape& items) {
+    return const_cast<int64_t*>(items.empty() ? &kNoAxes : items.data());
+  };
+  return {constant.data,  device,           static_cast<int32_t>(rank()), to_dlpack(dtype),
+          pointer(shape), pointer(strides), constant.byte_offset};
+}
+
+Value read_tensor(const DLTensor& tensor, std::string_view name) {
+  if (tensor.ndim < 0 || tensor.ndim > KERNELS_MAX_RANK) {
+    refuse(name, " has rank ", tensor.ndim, "; the rank must be 0 to ", int{KERNELS_MAX_RANK});
+  }
+  if (tensor.ndim > 0 && tensor.shape == nullptr) refuse(name, " has a null shape");
+  Value value;
+  value.dtype = from_dlpack(tensor.dtype);
+  if (value.dtype == DType::any) {
+    refuse(name, " has an unknown dtype: DLPack code ", tensor.dtype.code, ", ", tensor.dtype.bits, " bits, ",
+           tensor.dtype.lanes, " lanes");
+  }
+  value.shape.assign(tensor.shape, tensor.shape + tensor.ndim);
+  if (std::any_of(value.shape.begin(), value.shape.end(), [](int64_t extent) { return extent < 0; })) {
+    refuse(name, " ", value.shape, " has a negative extent");
+  }
+  value.strides = dense_strides(value.shape);
+  for (size_t axis = 0; tensor.strides != nullptr && axis < value.rank(); ++axis) {
+    if (value.shape[axis] > 1) value.strides[axis] = tensor.strides[axis];
+  }
+  try {
+    value.dense_bytes();
+    value.byte_range();
+  } catch (const Error& error) {
+    refuse(name, " ", value.shape, ": ", error.what());
+  }
+  return value;
+}
+
+}  // namespace kernels::ops
