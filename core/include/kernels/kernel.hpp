@@ -31,8 +31,7 @@ inline const char* or_null(const std::string& text) { return text.empty() ? null
 // into a status.
 template <class... Item, class List, class Visit>
 KernelsStatus visit_all(const List& list, Visit visit) {
-  return list(
-      +[](void* context, Item... item) { (*static_cast<Visit*>(context))(item...); }, &visit);
+  return list(+[](void* context, Item... item) { (*static_cast<Visit*>(context))(item...); }, &visit);
 }
 
 inline Tensor allocate(const RuntimeHandle& runtime, const DLTensor& like, void* stream) {

@@ -14,7 +14,8 @@
 enum {
   KERNELS_MAX_RANK = 16,
   KERNELS_MAX_TENSORS = 8, /* inputs of one op, and likewise its outputs */
-  KERNELS_MAX_ATTRS = 32
+  KERNELS_MAX_ATTRS = 32,
+  KERNELS_MAX_THREADS = 1024
 };
 
 typedef int32_t KernelsStatus;

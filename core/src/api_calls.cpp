@@ -1,0 +1,118 @@
+// The C API of calls and plans.
+#include "core/src/cache.hpp"
+#include "core/src/status.hpp"
+
+using namespace kernels;
+using namespace kernels::core;
+
+namespace {
+
+const KernelsRunOptions& run_options(const KernelsRunOptions* given) {
+  static constexpr KernelsRunOptions kDefaults{};
+  return sized(given, kDefaults, "the run options");
+}
+
+std::span<const DLTensor* const> tensor_list(const DLTensor* const* tensors, size_t count) {
+  if (count > KERNELS_MAX_TENSORS) refuse("no op has that many tensors");
+  if (count > 0) required(tensors, "a list of tensors");
+  return {tensors, count};
+}
+
+}  // namespace
+
+KernelsStatus kernels_call(KernelsRuntime* runtime, const KernelsCall* given, const KernelsRunOptions* run) {
+  return api([&] {
+    const KernelsCall& call = checked_call(given);
+    const KernelsPlan cached = plan_cache().plan_for(required(runtime, "the runtime"), call);
+    cached.plan->run({call.inputs, call.num_inputs}, {call.outputs, call.num_outputs}, run_options(run),
+                     cached.random_u);
+  });
+}
+
+KernelsStatus kernels_infer(const KernelsRuntime* runtime, const KernelsCall* call,
+                            void (*visit)(void*, size_t, const DLTensor*), void* context) {
+  return api([&] {
+    required(visit, "the visitor");
+    const Request request = read_request(required(runtime, "the runtime").registry(), checked_call(call));
+    for (size_t i = 0; i < KERNELS_MAX_TENSORS; ++i) {
+      if (const ops::MaybeValue& output = request.tensors[kFirstOutputSlot + i]) {
+        const DLTensor descriptor = output->descriptor(request.device);
+        visit(context, i, &descriptor);
+      }
+    }
+  });
+}
+
+KernelsStatus kernels_explain(KernelsRuntime* runtime, const KernelsCall* call,
+                              void (*visit)(void*, const KernelsExplanation*), void* context) {
+  return api([&] {
+    required(visit, "the visitor");
+    required(runtime, "the runtime");
+    std::vector<Explanation> lines;
+    std::exception_ptr failure;
+    try {
+      const core::Plan plan(*runtime, runtime->registry(), checked_call(call),
+                            {.may_keep_filter = true, .explanation = &lines});
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    for (const Explanation& line : lines) {
+      const KernelsExplanation shown{sizeof shown,
+                                     line.depth,
+                                     line.outcome,
+                                     line.op.c_str(),
+                                     line.kernel.c_str(),
+                                     line.detail.c_str(),
+                                     static_cast<KernelsLayout>(line.layout),
+                                     line.priority,
+                                     line.workspace_bytes};
+      visit(context, &shown);
+    }
+    if (failure) std::rethrow_exception(failure);
+  });
+}
+
+KernelsStatus kernels_prepare(KernelsRuntime* runtime, const KernelsCall* call, KernelsPlan** plan) {
+  return api([&] {
+    required(plan, "the place for the plan");
+    required(runtime, "the runtime");
+    const auto made = std::make_shared<const core::Plan>(*runtime, runtime->registry(), checked_call(call),
+                                                         PlanSettings{.may_keep_filter = true});
+    *plan = new KernelsPlan{made, made->random_u()};
+  });
+}
+
+KernelsStatus kernels_prepare_cached(KernelsRuntime* runtime, const KernelsCall* call, KernelsPlan** plan) {
+  return api([&] {
+    required(plan, "the place for the plan");
+    *plan = new KernelsPlan(plan_cache().plan_for(required(runtime, "the runtime"), checked_call(call)));
+  });
+}
+
+void kernels_plan_destroy(KernelsPlan* plan) { delete plan; }
+
+const DLTensor* kernels_plan_output(const KernelsPlan* plan, size_t index) {
+  return plan == nullptr ? nullptr : plan->plan->output(index);
+}
+
+size_t kernels_plan_workspace_bytes(const KernelsPlan* plan) {
+  return plan == nullptr ? 0 : plan->plan->workspace_bytes();
+}
+
+const char* kernels_plan_summary(const KernelsPlan* plan) {
+  return plan == nullptr ? "" : plan->plan->summary().c_str();
+}
+
+KernelsStatus kernels_plan_run(const KernelsPlan* plan, const DLTensor* const* inputs, size_t num_inputs,
+                               const DLTensor* const* outputs, size_t num_outputs,
+                               const KernelsRunOptions* run) {
+  return api([&] {
+    required(plan, "the plan");
+    plan->plan->run(tensor_list(inputs, num_inputs), tensor_list(outputs, num_outputs), run_options(run),
+                    plan->random_u);
+  });
+}
+
+void kernels_set_cache_limit(size_t bytes) { plan_cache().set_limit(bytes); }
+
+KernelsCacheInfo kernels_cache_info() { return plan_cache().info(); }

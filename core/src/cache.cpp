@@ -1,0 +1,212 @@
+#include "core/src/cache.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "core/src/locks.hpp"
+#include "core/src/status.hpp"
+
+namespace kernels::core {
+namespace {
+
+// All that a plan depends on, as words. It reads a call that has not been checked yet: one that it cannot
+// describe is not cached, and planning then says what is wrong with it.
+class KeyWriter {
+ public:
+  bool write(const KernelsCall& call) {
+    const KernelsOptions& options = options_of(call);
+    add(pair(call.layout, call.dtype));
+    add(pair(static_cast<int32_t>(call.wanted),
+             (options.allow_tf32 != 0) + 2 * (options.allow_nondeterministic != 0)));
+    add(options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX);
+    add(call.num_inputs | call.num_outputs << 16U | call.num_attrs << 32U);
+    bool valid = add_text(call.op) && add_text(options.kernel == nullptr ? "" : options.kernel);
+    for (const DLTensor* tensor : std::span(call.inputs, call.num_inputs))
+      valid = valid && add_tensor(tensor);
+    for (const DLTensor* tensor : std::span(call.outputs, call.num_outputs))
+      valid = valid && add_tensor(tensor);
+    for (const KernelsAttr& attr : std::span(call.attrs, call.num_attrs)) valid = valid && add_attr(attr);
+    return valid;
+  }
+
+  void add(uint64_t word) { *next_++ = word; }
+  std::span<const uint64_t> words() const { return {words_.data(), next_}; }
+  const std::optional<double>& random_u() const { return random_u_; }
+
+  uint64_t hash() const {
+    uint64_t hash = 0;
+    for (const uint64_t word : words()) hash = std::rotl(hash ^ word, 23) * 0x9e3779b97f4a7c15;
+    return hash;
+  }
+
+  static uint64_t pair(int32_t low, int32_t high) {
+    return uint64_t{static_cast<uint32_t>(high)} << 32U | static_cast<uint32_t>(low);
+  }
+
+ private:
+  // Room is kept for the few words that go with a list.
+  bool fits(size_t count) const {
+    return count < words_.size() && words().size() + count + 8 <= words_.size();
+  }
+
+  bool add_list(const int64_t* items, size_t count) {
+    if (!fits(count) || (items == nullptr && count > 0)) return false;
+    for (size_t i = 0; i < count; ++i) add(static_cast<uint64_t>(items[i]));
+    return true;
+  }
+
+  // With its terminator, so that it needs no length.
+  bool add_text(const char* text) {
+    if (text == nullptr) return false;
+    const size_t length = std::strlen(text);
+    const size_t count = length / sizeof(uint64_t) + 1;
+    if (!fits(count)) return false;
+    next_[count - 1] = 0;
+    std::memcpy(next_, text, length);
+    next_ += count;
+    return true;
+  }
+
+  bool add_tensor(const DLTensor* tensor) {
+    if (!fits(0)) return false;
+    if (tensor == nullptr) {
+      add(UINT64_MAX);
+      return true;
+    }
+    if (tensor->ndim < 0 || tensor->ndim > KERNELS_MAX_RANK) return false;
+    const auto rank = static_cast<size_t>(tensor->ndim);
+    add(pair(tensor->ndim * 2 + (tensor->strides != nullptr), std::bit_cast<int32_t>(tensor->dtype)));
+    add(pair(type_of(tensor->device), tensor->device.device_id));
+    return add_list(tensor->shape, rank) && (tensor->strides == nullptr || add_list(tensor->strides, rank));
+  }
+
+  bool add_attr(const KernelsAttr& attr) {
+    if (!add_text(attr.name)) return false;
+    add(static_cast<uint64_t>(attr.kind));
+    switch (attr.kind) {
+      case KERNELS_ATTR_INTS:
+        add(attr.count);
+        return add_list(attr.ints, attr.count);
+      case KERNELS_ATTR_STRING:
+        return add_text(attr.text);
+      case KERNELS_ATTR_FLOAT:
+        if (std::strcmp(attr.name, "random_u") == 0) {
+          random_u_ = attr.real;
+          return attr.real >= 0 && attr.real < 1;
+        }
+        add(std::bit_cast<uint64_t>(attr.real));
+        return true;
+      default:
+        add(static_cast<uint64_t>(attr.integer));
+        return true;
+    }
+  }
+
+  std::array<uint64_t, 512> words_;
+  uint64_t* next_ = words_.data();
+  std::optional<double> random_u_;
+};
+
+const DLTensor* first_input(const KernelsCall& call) {
+  for (const DLTensor* tensor : std::span(call.inputs, call.num_inputs)) {
+    if (tensor != nullptr) return tensor;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool PlanCache::Key::operator==(const Key& other) const {
+  return words.size() == other.words.size() &&
+         std::memcmp(words.data(), other.words.data(), words.size_bytes()) == 0;
+}
+
+KernelsPlan PlanCache::plan_for(const KernelsRuntime& runtime, const KernelsCall& call, bool utility) {
+  const Registry& registry = runtime.registry();
+  const DLTensor* first = first_input(call);
+  const Backend* backend =
+      first == nullptr ? nullptr : find_backend(registry, call.backend, first->device, utility);
+  const int32_t threads = backend == nullptr ? 0 : runtime.threads_for(*backend, options_of(call).threads);
+  KeyWriter writer;
+  writer.add(registry.id());
+  writer.add(reinterpret_cast<uintptr_t>(backend));
+  writer.add(KeyWriter::pair(threads, utility));
+  const bool cacheable = writer.write(call) && backend != nullptr;
+  const Key key{writer.words(), writer.hash()};
+
+  std::shared_ptr<const Plan> plan = cacheable ? find(key) : nullptr;
+  if (!plan) {
+    plan = std::make_shared<const Plan>(runtime, registry, call, PlanSettings{.utility = utility}, threads);
+    if (cacheable) insert(key, plan);
+  }
+  const float random_u = writer.random_u() ? to_random_u(*writer.random_u()) : plan->random_u();
+  return {std::move(plan), random_u};
+}
+
+std::shared_ptr<const Plan> PlanCache::find(const Key& key) {
+  const std::lock_guard lock(locks().cache);
+  const auto found = index_.find(key);
+  if (found == index_.end()) {
+    ++info_.misses;
+    return nullptr;
+  }
+  ++info_.hits;
+  entries_.splice(entries_.begin(), entries_, found->second);
+  return found->second->plan;
+}
+
+void PlanCache::insert(const Key& key, const std::shared_ptr<const Plan>& plan) {
+  Entries dropped;
+  dropped.push_back(
+      {{key.words.begin(), key.words.end()}, key.hash, plan, plan->footprint() + key.words.size_bytes()});
+  const auto entry = dropped.begin();
+  const std::lock_guard lock(locks().cache);
+  // Another thread may have made the same plan meanwhile.
+  if (entry->bytes > info_.limit_bytes || !index_.emplace(Key{entry->words, entry->hash}, entry).second)
+    return;
+  entries_.splice(entries_.begin(), dropped);
+  info_.bytes += entry->bytes;
+  trim(dropped);
+}
+
+void PlanCache::drop(Entries::iterator entry, Entries& dropped) {
+  index_.erase(Key{entry->words, entry->hash});
+  info_.bytes -= entry->bytes;
+  dropped.splice(dropped.end(), entries_, entry);
+}
+
+void PlanCache::trim(Entries& dropped) {
+  while (info_.bytes > info_.limit_bytes) drop(std::prev(entries_.end()), dropped);
+}
+
+void PlanCache::drop_plans_of(const Context& context) noexcept {
+  Entries dropped;
+  const std::lock_guard lock(locks().cache);
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    if (&entry->plan->context() == &context) drop(entry, dropped);
+  }
+}
+
+void PlanCache::set_limit(size_t bytes) noexcept {
+  Entries dropped;
+  const std::lock_guard lock(locks().cache);
+  info_.limit_bytes = bytes;
+  trim(dropped);
+}
+
+KernelsCacheInfo PlanCache::info() const noexcept {
+  const std::lock_guard lock(locks().cache);
+  KernelsCacheInfo info = info_;
+  info.plans = entries_.size();
+  return info;
+}
+
+PlanCache& plan_cache() noexcept {
+  // Never destroyed: by then a plugin's own libraries may have shut down, and other threads may still call.
+  alignas(PlanCache) static std::array<std::byte, sizeof(PlanCache)> storage;
+  static PlanCache* const cache = new (storage.data()) PlanCache;
+  return *cache;
+}
+
+}  // namespace kernels::core

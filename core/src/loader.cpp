@@ -1,0 +1,116 @@
+#include "core/src/loader.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+#include <map>
+
+#include "core/src/host.hpp"
+#include "core/src/status.hpp"
+
+namespace kernels::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Found when the library is loaded: the loader's name for it may be relative to a directory that the program
+// then leaves.
+const std::array<char, PATH_MAX> own_file = [] {
+  std::array<char, PATH_MAX> path{};
+  Dl_info info{};
+  if (dladdr(&own_file, &info) == 0 || realpath(info.dli_fname, path.data()) == nullptr) path[0] = '\0';
+  return path;
+}();
+
+// dlopen() maps a truncated library without complaint, and the first touch of a missing page raises SIGBUS.
+void check_whole_library(const fs::path& file) {
+  std::error_code error;
+  if (!fs::is_regular_file(file, error)) refuse(error ? error.message() : "it is not a regular file");
+  const uintmax_t size = fs::file_size(file, error);
+  const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(file.c_str(), "rbe"), std::fclose);
+  if (!stream) refuse(std::generic_category().message(errno));
+  if (size == 0) refuse("the file is empty");
+
+  ElfW(Ehdr) header{};
+  const size_t read = std::fread(&header, 1, sizeof header, stream.get());
+  if (std::memcmp(header.e_ident, ELFMAG, std::min<size_t>(read, SELFMAG)) != 0)
+    refuse("it is not a shared library");
+  const auto need = [&](uintmax_t offset, uintmax_t bytes) {
+    if (offset > size || bytes > size - offset)
+      refuse("the file is truncated: it ends after ", size, " bytes. Is it still being copied?");
+  };
+  need(0, sizeof header);
+  if (header.e_ident[EI_CLASS] != ELFCLASS64) refuse("it is not a 64-bit library");
+  need(header.e_shoff, uintmax_t{header.e_shnum} * header.e_shentsize);
+  need(header.e_phoff, header.e_phnum * sizeof(ElfW(Phdr)));
+  std::fseek(stream.get(), static_cast<long>(header.e_phoff), SEEK_SET);
+  ElfW(Phdr) segment{};
+  for (size_t i = 0; i < header.e_phnum && std::fread(&segment, sizeof segment, 1, stream.get()) == 1; ++i) {
+    need(segment.p_offset, segment.p_filesz);
+  }
+}
+
+}  // namespace
+
+void Library::start() {
+  if (started || plugin.start == nullptr) return;
+  try {
+    call_plugin([&](KernelsMessage* why) { return plugin.start(&default_host(), why); });
+    started = true;
+  } catch (const Error& error) {
+    refusal = cat("its start-up failed: ", error.what());
+    refuse(refusal);
+  }
+}
+
+Library& open_library(const fs::path& file) {
+  static auto* const libraries = new std::map<void*, std::unique_ptr<Library>>;
+  check_whole_library(file);
+  void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (handle == nullptr) refuse(ops::escaped(dlerror()));
+  if (const auto found = libraries->find(handle); found != libraries->end()) return *found->second;
+
+  const auto entry = reinterpret_cast<decltype(&kernels_plugin)>(dlsym(handle, "kernels_plugin"));
+  if (entry == nullptr) refuse("it has no entry point: a plugin exports the C function kernels_plugin");
+  auto library = std::make_unique<Library>();
+  try {
+    const KernelsPlugin* table = nullptr;
+    call_plugin([&](KernelsMessage*) {
+      table = entry();
+      return KERNELS_OK;
+    });
+    read_table(table, library->plugin);
+  } catch (const Error& error) {
+    library->refusal = error.what();
+  }
+  return *libraries->emplace(handle, std::move(library)).first->second;
+}
+
+fs::path bundled_plugin_folder() {
+  return own_file[0] == '\0' ? fs::path() : fs::path(own_file.data()).parent_path() / "kernels" / "plugins";
+}
+
+std::vector<fs::path> plugin_path_entries() {
+  const char* setting = secure_getenv("KERNELS_PLUGIN_PATH");
+  // An empty entry, which in PATH would be the current directory, is dropped.
+  const std::vector<std::string> entries = ops::split(setting == nullptr ? "" : setting, ":");
+  return {entries.begin(), entries.end()};
+}
+
+std::vector<fs::path> plugin_files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (entry->path().extension() == ".so") files.push_back(entry->path());
+  }
+  if (error) refuse(error.message());
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+}  // namespace kernels::core

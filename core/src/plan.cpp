@@ -1,0 +1,200 @@
+#include "core/src/plan.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include "core/src/host.hpp"
+#include "core/src/status.hpp"
+
+namespace kernels::core {
+namespace {
+
+// What a plan and each of its steps hold on the heap, apart from the kernels' states; rounded up from
+// convolution's.
+constexpr size_t kPlanBytes = 2048;
+constexpr size_t kStepBytes = 4096;
+
+std::string summarize(const std::vector<Explanation>& lines) {
+  ops::Names parts;
+  for (const Explanation& line : lines) {
+    if (line.outcome == KERNELS_STEP_PACKED) parts.push_back(line.detail.substr(0, line.detail.find(" [")));
+    if (line.outcome != KERNELS_STEP_CHOSEN) continue;
+    parts.push_back(cat(line.op, ": ", line.kernel, line.detail.empty() ? "" : " (" + line.detail + ")"));
+  }
+  return parts.empty() ? "nothing to compute" : ops::join(parts, "; ");
+}
+
+void declare_filter_constant(ops::Call& call, const KernelsCall& given) {
+  for (size_t i = 0; i < given.num_inputs; ++i) {
+    ops::MaybeValue& input = call.inputs[i];
+    if (!input || (call.op->inputs[i].flags & ops::kFilter) == 0) continue;
+    input->constant = {given.inputs[i]->data, given.inputs[i]->byte_offset};
+    if (input->constant.data == nullptr && !input->empty())
+      refuse("a constant filter needs its data, but that is null");
+    return;
+  }
+}
+
+}  // namespace
+
+const Backend* find_backend(const Registry& registry, const char* name, const DLDevice& device,
+                            bool utility) {
+  const Backend* found = name != nullptr ? registry.find_backend(name) : registry.find_backend_for(device);
+  return found == nullptr && utility && same_device(device, kHost) ? &host_backend() : found;
+}
+
+Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const KernelsCall& call,
+           const PlanSettings& settings, int32_t threads)
+    : context_(runtime.context()), host_(default_host()) {
+  Request request = read_request(registry, call);
+  op_ = request.call.op;
+  device_ = request.device;
+  random_u_ = request.random_u;
+  draws_u_ = request.call.has_attr("random_u") && !op_->name.ends_with("_grad");
+  backend_ = find_backend(registry, call.backend, device_, settings.utility);
+  if (backend_ == nullptr) {
+    in_context([&] { return request.description; },
+               [&] {
+                 backend_ = call.backend != nullptr ? &registry.backend(call.backend)
+                                                    : &registry.backend_for(device_);
+               });
+  }
+  description_ = cat(request.description, " on ", backend_->name);
+
+  host_.context = this;
+  host_.allocate = [](void* self, DLDevice device, size_t bytes, void* stream) {
+    const Plan& plan = *static_cast<const Plan*>(self);
+    void* data = nullptr;
+    call_plugin_quietly([&] {
+      data = plan.context_->allocate(same_device(device, kHost) ? host_backend() : *plan.backend_, device,
+                                     bytes, stream);
+    });
+    return data;
+  };
+  host_.deallocate = [](void* self, DLDevice device, void* data, void* stream) {
+    const Plan& plan = *static_cast<const Plan*>(self);
+    plan.context_->deallocate(same_device(device, kHost) ? host_backend() : *plan.backend_, device, data,
+                              stream);
+  };
+
+  in_context([&] { return description_; },
+             [&] {
+               if (!settings.utility)
+                 registry.require_kernel(*op_, backend_, Layout{call.layout}, request.call.dtype);
+               backend_->check_available();
+               if (type_of(device_) != backend_->device_type)
+                 refuse("the tensors are on ", device_, ", where that backend does not work");
+               make_steps(registry, request, call, settings,
+                          runtime.threads_for(*backend_, threads != 0 ? threads : options_of(call).threads));
+             });
+  description_ = std::move(request.description);
+}
+
+void Plan::make_steps(const Registry& registry, Request& request, const KernelsCall& call,
+                      const PlanSettings& settings, int32_t threads) {
+  const KernelsOptions& options = options_of(call);
+  if (settings.may_keep_filter && options.constant_filter != 0) declare_filter_constant(request.call, call);
+  KernelsProblem problem{};
+  problem.struct_size = sizeof problem;
+  problem.device = device_;
+  problem.threads = threads;
+  problem.allow_tf32 = options.allow_tf32 != 0;
+  problem.deterministic = options.allow_nondeterministic == 0;
+  problem.workspace_limit = options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX;
+  problem.host = &host_;
+
+  const std::string_view named = options.kernel == nullptr ? "" : options.kernel;
+  Planner planner({registry, *backend_, Layout{call.layout}, named}, problem);
+  const auto share_explanation = [&] {
+    if (settings.explanation != nullptr) *settings.explanation = planner.explanation();
+  };
+  try {
+    planner.plan(request.call, settings.utility);
+  } catch (const Error&) {
+    share_explanation();
+    throw;
+  }
+  share_explanation();
+  steps_ = planner.take_steps();
+  if (!named.empty() && std::none_of(steps_.begin(), steps_.end(),
+                                     [&](const auto& step) { return named == step->kernel().name; })) {
+    const auto& lines = planner.explanation();
+    const auto tried = std::find_if(lines.begin(), lines.end(),
+                                    [&](const Explanation& line) { return line.kernel == named; });
+    fail(KERNELS_DECLINED, "kernel ", quote(named),
+         tried == lines.end() ? " has no part in this call" : " declined: " + tried->detail);
+  }
+  workspace_bytes_ = planner.workspace_bytes();
+  summary_ = summarize(planner.explanation());
+  uint32_t slots_used = 0;
+  for (const auto& step : steps_) slots_used |= step->slots_used();
+  bindings_.reset(request, *backend_, slots_used);
+}
+
+const DLTensor* Plan::output(size_t index) const { return bindings_.output(index); }
+
+size_t Plan::footprint() const {
+  size_t bytes = kPlanBytes;
+  for (const auto& step : steps_)
+    bytes += kStepBytes + std::min<size_t>(step->prepared().state_bytes, ops::kLargestSize / 64);
+  return bytes;
+}
+
+inline void Plan::run_steps(KernelsBuffer* slots, KernelsBuffer workspace, void* stream,
+                            float random_u) const {
+  const uint64_t start =
+      workspace.byte_offset + (backend_->has_addresses() ? reinterpret_cast<uintptr_t>(workspace.data) : 0);
+  slots[kWorkspaceSlot] = {workspace.data, workspace.byte_offset + (0 - start) % KERNELS_WORKSPACE_ALIGNMENT};
+  slots[kNullSlot] = {};
+  KernelsRun run;
+  run.struct_size = sizeof run;
+  run.stream = stream;
+  run.random_u = random_u != 0 ? random_u : draws_u_ ? context_->draw_u() : 0.5F;
+  for (const auto& step : steps_) step->run(slots, run);
+}
+
+inline void Plan::execute(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
+                          const KernelsRunOptions& options, float random_u) const {
+  in_context(
+      [&] { return cat(description_, " on ", backend_->name); },
+      [&] {
+        std::array<KernelsBuffer, kNullSlot + 1> slots;
+        const bool borrowed = workspace_bytes_ > 0 && options.workspace.data != nullptr;
+        if (borrowed && options.workspace_bytes < workspace_bytes_) {
+          refuse("the workspace has ", options.workspace_bytes, " bytes, but the plan needs ",
+                 workspace_bytes_);
+        }
+        bindings_.bind(inputs, outputs, options.workspace, borrowed ? workspace_bytes_ : 0, slots.data());
+        std::optional<Allocation> own;
+        if (workspace_bytes_ > 0 && !borrowed)
+          own.emplace(*context_, *backend_, device_, workspace_bytes_, options.stream);
+        run_steps(slots.data(), borrowed ? options.workspace : KernelsBuffer{own ? own->data() : nullptr, 0},
+                  options.stream, random_u);
+      });
+}
+
+void Plan::run_traced(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
+                      const KernelsRunOptions& options, float random_u) const {
+  const auto start = std::chrono::steady_clock::now();
+  const auto report = [&](KernelsStatus status) {
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    context_->trace({sizeof(KernelsTrace), op_->name.c_str(), backend_->name, description_.c_str(),
+                     summary_.c_str(), elapsed.count(), status});
+  };
+  try {
+    execute(inputs, outputs, options, random_u);
+  } catch (const Error& error) {
+    report(error.status());
+    throw;
+  }
+  report(KERNELS_OK);
+}
+
+void Plan::run(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
+               const KernelsRunOptions& options, float random_u) const {
+  if (context_->tracing()) [[unlikely]]
+    return run_traced(inputs, outputs, options, random_u);
+  execute(inputs, outputs, options, random_u);
+}
+
+}  // namespace kernels::core

@@ -1,0 +1,172 @@
+#include "core/src/registry.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/src/host.hpp"
+#include "core/src/status.hpp"
+
+namespace kernels::core {
+namespace {
+
+uint64_t next_id() {
+  static std::atomic<uint64_t> last{0};
+  return ++last;
+}
+
+bool claims_device(const Backend& backend) { return (backend.flags & KERNELS_CLAIMS_DEVICE) != 0; }
+
+ops::Names names_of(const std::vector<const Backend*>& backends) {
+  ops::Names names;
+  for (const Backend* backend : backends) names.emplace_back(backend->name);
+  return names;
+}
+
+std::string loaded(const std::vector<const Backend*>& backends) {
+  if (backends.empty()) return "No backend is loaded: `kernelctl plugins` says which plugins were found.";
+  return "Loaded: " + ops::join(names_of(backends));
+}
+
+}  // namespace
+
+Registry::Registry() : id_(next_id()) {
+  for (const ops::Op& op : ops::builtin_ops()) ops_[op.name].op = &op;
+}
+
+Registry Registry::with(const Plugin& plugin) const {
+  Registry next = *this;
+  next.id_ = next_id();
+  for (const Backend& backend : plugin.backends) next.add(backend);
+  for (const ops::Op& op : plugin.ops) {
+    if (!next.ops_.emplace(op.name, OpEntry{&op, {}}).second) refuse("op ", op.name, " is already defined");
+  }
+  for (const ops::Op& op : plugin.ops) {
+    if (!op.gradient.empty())
+      in_context([&] { return cat("the gradient of ", op.name); }, [&] { next.op(op.gradient); });
+  }
+  for (const Registration& kernel : plugin.kernels) {
+    in_context([&] { return cat("kernel ", kernel.name); }, [&] { next.add(kernel); });
+  }
+  return next;
+}
+
+void Registry::add(const Backend& backend) {
+  for (const Backend* other : backends_) {
+    if (ops::equal_ignoring_case(other->name, backend.name)) {
+      refuse("backend ", backend.name, " is already defined by plugin ", other->plugin);
+    }
+    if (claims_device(backend) && claims_device(*other) && other->device_type == backend.device_type) {
+      refuse("backend ", backend.name, " claims the device type that backend ", other->name,
+             " has claimed; without KERNELS_CLAIMS_DEVICE it runs when it is named");
+    }
+  }
+  const auto after = std::find_if(backends_.begin(), backends_.end(), [&](const Backend* other) {
+    return std::string_view(other->name) > backend.name;
+  });
+  backends_.insert(after, &backend);
+}
+
+void Registry::add(const Registration& kernel) {
+  const Backend& owner = backend(kernel.backend);
+  std::vector<Entry>& entries = ops_.at(op(kernel.op).name).kernels;
+  for (const auto& [other_backend, other] : entries) {
+    const DTypeSet shared(other->dtypes & kernel.dtypes);
+    if (other_backend == &owner && other->layout == kernel.layout && other->priority == kernel.priority &&
+        shared.bits != 0) {
+      refuse("it ties with kernel ", other->name, " of plugin ", other->plugin, " at priority ",
+             kernel.priority, " for ", kernel.op, " on ", owner.name, " (", name_of(Layout{kernel.layout}),
+             "; ", shared, "); give one another priority");
+    }
+  }
+  entries.push_back({&owner, &kernel});
+}
+
+const ops::Op& Registry::op(std::string_view name) const {
+  if (const auto found = ops_.find(name); found != ops_.end()) return *found->second.op;
+  ops::Names known;
+  for (const auto& entry : ops_) known.emplace_back(entry.first);
+  fail(KERNELS_NOT_FOUND, "unknown op ", quote(name), ".", ops::suggestion(name, known));
+}
+
+const Backend* Registry::find_backend(std::string_view name) const {
+  const auto found = std::find_if(backends_.begin(), backends_.end(), [&](const Backend* backend) {
+    return ops::equal_ignoring_case(backend->name, name);
+  });
+  return found == backends_.end() ? nullptr : *found;
+}
+
+const Backend& Registry::backend(std::string_view name) const {
+  if (const Backend* found = find_backend(name)) return *found;
+  fail(KERNELS_NOT_FOUND, "unknown backend ", quote(name), ".", ops::suggestion(name, names_of(backends_)),
+       " ", loaded(backends_));
+}
+
+const Backend* Registry::find_backend_for(const DLDevice& device) const {
+  const Backend* last = nullptr;
+  size_t count = 0;
+  for (const Backend* backend : backends_) {
+    if (backend->device_type != type_of(normalized(device))) continue;
+    if (claims_device(*backend)) return backend;
+    last = backend;
+    ++count;
+  }
+  // A device with a single backend needs no claim. On the host that would let `reference` run unasked.
+  return count == 1 && !last->on_host() ? last : nullptr;
+}
+
+const Backend& Registry::backend_for(const DLDevice& device) const {
+  if (const Backend* found = find_backend_for(device)) return *found;
+  fail(KERNELS_NOT_FOUND, "no backend claims ", normalized(device), "; name one, or load its plugin. ",
+       loaded(backends_));
+}
+
+std::vector<const ops::Op*> Registry::with_parts(const ops::Op& whole) const {
+  std::vector<const ops::Op*> found = {&whole};
+  for (size_t i = 0; i < found.size(); ++i) {
+    for (const ops::Names& names : ops::concat(found[i]->needs, {found[i]->may_use})) {
+      for (const std::string& name : names) {
+        if (std::count(found.begin(), found.end(), &op(name)) == 0) found.push_back(&op(name));
+      }
+    }
+  }
+  return found;
+}
+
+DTypeSet Registry::dtypes(const ops::Op& whole, const Backend* backend, Layout layout) const {
+  DTypeSet set;
+  if (backend == nullptr) {
+    for (const Backend* each : backends_) set = set | dtypes(whole, each, layout);
+    return set;
+  }
+  if (whole.name == zero_fill_kernel().op) return DTypeSet(zero_fill_kernel().dtypes);
+  for (const auto& [owner, kernel] : kernels(whole)) {
+    const bool fits = layout == Layout::ALL_LAYOUT || kernel->layout == KERNELS_ALL_LAYOUT ||
+                      Layout{kernel->layout} == layout;
+    if (owner == backend && fits) set.bits |= kernel->dtypes;
+  }
+  for (const ops::Names& passes : whole.needs) {
+    KernelsDTypeSet shared = ~KernelsDTypeSet{0};
+    for (const std::string& pass : passes) shared &= dtypes(op(pass), backend, layout).bits;
+    set.bits |= shared;
+  }
+  return set;
+}
+
+void Registry::require_kernel(const ops::Op& whole, const Backend* backend, Layout layout,
+                              DType dtype) const {
+  const auto serves = [&](DTypeSet set) { return dtype == DType::any ? set.bits != 0 : set.contains(dtype); };
+  const DTypeSet there = dtypes(whole, backend, layout);
+  if (serves(there)) return;
+  if (serves(dtypes(whole, backend, Layout::ALL_LAYOUT))) {
+    fail(KERNELS_NOT_FOUND, "no kernel for layout ", name_of(layout),
+         "; under ALL_LAYOUT the tensors are packed to one that has it");
+  }
+  if (there.bits != 0) fail(KERNELS_NOT_FOUND, "no kernel for ", dtype, "; registered: ", there);
+  std::vector<const Backend*> others;
+  std::copy_if(backends_.begin(), backends_.end(), std::back_inserter(others),
+               [&](const Backend* other) { return serves(dtypes(whole, other, layout)); });
+  fail(KERNELS_NOT_FOUND, "no kernel is registered. ",
+       others.empty() ? loaded(backends_) : "Backends that have one: " + ops::join(names_of(others)));
+}
+
+}  // namespace kernels::core

@@ -1,0 +1,168 @@
+#include "core/src/request.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/src/status.hpp"
+
+namespace kernels::core {
+namespace {
+
+using ops::Value;
+
+bool is_image(const KernelsTensorSpec& spec) { return (spec.flags & ops::kImage) != 0; }
+
+void check_count(size_t count, const ops::TensorSpecs& specs, const char* what) {
+  if (count <= specs.size()) return;
+  ops::Names names;
+  for (const KernelsTensorSpec& spec : specs) names.emplace_back(spec.name);
+  refuse("it has ", specs.size(), " ", what, " (", ops::join(names), "), but got ", count);
+}
+
+// Reads the tensors of one side into their slots.
+void read_tensors(Request& request, std::span<const DLTensor* const> tensors, const ops::TensorSpecs& specs,
+                  size_t first_slot, const char*& first_name) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i] == nullptr) continue;
+    Value value = ops::read_tensor(*tensors[i], specs[i].name);
+    value.slot = first_slot + i;
+    request.tensors[value.slot] = value;
+    if (first_name == nullptr) {
+      first_name = specs[i].name;
+      request.device = normalized(tensors[i]->device);
+    } else if (!same_device(request.device, tensors[i]->device)) {
+      refuse("mixed devices: ", first_name, " is on ", request.device, ", but ", specs[i].name, " is on ",
+             normalized(tensors[i]->device));
+    }
+  }
+}
+
+uint32_t wanted_outputs(const Request& request, const ops::Op& op, uint32_t asked) {
+  if (asked >> op.outputs.size() != 0)
+    refuse("the mask of wanted outputs is ", asked, ", but it has only ", op.outputs.size());
+  uint32_t usual = 0;
+  for (size_t i = 0; i < op.outputs.size(); ++i) {
+    if (request.tensors[kFirstOutputSlot + i]) asked |= 1U << i;
+    if ((op.outputs[i].flags & ops::kOptional) == 0) usual |= 1U << i;
+  }
+  return asked != 0 ? asked : usual;
+}
+
+// Dense, in the memory order of the input that the schema names, or of the first there is.
+Value lay_out(const ops::Call& call, size_t index, const Shape& shape, DType dtype) {
+  const auto first = std::find_if(call.inputs.begin(), call.inputs.end(),
+                                  [](const auto& input) { return input.has_value(); });
+  const auto named = static_cast<size_t>(call.op->outputs[index].like);
+  const Value& like =
+      call.input(call.inputs[named] ? named : static_cast<size_t>(first - call.inputs.begin()));
+  return {dtype, shape,
+          dense_strides(shape, like.rank() == shape.size() ? like.memory_order() : Layout::NCHW),
+          kFirstOutputSlot + index};
+}
+
+void bind_output(Request& request, size_t index, const ops::Result& result) {
+  ops::Call& call = request.call;
+  const KernelsTensorSpec& spec = call.op->outputs[index];
+  const DType dtype = result.dtype == DType::any ? call.dtype : result.dtype;
+  const bool permuted = call.channels_last && is_image(spec);
+  ops::MaybeValue& given = request.tensors[kFirstOutputSlot + index];
+  const Shape shape = call.as_written(spec, result.shape);
+  if (!given) {
+    const Value laid_out = lay_out(call, index, result.shape, dtype);
+    in_context([&] { return cat(spec.name, " ", shape); }, [&] { laid_out.dense_bytes(); });
+    given = permuted ? laid_out.channels_to_back() : laid_out;
+  }
+  if (given->shape != shape) refuse(spec.name, " ", given->shape, " must have shape ", shape);
+  if (given->dtype != dtype)
+    refuse("mixed dtypes: ", spec.name, " is ", given->dtype, ", but must be ", dtype);
+  if (!given->strides_nest()) {
+    refuse(spec.name, " ", shape, " has strides ", given->strides,
+           ", which do not nest: its elements may overlap");
+  }
+  call.outputs[index] = permuted ? given->channels_to_front() : *given;
+}
+
+std::string describe(const ops::Call& call) {
+  ops::Names inputs;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (!call.inputs[i]) continue;
+    const KernelsTensorSpec& spec = call.op->inputs[i];
+    const Value& input = call.input(i);
+    inputs.push_back(cat(input.dtype, call.as_written(spec, input.shape)));
+    if (is_image(spec)) inputs.back() += cat(" ", name_of(input.memory_order()));
+  }
+  return cat(call.op->name, "(", ops::join(inputs), ")");
+}
+
+void fill(Request& request, const ops::Op& op, const KernelsCall& given) {
+  check_count(given.num_inputs, op.inputs, "inputs");
+  check_count(given.num_outputs, op.outputs, "outputs");
+  const char* first_name = nullptr;
+  read_tensors(request, {given.inputs, given.num_inputs}, op.inputs, 0, first_name);
+  read_tensors(request, {given.outputs, given.num_outputs}, op.outputs, kFirstOutputSlot, first_name);
+
+  ops::Call& call = request.call;
+  call = ops::bind(op, {request.tensors.begin(), request.tensors.begin() + kFirstOutputSlot},
+                   {given.attrs, given.num_attrs});
+  if (call.dtype == DType::any) refuse("no input gives the call a dtype");
+  if (given.dtype != KERNELS_ANY_DTYPE && DType{given.dtype} != call.dtype) {
+    refuse("the kernel was looked up for ", DType{given.dtype}, ", but the tensors are ", call.dtype);
+  }
+  if (call.has_attr("random_u")) {
+    request.random_u = to_random_u(call.attr("random_u").real);
+    call.set({"random_u", 0.0});
+  }
+  call.wanted = wanted_outputs(request, op, given.wanted);
+  const ops::Results results = op.infer(call);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if ((call.wanted >> i & 1U) != 0) bind_output(request, i, results[i]);
+  }
+  request.description = describe(call);
+}
+
+}  // namespace
+
+void check_key(KernelsLayout layout, KernelsDType dtype) {
+  if (layout < KERNELS_ALL_LAYOUT || layout > KERNELS_NHWC) refuse("unknown layout ", layout);
+  if (dtype < KERNELS_ANY_DTYPE || dtype >= KERNELS_DTYPE_END) refuse("unknown dtype ", dtype);
+}
+
+void check_threads(int32_t threads) {
+  if (threads < 0 || threads > KERNELS_MAX_THREADS)
+    refuse("threads is ", threads, "; it must be 0 to ", int{KERNELS_MAX_THREADS});
+}
+
+const KernelsCall& checked_call(const KernelsCall* given) {
+  const KernelsCall& call = sized(given, required(given, "the call"), "the call");
+  required(call.op, "the op's name");
+  if (call.num_inputs > 0) required(call.inputs, "the list of inputs");
+  if (call.num_outputs > 0) required(call.outputs, "the list of outputs");
+  if (call.num_attrs > 0) required(call.attrs, "the list of attributes");
+  if (call.num_inputs > KERNELS_MAX_TENSORS || call.num_outputs > KERNELS_MAX_TENSORS ||
+      call.num_attrs > KERNELS_MAX_ATTRS) {
+    refuse(quote(call.op), ": no op has that many tensors or attributes");
+  }
+  check_key(call.layout, call.dtype);
+  check_threads(options_of(call).threads);
+  return call;
+}
+
+const KernelsOptions& options_of(const KernelsCall& call) {
+  static constexpr KernelsOptions kDefaults{};
+  return sized(call.options, kDefaults, "the options");
+}
+
+Request read_request(const Registry& registry, const KernelsCall& call) {
+  const ops::Op& op = registry.op(call.op);
+  Request request;
+  in_context([&] { return op.name; }, [&] { fill(request, op, call); });
+  return request;
+}
+
+float to_random_u(double value) {
+  if (!(value >= 0 && value < 1)) refuse("random_u is ", value, "; it must lie in [0, 1)");
+  if (value == 0) return 0;
+  return std::clamp(static_cast<float>(value), std::numeric_limits<float>::min(), std::nextafter(1.0F, 0.0F));
+}
+
+}  // namespace kernels::core

@@ -1,0 +1,44 @@
+// A runtime: the current registry, the plugins behind it, and its settings.
+#pragma once
+
+#include "core/src/context.hpp"
+#include "core/src/loader.hpp"
+#include "core/src/registry.hpp"
+
+namespace kernels::core {
+
+struct PluginRecord {
+  std::string path;
+  const Library* library = nullptr;  // null if the file is no plugin
+  std::string refusal = {};          // empty if it is loaded
+};
+
+}  // namespace kernels::core
+
+struct KernelsRuntime {
+ public:
+  explicit KernelsRuntime(const KernelsRuntimeOptions& options);
+  ~KernelsRuntime();
+
+  // Valid for the runtime's life, whatever is loaded later.
+  const kernels::core::Registry& registry() const { return *registry_.load(std::memory_order_acquire); }
+  const std::shared_ptr<kernels::core::Context>& context() const { return context_; }
+
+  void load_plugin(const std::filesystem::path& file);
+  std::vector<kernels::core::PluginRecord> plugins() const;
+
+  void set_threads(int32_t threads) { threads_ = threads; }
+  // The thread count of a plan that asks for `asked`, which may be 0.
+  int32_t threads_for(const kernels::core::Backend& backend, int32_t asked) const;
+
+ private:
+  void discover(const KernelsRuntimeOptions& options);
+  kernels::core::PluginRecord try_load(const std::filesystem::path& file);
+
+  std::shared_ptr<kernels::core::Context> context_;
+  std::atomic<int32_t> threads_{0};
+  // These two are under the loader lock. Old registries stay, since other threads may be reading them.
+  std::deque<kernels::core::Registry> registries_;
+  std::vector<kernels::core::PluginRecord> plugins_;
+  std::atomic<const kernels::core::Registry*> registry_;
+};

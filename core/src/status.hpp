@@ -1,0 +1,81 @@
+// Errors are exceptions inside the library, and statuses at its two borders: the C API and the plugins.
+#pragma once
+
+#include <kernels/plugin.hpp>
+
+#include "ops/text.hpp"
+
+namespace kernels::core {
+
+using ops::cat;
+using ops::fail;
+using ops::quote;
+using ops::refuse;
+
+// Records the exception being handled as this thread's last error. Allocates nothing.
+KernelsStatus report_current_exception() noexcept;
+
+template <class Body>
+KernelsStatus api(const Body& body) noexcept {
+  try {
+    body();
+    return KERNELS_OK;
+  } catch (...) {
+    return report_current_exception();
+  }
+}
+
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) [[unlikely]]
+    refuse(name, " is null");
+  return *pointer;
+}
+
+// A caller's struct, or `fallback` for null. A longer one, from newer headers, is read as far as it is known.
+template <class T>
+const T& sized(const T* given, const T& fallback, const char* name) {
+  if (given == nullptr) return fallback;
+  if (given->struct_size < sizeof(T)) [[unlikely]]
+    refuse("struct_size of ", name, " is not set to its sizeof");
+  return *given;
+}
+
+// Runs `body`, and puts the text that `context()` gives before the message of an Error from it.
+template <class Context, class Body>
+decltype(auto) in_context(const Context& context, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail(error.status(), context(), ": ", error.what());
+  }
+}
+
+std::string text_of(const KernelsMessage& message);
+[[noreturn]] void throw_plugin_failure(KernelsStatus status, const KernelsMessage& why);
+
+// Calls `function(&why)` in a plugin. What it throws is a failure like any other.
+template <class Function>
+KernelsStatus try_plugin(KernelsMessage& why, const Function& function) {
+  KernelsStatus status = KERNELS_OK;
+  why.text[0] = '\0';
+  const KernelsStatus thrown = plugin::guarded(&why, [&] { status = function(&why); });
+  return thrown != KERNELS_OK ? thrown : status;
+}
+
+template <class Function>
+void call_plugin(const Function& function) {
+  KernelsMessage why;
+  const KernelsStatus status = try_plugin(why, function);
+  if (status != KERNELS_OK) [[unlikely]]
+    throw_plugin_failure(status, why);
+}
+
+// For a plugin's functions that have no way to fail, called where nothing may throw.
+template <class Function>
+void call_plugin_quietly(const Function& function) noexcept {
+  KernelsMessage ignored;
+  plugin::guarded(&ignored, function);
+}
+
+}  // namespace kernels::core
