@@ -4,17 +4,27 @@ PRESET ?= release
 JOBS ?= $(shell nproc)
 PYTHON ?= python3
 BUILD := build/$(PRESET)
+COMPILE := cmake --build --preset $(PRESET) --parallel $(JOBS)
 
 ifneq ($(shell command -v ninja),)
 export CMAKE_GENERATOR ?= Ninja
 endif
 MAKEFLAGS += --no-print-directory
 
-.PHONY: build configure test format lint release-check clean
+# Paths and names reach the recipes through the environment, so that spaces, quotes and $ in them stay text.
+PREFIX ?= /usr/local
+typed = $(if $(filter ~/%,$(firstword $(value $1))),$(subst <start>~,$(HOME),<start>$(value $1)),$(value $1))
+override PREFIX := $(call typed,PREFIX)
+override IMAGE := $(call typed,IMAGE)
+override BACKEND := $(value BACKEND)
+export PREFIX IMAGE BACKEND
+MAKEOVERRIDES =
+
+.PHONY: build configure test demo install package format lint release-check clean
 .NOTPARALLEL:
 
 build: $(BUILD)/.configured
-	cmake --build --preset $(PRESET) --parallel $(JOBS) $(if $(TARGET),--target $(TARGET))
+	$(COMPILE) $(if $(TARGET),--target $(TARGET))
 
 configure $(BUILD)/.configured:
 	cmake --preset $(PRESET) $(OPTIONS)
@@ -22,6 +32,17 @@ configure $(BUILD)/.configured:
 
 test: build
 	ctest --preset $(PRESET) --parallel $(JOBS)
+
+demo: $(BUILD)/.configured
+	$(COMPILE) --target denoise $(if $(BACKEND),kernels_product,kernels_cpu)
+	@$(BUILD)/bin/denoise --output build/denoise.png $(if $(IMAGE),--image="$$IMAGE") $(if $(BACKEND),--backend="$$BACKEND")
+
+install: $(BUILD)/.configured
+	$(COMPILE) --target kernels_product
+	cmake --install $(BUILD) --prefix "$$PREFIX" --strip
+
+package: $(BUILD)/.configured
+	$(COMPILE) --target kernels_package
 
 format:
 	$(PYTHON) -B cmake/lint.py --format $(FILES)

@@ -33,5 +33,6 @@ function(kernels_add_plugin name)
 
   if(NOT arg_NO_INSTALL)
     install(TARGETS ${target} LIBRARY DESTINATION "${KERNELS_PLUGIN_INSTALL_DIRECTORY}")
+    set_property(GLOBAL APPEND PROPERTY KERNELS_INSTALLED_PLUGINS ${target})
   endif()
 endfunction()
