@@ -10,8 +10,6 @@ namespace kernels::core {
 
 using ops::type_of;
 
-  return reinterpret_cast<const int32_t&>(device.device_type);
-}
 // Pinned memory is host memory, and the host has no numbers.
 inline DLDevice normalized(const DLDevice& device) {
   return type_of(device) == kDLCPU || type_of(device) == kDLCUDAHost ? kHost : device;
