@@ -5,6 +5,7 @@
 #include "common/isa.hpp"
 #include "common/kernel.hpp"
 #include "common/parallel.hpp"
+#include "depthwise/depthwise.hpp"
 #include "elementwise/elementwise.hpp"
 
 namespace kernels::cpu {
@@ -17,10 +18,23 @@ constexpr KernelsKernel entry(const char* name, const char* op, int32_t priority
   return plugin::kernel<Made<make>>(name, op, "cpu", layout, dtypes, priority, flags);
 }
 
+// A filter with one input channel lies the same way in either order.
+constexpr KernelsKernel depthwise_entry(const char* op) {
+  return entry<make_depthwise>("cpu.depthwise", op, -15, kFloats, Layout::ALL_LAYOUT,
+                               KERNELS_ANY_FILTER_ORDER);
+}
+
 const std::initializer_list<KernelsKernel> kKernels = {
     // Dense convolution.
 
     // Depthwise convolution, bias and sums.
+    depthwise_entry("conv_forward"),
+    depthwise_entry("conv_forward_bias"),
+    depthwise_entry("conv_input_grad"),
+    depthwise_entry("conv_input_grad_bias"),
+    depthwise_entry("conv_filter_grad"),
+    depthwise_entry("conv_backward"),
+    depthwise_entry("conv_transpose_backward"),
     entry<make_bias_add>("cpu.bias_add", "bias_add", -95),
     entry<make_bias_grad>("cpu.bias_grad", "bias_grad", -95),
     entry<make_add>("cpu.add", "add", -95),

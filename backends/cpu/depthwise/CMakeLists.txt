@@ -1,0 +1,1 @@
+target_sources(kernels_backend_cpu PRIVATE depthwise.cpp job.cpp mapping.cpp tiling.cpp)

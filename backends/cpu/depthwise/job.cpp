@@ -1,0 +1,54 @@
+#include "depthwise/job.hpp"
+
+#include <algorithm>
+
+namespace kernels::cpu::depthwise {
+namespace {
+
+// A result sums its taps without compensation, which stays accurate up to here.
+constexpr int64_t kMostFilterTaps = 4096;
+// Keeps every offset far from overflow.
+constexpr int64_t kMostSpacing = 1 << 16;
+
+Roles roles_of(std::string_view pass) {
+  if (pass == "conv_filter_grad") return {.source = 0, .partner = 1, .filter_grad = 0};
+  if (pass == "conv_backward") {
+    return {.adjoint = true,
+            .source = 2,
+            .filter = 1,
+            .partner = 0,
+            .result = 0,
+            .filter_grad = 1,
+            .bias_grad = 2};
+  }
+  if (pass == "conv_transpose_backward") {
+    return {.source = 0, .filter = 1, .partner = 2, .result = 0, .filter_grad = 1, .bias_grad = 2};
+  }
+  return {.adjoint = pass.starts_with("conv_input_grad"), .source = 0, .filter = 1, .bias = 2, .result = 0};
+}
+
+}  // namespace
+
+Job::Job(const plugin::Problem& problem)
+    : roles(roles_of(problem.op())),
+      convolves(problem.has_output(roles.result)),
+      sums_taps(problem.has_output(roles.filter_grad)),
+      sums_source(problem.has_output(roles.bias_grad)),
+      dtype(problem.dtype()),
+      layout(problem.layout()) {
+  const plugin::Convolution convolution(problem);
+  plugin::require(convolution.group_in() == 1, "needs one input channel per group");
+  plugin::require(convolution.group_out() == 1, "needs one output channel per group");
+  plugin::require(convolution.taps() <= kMostFilterTaps, "needs a window of at most 4096 taps");
+  for (const plugin::Axis& axis : convolution.axes) {
+    plugin::require(std::max({axis.stride, axis.dilation, axis.pad_before, axis.pad_after}) <= kMostSpacing,
+                    "needs strides, dilations and paddings of at most 65536");
+  }
+  batch = convolution.batch;
+  channels = convolution.groups;
+  depth = {convolution.axes[0], roles.adjoint};
+  height = {convolution.axes[1], roles.adjoint};
+  width = {convolution.axes[2], roles.adjoint};
+}
+
+}  // namespace kernels::cpu::depthwise

@@ -1,0 +1,81 @@
+// Which source positions a target position reads, along one axis.
+#pragma once
+
+#include <kernels/passes.hpp>
+
+namespace kernels::cpu::depthwise {
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+  bool operator==(const Range&) const = default;
+};
+
+// An inner loop makes kStrip targets at once, from at most kMostTaps taps, which fills 16 registers.
+inline constexpr int kStrip = 8;
+inline constexpr int kMostTaps = 7;
+inline constexpr int kMostStride = 2;
+
+// A one-dimensional convolution without dilation, over evenly spaced pixels of a row:
+//
+//   target[first_target + j * target_step] += filter[first_tap + k * tap_step]
+//                                             * source[first_source + (j * stride + k) * source_step]
+//
+// for j < targets and k < taps. The terms whose j * stride + k is not `inside` are padding, and are left out.
+struct Sweep {
+  int taps;
+  int stride;
+  bool adds;  // to an earlier sweep over the same targets
+  int64_t targets;
+  int64_t first_target, target_step;
+  int64_t first_source, source_step;
+  int64_t first_tap, tap_step;
+  Range inside;
+};
+
+// Forward, the targets are the convolution's outputs and the sources its inputs. The adjoint swaps them.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(const plugin::Axis& axis, bool adjoint);
+
+  int64_t sources() const { return adjoint_ ? axis_.out : axis_.in; }
+  int64_t targets() const { return adjoint_ ? axis_.in : axis_.out; }
+  int64_t taps() const { return axis_.kernel; }
+
+  // Negative where the tap reads nothing.
+  int64_t source(int64_t target, int64_t tap) const {
+    int64_t position = target * axis_.stride - axis_.pad_before + tap * axis_.dilation;
+    if (adjoint_) {
+      position = target + axis_.pad_before - tap * axis_.dilation;
+      if (axis_.stride > 1) position = position % axis_.stride == 0 ? position / axis_.stride : -1;
+    }
+    return position < sources() ? position : -1;
+  }
+
+  // Ranges that partition the targets own ranges that partition the sources.
+  Range owned(Range range) const { return {boundary(range.begin), boundary(range.end)}; }
+  // The sources that the targets read or own.
+  Range needed(Range range) const;
+  // No `count` targets in a row need more sources than this.
+  int64_t most_needed(int64_t count) const;
+
+  // Writes the sweeps that make up `range`, with positions counted from its start and from that of
+  // needed(range). Returns how many there are: at most most_sweeps(range.size()).
+  int64_t plan_sweeps(Range range, int most_taps, Sweep* sweeps) const;
+  int64_t most_sweeps(int64_t count) const;
+  // Whether, with kMostTaps, some targets take more than one sweep.
+  bool has_adding_sweeps() const;
+
+ private:
+  int64_t boundary(int64_t target) const;
+  int64_t period() const;
+
+  plugin::Axis axis_;
+  bool adjoint_ = false;
+  int64_t common_ = 1;  // factor of the stride and the dilation
+};
+
+}  // namespace kernels::cpu::depthwise

@@ -1,0 +1,217 @@
+// The inner loops: one sweep over the rows of a step, for each block of channels.
+#if defined(KERNELS_CPU_DEPTHWISE_STENCIL) == defined(HWY_TARGET_TOGGLE)
+#ifdef KERNELS_CPU_DEPTHWISE_STENCIL
+#undef KERNELS_CPU_DEPTHWISE_STENCIL
+#else
+#define KERNELS_CPU_DEPTHWISE_STENCIL
+#endif
+
+#include <utility>
+
+#include "common/simd.hpp"
+#include "depthwise/mapping.hpp"
+#include "depthwise/prefetch.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+
+using depthwise::kMostStride;
+using depthwise::kMostTaps;
+using depthwise::kStrip;
+using depthwise::PrefetchQueue;
+using depthwise::Range;
+using depthwise::Sweep;
+
+// A row of the source, and the row of the filter that applies to it, as offsets in elements.
+struct RowPair {
+  int64_t source;
+  int64_t filter;
+};
+
+// A step's pixels, in a tile or in their tensor. Distances are in elements.
+template <class Real>
+struct View {
+  Real* data;
+  int64_t pixel;
+  int64_t block;
+  int64_t last_block;  // from `data`; it may overlap the block before it
+
+  Real* at(int64_t index) const { return data + std::min(index * block, last_block); }
+};
+
+template <class Real>
+struct Operands {
+  View<const Real> source;
+  View<Real> target;
+  int64_t target_row;
+  Real* weights;  // for each block, a vector per tap and then the bias
+  int64_t weights_block;
+  int64_t blocks;
+  const RowPair* pairs;
+  std::span<const RowPair* const> pairs_end;  // for each target row
+  PrefetchQueue* prefetch;
+};
+
+// Unrolls in the front end, so that arrays of vectors become registers.
+template <int kCount, class Body>
+HWY_INLINE void unroll(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) HWY_ATTR
+      __attribute__((always_inline)) { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
+}
+
+// Up to kStrip targets of a sweep, and the source columns under them. A plain strip is a whole one that lacks
+// at most half a window of columns at either end, and so needs few tests.
+template <class Real, int kTaps, int kStride, bool kPlain>
+struct Strip {
+  static constexpr int kColumns = (kStrip - 1) * kStride + kTaps;
+  static constexpr uint32_t kPlainColumns = (1U << (kColumns - kTaps / 2)) - (1U << (kTaps / 2));
+
+  int64_t targets;
+  uint32_t columns;  // a bit for each one that is read
+  bool adds;
+  int64_t source_step, target_step, tap_step;
+
+  HWY_INLINE bool has_target(int i) const { return kPlain || i < targets; }
+
+  // Loads each column once, and calls visit(value, target, tap) for each term that it is in.
+  template <class Visit>
+  HWY_INLINE void for_each_term(const Real* source, const Visit& visit) const {
+    uint32_t present = columns;
+    // Keeps the compiler from moving each test out of the loops, into a stack slot of its own.
+    asm volatile("" : "+r"(present));
+    if (kPlain) present |= kPlainColumns;
+#pragma GCC unroll 32
+    for (int column = 0; column < kColumns; ++column, source += source_step) {
+      if (HWY_UNLIKELY((present & (1U << column)) == 0)) continue;
+      const auto value = hn::LoadU(Tag<Real>(), source);
+#pragma GCC unroll 8
+      for (int target = 0; target < kStrip; ++target) {
+        const int tap = column - target * kStride;
+        if (tap >= 0 && tap < kTaps) visit(value, target, tap);
+      }
+    }
+  }
+
+  // target = bias + source * filter
+  HWY_INLINE void convolve(const Real* source, Real* target, const Real* filter, const Real* bias,
+                           const RowPair* pair, const RowPair* end) const {
+    const Tag<Real> d;
+    Vector<Real> sums[kStrip];
+    const auto start = adds ? hn::Zero(d) : hn::Load(d, bias);
+    unroll<kStrip>([&](int i) HWY_ATTR { sums[i] = start; });
+    for (; pair != end; ++pair) {
+      Vector<Real> weights[kTaps];
+      unroll<kTaps>([&](int tap)
+                        HWY_ATTR { weights[tap] = hn::Load(d, filter + pair->filter + tap * tap_step); });
+      for_each_term(source + pair->source, [&](auto value, int i, int tap) HWY_ATTR {
+        sums[i] = hn::MulAdd(value, weights[tap], sums[i]);
+      });
+    }
+    if (HWY_UNLIKELY(adds)) {
+      unroll<kStrip>([&](int i) HWY_ATTR {
+        if (has_target(i)) sums[i] = hn::Add(sums[i], hn::LoadU(d, target + i * target_step));
+      });
+    }
+    unroll<kStrip>([&](int i) HWY_ATTR {
+      if (has_target(i)) hn::StoreU(sums[i], d, target + i * target_step);
+    });
+  }
+
+  // filter += source * target. A strip that ends early multiplies its last columns by zeros, so with more
+  // than one tap, a source that is not finite can leave NaN in a tap that never reads it.
+  HWY_INLINE void correlate(const Real* source, const Real* target, Real* filter, const RowPair* pair,
+                            const RowPair* end) const {
+    const Tag<Real> d;
+    // With one sum for each of few taps, the multipliers would wait for each other.
+    constexpr int kChains = kTaps <= 3 ? 2 : 1;
+    Vector<Real> factors[kStrip];
+    unroll<kStrip>([&](int i) HWY_ATTR {
+      factors[i] = has_target(i) ? hn::LoadU(d, target + i * target_step) : hn::Zero(d);
+    });
+    for (; pair != end; ++pair) {
+      Vector<Real> sums[kChains * kTaps];
+      unroll<kChains * kTaps>([&](int i) HWY_ATTR { sums[i] = hn::Zero(d); });
+      for_each_term(source + pair->source, [&](auto value, int i, int tap) HWY_ATTR {
+        const int chain = i % kChains * kTaps + tap;
+        sums[chain] = hn::MulAdd(value, factors[i], sums[chain]);
+      });
+      Real* taps = filter + pair->filter;
+      unroll<kTaps>([&](int tap) HWY_ATTR {
+        if constexpr (kChains == 2) sums[tap] = hn::Add(sums[tap], sums[kTaps + tap]);
+        hn::Store(hn::Add(sums[tap], hn::Load(d, taps + tap * tap_step)), d, taps + tap * tap_step);
+      });
+    }
+  }
+};
+
+// Runs the strip that starts at a sweep's target `first`, on every row of every block.
+template <bool kCorrelates, class Real, int kTaps, int kStride, bool kPlain>
+HWY_NOINLINE HWY_FLATTEN void run_strip(const Sweep& sweep, const Operands<Real>& operands, int64_t first,
+                                        uint32_t columns) {
+  const Strip<Real, kTaps, kStride, kPlain> strip{sweep.targets - first,
+                                                  columns,
+                                                  sweep.adds,
+                                                  sweep.source_step * operands.source.pixel,
+                                                  sweep.target_step * operands.target.pixel,
+                                                  sweep.tap_step * kLanes<Real>};
+  const int64_t first_source =
+      sweep.first_source * operands.source.pixel + first * kStride * strip.source_step;
+  const int64_t first_target = sweep.first_target * operands.target.pixel + first * strip.target_step;
+  for (int64_t block = 0; block < operands.blocks; ++block) {
+    const Real* source = operands.source.at(block) + first_source;
+    Real* target = operands.target.at(block) + first_target;
+    Real* weights = operands.weights + block * operands.weights_block;
+    Real* filter = weights + sweep.first_tap * kLanes<Real>;
+    const Real* bias = weights + operands.weights_block - kLanes<Real>;
+    const RowPair* pairs = operands.pairs;
+    for (const RowPair* end : operands.pairs_end) {
+      operands.prefetch->take_turn();
+      if constexpr (kCorrelates) {
+        strip.correlate(source, target, filter, pairs, end);
+      } else {
+        strip.convolve(source, target, filter, bias, pairs, end);
+      }
+      pairs = end;
+      target += operands.target_row;
+    }
+  }
+}
+
+template <bool kCorrelates, class Real, int kTaps, int kStride>
+void run_sweep(const Sweep& sweep, const Operands<Real>& operands) {
+  constexpr uint32_t kPlainColumns = Strip<Real, kTaps, kStride, true>::kPlainColumns;
+  for (int64_t first = 0; first < sweep.targets; first += kStrip) {
+    const int64_t targets = std::min<int64_t>(kStrip, sweep.targets - first);
+    const auto below = [&](int64_t column) {
+      return (1U << std::clamp<int64_t>(column - first * kStride, 0, (targets - 1) * kStride + kTaps)) - 1;
+    };
+    const uint32_t columns = below(sweep.inside.end) & ~below(sweep.inside.begin);
+    if (targets == kStrip && (columns & kPlainColumns) == kPlainColumns) {
+      run_strip<kCorrelates, Real, kTaps, kStride, true>(sweep, operands, first, columns);
+    } else {
+      run_strip<kCorrelates, Real, kTaps, kStride, false>(sweep, operands, first, columns);
+    }
+  }
+}
+
+template <class Real>
+struct Stencil {
+  using Loop = void (*)(const Sweep&, const Operands<Real>&);
+  Loop convolve;
+  Loop correlate;
+};
+
+template <class Real>
+const Stencil<Real>& stencil_of(const Sweep& sweep) {
+  static constexpr auto kStencils = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{
+        Stencil<Real>{run_sweep<false, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>,
+                      run_sweep<true, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>}...};
+  }(std::make_integer_sequence<int, kMostTaps * kMostStride>());
+  return kStencils[(sweep.stride - 1) * kMostTaps + sweep.taps - 1];
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
