@@ -1,0 +1,124 @@
+"""What is measured: the layers, their columns and their data."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+SETS = {"layers": "workloads.json", "extra": "workloads_extra.json"}
+FAMILIES = ("dense", "depthwise", "pooling", "unfold", "slice")
+DIRECTIONS = ("forward", "gradient")
+COLUMNS = {
+    "f32-nchw": ("float32", "NCHW"),
+    "f32-nhwc": ("float32", "NHWC"),
+    "bf16-nhwc": ("bfloat16", "NHWC"),
+    "f64-nchw": ("float64", "NCHW"),
+    "f16-nhwc": ("float16", "NHWC"),
+}
+DIGEST_SIZE = 67
+
+
+@dataclass(frozen=True)
+class Case:
+    layer_set: str
+    layer: dict[str, Any]
+    column: str
+    direction: str
+
+    @property
+    def op(self) -> str:
+        return self.layer["op"]
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return self.layer["attrs"]
+
+    @property
+    def family(self) -> str:
+        words = {"depthwise": "depthwise", "conv": "dense", "pool": "pooling", "fold": "unfold"}
+        return next((family for word, family in words.items() if word in self.op), "slice")
+
+    @property
+    def has_layout(self) -> bool:
+        return self.family not in ("unfold", "slice")
+
+    @property
+    def dtype(self) -> str:
+        return COLUMNS[self.column][0]
+
+    @property
+    def channels_last(self) -> bool:
+        return self.has_layout and COLUMNS[self.column][1] == "NHWC"
+
+    @property
+    def problem(self) -> str:
+        """Names the arithmetic, which all columns share."""
+        return f"{self.layer['name']} batch {self.layer['x'][0]} {self.direction}"
+
+    def inputs(self) -> list[Any]:
+        """The forward op's inputs, in N, C, spatial order."""
+        arrays = [values(self.layer["x"], seed=1)]
+        if "filter" in self.layer:
+            arrays.append(values(self.layer["filter"], seed=2))
+        if self.op.endswith("_bias"):
+            arrays.append(values(self.layer["filter"][:1], seed=3))
+        if self.op.startswith("unpool"):
+            arrays.append(_unpool_indices(self.layer["x"], self.attrs["output_size"]))
+        return arrays
+
+    def out_grad(self, shape: Any) -> Any:
+        return values(tuple(shape), seed=4)
+
+    def output_shape(self) -> list[int]:
+        import libkernels as lk
+
+        specs = [lk.Spec(self.layer[key], "float32") for key in ("x", "filter") if key in self.layer]
+        if self.op.startswith("unpool"):
+            specs.append(lk.Spec(self.layer["x"], "int32"))
+        return list(lk.infer(self.op, *specs, **self.attrs)["out"].shape)
+
+
+def load(layer_set: str, batch_multiplier: int) -> list[Case]:
+    cases = []
+    for layer in json.loads(Path(__file__).with_name(SETS[layer_set]).read_text()):
+        layer["x"][0] *= batch_multiplier
+        cases += [Case(layer_set, layer, column, direction) for column in COLUMNS for direction in DIRECTIONS]
+    # Without a layout, the two float32 columns would be one measurement.
+    return [case for case in cases if case.has_layout or case.column != "f32-nhwc"]
+
+
+def values(shape: Any, seed: int) -> Any:
+    """Random numbers in [-1, 1) that every dtype holds exactly, so that one expected result serves all."""
+    integers = np.frombuffer(np.random.default_rng(seed).bytes(math.prod(shape)), np.int8)
+    return (integers * np.float32(1 / 128)).reshape(shape)
+
+
+def digest(array: Any) -> list[float]:
+    """A few randomly weighted sums, to which every element contributes."""
+    flat = np.ascontiguousarray(array, np.float32).ravel()
+    rows, rest = divmod(flat.size, DIGEST_SIZE)
+    weights = np.random.default_rng(0).standard_normal(rows, np.float32)
+    sums = weights @ flat[: flat.size - rest].reshape(rows, DIGEST_SIZE)
+    sums[:rest] += flat[flat.size - rest :]
+    return sums.tolist()
+
+
+def agree(digests: list[list[float]], expected: list[list[float]], dtype: str) -> bool:
+    tolerance = {"bfloat16": 4e-2, "float16": 1e-2}.get(dtype, 2e-4)
+    return len(digests) == len(expected) and all(
+        np.abs(np.subtract(got, wanted)).max() <= tolerance * np.sqrt(np.mean(np.square(wanted)))
+        for got, wanted in zip(digests, expected, strict=True)
+    )
+
+
+def _unpool_indices(shape: list[int], output_size: list[int]) -> Any:
+    """One position from each element's own window, as max pooling would give."""
+    generator = np.random.default_rng(5)
+    positions = [
+        cell * (size // extent) + generator.integers(size // extent, size=shape)
+        for cell, extent, size in zip(np.indices(shape[2:]), shape[2:], output_size, strict=True)
+    ]
+    return np.ravel_multi_index(tuple(positions), output_size).astype(np.int32)

@@ -1,0 +1,164 @@
+"""Results as Markdown tables, which also read well in a terminal."""
+
+import platform
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .cases import COLUMNS, FAMILIES
+from .layers import CRASHED, WRONG
+
+Row = dict[str, Any]
+SIDE_TITLES = {"kernels": "libkernels", "torch": "PyTorch", "paddle": "Paddle", "floor": "Floor"}
+FAMILY_TITLES = dict(
+    zip(FAMILIES, ("dense convolution", "depthwise", "pooling", "unfold", "strided_slice"), strict=True)
+)
+# The slower side of each ratio comes first.
+RATIOS = {
+    "Our speed over PyTorch's": ("torch", "kernels"),
+    "Our speed over Paddle's": ("paddle", "kernels"),
+    "Our time over the floor": ("kernels", "floor"),
+}
+
+
+def cpu_name() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return found[1] if found else platform.machine()
+
+
+def rows_of(results: dict[str, Any], layer_set: str) -> list[Row]:
+    return [row for row in results["rows"].values() if row["set"] == layer_set]
+
+
+def columns_of(rows: list[Row]) -> list[str]:
+    return [column for column in COLUMNS if any(row["column"] == column for row in rows)]
+
+
+def ratio(row: Row, over: str, under: str) -> float | None:
+    seconds = row["seconds"]
+    return seconds[over] / seconds[under] if over in seconds and under in seconds else None
+
+
+def mean_ratio(rows: list[Row], family: str, column: str, over: str, under: str) -> float | None:
+    """The geometric mean over the cases that both sides have."""
+    cells = [ratio(row, over, under) for row in rows if (row["family"], row["column"]) == (family, column)]
+    known = [cell for cell in cells if cell]
+    return statistics.geometric_mean(known) if known else None
+
+
+def _table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(3, *map(len, cells)) for cells in zip(header, *lines, strict=True)]
+    rule = ["-" * width for width in widths]
+    return "\n".join(
+        "| " + " | ".join(map(str.ljust, cells, widths)) + " |" for cells in (header, rule, *lines)
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def _times(value: float | None) -> str:
+    return "-" if value is None else f"{value:.{2 if value < 10 else 1}f}x"
+
+
+def _time(row: Row, side: str, unit: float = 1e-3) -> str:
+    if side in row["seconds"]:
+        return _number(row["seconds"][side] / unit)
+    return {WRONG: "wrong", CRASHED: "crash"}.get(row["notes"].get(side), "-")
+
+
+def _column(row: Row) -> str:
+    return " ".join(COLUMNS[row["column"]])
+
+
+def _means(rows: list[Row]) -> str:
+    columns, tables = columns_of(rows), []
+    for title, sides in RATIOS.items():
+        lines = [
+            [name, *(_times(mean_ratio(rows, family, column, *sides)) for column in columns)]
+            for family, name in FAMILY_TITLES.items()
+            if any(row["family"] == family for row in rows)
+        ]
+        if any(ratio(row, *sides) for row in rows):
+            tables.append(_table([title, *(" ".join(COLUMNS[column]) for column in columns)], lines))
+    return "\n\n".join(tables)
+
+
+def _cases(rows: list[Row], explain: bool = False) -> str:
+    cells: dict[str, Callable[[Row], str]] = {
+        "Layer": lambda row: row["name"],
+        "Column": _column,
+        "Direction": lambda row: row["direction"],
+        "Ours, ms": lambda row: _time(row, "kernels"),
+        "PyTorch": lambda row: _time(row, "torch"),
+        "Paddle": lambda row: _time(row, "paddle"),
+        "Floor": lambda row: _time(row, "floor"),
+        "vs PyTorch": lambda row: _times(ratio(row, "torch", "kernels")),
+        "vs Paddle": lambda row: _times(ratio(row, "paddle", "kernels")),
+        "Over floor": lambda row: _times(ratio(row, "kernels", "floor")),
+    }
+    if explain:
+        cells["Kernels"] = lambda row: row["notes"].get("kernels", "")
+    return _table(list(cells), [[cell(row) for cell in cells.values()] for row in rows])
+
+
+def _losses(rows: list[Row]) -> str:
+    lost = [row for row in rows if any((ratio(row, peer, "kernels") or 1) < 1 for peer in ("torch", "paddle"))]
+    count = f"A peer is faster in {len(lost)} of {len(rows)} cases."
+    return f"{count}\n\n{_cases(lost)}" if lost else count
+
+
+def _contests(rows: list[Row], header: Sequence[str], unit: float) -> str:
+    lines = [
+        [row["name"], f"{_column(row)} {list(row['shape'])}", _time(row, "torch", unit)]
+        + [_time(row, "kernels", unit), _times(ratio(row, "torch", "kernels"))]
+        for row in rows
+    ]
+    return _table(header, lines)
+
+
+def _setup(results: dict[str, Any]) -> str:
+    settings = results["settings"]
+    facts = [results["cpu"], f"{settings['threads']} pinned threads", *results["versions"].values()]
+    if settings["avx2"]:
+        facts.append("every side held to AVX2")
+    if settings["batch"] > 1:
+        facts.append(f"batch sizes times {settings['batch']}")
+    return "; ".join(facts) + "."
+
+
+def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
+    found = {"setup": _setup(results)}
+    for layer_set in ("layers", "extra"):
+        if rows := rows_of(results, layer_set):
+            found[f"{layer_set}-cases"] = _cases(rows, explain)
+            found[f"{layer_set}-means"] = _means(rows)
+            found[f"{layer_set}-losses"] = _losses(rows)
+    if rows := rows_of(results, "networks"):
+        header = ["Training step", "Input", "PyTorch, ms", "Converted, ms", "Speed"]
+        found["networks"] = _contests(rows, header, 1e-3)
+    if rows := rows_of(results, "overhead"):
+        found["overhead"] = _contests(rows, ["Call", "Input", "PyTorch, µs", "Ours, µs", "Speed"], 1e-6)
+    return found
+
+
+def text(results: dict[str, Any], explain: bool) -> str:
+    parts = sections(results, explain)
+    return "\n\n".join(
+        part.split("\n")[0] if name.endswith("losses") else part for name, part in parts.items() if part
+    )
+
+
+def write_docs(results: dict[str, Any], page: Path) -> None:
+    """Replace what stands between <!-- bench:NAME --> and <!-- /bench -->, for each section measured."""
+    parts = sections(results)
+
+    def fill(match: re.Match[str]) -> str:
+        if match[1] not in parts:
+            return match[0]
+        return f"<!-- bench:{match[1]} -->\n\n{re.sub(' {2,}', ' ', parts[match[1]])}\n\n<!-- /bench -->"
+
+    page.write_text(re.sub(r"<!-- bench:(\S+) -->.*?<!-- /bench -->", fill, page.read_text(), flags=re.S))

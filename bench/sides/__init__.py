@@ -1,0 +1,31 @@
+"""The contestants. Each module has a `Contestant`, and is imported only in that side's own process."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..cases import Case
+
+Call = Callable[[], Sequence[Any]]
+
+
+class Unsupported(Exception):
+    """The library has no way to make this call."""
+
+
+class Side:
+    version = ""
+
+    def bind(self, case: Case) -> Call:
+        """Set up the tensors, and return the call to time."""
+        raise NotImplementedError
+
+    def to_numpy(self, tensor: Any, case: Case) -> Any:
+        """Return a result in N, C, spatial order."""
+        raise NotImplementedError
+
+    def synchronize(self) -> None:
+        """Wait for the device."""
+
+    def remark(self) -> str:
+        """Say how the bound case runs."""
+        return ""

@@ -1,0 +1,59 @@
+from typing import Any
+
+import torch
+
+from .. import torch_ops
+from ..cases import Case
+from . import Call, Side, Unsupported
+
+
+def to_tensor(array: Any, case: Case, device: str) -> Any:
+    tensor = torch.from_numpy(array).to(device)
+    tensor = tensor.to(getattr(torch, case.dtype)) if tensor.is_floating_point() else tensor.long()
+    if case.channels_last and tensor.ndim > 3:
+        return tensor.to(memory_format=torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d)
+    return tensor
+
+
+class Contestant(Side):
+    def __init__(self, device: str, threads: int) -> None:
+        self.device = "cuda" if device == "gpu" else "cpu"
+        self.version = f"PyTorch {torch.__version__}"
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.allow_tf32 = False
+        if device == "gpu":
+            self.version += f" on {torch.cuda.get_device_name()}"
+
+    def bind(self, case: Case) -> Call:
+        inputs = [to_tensor(array, case, self.device) for array in case.inputs()]
+        forward = torch_ops.bind(case.op, inputs[0], case.attrs)
+        if case.op.startswith("fractional") and inputs[0].element_size() == 2:
+            raise Unsupported("rounds u to 16 bits, which moves the windows")
+
+        def run_forward() -> Any:
+            results = forward(*inputs)
+            return results if isinstance(results, tuple) else (results,)
+
+        if case.direction == "forward":
+            return run_forward
+        leaves = [tensor.requires_grad_() for tensor in inputs if tensor.is_floating_point()]
+        out = run_forward()[0]
+        out_grad = to_tensor(case.out_grad(out.shape), case, self.device)
+        node = out.grad_fn
+        if any(parent and not hasattr(parent, "variable") for parent, _ in node.next_functions):
+            return lambda: torch.autograd.grad(out, leaves, out_grad, retain_graph=True)
+
+        # A gradient that is one node is called directly, which spares it the autograd engine's overhead.
+        @torch.no_grad()
+        def run_node() -> Any:
+            results = node(out_grad)
+            return results[: len(leaves)] if isinstance(results, tuple) else (results,)
+
+        return run_node
+
+    def to_numpy(self, tensor: Any, case: Case) -> Any:
+        return tensor.float().cpu().numpy()
+
+    def synchronize(self) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()

@@ -1,0 +1,48 @@
+# The target `python` makes the package importable from <build tree>/python. A wheel installs it as the prefix.
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package "${PROJECT_BINARY_DIR}/python/libkernels")
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN libkernels
+  src/arguments.cpp src/array.cpp src/calls.cpp src/module.cpp src/view.cpp)
+target_link_libraries(_core PRIVATE kernels::kernels)
+set_target_properties(_core PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY "${package}"
+  BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$<IF:$<BOOL:${SKBUILD}>,$ORIGIN/${CMAKE_INSTALL_LIBDIR},$ORIGIN/../../lib>")
+
+# Links, so that an edit needs no build.
+file(GLOB_RECURSE sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/libkernels" CONFIGURE_DEPENDS
+  libkernels/*.py libkernels/*.pyi libkernels/py.typed)
+file(MAKE_DIRECTORY "${package}/torch")
+foreach(source IN LISTS sources)
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/libkernels/${source}" "${package}/${source}" SYMBOLIC)
+endforeach()
+
+list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/libkernels/")
+string(JOIN ":" library_path "${PROJECT_BINARY_DIR}/lib" $ENV{LD_LIBRARY_PATH})
+add_custom_command(OUTPUT "${package}/__init__.pyi" "${package}/torch/__init__.pyi"
+  COMMAND "${CMAKE_COMMAND}" -E env --unset=KERNELS_PLUGIN_PATH
+          "PYTHONPATH=${PROJECT_BINARY_DIR}/python"
+          "LD_LIBRARY_PATH=${library_path}"
+          "${Python_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py"
+  DEPENDS _core write_stubs.py ${sources}
+  COMMENT "Writing the type stubs" VERBATIM)
+
+add_custom_target(python ALL DEPENDS "${package}/__init__.pyi")
+foreach(plugin reference cpu gpu)
+  if(TARGET kernels_${plugin})
+    add_dependencies(python kernels_${plugin})
+  endif()
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION .)
+  install(FILES "${package}/__init__.pyi" DESTINATION .)
+  install(FILES "${package}/torch/__init__.pyi" DESTINATION torch)
+elseif(KERNELS_CPU)
+  add_subdirectory(../bench "${PROJECT_BINARY_DIR}/bench")
+endif()

@@ -1,0 +1,56 @@
+"""Convolution, pooling, patch and slice operators for any DLPack array.
+
+Every op is a function of this package: `conv2d(x, w, strides=2)` is `call("conv2d", x, w, strides=2)`.
+`libkernels.torch` is the bridge to PyTorch, and is imported at its first use.
+"""
+
+import importlib
+from typing import Any
+
+from . import _core, _functions
+from ._api import cache_info as cache_info
+from ._api import call as call
+from ._api import describe as describe
+from ._api import explain as explain
+from ._api import infer as infer
+from ._api import kernels as kernels
+from ._api import load_plugin as load_plugin
+from ._api import ops as ops
+from ._api import passes as passes
+from ._api import plugins as plugins
+from ._api import prepare as prepare
+from ._api import schema as schema
+from ._api import seed as seed
+from ._core import Array as Array
+from ._core import Plan as Plan
+from ._core import backends as backends
+from ._core import copy as copy
+from ._core import device as device
+from ._core import dtypes as dtypes
+from ._core import empty as empty
+from ._core import probe as probe
+from ._core import set_cache_limit as set_cache_limit
+from ._core import set_threads as set_threads
+from ._records import Error as Error
+from ._records import Explanation as Explanation
+from ._records import Schema as Schema
+from ._records import Spec as Spec
+
+__version__: str = _core.version
+
+
+def __getattr__(name: str) -> Any:
+    if name == "torch":
+        return importlib.import_module(".torch", __name__)
+    if name.startswith("_") or name not in ops():
+        raise AttributeError(f"libkernels has no op or function {name!r}; libkernels.ops() lists the ops")
+    run = _core.call
+
+    def function(*inputs: Any, **keywords: Any) -> Any:
+        return run(name, inputs, keywords)
+
+    return globals().setdefault(name, _functions.publish(function, schema(name), __name__))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *ops()})

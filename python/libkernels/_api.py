@@ -1,0 +1,88 @@
+"""The package's functions, other than those of single ops."""
+
+import operator
+import os
+from typing import Any
+
+from . import _core, _functions, _records
+from ._records import CacheInfo, Error, Explanation, Kernel, Plugin, Schema, Spec
+
+
+def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
+    """Run an op, and return its output, or a tuple of several, as the first input's kind of array.
+
+    Inputs are DLPack arrays, or None for an absent one. Keywords are inputs, the op's attributes, or:
+
+    out: an array to write to, or a tuple of them with None for an output to skip.
+    outputs: the names of the outputs to compute, in the order to return them.
+    backend: by default, the one that claims the arrays' device.
+    layout: "NCHW" or "NHWC", to pack the tensors to it.
+    kernel: the name of a kernel to try first.
+    threads, workspace_limit (bytes), allow_tf32 (False), deterministic (True).
+    stream: a device stream's handle; by default the current stream of the arrays' library.
+    """
+    return _core.call(op, inputs, keywords)
+
+
+def prepare(op: str, /, *inputs: Any, **keywords: Any) -> _core.Plan:
+    """Plan a call for arrays or `Spec`s like these. Takes what `call` does, and `constant_filter`."""
+    return _core.prepare(op, inputs, keywords)
+
+
+def infer(op: str, /, *inputs: Any, **keywords: Any) -> dict[str, Spec]:
+    """Check a call and describe its outputs, by name. Needs neither data nor a backend."""
+    return {name: Spec(*fields) for name, fields in _core.infer(op, inputs, keywords).items()}
+
+
+def explain(op: str, /, *inputs: Any, **keywords: Any) -> Explanation:
+    """Show which kernels a call would run, and why the others would not."""
+    return _records.read_explanation(*_core.explain(op, inputs, keywords))
+
+
+def ops() -> list[str]:
+    """Return the names of the public ops, those of plugins included."""
+    return [name for name, is_pass in _core.ops() if not is_pass]
+
+
+def passes() -> list[str]:
+    """Return the names of the passes that ops are lowered to. They can be called like any op."""
+    return [name for name, is_pass in _core.ops() if is_pass]
+
+
+def schema(op: str) -> Schema:
+    """Return an op's inputs, outputs and attributes."""
+    return _records.read_schema(*_core.schema(op))
+
+
+def describe(op: str) -> str:
+    """Return an op's schema as text."""
+    return f"{op}: {_functions.docstring(schema(op))}"
+
+
+def kernels(op: str | None = None) -> list[Kernel]:
+    """Return the registrations that can serve an op, or all of them."""
+    return [Kernel(*fields) for fields in _core.kernels(op)]
+
+
+def plugins() -> list[Plugin]:
+    """Return every plugin found; a refused one has its reason."""
+    return [Plugin(*fields) for fields in _core.plugins()]
+
+
+def load_plugin(path: str | bytes | os.PathLike[Any]) -> None:
+    """Load a plugin, all of it or none. Its ops become functions of this package."""
+    if not isinstance(path, str | bytes | os.PathLike) or b"\0" in os.fsencode(path):
+        raise Error(f"load_plugin: {path!r} is not a path")
+    _core.load_plugin(os.fsencode(path))
+
+
+def seed(value: int) -> None:
+    """Seed the generator that fractional pooling draws from when `random_u` is 0."""
+    if not hasattr(value, "__index__"):
+        raise Error(f"the seed must be an integer, not {value!r}")
+    _core.seed(operator.index(value) % 2**64)
+
+
+def cache_info() -> CacheInfo:
+    """Describe the cache of plans that calls by name go through."""
+    return CacheInfo(*_core.cache_info())

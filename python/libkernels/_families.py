@@ -1,0 +1,111 @@
+"""What each array library needs beyond DLPack. The extension asks once per type; no library is imported."""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ._records import Spec
+
+DESCRIBE, READ, WRITE = range(3)
+Extents = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Family:
+    is_spec: bool = False
+    host_only: bool = False
+    # (array, use): the array to export, or None if `track` must make the call. It raises to refuse.
+    admit: Callable[[Any, int], Any] | None = None
+    # (array), after DLPack has refused it: its bits as another array and the name of its dtype, or None.
+    reinterpret: Callable[[Any], tuple[Any, str] | None] | None = None
+    # (like, shape, strides, dtype): a new array. None stands for row-major, and for the dtype of `like`.
+    empty: Callable[[Any, Extents, Extents | None, str | None], Any] | None = None
+    # Without `empty`: turns an Array into one of this family.
+    wrap: Callable[[Any], Any] | None = None
+    # (array), after a call has written to it.
+    written: Callable[[Any], None] | None = None
+    # (op, inputs, keywords): makes a call and records its gradient.
+    track: Callable[[str, tuple[Any, ...], dict[str, Any]], Any] | None = None
+
+
+def family_of(kind: type) -> Family:
+    if issubclass(kind, Spec):
+        return Family(is_spec=True)
+    for library, base, make in (
+        ("numpy", "ndarray", _numpy),
+        ("torch", "Tensor", _torch),
+        ("paddle", "Tensor", _paddle),
+    ):
+        module = sys.modules.get(library)
+        if module and issubclass(kind, getattr(module, base, ())):
+            return make(module)
+    if not hasattr(kind, "__dlpack__"):
+        raise TypeError("it has no __dlpack__; pass an array, such as numpy.asarray gives")
+    return _other(kind)
+
+
+def _numpy(numpy: Any) -> Family:
+    def reinterpret(array: Any) -> tuple[Any, str] | None:
+        return (array.view(numpy.uint16), "bfloat16") if array.dtype.name == "bfloat16" else None
+
+    def empty(like: Any, shape: Extents, strides: Extents | None, dtype: Any) -> Any:
+        size = math.prod(shape)
+        if size < 4096 and strides is None:
+            return numpy.empty(shape, dtype or like.dtype)
+        # NumPy aligns to 16 bytes, where every other vector store would straddle two cache lines.
+        dtype = numpy.dtype(dtype or like.dtype)
+        memory = numpy.empty(size * dtype.itemsize + 64, numpy.uint8)
+        byte_strides = [stride * dtype.itemsize for stride in strides] if strides and size else None
+        return numpy.ndarray(shape, dtype, memory, -memory.ctypes.data % 64, byte_strides)
+
+    return Family(host_only=True, reinterpret=reinterpret, empty=empty)
+
+
+def _torch(torch: Any) -> Family:
+    forward_ad = torch.autograd.forward_ad
+
+    def admit(tensor: Any, use: int) -> Any:
+        if use and tensor.requires_grad and torch.is_grad_enabled():
+            if use == WRITE:
+                raise ValueError("it requires a gradient, so it is written only under torch.no_grad()")
+            return None
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+            raise ValueError("it has a forward-mode tangent, which the result would lack")
+        # These two bits stand for arithmetic that PyTorch has put off, and DLPack cannot carry them.
+        if tensor.is_conj() or tensor.is_neg():
+            if use == WRITE:
+                raise ValueError("it is a lazily conjugated or negated view")
+            return tensor.resolve_conj().resolve_neg()
+        return tensor
+
+    def empty(like: Any, shape: Extents, strides: Extents | None, dtype: str | None) -> Any:
+        if dtype is None:
+            return like.new_empty(shape) if strides is None else like.new_empty_strided(shape, strides)
+        if strides is None:
+            return like.new_empty(shape, dtype=getattr(torch, dtype))
+        return like.new_empty_strided(shape, strides, dtype=getattr(torch, dtype))
+
+    def track(op: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        from .torch import call
+
+        return call(op, *inputs, **keywords)
+
+    return Family(admit=admit, empty=empty, written=torch.autograd.graph.increment_version, track=track)
+
+
+def _paddle(paddle: Any) -> Family:
+    def admit(tensor: Any, use: int) -> Any:
+        if use and not tensor.stop_gradient and paddle.is_grad_enabled():
+            raise ValueError("it requires a gradient, which is not recorded; detach it or use paddle.no_grad()")
+        return tensor
+
+    return Family(admit=admit, wrap=paddle.from_dlpack, written=lambda tensor: tensor._bump_inplace_version())
+
+
+def _other(kind: type) -> Family:
+    """Results go through the library's `from_dlpack`; without one they stay `Array`s."""
+    top = kind.__module__.partition(".")[0]
+    namespace = sys.modules.get("jax.numpy" if top in ("jax", "jaxlib") else top)
+    return Family(wrap=None if top == "__main__" else getattr(namespace, "from_dlpack", None))

@@ -1,0 +1,130 @@
+"""The values that the package takes and returns."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_STATUSES = "ok declined invalid_argument not_found unavailable out_of_memory bad_plugin failed"
+_ATTRIBUTE_KINDS = ("", "int", "ints", "float", "bool", "str")
+_OUTCOMES = ("lowered", "chosen", "declined", "not tried", "packed")
+
+
+class Error(RuntimeError):
+    """Every refusal. `status` is the C API's, as a word: "invalid_argument", "not_found", "declined"..."""
+
+    __module__ = "libkernels"
+
+    def __init__(self, message: str, status: int = 2) -> None:
+        super().__init__(message)
+        self.status = dict(enumerate(_STATUSES.split())).get(status, "failed")
+
+
+class Spec(NamedTuple):
+    """A tensor without data, for `prepare`, `infer`, `explain` and inputs of which only the shape is read."""
+
+    shape: Sequence[int]
+    dtype: str
+    strides: Sequence[int] | None = None  # in elements; None is row-major
+    device: tuple[int, int] = (1, 0)  # DLPack's type and index; see `device`
+
+
+class TensorSpec(NamedTuple):
+    name: str
+    doc: str
+    optional: bool  # an input that may be None; an output computed only on request
+    shape_only: bool
+    is_index: bool
+
+
+class AttrSpec(NamedTuple):
+    name: str
+    doc: str
+    kind: str  # "int", "ints", "float", "bool" or "str"
+    required: bool
+    default: Any  # None where it is required, or worked out from the tensors
+    choices: tuple[str, ...]
+
+
+class Schema(NamedTuple):
+    name: str
+    doc: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    attrs: tuple[AttrSpec, ...]
+    gradient: str | None
+
+
+class Plugin(NamedTuple):
+    path: str
+    name: str
+    version: str
+    refusal: str | None  # None if it is loaded
+
+
+class Kernel(NamedTuple):
+    name: str
+    op: str
+    backend: str
+    plugin: str
+    layout: str
+    dtypes: list[str]
+    priority: int
+
+
+class CacheInfo(NamedTuple):
+    limit_bytes: int
+    bytes: int
+    plans: int
+    hits: int
+    misses: int
+
+
+class Step(NamedTuple):
+    depth: int
+    outcome: str  # "lowered", "chosen", "declined", "not tried" or "packed"
+    op: str
+    kernel: str
+    detail: str
+    layout: str
+    priority: int
+    workspace_bytes: int
+
+
+class Explanation(NamedTuple):
+    """How a call is planned. Printing it gives one line per step."""
+
+    steps: list[Step]
+    refusal: str | None  # set if every candidate declined
+
+    def __str__(self) -> str:
+        lines = [
+            "  " * step.depth
+            + " ".join(filter(None, (f"{step.op}:", step.kernel, step.outcome)))
+            + (f" ({step.detail})" if step.detail else "")
+            for step in self.steps
+        ]
+        return "\n".join(filter(None, [*lines, self.refusal]))
+
+
+def read_explanation(steps: list[Any], refusal: str | None) -> Explanation:
+    return Explanation([Step(depth, _OUTCOMES[outcome], *rest) for depth, outcome, *rest in steps], refusal)
+
+
+def read_schema(name: str, doc: str | None, inputs: Any, outputs: Any, attrs: Any, gradient: Any) -> Schema:
+    def tensors(specs: list[Any]) -> tuple[TensorSpec, ...]:
+        return tuple(TensorSpec(name, doc or "", *flags) for name, doc, *flags in specs)
+
+    attributes = tuple(_read_attribute(*spec) for spec in attrs)
+    return Schema(name, doc or "", tensors(inputs), tensors(outputs), attributes, gradient or None)
+
+
+def _read_attribute(name: str, doc: str | None, kind: int, text: str | None, choices: str | None) -> AttrSpec:
+    word = _ATTRIBUTE_KINDS[kind]
+    default: Any = text
+    if text is not None and word == "float":
+        default = float(text)
+    elif text is not None and word == "ints" and not text.lstrip("-").isdigit():
+        default = [int(entry) for entry in text.strip("[] ").replace(",", " ").split()]
+    elif text is not None and word != "str":
+        default = None if text == "auto" else json.loads(text) if word == "bool" else int(text)
+    return AttrSpec(name, doc or "", word, text is None, default, tuple(choices.split("|") if choices else ()))

@@ -1,0 +1,27 @@
+# The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
+
+.PHONY: python test-python test-torch test-paddle test-install bench
+
+# The development venv's Python, once it has these groups of python/requirements/.
+venv = $(or $(shell $(PYTHON) -B python/environment.py $(1)),$(error Could not set up the Python environment))
+pytest = PYTHONPATH=$(abspath $(BUILD))/python OMP_WAIT_POLICY=passive $(call venv,$(1)) -m pytest $(2) $(ARGS)
+
+python:
+	@grep -qsx 'KERNELS_PYTHON:BOOL=ON' $(BUILD)/CMakeCache.txt || \
+	  $(MAKE) configure OPTIONS="$(OPTIONS) -DKERNELS_PYTHON=ON -DPython_EXECUTABLE=$(call venv,base)"
+	$(MAKE) build TARGET=python
+
+test-python: python
+	$(call pytest,base,tests/python/package)
+
+test-torch: python
+	$(call pytest,base torch,tests/python/torch_bridge)
+
+test-paddle: python
+	$(call pytest,base paddle,tests/python/paddle_peer)
+
+test-install:
+	$(call pytest,base,tests/python/install)
+
+bench: python
+	$(call venv,base torch paddle bench) -m bench --build $(BUILD) $(ARGS)

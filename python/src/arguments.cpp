@@ -1,0 +1,238 @@
+#include "arguments.hpp"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+namespace kernels::python {
+namespace {
+
+template <class Spec>
+size_t index_of(std::string_view name, const Spec* specs, size_t count) {
+  return std::find_if(specs, specs + count, [&](const Spec& spec) { return name == spec.name; }) - specs;
+}
+
+std::string names_of(const KernelsTensorSpec* specs, size_t count) {
+  std::string names;
+  for (size_t i = 0; i < count; ++i) names.append(i > 0 ? ", " : "").append(specs[i].name);
+  return names;
+}
+
+bool is_list(nb::handle value) { return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr()); }
+
+// A tuple, so that converting one item cannot change the others.
+nb::tuple items_of(nb::handle sequence) { return nb::borrow<nb::tuple>(take(PySequence_Tuple(sequence.ptr()))); }
+
+int32_t flag_of(nb::handle value, std::string_view name) {
+  if (PyBool_Check(value.ptr())) return static_cast<int32_t>(value.is(Py_True));
+  if (nb::hasattr(value, "item")) return flag_of(value.attr("item")(), name);
+  return static_cast<int32_t>(count_of(value, name, 1));
+}
+
+}  // namespace
+
+Arguments::Arguments(const KernelsSchema& schema, const nb::tuple& positional, const nb::dict& keywords,
+                     const Selection* planned) try
+    : schema_(schema) {
+  if (positional.size() > schema.num_inputs) {
+    refuse("got ", std::to_string(positional.size()), " positional arguments, but its inputs are ",
+           names_of(schema.inputs, schema.num_inputs), ". Attributes go by name");
+  }
+  for (const nb::handle input : positional) given_inputs_[call_.num_inputs++] = input;
+  if (planned != nullptr) named_ = *planned;
+
+  for (const auto [key, value] : keywords) {
+    const char* name = text_of(key, "a keyword");
+    const std::string_view word = name;
+    // An op's own attribute hides an option of the same name.
+    const bool is_attribute = index_of(word, schema.attrs, schema.num_attrs) < schema.num_attrs;
+    if (word == "out") {
+      if (!value.is_none()) out_ = value;
+    } else if (!is_attribute && take_input(name, value)) {
+      continue;
+    } else if (planned != nullptr && word != "stream") {
+      refuse("a plan takes only its inputs, out and stream; ", word, " belongs to prepare");
+    } else if (is_attribute ? !value.is_none() : !take_option(word, value)) {
+      take_attribute(name, value);
+    }
+  }
+  if (out_.is_valid()) place_outputs();
+
+  const int64_t* next = integers_.data();
+  for (KernelsAttr& attr : std::span(attrs_.data(), call_.num_attrs)) attr.ints = std::exchange(next, next + attr.count);
+  call_.op = schema.name;
+  call_.attrs = attrs_.data();
+  call_.options = &options_;
+  call_.inputs = input_tensors_.data();
+  call_.outputs = output_tensors_.data();
+} catch (const Error& error) {
+  throw Error(error.status(), std::string(schema.name) + ": " + error.what());
+}
+
+bool Arguments::take_input(const char* name, nb::handle value) {
+  const size_t index = index_of(name, schema_.inputs, schema_.num_inputs);
+  if (index == schema_.num_inputs) return false;
+  if (given_inputs_[index].is_valid()) refuse("input ", name, " is given twice");
+  given_inputs_[index] = value;
+  call_.num_inputs = std::max(call_.num_inputs, index + 1);
+  return true;
+}
+
+// None leaves an option at its default.
+bool Arguments::take_option(std::string_view name, nb::handle value) {
+  const bool given = !value.is_none();
+  if (name == "backend") {
+    call_.backend = optional_text_of(value, name);
+  } else if (name == "kernel") {
+    options_.kernel = optional_text_of(value, name);
+  } else if (name == "layout") {
+    if (given) check(kernels_parse_layout(text_of(value, name), &call_.layout));
+  } else if (name == "outputs") {
+    if (given) select_outputs(value);
+  } else if (name == "threads") {
+    if (given) options_.threads = static_cast<int32_t>(count_of(value, name, INT32_MAX));
+  } else if (name == "allow_tf32") {
+    if (given) options_.allow_tf32 = flag_of(value, name);
+  } else if (name == "deterministic") {
+    if (given) options_.allow_nondeterministic = 1 - flag_of(value, name);
+  } else if (name == "constant_filter") {
+    if (given) options_.constant_filter = flag_of(value, name);
+  } else if (name == "workspace_limit") {
+    if (given) options_.workspace_limit = count_of(value, name);
+    options_.limit_workspace = static_cast<int32_t>(given);
+  } else if (name == "stream") {
+    if (given) stream_ = reinterpret_cast<void*>(count_of(value, name));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+// The runtime checks the name, and the kind against the schema.
+void Arguments::take_attribute(const char* name, nb::handle value, bool may_convert) {
+  if (call_.num_attrs == attrs_.size()) refuse("no op has that many attributes");
+  KernelsAttr attr{name, KERNELS_ATTR_INT};
+  if (PyLong_Check(value.ptr())) {
+    if (PyBool_Check(value.ptr())) attr.kind = KERNELS_ATTR_BOOL;
+    attr.integer = integer_of(value, name);
+  } else if (PyUnicode_Check(value.ptr())) {
+    attr.kind = KERNELS_ATTR_STRING;
+    attr.text = text_of(value, name);
+  } else if (is_list(value) || PyRange_Check(value.ptr())) {
+    constexpr size_t kLongest = 1 << 16;
+    if (nb::len(value) > kLongest) refuse(name, " has more than ", std::to_string(kLongest), " entries");
+    const nb::tuple items = items_of(value);
+    attr.kind = KERNELS_ATTR_INTS;
+    attr.count = items.size();
+    integers_.reserve(KERNELS_MAX_ATTRS);
+    for (const nb::handle item : items) integers_.push_back(integer_of(item, name));
+  } else if (PyFloat_Check(value.ptr())) {
+    attr.kind = KERNELS_ATTR_FLOAT;
+    attr.real = PyFloat_AsDouble(value.ptr());
+  } else if (may_convert && nb::hasattr(value, "tolist")) {  // the scalars and vectors of array libraries
+    return take_attribute(name, converted_.emplace_back(value.attr("tolist")()), false);
+  } else if (PyIndex_Check(value.ptr()) != 0) {
+    attr.integer = integer_of(value, name);
+  } else if (!value.is_none()) {
+    refuse(name, " is a ", type_name(value), ", but an attribute is a number, a str or a list of integers");
+  }
+  attrs_[call_.num_attrs++] = attr;
+}
+
+void Arguments::select_outputs(nb::handle names) {
+  const nb::tuple items = is_list(names) ? items_of(names) : nb::make_tuple(names);
+  if (items.size() == 0) refuse("outputs names no output");
+  for (const nb::handle item : items) {
+    const char* name = text_of(item, "each entry of outputs");
+    const size_t index = index_of(name, schema_.outputs, schema_.num_outputs);
+    if (index == schema_.num_outputs) {
+      refuse("unknown output \"", name, "\". It has: ", names_of(schema_.outputs, schema_.num_outputs));
+    }
+    if ((call_.wanted >> index & 1U) != 0) refuse("output ", name, " is named twice");
+    call_.wanted |= 1U << index;
+    named_.add(index);
+  }
+}
+
+// `out` lines up with the outputs named or planned if it is as long, and otherwise with the schema's.
+void Arguments::place_outputs() {
+  const bool several = PyTuple_CheckExact(out_.ptr()) || PyList_Check(out_.ptr());  // a Spec is a tuple too
+  const nb::tuple arrays = several ? items_of(out_) : nb::make_tuple(out_);
+  if (arrays.size() > schema_.num_outputs) {
+    refuse("out has ", std::to_string(arrays.size()), " entries, but its outputs are ",
+           names_of(schema_.outputs, schema_.num_outputs));
+  }
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (arrays[i].is_none()) continue;
+    const size_t index = arrays.size() == named_.size ? named_.indices[i] : i;
+    if (named_.size > 0 && std::find(named_.begin(), named_.end(), index) == named_.end()) {
+      refuse("out gives ", schema_.outputs[index].name, ", which is not among the outputs asked for");
+    }
+    given_outputs_[index] = arrays[i];
+    call_.num_outputs = std::max(call_.num_outputs, index + 1);
+  }
+  if (call_.num_outputs == 0 && named_.size == 0) refuse("out holds no array");
+}
+
+const Family* Arguments::read_tensors(Use use) {
+  for (size_t i = 0; i < call_.num_inputs; ++i) {
+    if (!given_inputs_[i].is_valid() || given_inputs_[i].is_none()) continue;
+    if (!inputs_[i].read(given_inputs_[i], use, {schema_.name, schema_.inputs[i].name}, stream_)) {
+      return &inputs_[i].family();
+    }
+    input_tensors_[i] = inputs_[i].tensor();
+  }
+  for (size_t i = 0; i < call_.num_outputs; ++i) {
+    if (!given_outputs_[i].is_valid()) continue;
+    const std::string name = std::string("the output ") + schema_.outputs[i].name;
+    outputs_[i].read(given_outputs_[i], use == Use::read ? Use::write : use, {schema_.name, name.c_str()}, stream_);
+    output_tensors_[i] = outputs_[i].tensor();
+  }
+  return nullptr;
+}
+
+Selection Arguments::selection(const KernelsPlan& plan) const {
+  Selection selection = named_;
+  for (size_t i = 0; i < schema_.num_outputs && named_.size == 0; ++i) {
+    if (kernels_plan_output(&plan, i) != nullptr) selection.add(i);
+  }
+  return selection;
+}
+
+nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
+  const auto* found = std::find_if(inputs_.begin(), inputs_.end(), [](const View& view) {
+    return view.tensor() != nullptr && !view.family().is_spec;
+  });
+  const View* model = found != inputs_.end() ? found : nullptr;
+  for (const size_t i : selection) {
+    if (given_outputs_[i].is_valid()) continue;
+    outputs_[i].allocate(*kernels_plan_output(&plan, i), model, stream_);
+    output_tensors_[i] = outputs_[i].tensor();
+  }
+
+  KernelsRunOptions options{sizeof options, stream_.value_or(nullptr)};
+  // Device memory is scarce, and the caller's library may have taken all of it for its own cache.
+  View workspace;
+  auto bytes = static_cast<int64_t>(kernels_plan_workspace_bytes(&plan));
+  if (bytes > 0 && model != nullptr && model->tensor()->device.device_type != kDLCPU && !model->family().empty.is_none()) {
+    workspace.allocate({nullptr, model->tensor()->device, 1, to_dlpack(DType::uint8), &bytes}, model, stream_);
+    options.workspace = {workspace.tensor()->data, workspace.tensor()->byte_offset};
+    options.workspace_bytes = bytes;
+  }
+  {
+    const nb::gil_scoped_release release;
+    check(kernels_plan_run(&plan, call_.inputs, call_.num_inputs, call_.outputs, schema_.num_outputs, &options));
+  }
+
+  const auto result = [&](size_t i) {
+    if (!given_outputs_[i].is_valid()) return outputs_[i].result();
+    if (!outputs_[i].family().written.is_none()) outputs_[i].family().written(given_outputs_[i]);
+    return given_outputs_[i];
+  };
+  if (selection.size == 1) return result(selection.indices[0]);
+  nb::list results;
+  for (const size_t i : selection) results.append(result(i));
+  return items_of(results);
+}
+
+}  // namespace kernels::python

@@ -1,0 +1,62 @@
+// One Python call, turned into a KernelsCall.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "view.hpp"
+
+namespace kernels::python {
+
+// Output indices, in the order in which the caller gets them.
+struct Selection {
+  std::array<uint8_t, KERNELS_MAX_TENSORS> indices{};
+  size_t size = 0;
+
+  void add(size_t index) { indices[size++] = static_cast<uint8_t>(index); }
+  const uint8_t* begin() const { return indices.data(); }
+  const uint8_t* end() const { return indices.data() + size; }
+};
+
+class Arguments {
+ public:
+  // With `planned`, the outputs that a plan computes, only tensors and a stream are taken.
+  Arguments(const KernelsSchema& schema, const nb::tuple& positional, const nb::dict& keywords,
+            const Selection* planned = nullptr);
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+
+  // Reads the arrays. Returns the family of an input whose gradient is being recorded, if it meets one.
+  const Family* read_tensors(Use use);
+
+  const KernelsCall& call() const { return call_; }
+  // What `plan` computes: as `outputs` or `out` ordered it, or else in schema order.
+  Selection selection(const KernelsPlan& plan) const;
+  // Allocates what `out` does not give, runs without the GIL, and returns one array or a tuple.
+  nb::object run(const KernelsPlan& plan, const Selection& selection);
+
+ private:
+  bool take_input(const char* name, nb::handle value);
+  bool take_option(std::string_view name, nb::handle value);
+  void take_attribute(const char* name, nb::handle value, bool may_convert = true);
+  void select_outputs(nb::handle names);
+  void place_outputs();
+
+  const KernelsSchema& schema_;
+  KernelsCall call_{sizeof call_};
+  KernelsOptions options_{sizeof options_};
+  Stream stream_;
+  Selection named_;
+  nb::handle out_;
+  std::array<nb::handle, KERNELS_MAX_TENSORS> given_inputs_{};
+  std::array<nb::object, KERNELS_MAX_TENSORS> given_outputs_{};
+  std::array<const DLTensor*, KERNELS_MAX_TENSORS> input_tensors_{};
+  std::array<const DLTensor*, KERNELS_MAX_TENSORS> output_tensors_{};
+  std::array<View, KERNELS_MAX_TENSORS> inputs_;
+  std::array<View, KERNELS_MAX_TENSORS> outputs_;
+  std::array<KernelsAttr, KERNELS_MAX_ATTRS> attrs_;
+  std::vector<int64_t> integers_;   // of all lists, one after another
+  std::vector<nb::object> converted_;  // keeps converted strings alive
+};
+
+}  // namespace kernels::python

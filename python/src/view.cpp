@@ -1,0 +1,175 @@
+#include "view.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace kernels::python {
+namespace {
+
+const DLPackExchangeAPI* exchange_of(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  return api->header.version.major == DLPACK_MAJOR_VERSION ? api : nullptr;
+}
+
+const Family& family_of(nb::handle type) {
+  // Leaked, with a reference to each type, so that no address is reused and nothing is freed after Python.
+  static auto& families = *new std::unordered_map<PyObject*, Family>;
+  if (const auto found = families.find(type.ptr()); found != families.end()) return found->second;
+  const nb::object hooks = nb::module_::import_("libkernels._families").attr("family_of")(type);
+  Family family{exchange_of(type),     nb::cast<bool>(hooks.attr("is_spec")), nb::cast<bool>(hooks.attr("host_only")),
+                hooks.attr("admit"),   hooks.attr("reinterpret"),             hooks.attr("empty"),
+                hooks.attr("wrap"),    hooks.attr("written"),                 hooks.attr("track")};
+  return families.emplace(type.inc_ref().ptr(), std::move(family)).first->second;
+}
+
+bool is_row_major(const DLTensor& tensor) {
+  int64_t next = 1;
+  for (int32_t axis = tensor.ndim; axis-- > 0; next *= tensor.shape[axis]) {
+    if (tensor.strides[axis] != next) return false;
+  }
+  return true;
+}
+
+int32_t read_extents(nb::handle list, int64_t* extents, const char* what) {
+  int32_t rank = 0;
+  for (const nb::handle extent : list) {
+    if (rank == KERNELS_MAX_RANK) refuse("its rank is above ", std::to_string(KERNELS_MAX_RANK));
+    extents[rank++] = integer_of(extent, what);
+  }
+  return rank;
+}
+
+// The array API's `__dlpack__`, which before 2023 had no `max_version`.
+nb::object export_capsule(nb::handle array, nb::handle stream) {
+  static PyObject* const method = PyUnicode_InternFromString("__dlpack__");
+  static PyObject* const version = Py_BuildValue("(ii)", DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION);
+  static PyObject* const keywords =
+      PyTuple_Pack(2, PyUnicode_InternFromString("stream"), PyUnicode_InternFromString("max_version"));
+  PyObject* const arguments[] = {array.ptr(), stream.ptr(), version};
+  PyObject* capsule = PyObject_VectorcallMethod(method, arguments, 1, keywords);
+  if (capsule != nullptr || PyErr_ExceptionMatches(PyExc_TypeError) == 0) return take(capsule);
+  PyErr_Clear();
+  return stream.is_none() ? array.attr(method)() : array.attr(method)(nb::arg("stream") = stream);
+}
+
+}  // namespace
+
+bool View::read(nb::handle array, Use use, Role role, Stream& stream) {
+  try {
+    family_ = &family_of(array.type());
+    array_ = family_->admit.is_none() ? nb::borrow(array) : family_->admit(array, static_cast<int>(use));
+    if (array_.is_none()) return false;
+    import(array_, stream);
+    if (use == Use::write && !writable_) refuse("it is read-only");
+    return true;
+  } catch (const Error& error) {
+    refuse(role.op, ": cannot take ", role.name, " (", type_name(array), "): ", error.what());
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    const std::string reason = nb::str(error.value()).c_str();
+    // PyTorch follows its message with a C++ backtrace.
+    refuse(role.op, ": cannot take ", role.name, " (", type_name(array), "): ", reason.substr(0, reason.find('\n')));
+  }
+}
+
+void View::import(nb::handle array, Stream& stream) {
+  if (family_->is_spec) return import_spec(array);
+  const DLPackExchangeAPI* exchange = family_->exchange;
+  if (exchange == nullptr) return import_capsule(array, stream);
+
+  if (exchange->dltensor_from_py_object_no_sync != nullptr) {
+    DLTensor borrowed;
+    if (exchange->dltensor_from_py_object_no_sync(array.ptr(), &borrowed) != 0) throw nb::python_error();
+    assign(borrowed);
+  } else {
+    DLManagedTensorVersioned* managed = nullptr;
+    if (exchange->managed_tensor_from_py_object_no_sync(array.ptr(), &managed) != 0) throw nb::python_error();
+    owner_ = nb::capsule(managed, [](void* pointer) noexcept {
+      auto* owned = static_cast<DLManagedTensorVersioned*>(pointer);
+      if (owned->deleter != nullptr) owned->deleter(owned);
+    });
+    writable_ = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0;
+    assign(managed->dl_tensor);
+  }
+  const DLDevice device = tensor_.device;
+  if (!stream && device.device_type != kDLCPU) {
+    if (exchange->current_work_stream(device.device_type, device.device_id, &stream.emplace()) != 0) {
+      throw nb::python_error();
+    }
+  }
+}
+
+// The capsule is never marked as used, so its own destructor releases the tensor.
+void View::import_capsule(nb::handle array, const Stream& stream) {
+  nb::object consumer = nb::none();  // to the producer, None is the default stream
+  if (!family_->host_only && stream.value_or(nullptr) != nullptr) {
+    const auto device_type = nb::cast<int>(nb::int_(array.attr("__dlpack_device__")()[0]));
+    if (device_type == kDLCUDA || device_type == kDLROCM) consumer = take(PyLong_FromVoidPtr(*stream));
+  }
+  KernelsDType real_dtype = KERNELS_ANY_DTYPE;
+  try {
+    owner_ = export_capsule(array, consumer);
+  } catch (const nb::python_error&) {
+    const nb::object found = family_->reinterpret.is_none() ? nb::none() : family_->reinterpret(array);
+    if (found.is_none()) throw;
+    owner_ = export_capsule(found[0], consumer);
+    check(kernels_parse_dtype(text_of(found[1], "dtype"), &real_dtype));
+  }
+
+  if (PyCapsule_IsValid(owner_.ptr(), "dltensor_versioned") != 0) {
+    const auto* managed =
+        static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(owner_.ptr(), "dltensor_versioned"));
+    if (managed->version.major != DLPACK_MAJOR_VERSION) refuse("its DLPack version is too new");
+    writable_ = (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
+    assign(managed->dl_tensor);
+  } else if (PyCapsule_IsValid(owner_.ptr(), "dltensor") != 0) {
+    assign(static_cast<DLManagedTensor*>(PyCapsule_GetPointer(owner_.ptr(), "dltensor"))->dl_tensor);
+  } else {
+    refuse("its __dlpack__ returned no DLPack capsule");
+  }
+  if (real_dtype != KERNELS_ANY_DTYPE) tensor_.dtype = to_dlpack(DType{real_dtype});
+}
+
+void View::import_spec(nb::handle spec) {
+  KernelsDType dtype = 0;
+  check(kernels_parse_dtype(text_of(spec[1], "its dtype"), &dtype));
+  const DLDevice device{static_cast<DLDeviceType>(count_of(spec[3][0], "its device", INT32_MAX)),
+                        static_cast<int32_t>(count_of(spec[3][1], "its device", INT32_MAX))};
+  tensor_ = {nullptr, device, read_extents(spec[0], shape_, "its shape"), to_dlpack(DType{dtype}), shape_, nullptr, 0};
+  if (spec[2].is_none()) return;
+  if (read_extents(spec[2], strides_, "its strides") != tensor_.ndim) refuse("it needs one stride per axis");
+  tensor_.strides = strides_;
+}
+
+void View::assign(const DLTensor& tensor) {
+  if (tensor.ndim > KERNELS_MAX_RANK) refuse("its rank is above ", std::to_string(KERNELS_MAX_RANK));
+  tensor_ = tensor;
+  tensor_.shape = shape_;
+  std::copy_n(tensor.shape, tensor.ndim, shape_);
+  if (tensor.strides == nullptr) return;
+  tensor_.strides = strides_;
+  std::copy_n(tensor.strides, tensor.ndim, strides_);
+}
+
+void View::allocate(const DLTensor& wanted, const View* model, Stream& stream) {
+  if (model == nullptr || model->family_->empty.is_none()) {
+    const DLTensor* made = nullptr;
+    array_ = make_array(wanted, stream.value_or(nullptr), &made);
+    family_ = model != nullptr ? model->family_ : &family_of(array_.type());
+    needs_wrap_ = !family_->wrap.is_none();
+    return assign(*made);
+  }
+  const DType dtype = from_dlpack(wanted.dtype);
+  array_ = model->family_->empty(
+      model->array_, tuple_of(wanted.shape, wanted.ndim),
+      wanted.strides == nullptr || is_row_major(wanted) ? nb::none() : tuple_of(wanted.strides, wanted.ndim),
+      dtype == from_dlpack(model->tensor_.dtype) ? nb::none() : to_str(name_of(dtype)));
+  family_ = &family_of(array_.type());
+  import(array_, stream);
+}
+
+nb::object View::result() const { return needs_wrap_ ? family_->wrap(array_) : array_; }
+
+}  // namespace kernels::python

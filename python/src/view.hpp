@@ -1,0 +1,67 @@
+// Reading other libraries' arrays, and making results of the same kind.
+#pragma once
+
+#include <optional>
+
+#include "binding.hpp"
+
+namespace kernels::python {
+
+// How one type of array is handled. The objects are the hooks of _families.py, or None.
+struct Family {
+  const DLPackExchangeAPI* exchange = nullptr;
+  bool is_spec = false;
+  bool host_only = false;
+  nb::object admit, reinterpret, empty, wrap, written, track;
+};
+
+// What a call does with an array. The numbers are those of _families.py.
+enum class Use { describe = 0, read = 1, write = 2 };
+
+// Names an argument in refusals.
+struct Role {
+  const char* op;
+  const char* name;
+};
+
+// The stream of one call: the one given, or else the current stream of the first array that knows one.
+using Stream = std::optional<void*>;
+
+// A DLTensor that stays valid without the GIL. It points into itself, so it does not move.
+class View {
+ public:
+  // NOLINTNEXTLINE(modernize-use-equals-default): `= default` would have `View{}` zero the extents
+  View() {}
+  View(const View&) = delete;
+  View& operator=(const View&) = delete;
+
+  // False if the array is one whose gradient is being recorded; only Use::read can end so.
+  bool read(nb::handle array, Use use, Role role, Stream& stream);
+  // Allocates an array of `model`'s kind, or an Array if there is no model.
+  void allocate(const DLTensor& wanted, const View* model, Stream& stream);
+
+  const DLTensor* tensor() const { return family_ != nullptr ? &tensor_ : nullptr; }
+  const Family& family() const { return *family_; }
+  // The Python object, after a run has written to it.
+  nb::object result() const;
+
+ private:
+  void import(nb::handle array, Stream& stream);
+  void import_capsule(nb::handle array, const Stream& stream);
+  void import_spec(nb::handle spec);
+  void assign(const DLTensor& tensor);
+
+  const Family* family_ = nullptr;
+  nb::object array_;
+  nb::object owner_;  // keeps an exported tensor alive
+  bool needs_wrap_ = false;
+  bool writable_ = true;
+  DLTensor tensor_;
+  int64_t shape_[KERNELS_MAX_RANK];
+  int64_t strides_[KERNELS_MAX_RANK];
+};
+
+// A new `Array`; `tensor` is set to its view.
+nb::object make_array(const DLTensor& like, void* stream, const DLTensor** tensor);
+
+}  // namespace kernels::python
