@@ -54,5 +54,7 @@ release-check: test lint
 	ctest --preset slow
 	$(MAKE) test PRESET=asan
 
+include python/python.mk
+
 clean:
 	rm -rf build dist

@@ -88,9 +88,9 @@ def _torch(torch: Any) -> Family:
         return like.new_empty_strided(shape, strides, dtype=getattr(torch, dtype))
 
     def track(op: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        from .torch import call
+        from .torch import _dispatch
 
-        return call(op, *inputs, **keywords)
+        return _dispatch.track(op, inputs, keywords)
 
     return Family(admit=admit, empty=empty, written=torch.autograd.graph.increment_version, track=track)
 

@@ -1,1 +1,31 @@
-"""The bridge to PyTorch."""
+"""The bridge to PyTorch: every op with autograd, and `convert`, which moves a model onto them.
+
+`conv2d(x, w, strides=2)` is `call("conv2d", x, w, strides=2)`, and to torch.compile it is the custom op
+`torch.ops.libkernels.conv2d`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import _api, _functions
+from . import _dispatch
+from ._convert import Report as Report
+from ._convert import convert as convert
+from ._convert import report as report
+from ._convert import restore as restore
+from ._dispatch import call as call
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name.startswith("_") or name not in _api.ops():
+        raise AttributeError(f"libkernels.torch has no op or function {name!r}")
+
+    def function(*inputs: Any, **keywords: Any) -> Any:
+        return call(name, *inputs, **keywords)
+
+    return globals().setdefault(name, _functions.publish(function, _dispatch.find(name).schema, __name__))
+
+
+# At once, since torch.compile cannot trace a registration. Ops of later plugins follow at their first use.
+for _name in _api.ops():
+    __getattr__(_name)

@@ -1,0 +1,212 @@
+"""Our ops as PyTorch custom ops, and the shorter way that plain eager calls take to the same kernels."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .. import _api, _core
+from .._records import Error
+from . import _gradients, _shapes
+
+Keywords = dict[str, Any]
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_SCHEMA_TYPES = {"int": "int", "ints": "int[1]", "float": "float", "bool": "bool", "str": "str"}
+
+
+class Op:
+    """One op's schema, and its registration as `torch.ops.libkernels.<name>`.
+
+    Attributes default to None, which leaves them to the runtime. An op with several outputs always returns
+    that many; with an `output_mask`, those left out are empty tensors.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.schema = _api.schema(name)
+        self.inputs = tuple(spec.name for spec in self.schema.inputs)
+        self.outputs = tuple(spec.name for spec in self.schema.outputs)
+        self.usual_outputs = tuple(spec.name for spec in self.schema.outputs if not spec.optional)
+        self.attrs = frozenset(spec.name for spec in self.schema.attrs)
+        # Gradients need the mask, so an op that has one computes all its outputs.
+        self.selective = len(self.outputs) > 1 and not any(spec.is_index for spec in self.schema.outputs)
+        self.is_random = "random_u" in self.attrs and not name.endswith("_grad")
+        self.is_convolution = "filter" in self.inputs and not name.endswith("_grad")
+
+        self._definition = torch.library.custom_op(
+            f"libkernels::{name}",
+            self._compute,
+            mutates_args=(),
+            schema=self._torch_schema(),
+            tags=[torch.Tag.nondeterministic_seeded] * self.is_random,
+        )
+        self._definition.register_fake(self._fake)
+        self._definition.register_autograd(self._backward, setup_context=self._setup_context)
+        self.overload = getattr(torch.ops.libkernels, name).default
+
+    def _torch_schema(self) -> str:
+        specs = self.schema.inputs
+        tensors = [
+            f"Tensor{'?' * spec.optional} {spec.name}" + "=None" * all(later.optional for later in specs[i:])
+            for i, spec in enumerate(specs)
+        ]
+        named = [f"{_SCHEMA_TYPES[spec.kind]}? {spec.name}=None" for spec in self.schema.attrs]
+        named += ["bool[]? output_mask=None"] * self.selective
+        results = ", ".join(["Tensor"] * len(self.outputs))
+        return f"({', '.join(tensors + ['*'] * bool(named) + named)}) -> ({results})"
+
+    def _split(self, keywords: Keywords) -> tuple[Keywords, Sequence[str]]:
+        """The attributes that a custom op's call gives, and the outputs that it wants."""
+        attrs = {name: value for name, value in keywords.items() if value is not None}
+        if not self.selective:
+            return attrs, self.outputs
+        mask = attrs.pop("output_mask", [name in self.usual_outputs for name in self.outputs])
+        if len(mask) != len(self.outputs):
+            raise Error(f"{self.name}: output_mask needs one entry for each of {', '.join(self.outputs)}")
+        return attrs, [name for name, wanted in zip(self.outputs, mask, strict=True) if wanted]
+
+    def _pad(self, wanted: Sequence[str], results: Sequence[Any]) -> Any:
+        found = dict(zip(wanted, results, strict=True))
+        padded = tuple(found[name] if name in found else results[0].new_empty(0) for name in self.outputs)
+        return padded if len(padded) > 1 else padded[0]
+
+    def _compute(self, *inputs: Any, **keywords: Any) -> Any:
+        attrs, wanted = self._split(keywords)
+        with torch.no_grad():
+            return self._pad(wanted, _run(self, inputs, _with_random_u(self, attrs), wanted))
+
+    def _fake(self, *inputs: Any, **keywords: Any) -> Any:
+        attrs, wanted = self._split(keywords)
+        return self._pad(wanted, _shapes.empty_outputs(self.schema, inputs, attrs, wanted))
+
+    def _setup_context(self, ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+        attrs, wanted = self._split(keyword_only_inputs or {})
+        results = dict(zip(self.outputs, output if len(self.outputs) > 1 else [output], strict=True))
+        ctx.wanted = wanted
+        _gradients.save(ctx, self, inputs, {name: results[name] for name in wanted}, attrs)
+
+    def _backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        given = {name: grad for name, grad in zip(self.outputs, grads, strict=True) if name in ctx.wanted}
+        return _gradients.backward(ctx, self, given, ctx.needs_input_grad)
+
+
+_ops: dict[str, Op] = {}
+_registering = threading.Lock()
+
+
+def find(name: str) -> Op:
+    if name not in _ops:
+        with _registering:
+            if name not in _ops:
+                _ops[name] = Op(name)
+    return _ops[name]
+
+
+def _with_random_u(op: Op, keywords: Keywords) -> Keywords:
+    """Draw from PyTorch's generator, which manual_seed sets and activation checkpointing rewinds."""
+    if not op.is_random or keywords.get("random_u"):
+        return keywords
+    return keywords | {"random_u": max(torch.rand((), dtype=torch.float32, device="cpu").item(), 2**-25)}
+
+
+def _run(op: Op, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str]) -> tuple[Any, ...]:
+    """Call the kernels, following PyTorch's switches where `keywords` do not say otherwise."""
+    options: Keywords = {"outputs": wanted, "threads": torch.get_num_threads()}
+    if getattr(inputs[-1] if inputs[0] is None else inputs[0], "is_cuda", False):
+        cudnn = torch.backends.cudnn
+        options["allow_tf32"] = cudnn.conv.fp32_precision == "tf32"
+        options["deterministic"] = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+    results = _core.call(op.name, tuple(inputs), options | keywords)
+    return results if len(wanted) > 1 else (results,)
+
+
+class Kernel(torch.autograd.Function):
+    """An eager call. It shares the custom op's gradients, and skips the dispatcher's trips through Python."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Op, Keywords, Sequence[str]], *inputs: Any) -> tuple[Any, ...]:
+        op, keywords, wanted = call
+        results = _run(op, inputs, keywords, wanted)
+        ctx.op, ctx.wanted = op, wanted
+        _gradients.save(ctx, op, inputs, dict(zip(wanted, results, strict=True)), keywords)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        given = dict(zip(ctx.wanted, grads, strict=True))
+        return None, *_gradients.backward(ctx, ctx.op, given, ctx.needs_input_grad[1:])
+
+
+def _is_observed(inputs: Sequence[Any]) -> bool:
+    """Whether a tracer, a mode or a tensor subclass has to see the call pass through the dispatcher."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
+        return True
+    for tensor in inputs:
+        if isinstance(tensor, torch.Tensor) and (
+            type(tensor) not in PLAIN_TYPES or tensor.is_meta or not torch._C._has_storage(tensor)
+        ):
+            return True
+    return False
+
+
+def apply(name: str, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str]) -> tuple[Any, ...]:
+    """Return the outputs named, with their gradients recorded."""
+    op = find(name)
+    computed = wanted if op.selective else op.outputs
+    if _is_observed(inputs) and all(key in op.attrs for key in keywords):
+        mask = {"output_mask": [output in wanted for output in op.outputs]} if op.selective else {}
+        results = op.overload(*inputs, **keywords, **mask)
+        computed, results = op.outputs, results if len(op.outputs) > 1 else (results,)
+    elif torch.is_grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor in inputs):
+        results = Kernel.apply((op, keywords, computed), *inputs)
+    else:
+        return _run(op, inputs, keywords, wanted)
+    return results if computed == wanted else tuple(results[computed.index(output)] for output in wanted)
+
+
+def autocast(tensors: Sequence[Any]) -> Sequence[Any]:
+    """A convolution's inputs, as autocast would hand them to PyTorch's."""
+    device = tensors[0].device.type
+    if device == "meta" or not torch.is_autocast_enabled(device):
+        return tensors
+    dtype = torch.get_autocast_dtype(device)
+    return [
+        tensor.to(dtype)
+        if tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
+        else tensor
+        for tensor in tensors
+    ]
+
+
+def _bind(op: Op, inputs: Sequence[Any], keywords: Keywords) -> tuple[list[Any], Keywords, Sequence[str]]:
+    """Separate the inputs, by position or by name, from the other keywords and the outputs wanted."""
+    rest = {name: value for name, value in keywords.items() if value is not None}
+    if "out" in rest:
+        raise Error(f"{op.name}: out= records no gradient; use libkernels.call under torch.no_grad()")
+    tensors = [*inputs, *(rest.pop(name, None) for name in op.inputs[len(inputs) :])]
+    named = rest.pop("outputs", op.usual_outputs)
+    wanted = (named,) if isinstance(named, str) else tuple(named)
+    if not wanted or any(name not in op.outputs for name in wanted):
+        raise Error(f"{op.name}: outputs must name some of {', '.join(op.outputs)}, not {named!r}")
+    return tensors, rest, wanted
+
+
+def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
+    """`libkernels.call` for tensors, less `out`. It follows autograd, autocast and PyTorch's switches."""
+    found = find(op)
+    tensors: Sequence[Any]
+    tensors, keywords, wanted = _bind(found, inputs, keywords)
+    if found.is_convolution and isinstance(tensors[0], torch.Tensor):
+        tensors = autocast(tensors)
+    if found.is_random and not _is_observed(tensors):
+        keywords = _with_random_u(found, keywords)
+    results = apply(op, tensors, keywords, wanted)
+    return results if len(wanted) > 1 else results[0]
+
+
+def track(op: str, inputs: Sequence[Any], keywords: Keywords) -> Any:
+    """`libkernels.call` for tensors that require a gradient. It keeps its own defaults."""
+    tensors, keywords, wanted = _bind(find(op), inputs, keywords)
+    results = apply(op, tensors, {"threads": 0, "allow_tf32": False, "deterministic": True} | keywords, wanted)
+    return results if len(wanted) > 1 else results[0]

@@ -1,0 +1,173 @@
+"""Autograd formulas. Each is made of ops that have a formula too, so gradients of any order follow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._records import Error
+from . import _dispatch
+
+Tensors = dict[str, Any]
+Keywords = dict[str, Any]
+_POOLS = ("pool2d", "pool3d", "lp_pool2d")
+_LINEAR = ("unfold", "fold", "strided_slice", "strided_slice_raw")
+
+
+def save(ctx: Any, op: _dispatch.Op, inputs: Sequence[Any], outputs: Tensors, keywords: Keywords) -> None:
+    """Keep what `backward` reads. Of a tensor that only lends its shape, just that is kept."""
+    ctx.set_materialize_grads(False)
+    ctx.keywords = {name: value for name, value in keywords.items() if name != "kernel"}
+    known = dict(zip(op.inputs, inputs, strict=False)) | outputs
+    if op.name.endswith("_grad"):
+        reads = {spec.name: not spec.shape_only for spec in op.schema.inputs}
+    elif op.name in _POOLS and (reducer := _reducer(op.name, keywords)) != "lp":
+        # PyTorch's own pooling lets its output be changed in place, so that is not kept.
+        reads = {"x": reducer == "max"}
+    else:
+        specs = _dispatch.find(op.schema.gradient).schema.inputs if op.schema.gradient else ()
+        reads = {spec.name: not spec.shape_only for spec in specs}
+    present = [name for name in reads if isinstance(known.get(name), torch.Tensor)]
+    ctx.saved_names = [name for name in present if reads[name]]
+    ctx.layouts = {name: (known[name].shape, known[name].stride()) for name in present if not reads[name]}
+    ctx.save_for_backward(*(known[name] for name in ctx.saved_names))
+
+
+def backward(ctx: Any, op: _dispatch.Op, output_grads: Tensors, needs: Sequence[bool]) -> tuple[Any, ...]:
+    """Return one gradient, or None, for each entry of `needs`."""
+    names = op.inputs[: len(needs)]
+    grads = {name: grad for name, grad in output_grads.items() if grad is not None}
+    found: Tensors = {}
+    if grads:
+        needed = [name for name, need in zip(names, needs, strict=False) if need]
+        saved = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
+        if op.name.endswith("_grad"):
+            found = _second_order(op, saved, grads, needed, ctx.keywords)
+        else:
+            like = next(iter(grads.values()))
+            saved |= {name: like.new_empty_strided(*layout) for name, layout in ctx.layouts.items()}
+            found = _first_order(op, saved, grads, needed, ctx.keywords)
+    return tuple(found.get(name) if need else None for name, need in zip(names, needs, strict=False))
+
+
+def _one(op: str, inputs: Sequence[Any], keywords: Keywords, output: str = "out") -> Any:
+    return _dispatch.apply(op, inputs, keywords, (output,))[0]
+
+
+def _reducer(op: str, keywords: Keywords) -> str:
+    if op.startswith("lp"):
+        return "max" if keywords.get("norm_type") == math.inf else "lp"
+    return keywords["pooling_type"].lower()
+
+
+def _channel_axis(keywords: Keywords) -> int:
+    return -1 if keywords.get("data_format", "NCHW").upper().endswith("C") else 1
+
+
+def _without(keywords: Keywords, names: Any) -> Keywords:
+    return {name: value for name, value in keywords.items() if name not in names}
+
+
+def _winners(x: Any, keywords: Keywords) -> tuple[str, Keywords, Any]:
+    """Max pooling as the op that has a mask: its name, its keywords and that mask."""
+    op = f"max_pool{x.ndim - 2}d_with_index"
+    keywords = _without(keywords, ("pooling_type", "exclusive", "norm_type"))
+    return op, keywords, _one(op, [x.detach()], keywords, "mask")
+
+
+def _first_order(op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords) -> Tensors:
+    """The schema's gradient op, whose tensors are matched by name. This also serves the ops of plugins."""
+    name = op.schema.gradient
+    if name is None:
+        raise Error(f"{op.name} has no gradient op")
+    if op.name in _POOLS and "out" not in saved:
+        if _reducer(op.name, keywords) == "max":
+            masked, keywords, saved["mask"] = _winners(saved["x"], keywords)
+            name = f"{masked}_grad"
+        else:
+            saved["out"] = grads["out"].detach()  # an average's gradient reads only its shape
+    gradient = _dispatch.find(name)
+    wanted = tuple(f"{tensor}_grad" for tensor in needed)
+    if missing := [output for output in wanted if output not in gradient.outputs]:
+        raise Error(f"{op.name}: its gradient op {name} has no output {missing[0]}")
+    known = saved | {f"{output}_grad": grad for output, grad in grads.items()}
+    results = _dispatch.apply(name, [known.get(tensor) for tensor in gradient.inputs], keywords, wanted)
+    return dict(zip(needed, results, strict=True))
+
+
+def _second_order(op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords) -> Tensors:
+    forward = op.name.removesuffix("_grad")
+    if "filter" in saved and "out_grad" in saved:
+        return _convolution(op, saved, grads, needed, keywords)
+    u = grads.get("x_grad")
+    reducer = _reducer(forward, keywords) if forward in _POOLS else None
+    if forward in _LINEAR or reducer == "avg" or (reducer == "lp" and keywords.get("norm_type") == 1):
+        return {"out_grad": _one(forward, [u], keywords)}
+    if reducer == "lp":
+        return _lp_pooling(saved["x"], saved["out"], saved["out_grad"], u, keywords)
+    if reducer == "max" or "max_pool" in forward:
+        mask = _winners(saved["x"], keywords)[2] if reducer else saved["mask"]
+        return {"out_grad": _gather(u, mask, saved["out_grad"], op, keywords)}
+    if forward in ("unpool", "unpool3d"):
+        return {"out_grad": _scatter_add(u, saved["indices"], saved["out_grad"], _channel_axis(keywords))}
+    raise Error(f"{op.name} cannot be differentiated; differentiate its forward op again instead")
+
+
+def _convolution(op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords) -> Tensors:
+    """The gradient op is linear in each of x, the filter and out_grad."""
+    x_name, forward = op.inputs[0], op.name.removesuffix("_grad")
+    x, weight, out_grad = saved[x_name], saved["filter"], saved["out_grad"]
+    u, v, bias = (grads.get(name) for name in op.outputs)
+
+    def first_order(image: Any, kernel: Any, output: str) -> Any:
+        given = {x_name: image, "filter": kernel, "out_grad": out_grad}
+        return _one(op.name, [given.get(name) for name in op.inputs], keywords, output)
+
+    found = {}
+    if x_name in needed and v is not None:
+        found[x_name] = first_order(x.detach(), v, op.outputs[0])
+    if "filter" in needed and u is not None:
+        found["filter"] = first_order(u, weight.detach(), "filter_grad")
+    if "out_grad" in needed:
+        pairs = [(a, b) for a, b in ((u, weight), (x, v)) if a is not None and b is not None]
+        terms = [_one(forward, pair, keywords) for pair in pairs]
+        if bias is not None:
+            trailing = [1] * (x.ndim - 2) if _channel_axis(keywords) == 1 else []
+            terms.append(bias.reshape(len(bias), *trailing).expand_as(out_grad))
+        found["out_grad"] = sum(terms[1:], terms[0])
+    return found
+
+
+def _gather(source: Any, mask: Any, like: Any, op: _dispatch.Op, keywords: Keywords) -> Any:
+    """unpool's gradient reads `source` at a mask."""
+    spatial = source.shape[2:] if _channel_axis(keywords) == 1 else source.shape[1:-1]
+    keywords = _without(keywords, op.attrs - {"data_format"}) | {"output_size": [int(n) for n in spatial]}
+    name = "unpool_grad" if source.ndim == 4 else "unpool3d_grad"
+    return _one(name, [like.detach(), mask, source.detach(), source], keywords, "x_grad")
+
+
+def _scatter_add(values: Any, indices: Any, like: Any, channel_axis: int) -> Any:
+    """unpool itself would keep only the last of duplicate indices."""
+    values, indices = (tensor.movedim(channel_axis, 1).flatten(2) for tensor in (values, indices))
+    shape = like.movedim(channel_axis, 1).shape
+    planes = values.new_zeros(*shape[:2], math.prod(shape[2:]))
+    planes = planes.scatter_add(2, indices.long().clamp(min=0), values.masked_fill(indices < 0, 0))
+    return planes.view(shape).movedim(1, channel_axis)
+
+
+def _lp_pooling(x: Any, out: Any, out_grad: Any, u: Any, keywords: Keywords) -> Tensors:
+    """x_grad is x^(p-1) times a sum of out_grad * out^(1-p) over windows, and p = 1 sums over windows."""
+    p = keywords.get("norm_type", 2.0)
+    summing = keywords | {"norm_type": 1.0}
+    safe_out = out.masked_fill(out == 0, 1)
+    scale = safe_out.pow(1 - p).masked_fill(out == 0, 0)
+    pooled = _one("lp_pool2d", [u * x.pow(p - 1)], summing) * scale
+    spread = _one("lp_pool2d_grad", [x.detach(), out.detach(), out_grad * scale], summing, "x_grad")
+    return {
+        "x": (p - 1) * u * x.masked_fill((x == 0) & (spread == 0), 1).pow(p - 2) * spread,
+        "out": (1 - p) * out_grad * pooled / safe_out,
+        "out_grad": pooled,
+    }
