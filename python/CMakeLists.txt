@@ -46,3 +46,9 @@ if(SKBUILD)
 elseif(KERNELS_CPU)
   add_subdirectory(../bench "${PROJECT_BINARY_DIR}/bench")
 endif()
+
+if(KERNELS_TESTS)
+  kernels_add_plugin(python_test ../tests/python/package/scale_plugin.cpp
+    NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
+  add_dependencies(python kernels_python_test)
+endif()

@@ -33,6 +33,8 @@ class Family:
 def family_of(kind: type) -> Family:
     if issubclass(kind, Spec):
         return Family(is_spec=True)
+    if issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError("its mask would be ignored; pass what its filled() gives")
     for library, base, make in (
         ("numpy", "ndarray", _numpy),
         ("torch", "Tensor", _torch),

@@ -134,7 +134,7 @@ void Arguments::take_attribute(const char* name, nb::handle value, bool may_conv
   } else if (PyIndex_Check(value.ptr()) != 0) {
     attr.integer = integer_of(value, name);
   } else if (!value.is_none()) {
-    refuse(name, " is a ", type_name(value), ", but an attribute is a number, a str or a list of integers");
+    refuse(name, " is a ", class_name(value), ", but an attribute is a number, a str or a list of integers");
   }
   attrs_[call_.num_attrs++] = attr;
 }

@@ -37,11 +37,11 @@ inline nb::object take(PyObject* result) {
   return nb::steal(result);
 }
 
-inline const char* type_name(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
+inline const char* class_name(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
 
 // Valid for as long as `value`. `what` names it in a refusal.
 inline const char* text_of(nb::handle value, std::string_view what) {
-  if (!PyUnicode_Check(value.ptr())) refuse(what, " must be a str, not ", type_name(value));
+  if (!PyUnicode_Check(value.ptr())) refuse(what, " must be a str, not ", class_name(value));
   Py_ssize_t size = 0;
   const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
   PyErr_Clear();
@@ -61,7 +61,7 @@ inline int64_t integer_of(nb::handle value, std::string_view what) {
     const bool too_large = PyErr_ExceptionMatches(PyExc_OverflowError) != 0;
     PyErr_Clear();
     if (too_large) refuse(what, " holds an integer that does not fit 64 bits");
-    refuse(what, " takes integers, not ", type_name(value));
+    refuse(what, " takes integers, not ", class_name(value));
   }
   return integer;
 }

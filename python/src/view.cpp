@@ -65,12 +65,12 @@ bool View::read(nb::handle array, Use use, Role role, Stream& stream) {
     if (use == Use::write && !writable_) refuse("it is read-only");
     return true;
   } catch (const Error& error) {
-    refuse(role.op, ": cannot take ", role.name, " (", type_name(array), "): ", error.what());
+    refuse(role.op, ": cannot take ", role.name, " (", class_name(array), "): ", error.what());
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const std::string reason = nb::str(error.value()).c_str();
     // PyTorch follows its message with a C++ backtrace.
-    refuse(role.op, ": cannot take ", role.name, " (", type_name(array), "): ", reason.substr(0, reason.find('\n')));
+    refuse(role.op, ": cannot take ", role.name, " (", class_name(array), "): ", reason.substr(0, reason.find('\n')));
   }
 }
 

@@ -1,0 +1,83 @@
+"""Queries, documentation, plugins and the process."""
+
+import ast
+import inspect
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import libkernels as lk
+import numpy as np
+import pytest
+
+BUILT_IN_OPS = lk.ops()
+
+
+def test_queries():
+    assert len(BUILT_IN_OPS) == 47 and "conv_forward" in lk.passes()
+    assert {"cpu", "reference"} <= set(lk.backends())
+    assert lk.dtypes("pool2d_grad", "Reference") == ["float16", "bfloat16", "float32", "float64"]
+    assert {kernel.backend for kernel in lk.kernels("unfold")} >= {"cpu", "reference"}
+    assert {plugin.name for plugin in lk.plugins() if plugin.refusal is None} >= {"cpu", "reference"}
+    with pytest.raises(lk.Error, match="nowhere"):
+        lk.probe("nowhere")
+
+
+def test_a_schema_has_python_values():
+    schema = lk.schema("depthwise_conv2d")
+    defaults = {attr.name: attr.default for attr in schema.attrs}
+    assert (defaults["strides"], defaults["groups"], defaults["data_format"]) == (1, None, "NCHW")
+    assert [spec.optional for spec in schema.inputs] == [False, False, True]
+    assert schema.gradient == "depthwise_conv2d_grad"
+
+
+def test_every_op_has_a_signature_a_docstring_and_a_stub():
+    stubs = ast.parse((Path(lk.__path__[0]) / "__init__.pyi").read_text())
+    stubbed = {node.name for node in stubs.body if isinstance(node, ast.FunctionDef)}
+    for op in BUILT_IN_OPS:
+        function, schema = getattr(lk, op), lk.schema(op)
+        names = [spec.name for spec in (*schema.inputs, *schema.attrs)]
+        assert list(inspect.signature(function).parameters) == [*names, "options"]
+        assert all(name in function.__doc__ for name in names) and function.__doc__ in lk.describe(op)
+        assert op in stubbed and op in dir(lk)
+    assert not hasattr(lk, "conv4d")
+
+
+def test_the_cache_is_bounded():
+    limit = lk.cache_info().limit_bytes
+    lk.unfold(np.ones((1, 1, 3, 3)), kernel_sizes=2)
+    assert lk.cache_info().plans > 0
+    lk.set_cache_limit(0)
+    assert lk.cache_info().plans == 0
+    lk.set_cache_limit(limit)
+
+
+def test_the_ops_of_a_plugin_become_functions(plugin_path):
+    lk.load_plugin(plugin_path)
+    assert lk.scale(np.arange(3.0), factor=1.5, backend="reference").tolist() == [0, 1.5, 3]
+    assert "The multiplier." in lk.scale.__doc__
+
+
+def test_a_bad_plugin_is_refused(tmp_path):
+    (tmp_path / "text.so").write_text("no library")
+    for path in (tmp_path / "text.so", tmp_path / "missing.so", "a\0b", None):
+        with pytest.raises(lk.Error):
+            lk.load_plugin(path)
+
+
+def test_kernels_run_without_the_gil(plugin_path):
+    lk.load_plugin(plugin_path)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda _: lk.meet(np.zeros(1), backend="reference")[0], range(2))) == [1, 1]
+
+
+def test_importing_imports_no_array_library_and_exits_quietly():
+    script = """if True:
+        import sys, libkernels as lk
+        kept = lk.empty(lk.Spec([1, 1, 2, 2], "float32"))
+        plan = lk.prepare("unfold", kept, kernel_sizes=1)
+        print(sorted({"torch", "numpy", "paddle"} & set(sys.modules)))
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (result.stdout, result.stderr) == ("[]\n", "")
