@@ -106,7 +106,9 @@ def _cases(rows: list[Row], explain: bool = False) -> str:
 
 
 def _losses(rows: list[Row]) -> str:
-    lost = [row for row in rows if any((ratio(row, peer, "kernels") or 1) < 1 for peer in ("torch", "paddle"))]
+    lost = [
+        row for row in rows if any((ratio(row, peer, "kernels") or 1) < 1 for peer in ("torch", "paddle"))
+    ]
     count = f"A peer is faster in {len(lost)} of {len(rows)} cases."
     return f"{count}\n\n{_cases(lost)}" if lost else count
 

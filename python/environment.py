@@ -25,6 +25,8 @@ with folder.with_suffix(".lock").open("w") as lock:
         if not installed.exists() or installed.read_text() != digest:
             print(f"-- Installing {', '.join(pins.read_text().split())}", file=sys.stderr)
             options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--only-binary=:all:"]
-            subprocess.run([python, "-m", "pip", "install", *options, "-r", pins], check=True, stdout=sys.stderr)
+            subprocess.run(
+                [python, "-m", "pip", "install", *options, "-r", pins], check=True, stdout=sys.stderr
+            )
             installed.write_text(digest)
 print(python)

@@ -8,7 +8,9 @@ from libkernels import _functions
 package = Path(libkernels.__path__[0])
 for folder, imports in ((package, "from . import torch as torch\n"), (package / "torch", "")):
     source = (folder / "__init__.py").read_text()
-    exports = "".join(line for line in source.splitlines(True) if line.startswith("from .") and " as " in line)
+    exports = "".join(
+        line for line in source.splitlines(True) if line.startswith("from .") and " as " in line
+    )
     header = f"from collections.abc import Sequence\nfrom typing import Any\n\n{imports}{exports}"
     footer = "__version__: str\n" * bool(imports) + "def __getattr__(name: str) -> Any: ...\n"
     stubs = [_functions.stub(libkernels.schema(op)) for op in libkernels.ops()]

@@ -100,7 +100,9 @@ def _torch(torch: Any) -> Family:
 def _paddle(paddle: Any) -> Family:
     def admit(tensor: Any, use: int) -> Any:
         if use and not tensor.stop_gradient and paddle.is_grad_enabled():
-            raise ValueError("it requires a gradient, which is not recorded; detach it or use paddle.no_grad()")
+            raise ValueError(
+                "it requires a gradient, which is not recorded; detach it or use paddle.no_grad()"
+            )
         return tensor
 
     return Family(admit=admit, wrap=paddle.from_dlpack, written=lambda tensor: tensor._bump_inplace_version())

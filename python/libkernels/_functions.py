@@ -22,7 +22,9 @@ def signature(schema: Schema) -> inspect.Signature:
     """The inputs, the attributes by name, and `**options`, which takes any name that Python cannot spell."""
     names = [spec.name for spec in schema.inputs]
     # The keyword `out` is always the output, so an input of that name goes by position.
-    by_position = max((i + 1 for i, name in enumerate(names) if name == "out" or not _usable(name)), default=0)
+    by_position = max(
+        (i + 1 for i, name in enumerate(names) if name == "out" or not _usable(name)), default=0
+    )
     parameters = [
         Parameter(
             spec.name if _usable(spec.name) else f"input{i}",

@@ -127,4 +127,6 @@ def _read_attribute(name: str, doc: str | None, kind: int, text: str | None, cho
         default = [int(entry) for entry in text.strip("[] ").replace(",", " ").split()]
     elif text is not None and word != "str":
         default = None if text == "auto" else json.loads(text) if word == "bool" else int(text)
-    return AttrSpec(name, doc or "", word, text is None, default, tuple(choices.split("|") if choices else ()))
+    return AttrSpec(
+        name, doc or "", word, text is None, default, tuple(choices.split("|") if choices else ())
+    )

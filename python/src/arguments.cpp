@@ -21,7 +21,9 @@ std::string names_of(const KernelsTensorSpec* specs, size_t count) {
 bool is_list(nb::handle value) { return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr()); }
 
 // A tuple, so that converting one item cannot change the others.
-nb::tuple items_of(nb::handle sequence) { return nb::borrow<nb::tuple>(take(PySequence_Tuple(sequence.ptr()))); }
+nb::tuple items_of(nb::handle sequence) {
+  return nb::borrow<nb::tuple>(take(PySequence_Tuple(sequence.ptr())));
+}
 
 int32_t flag_of(nb::handle value, std::string_view name) {
   if (PyBool_Check(value.ptr())) return static_cast<int32_t>(value.is(Py_True));
@@ -59,7 +61,8 @@ Arguments::Arguments(const KernelsSchema& schema, const nb::tuple& positional, c
   if (out_.is_valid()) place_outputs();
 
   const int64_t* next = integers_.data();
-  for (KernelsAttr& attr : std::span(attrs_.data(), call_.num_attrs)) attr.ints = std::exchange(next, next + attr.count);
+  for (KernelsAttr& attr : std::span(attrs_.data(), call_.num_attrs))
+    attr.ints = std::exchange(next, next + attr.count);
   call_.op = schema.name;
   call_.attrs = attrs_.data();
   call_.options = &options_;
@@ -185,7 +188,8 @@ const Family* Arguments::read_tensors(Use use) {
   for (size_t i = 0; i < call_.num_outputs; ++i) {
     if (!given_outputs_[i].is_valid()) continue;
     const std::string name = std::string("the output ") + schema_.outputs[i].name;
-    outputs_[i].read(given_outputs_[i], use == Use::read ? Use::write : use, {schema_.name, name.c_str()}, stream_);
+    outputs_[i].read(given_outputs_[i], use == Use::read ? Use::write : use, {schema_.name, name.c_str()},
+                     stream_);
     output_tensors_[i] = outputs_[i].tensor();
   }
   return nullptr;
@@ -214,14 +218,17 @@ nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
   // Device memory is scarce, and the caller's library may have taken all of it for its own cache.
   View workspace;
   auto bytes = static_cast<int64_t>(kernels_plan_workspace_bytes(&plan));
-  if (bytes > 0 && model != nullptr && model->tensor()->device.device_type != kDLCPU && !model->family().empty.is_none()) {
-    workspace.allocate({nullptr, model->tensor()->device, 1, to_dlpack(DType::uint8), &bytes}, model, stream_);
+  if (bytes > 0 && model != nullptr && model->tensor()->device.device_type != kDLCPU &&
+      !model->family().empty.is_none()) {
+    workspace.allocate({nullptr, model->tensor()->device, 1, to_dlpack(DType::uint8), &bytes}, model,
+                       stream_);
     options.workspace = {workspace.tensor()->data, workspace.tensor()->byte_offset};
     options.workspace_bytes = bytes;
   }
   {
     const nb::gil_scoped_release release;
-    check(kernels_plan_run(&plan, call_.inputs, call_.num_inputs, call_.outputs, schema_.num_outputs, &options));
+    check(kernels_plan_run(&plan, call_.inputs, call_.num_inputs, call_.outputs, schema_.num_outputs,
+                           &options));
   }
 
   const auto result = [&](size_t i) {

@@ -55,7 +55,7 @@ class Arguments {
   std::array<View, KERNELS_MAX_TENSORS> inputs_;
   std::array<View, KERNELS_MAX_TENSORS> outputs_;
   std::array<KernelsAttr, KERNELS_MAX_ATTRS> attrs_;
-  std::vector<int64_t> integers_;   // of all lists, one after another
+  std::vector<int64_t> integers_;      // of all lists, one after another
   std::vector<nb::object> converted_;  // keeps converted strings alive
 };
 

@@ -61,7 +61,9 @@ nb::dict infer(nb::handle op, const nb::tuple& inputs, const nb::dict& keywords)
   nb::dict outputs;
   check(visit_all<size_t, const DLTensor*>(
       [&](auto visit, void* context) { return kernels_infer(runtime(), &arguments.call(), visit, context); },
-      [&](size_t index, const DLTensor* output) { outputs[to_str(schema.outputs[index].name)] = describe(*output); }));
+      [&](size_t index, const DLTensor* output) {
+        outputs[to_str(schema.outputs[index].name)] = describe(*output);
+      }));
   return outputs;
 }
 
@@ -71,7 +73,9 @@ nb::tuple explain(nb::handle op, const nb::tuple& inputs, const nb::dict& keywor
   arguments.read_tensors(Use::describe);
   nb::list steps;
   const KernelsStatus status = visit_all<const KernelsExplanation*>(
-      [&](auto visit, void* context) { return kernels_explain(runtime(), &arguments.call(), visit, context); },
+      [&](auto visit, void* context) {
+        return kernels_explain(runtime(), &arguments.call(), visit, context);
+      },
       [&](const KernelsExplanation* step) {
         steps.append(nb::make_tuple(step->depth, step->outcome, to_str(step->op), to_str(step->kernel),
                                     to_str(step->detail), name_of(Layout{step->layout}), step->priority,
@@ -86,10 +90,13 @@ nb::tuple explain(nb::handle op, const nb::tuple& inputs, const nb::dict& keywor
 void bind_calls(nb::module_& module) {
   nb::class_<Plan>(module, "Plan", "A prepared call. It is immutable, and runs on several threads at once.")
       .def("__call__", run, "Run on inputs with the prepared shapes and strides. Also takes out and stream.")
-      .def_prop_ro("summary", [](const Plan& plan) { return to_str(kernels_plan_summary(plan.handle.get())); })
-      .def_prop_ro("workspace_bytes", [](const Plan& plan) { return kernels_plan_workspace_bytes(plan.handle.get()); })
+      .def_prop_ro("summary",
+                   [](const Plan& plan) { return to_str(kernels_plan_summary(plan.handle.get())); })
+      .def_prop_ro("workspace_bytes",
+                   [](const Plan& plan) { return kernels_plan_workspace_bytes(plan.handle.get()); })
       .def("__repr__", [](const Plan& plan) {
-        return nb::str("<Plan of {}: {}>").format(to_str(plan.schema->name), to_str(kernels_plan_summary(plan.handle.get())));
+        return nb::str("<Plan of {}: {}>")
+            .format(to_str(plan.schema->name), to_str(kernels_plan_summary(plan.handle.get())));
       });
   module.def("call", call, nb::arg().none(), nb::arg(), nb::arg());
   module.def("prepare", prepare, nb::arg().none(), nb::arg(), nb::arg());

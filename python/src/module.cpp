@@ -41,7 +41,8 @@ nb::tuple schema(nb::handle op) {
     attrs.append(nb::make_tuple(to_str(spec.name), to_str(spec.doc), spec.kind, to_str(spec.default_value),
                                 to_str(spec.choices)));
   }
-  return nb::make_tuple(to_str(found->name), to_str(found->doc), tensor_specs(found->inputs, found->num_inputs),
+  return nb::make_tuple(to_str(found->name), to_str(found->doc),
+                        tensor_specs(found->inputs, found->num_inputs),
                         tensor_specs(found->outputs, found->num_outputs), attrs, to_str(found->gradient));
 }
 
@@ -52,12 +53,14 @@ nb::list ops() {
 }
 
 nb::list backends() {
-  return collect<KernelsBackendInfo>(kernels_list_backends, [](const KernelsBackendInfo& backend) { return to_str(backend.name); });
+  return collect<KernelsBackendInfo>(kernels_list_backends,
+                                     [](const KernelsBackendInfo& backend) { return to_str(backend.name); });
 }
 
 nb::list plugins() {
   return collect<KernelsPluginInfo>(kernels_list_plugins, [](const KernelsPluginInfo& plugin) {
-    return nb::make_tuple(to_str(plugin.path), to_str(plugin.name), to_str(plugin.version), to_str(plugin.refusal));
+    return nb::make_tuple(to_str(plugin.path), to_str(plugin.name), to_str(plugin.version),
+                          to_str(plugin.refusal));
   });
 }
 
@@ -66,8 +69,9 @@ nb::list registrations(nb::handle op) {
     return kernels_list_kernels(from, name, visit, context);
   };
   return collect<KernelsKernelInfo>(of_op, [](const KernelsKernelInfo& kernel) {
-    return nb::make_tuple(to_str(kernel.name), to_str(kernel.op), to_str(kernel.backend), to_str(kernel.plugin),
-                          name_of(Layout{kernel.layout}), dtype_names(kernel.dtypes), kernel.priority);
+    return nb::make_tuple(to_str(kernel.name), to_str(kernel.op), to_str(kernel.backend),
+                          to_str(kernel.plugin), name_of(Layout{kernel.layout}), dtype_names(kernel.dtypes),
+                          kernel.priority);
   });
 }
 
@@ -75,7 +79,8 @@ nb::list dtypes(nb::handle op, nb::handle backend, nb::handle layout_name) {
   KernelsLayout layout = KERNELS_ALL_LAYOUT;
   if (!layout_name.is_none()) check(kernels_parse_layout(text_of(layout_name, "layout"), &layout));
   KernelsDTypeSet set = 0;
-  check(kernels_dtypes(runtime(), text_of(op, "the op's name"), optional_text_of(backend, "backend"), layout, &set));
+  check(kernels_dtypes(runtime(), text_of(op, "the op's name"), optional_text_of(backend, "backend"), layout,
+                       &set));
   return dtype_names(set);
 }
 
@@ -121,17 +126,23 @@ void bind_queries(nb::module_& module) {
   module.def("kernels", registrations, "op"_a.none());
   module.def("dtypes", dtypes, "op"_a.none(), "backend"_a = nb::none(), "layout"_a = nb::none(),
              "Return the dtypes that an op has on a backend (None: on any) in a layout (None: in either).");
-  module.def("probe", probe, "backend"_a.none(), "Describe a backend's device, or raise an Error that says why it cannot run.");
-  module.def("device", device, "backend"_a.none(), "index"_a = 0, "Return a backend's device, as a Spec takes it.");
-  module.def("load_plugin", [](const nb::bytes& path) { check(kernels_load_plugin(runtime(), path.c_str())); });
+  module.def("probe", probe, "backend"_a.none(),
+             "Describe a backend's device, or raise an Error that says why it cannot run.");
+  module.def("device", device, "backend"_a.none(), "index"_a = 0,
+             "Return a backend's device, as a Spec takes it.");
+  module.def("load_plugin",
+             [](const nb::bytes& path) { check(kernels_load_plugin(runtime(), path.c_str())); });
   module.def(
       "set_threads",
-      [](nb::handle threads) { check(kernels_set_threads(runtime(), static_cast<int32_t>(count_of(threads, "threads", INT32_MAX)))); },
+      [](nb::handle threads) {
+        check(kernels_set_threads(runtime(), static_cast<int32_t>(count_of(threads, "threads", INT32_MAX))));
+      },
       "threads"_a.none(), "Set the thread count of calls that name none. 0 leaves it to the backend.");
   module.def("seed", [](uint64_t seed) { check(kernels_set_seed(runtime(), seed)); });
   module.def(
-      "set_cache_limit", [](nb::handle bytes) { kernels_set_cache_limit(count_of(bytes, "the cache limit")); },
-      "bytes"_a.none(), "Bound the memory of the plans that calls by name keep. 0 turns the cache off.");
+      "set_cache_limit",
+      [](nb::handle bytes) { kernels_set_cache_limit(count_of(bytes, "the cache limit")); }, "bytes"_a.none(),
+      "Bound the memory of the plans that calls by name keep. 0 turns the cache off.");
   module.def("cache_info", [] {
     const KernelsCacheInfo info = kernels_cache_info();
     return nb::make_tuple(info.limit_bytes, info.bytes, info.plans, info.hits, info.misses);

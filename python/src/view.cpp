@@ -9,7 +9,8 @@ namespace {
 const DLPackExchangeAPI* exchange_of(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* api = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  const auto* api =
+      static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   return api->header.version.major == DLPACK_MAJOR_VERSION ? api : nullptr;
 }
 
@@ -18,9 +19,15 @@ const Family& family_of(nb::handle type) {
   static auto& families = *new std::unordered_map<PyObject*, Family>;
   if (const auto found = families.find(type.ptr()); found != families.end()) return found->second;
   const nb::object hooks = nb::module_::import_("libkernels._families").attr("family_of")(type);
-  Family family{exchange_of(type),     nb::cast<bool>(hooks.attr("is_spec")), nb::cast<bool>(hooks.attr("host_only")),
-                hooks.attr("admit"),   hooks.attr("reinterpret"),             hooks.attr("empty"),
-                hooks.attr("wrap"),    hooks.attr("written"),                 hooks.attr("track")};
+  Family family{exchange_of(type),
+                nb::cast<bool>(hooks.attr("is_spec")),
+                nb::cast<bool>(hooks.attr("host_only")),
+                hooks.attr("admit"),
+                hooks.attr("reinterpret"),
+                hooks.attr("empty"),
+                hooks.attr("wrap"),
+                hooks.attr("written"),
+                hooks.attr("track")};
   return families.emplace(type.inc_ref().ptr(), std::move(family)).first->second;
 }
 
@@ -70,7 +77,8 @@ bool View::read(nb::handle array, Use use, Role role, Stream& stream) {
     if (!error.matches(PyExc_Exception)) throw;
     const std::string reason = nb::str(error.value()).c_str();
     // PyTorch follows its message with a C++ backtrace.
-    refuse(role.op, ": cannot take ", role.name, " (", class_name(array), "): ", reason.substr(0, reason.find('\n')));
+    refuse(role.op, ": cannot take ", role.name, " (", class_name(array),
+           "): ", reason.substr(0, reason.find('\n')));
   }
 }
 
@@ -137,7 +145,8 @@ void View::import_spec(nb::handle spec) {
   check(kernels_parse_dtype(text_of(spec[1], "its dtype"), &dtype));
   const DLDevice device{static_cast<DLDeviceType>(count_of(spec[3][0], "its device", INT32_MAX)),
                         static_cast<int32_t>(count_of(spec[3][1], "its device", INT32_MAX))};
-  tensor_ = {nullptr, device, read_extents(spec[0], shape_, "its shape"), to_dlpack(DType{dtype}), shape_, nullptr, 0};
+  tensor_ = {nullptr, device, read_extents(spec[0], shape_, "its shape"), to_dlpack(DType{dtype}), shape_,
+             nullptr, 0};
   if (spec[2].is_none()) return;
   if (read_extents(spec[2], strides_, "its strides") != tensor_.ndim) refuse("it needs one stride per axis");
   tensor_.strides = strides_;

@@ -97,7 +97,11 @@ def _window(rng, rank):
 
 
 def _image(rng, rank, channels=None):
-    return [*_ints(rng, 1, 2, 1), channels or int(rng.choice([1, 2, 3, 9])), *_ints(rng, 1, 21 - 5 * rank, rank)]
+    return [
+        *_ints(rng, 1, 2, 1),
+        channels or int(rng.choice([1, 2, 3, 9])),
+        *_ints(rng, 1, 21 - 5 * rank, rank),
+    ]
 
 
 def _convolution(op, rng, rank):
@@ -162,7 +166,10 @@ def _slice(op, rng, rank):
     starts, ends = _ints(rng, -8, 8, len(axes)), _ints(rng, -8, 8, len(axes))
     if rng.random() < 0.7:  # few unordered bounds select anything
         starts = [int(rng.integers(shape[axis])) for axis in axes]
-        ends = [int(rng.integers(start + 1, 9) if step > 0 else rng.choice([-9, start - 1])) for start, step in zip(starts, strides, strict=True)]
+        ends = [
+            int(rng.integers(start + 1, 9) if step > 0 else rng.choice([-9, start - 1]))
+            for start, step in zip(starts, strides, strict=True)
+        ]
     return [shape], {"axes": axes, "starts": starts, "ends": ends, "strides": strides}
 
 

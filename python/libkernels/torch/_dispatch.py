@@ -208,5 +208,7 @@ def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
 def track(op: str, inputs: Sequence[Any], keywords: Keywords) -> Any:
     """`libkernels.call` for tensors that require a gradient. It keeps its own defaults."""
     tensors, keywords, wanted = _bind(find(op), inputs, keywords)
-    results = apply(op, tensors, {"threads": 0, "allow_tf32": False, "deterministic": True} | keywords, wanted)
+    results = apply(
+        op, tensors, {"threads": 0, "allow_tf32": False, "deterministic": True} | keywords, wanted
+    )
     return results if len(wanted) > 1 else results[0]

@@ -204,7 +204,9 @@ class Unpooling(Converted):
     autocast_may_widen = True
 
     def compute(self: Any, input: Any, indices: Any, output_size: Any = None) -> Any:
-        geometry = [self._axes(value, 1)[-self.rank :] for value in (self.kernel_size, self.stride, self.padding)]
+        geometry = [
+            self._axes(value, 1)[-self.rank :] for value in (self.kernel_size, self.stride, self.padding)
+        ]
         attrs = {"output_size": self._axes(F._unpool_output_size(input, *geometry, output_size), 1)}
         op = "unpool3d" if self.rank == 3 else "unpool"
         out = apply(op, [self._to_image(input), self._to_image(indices)], attrs, ("out",))[0]

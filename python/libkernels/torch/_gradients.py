@@ -78,7 +78,9 @@ def _winners(x: Any, keywords: Keywords) -> tuple[str, Keywords, Any]:
     return op, keywords, _one(op, [x.detach()], keywords, "mask")
 
 
-def _first_order(op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords) -> Tensors:
+def _first_order(
+    op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords
+) -> Tensors:
     """The schema's gradient op, whose tensors are matched by name. This also serves the ops of plugins."""
     name = op.schema.gradient
     if name is None:
@@ -98,7 +100,9 @@ def _first_order(op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[
     return dict(zip(needed, results, strict=True))
 
 
-def _second_order(op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords) -> Tensors:
+def _second_order(
+    op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords
+) -> Tensors:
     forward = op.name.removesuffix("_grad")
     if "filter" in saved and "out_grad" in saved:
         return _convolution(op, saved, grads, needed, keywords)
@@ -116,7 +120,9 @@ def _second_order(op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list
     raise Error(f"{op.name} cannot be differentiated; differentiate its forward op again instead")
 
 
-def _convolution(op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords) -> Tensors:
+def _convolution(
+    op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords
+) -> Tensors:
     """The gradient op is linear in each of x, the filter and out_grad."""
     x_name, forward = op.inputs[0], op.name.removesuffix("_grad")
     x, weight, out_grad = saved[x_name], saved["filter"], saved["out_grad"]

@@ -10,7 +10,9 @@ from .. import _api
 from .._records import Schema, Spec
 
 _LONGEST_STRIDE = 64
-_IMAGE_OP = re.compile(r"(depthwise_|lp_|max_|fractional_max_|un)?(conv|pool)([23]d)?(_bias|_transpose|_with_index)?")
+_IMAGE_OP = re.compile(
+    r"(depthwise_|lp_|max_|fractional_max_|un)?(conv|pool)([23]d)?(_bias|_transpose|_with_index)?"
+)
 
 
 def _example(size: Any) -> int:
@@ -22,13 +24,19 @@ def _spec(tensor: Any) -> Spec | None:
     if tensor is None:
         return None
     dtype = str(tensor.dtype).removeprefix("torch.")
-    return Spec([_example(size) for size in tensor.shape], dtype, [_example(step) for step in tensor.stride()])
+    return Spec(
+        [_example(size) for size in tensor.shape], dtype, [_example(step) for step in tensor.stride()]
+    )
 
 
-def empty_outputs(schema: Schema, inputs: Sequence[Any], attrs: dict[str, Any], wanted: Sequence[str]) -> list[Any]:
+def empty_outputs(
+    schema: Schema, inputs: Sequence[Any], attrs: dict[str, Any], wanted: Sequence[str]
+) -> list[Any]:
     specs = [_spec(tensor) for tensor in inputs]
     inferred = _api.infer(schema.name, *specs, outputs=wanted, **attrs)
-    given = {spec.name: tensor for spec, tensor in zip(schema.inputs, inputs, strict=False) if tensor is not None}
+    given = {
+        spec.name: tensor for spec, tensor in zip(schema.inputs, inputs, strict=False) if tensor is not None
+    }
     like = next(iter(given.values()))
     is_static = all(isinstance(size, int) for tensor in given.values() for size in tensor.shape)
 
@@ -74,7 +82,9 @@ def _symbolic_shape(
     return shape
 
 
-def _extent(op: str, specs: list[Any], attrs: dict[str, Any], axis: int, size: Any, stride: int, out: int) -> Any:
+def _extent(
+    op: str, specs: list[Any], attrs: dict[str, Any], axis: int, size: Any, stride: int, out: int
+) -> Any:
     """One spatial extent of the output, which is `out` for the example."""
     example = specs[0].shape[axis]
     if attrs.get("adaptive") or attrs.get("global_pooling") or attrs.get("output_size"):

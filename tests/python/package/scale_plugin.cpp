@@ -47,8 +47,10 @@ constexpr KernelsTensorSpec kGradInputs[] = {tensor_spec("x", "Any tensor.", KER
 constexpr KernelsTensorSpec kGradOutputs[] = {tensor_spec("x_grad", "Like x.")};
 constexpr KernelsAttrSpec kAttrs[] = {attr_spec("factor", KERNELS_ATTR_FLOAT, "2", "The multiplier.")};
 
-constexpr KernelsSchema kScale = schema("scale", "Multiplies by a constant.", kInputs, kOutputs, kAttrs, "scale_grad");
-constexpr KernelsSchema kScaleGrad = schema("scale_grad", "The gradient of scale.", kGradInputs, kGradOutputs, kAttrs);
+constexpr KernelsSchema kScale =
+    schema("scale", "Multiplies by a constant.", kInputs, kOutputs, kAttrs, "scale_grad");
+constexpr KernelsSchema kScaleGrad =
+    schema("scale_grad", "The gradient of scale.", kGradInputs, kGradOutputs, kAttrs);
 constexpr KernelsSchema kMeet = schema("meet", "Waits for another call.", kInputs, kOutputs);
 constexpr KernelsOp kOps[] = {op<same_shape>(kScale), op<same_shape>(kScaleGrad), op<same_shape>(kMeet)};
 

@@ -11,14 +11,20 @@ import random_calls
 rng = np.random.default_rng(0)
 X, W, DY = rng.normal(size=(2, 3, 7, 7)), rng.normal(size=(4, 3, 3, 3)), rng.normal(size=(2, 4, 3, 3))
 WINDOWS = np.lib.stride_tricks.sliding_window_view(X, (3, 3), (2, 3))[:, :, ::2, ::2]
-Y, DW, DB = np.einsum("nchwij,ocij->nohw", WINDOWS, W), np.einsum("nchwij,nohw->ocij", WINDOWS, DY), DY.sum((0, 2, 3))
+Y, DW, DB = (
+    np.einsum("nchwij,ocij->nohw", WINDOWS, W),
+    np.einsum("nchwij,nohw->ocij", WINDOWS, DY),
+    DY.sum((0, 2, 3)),
+)
 
 
 @pytest.mark.parametrize("backend", [None, "CPU", "reference"])
 def test_call_by_name_and_by_function(backend):
     assert np.allclose(lk.call("conv2d", X, W, strides=2, backend=backend), Y)
     assert np.allclose(lk.conv2d(X, W, None, strides=(2, 2), backend=backend), Y)
-    assert np.allclose(lk.conv2d(filter=W, input=X, bias=DB, strides=2, backend=backend), Y + DB[:, None, None])
+    assert np.allclose(
+        lk.conv2d(filter=W, input=X, bias=DB, strides=2, backend=backend), Y + DB[:, None, None]
+    )
 
 
 @pytest.mark.parametrize("strides", [np.int32(2), np.array([2, 2]), [np.int64(2)] * 2, range(2, 3), (2,)])

@@ -1,0 +1,85 @@
+"""PyTorch tensors in the package's own functions."""
+
+import libkernels as lk
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.autograd import forward_ad
+
+FLIP = {"axes": [0], "starts": [-1], "ends": [-99], "strides": [-1]}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.complex64, torch.bool, torch.int64])
+def test_views_of_every_dtype(dtype):
+    x = (torch.arange(60) % 7).to(dtype).view(5, 3, 4)[1:, :, ::2].transpose(1, 2)
+    y = lk.strided_slice(x, **FLIP)
+    assert type(y) is torch.Tensor and torch.equal(y, x.flip(0))
+
+
+def test_results_come_from_pytorchs_allocator_in_the_inputs_memory_order():
+    x = torch.randn(2, 3, 6, 6).contiguous(memory_format=torch.channels_last)
+    out, mask = lk.max_pool2d_with_index(x, kernel_size=2, strides=2)
+    assert out.stride() == F.max_pool2d(x, 2).stride() and mask.dtype == torch.int32
+    assert out.untyped_storage().resizable()
+
+
+def test_lazy_conjugates_and_negations():
+    z = torch.randn(4, dtype=torch.complex64)
+    for lazy in (z.conj(), z.conj().imag):
+        assert torch.equal(lk.strided_slice(lazy, **FLIP), lazy.flip(0))
+        with pytest.raises(lk.Error, match="lazily"):
+            lk.strided_slice(lazy.clone(), **FLIP, out=lazy)
+
+
+def test_a_gradient_is_never_lost():
+    x, w = torch.randn(1, 2, 5, 5), torch.nn.Parameter(torch.randn(3, 2, 3, 3))
+    (grad,) = torch.autograd.grad(lk.conv2d(x, w, backend="reference").sum(), w)
+    torch.testing.assert_close(grad, torch.autograd.grad(F.conv2d(x, w).sum(), w)[0])
+
+    plan, out = lk.prepare("conv2d", x, w), torch.empty(1, 3, 3, 3)
+    for refused in (
+        lambda: plan(x, w),
+        lambda: lk.conv2d(x, w, out=out),
+        lambda: lk.conv2d(x, w.detach(), out=out.clone().requires_grad_()),
+    ):
+        with pytest.raises(lk.Error, match="gradient"):
+            refused()
+    with torch.no_grad():
+        torch.testing.assert_close(plan(x, w, out=out), F.conv2d(x, w))
+    with forward_ad.dual_level(), pytest.raises(lk.Error, match="tangent"):
+        lk.conv2d(forward_ad.make_dual(x, x), w.detach())
+
+
+def test_autograd_notices_a_saved_tensor_written_as_out():
+    weight, saved = torch.ones(3, requires_grad=True), torch.ones(3)
+    loss = (weight * saved).sum()
+    lk.strided_slice(torch.arange(3.0), **FLIP, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_tensors_without_plain_memory_are_refused():
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.ones(3)
+    for x in (torch.ones(3, device="meta"), torch.ones(3).to_sparse(), torch.ones(3).to_mkldnn(), fake):
+        with pytest.raises(lk.Error, match="strided_slice"):
+            lk.strided_slice(x, **FLIP)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_calls_run_on_the_current_stream():
+    x = torch.zeros(2, 3, 8, 8, device="cuda")
+    lk.pool2d(x, kernel_size=2, pooling_type="max")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        assert lk.pool2d(x.fill_(1), kernel_size=2, pooling_type="max").min().item() == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_tf32_is_off_unless_pytorchs_switch_is_followed():
+    x = torch.full((2, 64, 16, 16), 1 + 2**-12, device="cuda")
+    w = torch.eye(64, device="cuda").view(64, 64, 1, 1).requires_grad_()
+    assert torch.equal(lk.conv2d(x, w), x)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert torch.equal(lk.torch.conv2d(x, w), x)
