@@ -28,8 +28,8 @@ add_custom_command(OUTPUT "${package}/__init__.pyi" "${package}/torch/__init__.p
   COMMAND "${CMAKE_COMMAND}" -E env --unset=KERNELS_PLUGIN_PATH
           "PYTHONPATH=${PROJECT_BINARY_DIR}/python"
           "LD_LIBRARY_PATH=${library_path}"
-          "${Python_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py"
-  DEPENDS _core write_stubs.py ${sources}
+          "${Python_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/write_stubs.py"
+  DEPENDS _core scripts/write_stubs.py ${sources}
   COMMENT "Writing the type stubs" VERBATIM)
 
 add_custom_target(python ALL DEPENDS "${package}/__init__.pyi")

@@ -3,7 +3,7 @@
 .PHONY: python test-python test-torch test-paddle test-install bench
 
 # The development venv's Python, once it has these groups of python/requirements/.
-venv = $(or $(shell $(PYTHON) -B python/environment.py $(1)),$(error Could not set up the Python environment))
+venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
 pytest = PYTHONPATH=$(abspath $(BUILD))/python OMP_WAIT_POLICY=passive $(call venv,$(1)) -m pytest $(2) $(ARGS)
 
 python:

@@ -10,7 +10,10 @@ import pytest
 import torch
 from torch import nn
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
+]
 WINDOW = {"kernel_size": [2, 3, (3, 2, 4)], "stride": [None, 1, (2, 1, 3)]}
 CONVOLUTION = {
     "in_channels": [4],
@@ -27,7 +30,10 @@ PATCHES = {"kernel_size": [2, (3, 2)], "stride": [1, (2, 3)], "padding": [0, (2,
 ADAPTIVE = {"output_size": [1, 4, 13, (3, None, 2)]}
 OPTIONS = {
     "Conv": CONVOLUTION
-    | {"padding": [0, 2, (1, 0, 1), "same", "valid"], "padding_mode": ["zeros"] * 4 + ["reflect", "replicate", "circular"]},
+    | {
+        "padding": [0, 2, (1, 0, 1), "same", "valid"],
+        "padding_mode": ["zeros"] * 4 + ["reflect", "replicate", "circular"],
+    },
     "ConvTranspose": CONVOLUTION | {"output_padding": [0, 1, (1, 0, 1)]},
     "MaxPool": SLIDING | {"dilation": [1, (2, 1, 2)], "return_indices": [False, True]},
     "AvgPool": SLIDING | {"count_include_pad": [True, False], "divisor_override": [None, None, 5]},
@@ -69,7 +75,10 @@ def arguments_for(module, x):
     if "Unpool" in type(module).__name__:
         rank = len(module.kernel_size)
         pool = getattr(nn.functional, f"max_pool{rank}d")
-        return [*pool(x, module.kernel_size, module.stride, module.padding, return_indices=True), x.shape[-rank:]]
+        return [
+            *pool(x, module.kernel_size, module.stride, module.padding, return_indices=True),
+            x.shape[-rank:],
+        ]
     return [x]
 
 
@@ -93,7 +102,9 @@ def test_every_option_batched_and_not(kind, rank, device):
     for module, form in zip(modules_of(kind, rank, 45), forms, strict=False):
         module.to(device, torch.float64)
         x = torch.rand(2, 4, *(9, 10, 8)[:rank], dtype=torch.float64, device=device)
-        x = {"batched": x, "unbatched": x[0], "channels last": x.movedim(1, -1).contiguous().movedim(-1, 1)}[form]
+        x = {"batched": x, "unbatched": x[0], "channels last": x.movedim(1, -1).contiguous().movedim(-1, 1)}[
+            form
+        ]
         arguments = arguments_for(module, x)
         converted = lk.torch.convert(copy.deepcopy(module))
         before = kernel_calls()
@@ -131,7 +142,7 @@ def test_results_have_pytorchs_memory_order():
     batch = torch.randn(2, 3, 6, 7)
     last = batch.contiguous(memory_format=torch.channels_last)
     modules = [nn.Conv2d(3, 4, 3), nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last), nn.MaxPool2d(2)]
-    for module, x in itertools.product(modules, [picture[None], batch, last, last[:, :2 + 1, 1:], batch.mT]):
+    for module, x in itertools.product(modules, [picture[None], batch, last, last[:, : 2 + 1, 1:], batch.mT]):
         assert lk.torch.convert(copy.deepcopy(module))(x).stride() == module(x).stride(), (module, x.stride())
 
 
@@ -170,7 +181,12 @@ def test_parameters_hooks_and_state_stay():
     model, x, seen = small_model(), torch.randn(2, 2, 8, 8), []
     model[0].register_forward_hook(lambda module, inputs, out: out + 1)
     model[3].register_full_backward_hook(lambda *_: seen.append("backward"))
-    parameters, keys, text, expected = list(model.parameters()), list(model.state_dict()), repr(model), model(x)
+    parameters, keys, text, expected = (
+        list(model.parameters()),
+        list(model.state_dict()),
+        repr(model),
+        model(x),
+    )
     assert lk.torch.convert(lk.torch.convert(model)) is model
     assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
     assert list(model.state_dict()) == keys and repr(model) == text

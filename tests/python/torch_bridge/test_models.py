@@ -41,7 +41,9 @@ def small_network():
 @pytest.mark.parametrize("memory_format", FORMATS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-3), (torch.float64, 1e-10)])
 def test_pretrained_resnet18(memory_format, dtype, tolerance):
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().to(dtype, memory_format=memory_format)
+    model = (
+        timm.create_model("resnet18.a1_in1k", pretrained=True).eval().to(dtype, memory_format=memory_format)
+    )
     torch.manual_seed(0)
     x = torch.randn(2, 3, 96, 96, dtype=dtype).contiguous(memory_format=memory_format)
     theirs = logits_and_gradients(model, x)
@@ -73,7 +75,9 @@ def test_one_graph_of_our_ops_serves_every_size():
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     model = small_network()[:-2].append(nn.Flatten())
-    compiled = torch.compile(lk.torch.convert(copy.deepcopy(model)), backend=backend, fullgraph=True, dynamic=True)
+    compiled = torch.compile(
+        lk.torch.convert(copy.deepcopy(model)), backend=backend, fullgraph=True, dynamic=True
+    )
     for shape in [(5, 3, 19, 22), (2, 3, 16, 17), (4, 3, 30, 13)]:
         x = torch.randn(shape)
         assert_near(logits_and_gradients(compiled, x), logits_and_gradients(model, x), 1e-4)

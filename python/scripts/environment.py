@@ -7,8 +7,8 @@ import sys
 import venv
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "cmake"))
+PYTHON_FOLDER = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(PYTHON_FOLDER.parent / "cmake"))
 import cache  # noqa: E402
 
 folder = cache.root() / f"venv-{sys.implementation.cache_tag}"
@@ -19,7 +19,7 @@ with folder.with_suffix(".lock").open("w") as lock:
     if not (python.exists() and (folder / "bin" / "pip").exists()):
         venv.create(folder, clear=True, symlinks=True, with_pip=True)
     for group in sys.argv[1:]:
-        pins = HERE / "requirements" / f"{group}.txt"
+        pins = PYTHON_FOLDER / "requirements" / f"{group}.txt"
         installed = folder / f".{group}"
         digest = hashlib.sha256(pins.read_bytes()).hexdigest()
         if not installed.exists() or installed.read_text() != digest:
