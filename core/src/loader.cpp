@@ -54,7 +54,17 @@ void check_whole_library(const fs::path& file) {
   }
 }
 
+fs::file_time_type time_written(const fs::path& file) {
+  std::error_code ignored;
+  return fs::last_write_time(file, ignored);
+}
+
 }  // namespace
+
+void Library::check_current(const fs::path& file) const {
+  if (time_written(file) == written) return;
+  refuse("the file has changed since this process mapped it, and plugins are never unloaded; start a new process");
+}
 
 void Library::start() {
   if (started || plugin.start == nullptr) return;
@@ -75,9 +85,10 @@ Library& open_library(const fs::path& file) {
   if (const auto found = libraries->find(handle); found != libraries->end()) return *found->second;
 
   const auto entry = reinterpret_cast<decltype(&kernels_plugin)>(dlsym(handle, "kernels_plugin"));
-  if (entry == nullptr) refuse("it has no entry point: a plugin exports the C function kernels_plugin");
   auto library = std::make_unique<Library>();
+  library->written = time_written(file);
   try {
+    if (entry == nullptr) refuse("it has no entry point: a plugin exports the C function kernels_plugin");
     const KernelsPlugin* table = nullptr;
     call_plugin([&](KernelsMessage*) {
       table = entry();

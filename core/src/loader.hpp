@@ -12,7 +12,10 @@ struct Library {
   Plugin plugin;
   std::string refusal;  // why its table or its start-up is of no use to any runtime
   bool started = false;
+  std::filesystem::file_time_type written;
 
+  // Refuses a file that was rebuilt: under a name that it knows, dlopen() gives the old code.
+  void check_current(const std::filesystem::path& file) const;
   // Runs the plugin's start-up, once.
   void start();
 };

@@ -36,7 +36,7 @@ void KernelsRuntime::discover(const KernelsRuntimeOptions& options) {
     }
   }
   // A plugin may build on another's backend or op, so the refused ones try again while any gets in.
-  while (std::erase_if(waiting, [&](const fs::path& file) { return try_load(file).refusal.empty(); }) > 0) {
+  while (std::erase_if(waiting, [&](const fs::path& file) { return try_load(file, false).refusal.empty(); }) > 0) {
   }
   for (const PluginRecord& record : plugins_) {
     if (!record.refusal.empty())
@@ -44,13 +44,14 @@ void KernelsRuntime::discover(const KernelsRuntimeOptions& options) {
   }
 }
 
-PluginRecord KernelsRuntime::try_load(const fs::path& file) {
+PluginRecord KernelsRuntime::try_load(const fs::path& file, bool named) {
   // An absolute path keeps dlopen() from searching for the name.
   PluginRecord record{fs::absolute(file).string()};
   plugins_.reserve(plugins_.size() + 1);
   std::optional<Registry> next;
   try {
     Library& library = open_library(record.path);
+    if (named) library.check_current(record.path);
     for (const PluginRecord& known : plugins_) {
       if (known.library == &library && known.refusal.empty()) return known;
     }
@@ -76,7 +77,7 @@ PluginRecord KernelsRuntime::try_load(const fs::path& file) {
 void KernelsRuntime::load_plugin(const fs::path& file) {
   if (file.empty()) refuse("the plugin's path is empty");
   const std::lock_guard lock(locks().loader);
-  const PluginRecord record = try_load(file);
+  const PluginRecord record = try_load(file, true);
   if (!record.refusal.empty())
     fail(KERNELS_BAD_PLUGIN, "plugin ", quote(record.path), " is refused: ", record.refusal);
 }

@@ -1,0 +1,4 @@
+/* A library that is no plugin. */
+#include <kernels/types.h>
+
+KERNELS_EXPORT int dependency(void) { return 0; }
