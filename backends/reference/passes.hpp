@@ -1,0 +1,33 @@
+// The reference backend: each pass as one plain function, written to be read. It takes any view, sums in
+// double, rounds once, and spends time and memory freely.
+#pragma once
+
+#include <kernels/passes.hpp>
+
+namespace kernels::reference {
+
+using plugin::Run;
+
+void conv_forward(const Run& run);
+void conv_input_grad(const Run& run);
+void conv_filter_grad(const Run& run);
+void bias_add(const Run& run);
+void bias_grad(const Run& run);
+void add(const Run& run);
+
+void pool_max(const Run& run);
+void pool_max_grad(const Run& run);
+void pool_mask_grad(const Run& run);
+void pool_avg(const Run& run);
+void pool_avg_grad(const Run& run);
+void pool_lp(const Run& run);
+void pool_lp_grad(const Run& run);
+
+void image_to_columns(const Run& run);
+void columns_to_image(const Run& run);
+
+void index_scatter(const Run& run);
+void index_gather(const Run& run);
+void strided_copy(const Run& run);
+
+}  // namespace kernels::reference
