@@ -37,7 +37,8 @@ uint16_t narrow(double value, Format format) {
   if (std::isinf(value)) return sign | format.infinity();
   const int exponent = std::max(std::ilogb(value), format.lowest_exponent);
   const double steps = std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
-  const int magnitude = ((exponent - format.lowest_exponent) << format.fraction_bits) + static_cast<int>(steps);
+  const int magnitude =
+      ((exponent - format.lowest_exponent) << format.fraction_bits) + static_cast<int>(steps);
   return sign | std::min(magnitude, format.infinity());
 }
 

@@ -56,7 +56,8 @@ Values read(const Elements& from) {
   return values;
 }
 
-Result::Result(Elements destination) : Values(zeros_like(destination)), destination_(std::move(destination)) {}
+Result::Result(Elements destination)
+    : Values(zeros_like(destination)), destination_(std::move(destination)) {}
 
 void Result::write() const {
   for (size_t i = 0; i < items.size(); ++i) store(destination_.items[i], destination_.dtype, items[i]);
@@ -67,8 +68,9 @@ Grid<int64_t> read_positions(const Elements& from, int64_t plane) {
   for (const std::byte* address : from.items) {
     const int64_t position = load_integer(address, from.dtype);
     if (position < -1 || position >= plane) {
-      throw Error(KERNELS_INVALID_ARGUMENT, "index " + std::to_string(position) + " is outside the plane of " +
-                                                std::to_string(plane) + " elements");
+      throw Error(KERNELS_INVALID_ARGUMENT, "index " + std::to_string(position) +
+                                                " is outside the plane of " + std::to_string(plane) +
+                                                " elements");
     }
     positions.items.push_back(position);
   }

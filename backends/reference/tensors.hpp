@@ -13,7 +13,9 @@ struct Grid {
   int64_t channels = 1;
   int64_t plane = 1;
 
-  T& operator()(int64_t b, int64_t c, int64_t position) { return items[(b * channels + c) * plane + position]; }
+  T& operator()(int64_t b, int64_t c, int64_t position) {
+    return items[(b * channels + c) * plane + position];
+  }
   const T& operator()(int64_t b, int64_t c, int64_t position) const {
     return items[(b * channels + c) * plane + position];
   }

@@ -24,8 +24,8 @@ class Links {
     const plugin::Axis& width = axes_[2];
     for (const Link& z : links_[0]) {
       for (const Link& h : links_[1]) {
-        const Link row{(z.out * height.out + h.out) * width.out, (z.tap * height.kernel + h.tap) * width.kernel,
-                       (z.in * height.in + h.in) * width.in};
+        const Link row{(z.out * height.out + h.out) * width.out,
+                       (z.tap * height.kernel + h.tap) * width.kernel, (z.in * height.in + h.in) * width.in};
         for (const Link& w : links_[2]) visit(Link{row.out + w.out, row.tap + w.tap, row.in + w.in});
       }
     }

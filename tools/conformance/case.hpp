@@ -1,0 +1,102 @@
+// One call to check, drawn from a seed. It holds descriptors only, so drawing and planning one is cheap.
+#pragma once
+
+#include <kernels/kernels.hpp>
+
+namespace kernels::conformance {
+
+// Everything that decides a case.
+struct CaseId {
+  std::string op;
+  DType dtype = DType::float32;
+  uint64_t seed = 0;
+  int64_t index = 0;
+  bool large = false;  // sizes of real layers, for kernels that decline small ones
+};
+
+// What an input holds.
+enum class Fill {
+  reals,         // of either sign, none of them 0
+  integers,      // from -3 to 3
+  poisoned,      // reals, and a few NaNs and infinities
+  positives,     // from 1/4 to 5/4
+  negatives,     // the same, negated
+  sparse,        // positives among many zeros
+  ties,          // a few values, many times each
+  extremes,      // ties, NaNs, infinities, signed zeros and the largest numbers
+  lowest,        // mostly -inf
+  subnormals,    // of either sign
+  bits,          // any bit pattern
+  forward_out,   // what the forward op writes
+  forward_mask,  // likewise
+  positions,     // any place in the plane, duplicates included
+};
+
+// What is wrong with the mask or the indices.
+enum class Damage {
+  none,
+  skipped,    // some are -1
+  outside,    // one lies outside the plane: a host refuses the call, and a device skips it
+  scrambled,  // they lie outside their windows: any result will do, but no access outside a tensor
+};
+
+// What the result owes the reference's.
+enum class Accuracy {
+  bits,        // a copy
+  values,      // a maximum: any NaN stands for another, and -0 for 0
+  exact_sums,  // of small integers
+  sums,
+  unknown,  // of a plugin's own op
+};
+
+// One tensor of a call. The shape is the call's, so it follows `data_format`.
+struct Operand {
+  std::string name;
+  DType dtype = DType::any;
+  Shape shape;
+  Shape strides;
+  int64_t misalignment = 0;  // in elements, from a multiple of 64 bytes
+  Fill fill = Fill::reals;
+  bool summed = true;    // its values are terms, as opposed to choosing which terms are summed
+  bool has_data = true;  // a shape-only input may have none
+
+  int64_t size() const;
+  // The offset of each element from the first, in elements and in row-major order.
+  std::vector<int64_t> offsets() const;
+};
+
+// In schema order, with nothing for an absent input or an unwanted output.
+using Operands = std::vector<std::optional<Operand>>;
+
+struct Case {
+  CaseId id;
+  Layout layout = Layout::ALL_LAYOUT;  // of the lookup
+  Attrs attrs;
+  Operands inputs;
+  Operands outputs;
+  Options options;
+
+  Accuracy accuracy = Accuracy::sums;
+  bool rounds_twice = false;    // a bias or a second-order sum follows a pass
+  bool is_convolution = false;  // which a device may compute by transforms that spread a NaN
+  Damage damage = Damage::none;
+  int64_t plane = 0;    // that masks and indices point into
+  Attrs forward_attrs;  // of the call that makes `out` and `mask`
+  bool concurrent = false;
+  uint64_t data_seed = 0;
+};
+
+// Throws kernels::Error if the op is unknown, or if no call that it accepts could be drawn.
+Case draw_case(const Runtime& runtime, const CaseId& id);
+
+// The call on one line, for people to read.
+std::string describe(const Case& drawn);
+std::string to_text(const Shape& shape);
+
+// "conv2d" for conv2d, conv2d_grad and conv2d_double_grad.
+std::string forward_op_of(const std::string& op);
+
+// Tensors with no data.
+std::vector<Tensor> descriptors(const Operands& operands, DLDevice device);
+
+}  // namespace kernels::conformance

@@ -1,0 +1,20 @@
+// Runs one case on one backend, through the public API alone.
+#pragma once
+
+#include "conformance/case.hpp"
+
+namespace kernels::conformance {
+
+enum class Outcome { passed, declined, failed };
+
+struct Verdict {
+  Outcome outcome = Outcome::passed;
+  std::string message;  // the finding, or why the case was declined
+  std::string kernels;  // the plan's summary
+};
+
+// `kernel`, unless empty, names a kernel that the plan must use. A kernel's crash is the caller's too.
+Verdict check_case(const Runtime& runtime, const std::string& backend, const std::string& kernel,
+                   const Case& drawn);
+
+}  // namespace kernels::conformance

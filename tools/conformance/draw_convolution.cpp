@@ -1,0 +1,120 @@
+#include <algorithm>
+#include "conformance/sketch.hpp"
+
+namespace kernels::conformance {
+namespace {
+
+// A forward convolution. A transposed one is drawn as the convolution whose input gradient it is.
+struct Layer {
+  int64_t groups;
+  int64_t group_in;
+  int64_t group_out;
+  Slides slides;
+};
+
+Layer depthwise_layer(Random& random, size_t rank, bool transposed) {
+  const int64_t multiplier = random.percent(75) ? 1 : random.pick({2, 2, 3, 4, 8});
+  return {draw_channels(random), transposed ? multiplier : 1, transposed ? 1 : multiplier,
+          draw_slides(random, rank, true)};
+}
+
+Layer stem_layer(Random& random, size_t rank) {
+  const int64_t kernel = random.pick({3, 3, 4, 5, 7, 7, 11, 16});
+  const int64_t stride = kernel % 2 == 0 ? kernel : random.pick({1, 2, 2, 2, 4});
+  return {1, random.pick({1, 2, 3, 3, 3, 3, 4}), random.pick({8, 16, 20, 24, 32, 64, 96}),
+          square_slides(random, rank, kernel, stride)};
+}
+
+// Wide 3x3 layers of stride 1, as Winograd's algorithm wants them.
+Layer wide_layer(Random& random, size_t rank) {
+  const auto width = [&] {
+    return random.percent(70) ? random.pick({16, 32, 48, 64, 96}) : random.between(16, 100);
+  };
+  return {1, width(), width(), square_slides(random, rank, 3, 1)};
+}
+
+Layer grouped_layer(Random& random, size_t rank) {
+  if (random.percent(40)) {
+    return {random.between(2, 5), random.between(1, 9), random.between(1, 9),
+            draw_slides(random, rank, true)};
+  }
+  const int64_t width = random.pick({2, 4, 4, 4, 8, 8, 16, 24, 32});
+  return {random.pick({2, 3, 4, 8, 9, 16, 32}), width,
+          random.percent(80) ? width : random.pick({1, 2, 4, 8, 16}),
+          random.percent(60) ? square_slides(random, rank, 3, random.pick({1, 1, 2}))
+                             : draw_slides(random, rank, true)};
+}
+
+Layer draw_layer(Random& random, size_t rank, bool depthwise, bool transposed) {
+  if (random.percent(depthwise ? 90 : 8)) return depthwise_layer(random, rank, depthwise && transposed);
+  const int64_t kind = random.between(0, 99);
+  if (kind < 12) return stem_layer(random, rank);
+  if (kind < 40) return wide_layer(random, rank);
+  if (kind < 57) return grouped_layer(random, rank);
+  return {1, draw_channels(random), draw_channels(random),
+          kind < 69 ? square_slides(random, rank, 1, random.pick({1, 1, 1, 2}))
+                    : draw_slides(random, rank, true)};
+}
+
+// Returns the extents of x, and leaves each slide's `in` as the extent of the result.
+Shape add_output_extents(Random& random, Slides& slides, Attrs& attrs) {
+  const bool same = std::ranges::any_of(attrs, [](const Attr& attr) { return attr.text == "SAME"; });
+  const Shape extents = each(slides, &Slide::out);
+  Shape paddings;
+  bool within_stride = true;
+  for (Slide& slide : slides) {
+    const int64_t extent = slide.out();
+    int64_t padding = (slide.in + slide.before + slide.after - slide.span()) % slide.stride;
+    if (slide.dilation > slide.stride && random.percent(50))
+      padding = random.between(padding, slide.dilation - 1);
+    if (same) slide.pad_same(extent);
+    slide.in = (extent - 1) * slide.stride - slide.before - slide.after + slide.span() + padding;
+    within_stride = within_stride && padding < slide.stride;
+    paddings.push_back(padding);
+  }
+  if (within_stride && random.percent(30)) {
+    attrs.emplace_back("output_size", each(slides, &Slide::in));
+  } else if (std::ranges::max(paddings) > 0) {
+    add_list(random, attrs, "output_padding", paddings);
+  }
+  return extents;
+}
+
+}  // namespace
+
+Sketch draw_convolution(Random& random, const std::string& op, size_t rank) {
+  const bool depthwise = op.starts_with("depthwise");
+  const bool transposed = op.ends_with("transpose");
+  Layer layer = draw_layer(random, rank, depthwise, transposed);
+  int64_t batch = draw_batch(random);
+  int64_t& x_width = transposed ? layer.group_out : layer.group_in;
+  maybe_empty(random, batch, x_width);
+  if (x_width == 0) layer.groups = 1;
+
+  Sketch sketch;
+  add_window_attrs(random, layer.slides, sketch.attrs);
+  const Shape extents =
+      transposed ? add_output_extents(random, layer.slides, sketch.attrs) : each(layer.slides, &Slide::in);
+  const int64_t channels = layer.groups * x_width;
+  if (layer.groups != (depthwise ? std::max<int64_t>(channels, 1) : 1) || random.percent(20)) {
+    sketch.attrs.emplace_back("groups", layer.groups);
+  }
+  sketch.x = image_shape(batch, channels, extents);
+  sketch.filter =
+      image_shape(layer.groups * layer.group_out, layer.group_in, each(layer.slides, &Slide::kernel));
+  sketch.bias = {layer.groups * (transposed ? layer.group_in : layer.group_out)};
+  if (random.percent(40)) {
+    sketch.terms = Fill::integers;
+    sketch.forward = sketch.backward = Accuracy::exact_sums;
+  }
+
+  const double in_plane = product(each(layer.slides, &Slide::in));
+  const double out_plane = product(each(layer.slides, &Slide::out));
+  sketch.elements =
+      std::max({product({batch, layer.groups, layer.group_in}) * in_plane,
+                product({batch, layer.groups, layer.group_out}) * out_plane, product(sketch.filter)});
+  sketch.work = static_cast<double>(batch) * product(sketch.filter) * out_plane;
+  return sketch;
+}
+
+}  // namespace kernels::conformance

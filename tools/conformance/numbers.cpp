@@ -1,0 +1,130 @@
+#include "conformance/numbers.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace kernels::conformance {
+namespace {
+
+// Scaled by 2^-112, a float has the bits of the float16 of its value, 13 places to the left.
+struct Float16 {
+  uint16_t bits;
+
+  Float16() = default;
+  explicit Float16(double value) {
+    const auto scaled = static_cast<float>(precision_of(DType::float16).round(std::abs(value)) * 0x1p-112);
+    bits = (std::signbit(value) ? 0x8000U : 0) | (std::bit_cast<uint32_t>(scaled) >> 13U & 0x7FFFU);
+  }
+  explicit operator double() const {
+    const uint32_t magnitude = bits & 0x7FFFU;
+    const uint32_t wide_exponent = magnitude >= 0x7C00U ? 0x7F800000U : 0;
+    return std::bit_cast<float>(magnitude << 13U | wide_exponent) * (bits == magnitude ? 0x1p112 : -0x1p112);
+  }
+};
+
+struct BFloat16 {
+  uint16_t bits;
+
+  BFloat16() = default;
+  explicit BFloat16(double value)
+      : bits(std::bit_cast<uint32_t>(static_cast<float>(precision_of(DType::bfloat16).round(value))) >> 16U) {
+  }
+  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16U); }
+};
+
+// Calls `use` with a number of the type that the dtype is made of.
+template <class Use>
+auto with_number(DType dtype, const Use& use) {
+  switch (dtype) {
+    case DType::float16:
+      return use(Float16{});
+    case DType::bfloat16:
+      return use(BFloat16{});
+    case DType::float32:
+    case DType::complex64:
+      return use(float{});
+    case DType::float64:
+    case DType::complex128:
+      return use(double{});
+    case DType::bool_:
+      return use(bool{});
+    default:
+      const size_t size = size_of(dtype);
+      return size == 1   ? use(int8_t{})
+             : size == 2 ? use(int16_t{})
+             : size == 4 ? use(int32_t{})
+                         : use(int64_t{});
+  }
+}
+
+}  // namespace
+
+bool is_same(const Bytes& a, const Bytes& b) {
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
+}
+
+Array::Array(DType type, Shape extents) : dtype(type), shape(std::move(extents)) {
+  bytes.resize(Tensor(nullptr, dtype, shape).size() * size_of(dtype));
+}
+
+Array::Array(DType type, Shape extents, const std::vector<double>& numbers)
+    : Array(type, std::move(extents)) {
+  if (numbers.size() != count()) throw Error(KERNELS_INVALID_ARGUMENT, "the numbers do not fill the shape");
+  with_number(dtype, [&]<class T>(T number) {
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      number = static_cast<T>(numbers[i]);
+      std::memcpy(&bytes[i * sizeof number], &number, sizeof number);
+    }
+  });
+}
+
+size_t Array::count() const {
+  return bytes.size() / with_number(dtype, [](auto number) { return sizeof number; });
+}
+
+std::vector<double> Array::numbers() const {
+  std::vector<double> all(count());
+  // A kernel may have left any byte in a bool.
+  with_number(dtype == DType::bool_ ? DType::int8 : dtype, [&](auto number) {
+    for (size_t i = 0; i < all.size(); ++i) {
+      std::memcpy(&number, &bytes[i * sizeof number], sizeof number);
+      all[i] = static_cast<double>(number);
+    }
+  });
+  return all;
+}
+
+Tensor Array::tensor() { return *this ? Tensor(bytes.data(), dtype, shape) : Tensor(); }
+
+double Precision::largest() const { return std::ldexp(2 - std::ldexp(1, 1 - digits), highest_exponent); }
+
+double Precision::smallest() const { return std::ldexp(1, lowest_exponent + 1 - digits); }
+
+double Precision::round(double value) const {
+  if (!std::isfinite(value) || digits == std::numeric_limits<double>::digits) return value;
+  // Adding a power of two so large that its last place is this format's makes the hardware round.
+  const int exponent = static_cast<int>(std::bit_cast<uint64_t>(std::abs(value)) >> 52U) - 1023;
+  if (exponent > highest_exponent) return value * std::numeric_limits<double>::infinity();
+  const auto power = [](int n) { return std::bit_cast<double>(static_cast<uint64_t>(n + 1023) << 52U); };
+  const double shift = power(std::max(exponent, lowest_exponent) + 53 - digits);
+  const double rounded = std::abs(value) + shift - shift;
+  return std::copysign(
+      rounded < power(highest_exponent + 1) ? rounded : std::numeric_limits<double>::infinity(), value);
+}
+
+bool is_floating(DType dtype) { return (kFloats | kComplexes).contains(dtype); }
+
+Precision precision_of(DType dtype) {
+  if (dtype == DType::float16) return {11, -14, 15};
+  if (dtype == DType::bfloat16) return {8, -126, 127};
+  if (dtype == DType::float32 || dtype == DType::complex64) return {24, -126, 127};
+  return {53, -1022, 1023};
+}
+
+DType widened(DType dtype) {
+  return kFloats.contains(dtype) ? DType::float64 : kComplexes.contains(dtype) ? DType::complex128 : dtype;
+}
+
+}  // namespace kernels::conformance

@@ -1,0 +1,131 @@
+#include "conformance/oracle.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <sstream>
+
+namespace kernels::conformance {
+namespace {
+
+double largest_finite(const std::vector<double>& numbers) {
+  double largest = 0;
+  for (const double number : numbers) {
+    if (std::isfinite(number)) largest = std::max(largest, std::abs(number));
+  }
+  return largest;
+}
+
+// Empty if `is_right` holds for every number.
+template <class IsRight>
+std::string report(const Operand& output, const std::vector<double>& got, const std::vector<double>& expected,
+                   const IsRight& is_right) {
+  std::vector<size_t> wrong;
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (!is_right(i)) wrong.push_back(i);
+  }
+  if (wrong.empty()) return {};
+  const size_t parts = kComplexes.contains(output.dtype) ? 2 : 1;
+  std::ostringstream text;
+  text.precision(size_of(output.dtype) / parts == 8 ? 17 : 9);
+  text << "wrong result: " << element_name(output, wrong[0] / parts) << " is " << got[wrong[0]]
+       << ", expected " << expected[wrong[0]];
+  if (wrong.size() > 1) {
+    text << "; " << wrong.size() << " of " << got.size() << " are wrong, the last at "
+         << element_name(output, wrong.back() / parts);
+  }
+  return text.str();
+}
+
+}  // namespace
+
+std::string element_name(const Operand& operand, size_t position) {
+  Shape index(operand.shape.size());
+  for (size_t axis = index.size(); axis-- > 0;) {
+    index[axis] = static_cast<int64_t>(position) % operand.shape[axis];
+    position /= operand.shape[axis];
+  }
+  return operand.name + to_text(index);
+}
+
+Oracle::Oracle(const Runtime& runtime, const Case& drawn, Arrays inputs)
+    : runtime_(runtime), case_(drawn), inputs_(std::move(inputs)) {
+  if (drawn.accuracy == Accuracy::unknown || drawn.damage == Damage::scrambled) return;
+  for (Array& input : inputs_) {
+    if (!input || drawn.damage != Damage::outside || !kIntegers.contains(input.dtype)) continue;
+    std::vector<double> positions = input.numbers();
+    const auto is_outside = [&](double at) { return at < 0 || at >= static_cast<double>(drawn.plane); };
+    std::ranges::replace_if(positions, is_outside, -1);
+    input = {input.dtype, input.shape, positions};
+  }
+  expected_ = run_reference(false);
+}
+
+Arrays Oracle::run_reference(bool absolute) const {
+  const auto dtype_for = [&](DType dtype) {
+    return case_.accuracy == Accuracy::bits ? dtype : widened(dtype);
+  };
+  Arrays inputs = inputs_;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (case_.accuracy == Accuracy::bits || !is_floating(inputs[i].dtype)) continue;
+    std::vector<double> numbers = inputs[i].numbers();
+    if (absolute && case_.inputs[i]->summed) {
+      for (double& number : numbers) number = std::abs(number);
+    }
+    inputs[i] = {dtype_for(inputs[i].dtype), inputs[i].shape, numbers};
+  }
+  Arrays outputs;
+  for (const auto& output : case_.outputs) {
+    outputs.push_back(output ? Array(dtype_for(output->dtype), output->shape) : Array());
+  }
+  const auto tensors = [](Arrays& arrays) {
+    std::vector<Tensor> all;
+    for (Array& array : arrays) all.push_back(array.tensor());
+    return all;
+  };
+  runtime_.op(case_.id.op, "reference").run(tensors(inputs), tensors(outputs), case_.attrs);
+  return outputs;
+}
+
+std::string Oracle::judge(size_t index, const Array& result) {
+  if (expected_.empty() ||
+      (result.dtype == expected_[index].dtype && is_same(result.bytes, expected_[index].bytes)))
+    return {};
+  const bool is_sum = case_.accuracy == Accuracy::sums || case_.accuracy == Accuracy::exact_sums;
+  if (is_sum && is_floating(result.dtype)) return judge_sums(index, result);
+  const std::vector<double> got = result.numbers();
+  const std::vector<double> expected = expected_[index].numbers();
+  return report(*case_.outputs[index], got, expected, [&](size_t i) {
+    if (case_.accuracy != Accuracy::bits)
+      return got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]));
+    const size_t size = result.bytes.size() / got.size();
+    return std::memcmp(&result.bytes[i * size], &expected_[index].bytes[i * size], size) == 0;
+  });
+}
+
+// A result is right if it is the rounding of some number within the slack of the exact sum.
+std::string Oracle::judge_sums(size_t index, const Array& result) {
+  const Precision precision = precision_of(result.dtype);
+  const double tolerance = case_.accuracy == Accuracy::exact_sums ? 0 : precision.digits > 24 ? 1e-13 : 1e-5;
+  const double unit = std::ldexp(1, -precision.digits);
+  const double subnormal_step = precision.smallest();
+  const std::vector<double> got = result.numbers();
+  const std::vector<double> expected = expected_[index].numbers();
+
+  const auto within = [&](const std::vector<double>& absolute_sums) {
+    const double shared_slack = tolerance * largest_finite(absolute_sums);
+    return report(*case_.outputs[index], got, expected, [&](size_t i) {
+      if (!std::isfinite(expected[i])) return !std::isfinite(got[i]);
+      const double terms = std::abs(absolute_sums[i]);
+      const bool parts_are_exact = case_.accuracy == Accuracy::exact_sums && terms * unit <= 1;
+      const double slack =
+          shared_slack + (case_.rounds_twice && !parts_are_exact ? terms * unit + subnormal_step : 0);
+      return got[i] >= precision.round(expected[i] - slack) && got[i] <= precision.round(expected[i] + slack);
+    });
+  };
+  if (within(expected).empty()) return {};
+  if (absolute_sums_.empty()) absolute_sums_ = run_reference(true);
+  return within(absolute_sums_[index].numbers());
+}
+
+}  // namespace kernels::conformance

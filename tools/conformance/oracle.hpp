@@ -1,0 +1,37 @@
+// A case's data, and the judge of its results.
+#pragma once
+
+#include "conformance/case.hpp"
+#include "conformance/numbers.hpp"
+
+namespace kernels::conformance {
+
+// In schema order, with absent arrays for absent tensors.
+using Arrays = std::vector<Array>;
+
+Arrays make_inputs(const Runtime& runtime, const Case& drawn);
+
+// Holds results to the accuracy rule of docs/operators.md. Sums are compared with the reference's in float64,
+// on dense tensors, so that what is expected has no rounding or packing of its own.
+class Oracle {
+ public:
+  Oracle(const Runtime& runtime, const Case& drawn, Arrays inputs);
+
+  // What is wrong with an output; empty if nothing is.
+  std::string judge(size_t index, const Array& result);
+
+ private:
+  Arrays run_reference(bool absolute) const;
+  std::string judge_sums(size_t index, const Array& result);
+
+  const Runtime& runtime_;
+  const Case& case_;
+  Arrays inputs_;
+  Arrays expected_;
+  Arrays absolute_sums_;  // computed only for a result that fails a stricter bound
+};
+
+// "out[0,3,1,2]"
+std::string element_name(const Operand& operand, size_t position);
+
+}  // namespace kernels::conformance

@@ -1,0 +1,137 @@
+#include "conformance/sketch.hpp"
+
+#include <algorithm>
+
+namespace kernels::conformance {
+namespace {
+
+int64_t around_lanes(Random& random) {
+  const int64_t lanes = random.pick({8, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128});
+  return lanes + random.pick({0, 0, 0, 0, -1, 1, 3});
+}
+
+Slide odd_slide(Random& random, int64_t in, bool wide_padding) {
+  Slide slide{in};
+  slide.kernel = random.percent(92) ? random.between(1, 5) : random.between(6, 33);
+  slide.stride = random.percent(94) ? random.between(1, 3) : random.between(4, 9);
+  slide.dilation = random.percent(90) ? random.pick({1, 1, 1, 2, 3}) : random.between(4, 18);
+  const int64_t widest = wide_padding && random.percent(30) ? slide.span() + 3 : slide.span() - 1;
+  slide.before = random.between(0, widest);
+  slide.after = random.percent(40) ? slide.before : random.between(0, widest);
+  slide.fit();
+  return slide;
+}
+
+}  // namespace
+
+void Slide::pad_same(int64_t extent) {
+  const int64_t total = std::max<int64_t>(((extent + stride - 1) / stride - 1) * stride + span() - extent, 0);
+  before = total / 2;
+  after = total - before;
+}
+
+int64_t draw_channels(Random& random) {
+  if (random.percent(35)) return random.between(1, 7);
+  if (random.percent(5)) return random.pick({144, 192, 256, 272, 520});
+  return random.percent(75) ? around_lanes(random) : random.between(8, 100);
+}
+
+int64_t draw_batch(Random& random) { return random.pick({1, 1, 1, 2, 2, 2, 3, 4, 5, 8, 17}); }
+
+Shape draw_extents(Random& random, size_t rank) {
+  Shape extents(rank);
+  for (int64_t& extent : extents) extent = random.between(1, 9);
+  if (rank == 3) extents[0] = random.between(1, 6);
+  const int64_t kind = random.between(0, 99);
+  if (kind < 35) {
+    extents[rank - 1] = extents[rank - 2] = random.pick({4, 7, 7, 7, 8, 12, 14, 14, 14, 16, 28, 32, 56, 112});
+  } else if (kind < 65) {
+    extents[rank - 1] = around_lanes(random);
+  } else if (kind < 80) {
+    extents[rank - 1] = random.between(5, 70);
+    extents[rank - 2] = random.between(5, 40);
+  } else if (kind < 85) {
+    extents[rank - 1] = random.between(1, 1100);
+    extents[rank - 2] = 1;
+  } else if (kind < 87) {
+    extents[rank - 1] = random.between(1, 2);
+    extents[rank - 2] = random.between(10, 300);
+  }
+  return extents;
+}
+
+Slides square_slides(Random& random, size_t rank, int64_t kernel, int64_t stride) {
+  Slide slide{.kernel = kernel, .stride = stride, .dilation = random.percent(90) ? 1 : random.between(2, 4)};
+  if (random.percent(kernel == stride ? 10 : 75)) slide.before = slide.after = (slide.span() - 1) / 2;
+  Slides slides;
+  for (const int64_t extent : draw_extents(random, rank)) {
+    slides.push_back(slide);
+    slides.back().in = extent;
+    slides.back().fit();
+  }
+  return slides;
+}
+
+Slides draw_slides(Random& random, size_t rank, bool wide_padding) {
+  Slides slides;
+  if (random.percent(35)) {
+    for (const int64_t in : draw_extents(random, rank)) slides.push_back(odd_slide(random, in, wide_padding));
+    return slides;
+  }
+  const int64_t kernel = random.pick({1, 2, 2, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5, 5, 7, 7, 9, 13});
+  slides = square_slides(random, rank, kernel, random.pick<int64_t>({1, 1, 1, 2, 2, kernel}));
+  // A window that is flat along one axis, as in 1x7, 1x3x3 and one-dimensional layers.
+  if (random.percent(rank == 3 ? 35 : 12)) {
+    Slide& flat = slides[random.percent(70) ? 0 : rank - 1];
+    flat = {flat.in};
+  }
+  return slides;
+}
+
+void add_list(Random& random, Attrs& attrs, const char* name, const Shape& values) {
+  if (std::ranges::count(values, values[0]) == std::ssize(values) && random.percent(30)) {
+    attrs.emplace_back(name, values[0]);
+  } else {
+    attrs.emplace_back(name, values);
+  }
+}
+
+void add_window_attrs(Random& random, Slides& slides, Attrs& attrs) {
+  add_list(random, attrs, "strides", each(slides, &Slide::stride));
+  const Shape dilations = each(slides, &Slide::dilation);
+  if (product(dilations) > 1) add_list(random, attrs, "dilations", dilations);
+  if (random.percent(10)) {
+    attrs.emplace_back("padding_algorithm", "SAME");
+    for (Slide& slide : slides) slide.pad_same(slide.in);
+  } else if (random.percent(4)) {
+    attrs.emplace_back("padding_algorithm", "VALID");
+    for (Slide& slide : slides) {
+      slide.before = slide.after = 0;
+      slide.fit();
+    }
+  } else if (each(slides, &Slide::before) == each(slides, &Slide::after)) {
+    add_list(random, attrs, "paddings", each(slides, &Slide::before));
+  } else {
+    Shape paddings;
+    for (const Slide& slide : slides) paddings.insert(paddings.end(), {slide.before, slide.after});
+    attrs.emplace_back("paddings", paddings);
+  }
+}
+
+void maybe_empty(Random& random, int64_t& batch, int64_t& channels) {
+  if (random.percent(2)) (random.percent(50) ? batch : channels) = 0;
+}
+
+Shape image_shape(int64_t batch, int64_t channels, const Shape& extents) {
+  Shape shape{batch, channels};
+  for (const int64_t extent : extents) shape.push_back(extent);
+  return shape;
+}
+
+double product(const Shape& extents) {
+  double result = 1;
+  for (const int64_t extent : extents) result *= static_cast<double>(extent);
+  return result;
+}
+
+}  // namespace kernels::conformance

@@ -1,0 +1,84 @@
+// What each family of ops draws: a forward call, in N, C, spatial order. generator.cpp makes a Case of it.
+#pragma once
+
+#include <functional>
+#include "conformance/case.hpp"
+#include "conformance/random.hpp"
+
+namespace kernels::conformance {
+
+struct Sketch {
+  Shape x;
+  Shape filter;  // these two belong to convolutions
+  Shape bias;
+  Attrs attrs;
+  bool has_data_format = true;
+
+  Fill terms = Fill::reals;      // what every input holds, but for x where `x_fill` is set
+  std::optional<Fill> x_fill{};  // x is not a plain factor of the terms
+  bool x_selects = false;
+  Accuracy forward = Accuracy::sums;
+  Accuracy backward = Accuracy::sums;
+  int64_t plane = 0;
+
+  double elements = 0;  // in the largest tensor, roughly
+  double work = 0;      // terms that the reference sums
+};
+
+Sketch draw_convolution(Random& random, const std::string& op, size_t rank);
+Sketch draw_pooling(Random& random, const std::string& op, size_t rank);
+Sketch draw_fractional(Random& random, size_t rank);
+Sketch draw_unpool(Random& random, size_t rank);
+Sketch draw_patches(Random& random, const std::string& op);
+Sketch draw_slice(Random& random, const std::string& op);
+
+// For an op that a plugin defines: guesses shapes and attributes until its shape inference accepts them.
+void draw_custom(const Runtime& runtime, Random& random, Case& drawn);
+
+// One spatial axis of a sliding window.
+struct Slide {
+  int64_t in = 1;
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t before = 0;
+  int64_t after = 0;
+
+  int64_t span() const { return dilation * (kernel - 1) + 1; }
+  int64_t out() const { return (in + before + after - span()) / stride + 1; }
+  // Lengthens the input until a window fits.
+  void fit() { in = std::max(in, span() - before - after); }
+  void pad_same(int64_t extent);
+};
+
+using Slides = std::vector<Slide>;
+
+// Mostly at, just under and just over the widths of vectors.
+int64_t draw_channels(Random& random);
+int64_t draw_batch(Random& random);
+Shape draw_extents(Random& random, size_t rank);
+// The same window on every axis, padded to keep the size or not at all.
+Slides square_slides(Random& random, size_t rank, int64_t kernel, int64_t stride);
+// Mostly the windows of real networks. Pooling's padding is narrower than its window.
+Slides draw_slides(Random& random, size_t rank, bool wide_padding);
+
+// Adds the strides, dilations and padding in one of the forms that a caller may use. "SAME" and "VALID"
+// change the slides to match.
+void add_window_attrs(Random& random, Slides& slides, Attrs& attrs);
+// Adds a per-axis list, or at times one integer that stands for it.
+void add_list(Random& random, Attrs& attrs, const char* name, const Shape& values);
+
+// Now and then, makes the batch or the channels 0.
+void maybe_empty(Random& random, int64_t& batch, int64_t& channels);
+
+Shape image_shape(int64_t batch, int64_t channels, const Shape& extents);
+double product(const Shape& extents);
+
+template <class Field>
+Shape each(const Slides& slides, Field field) {
+  Shape values;
+  for (const Slide& slide : slides) values.push_back(std::invoke(field, slide));
+  return values;
+}
+
+}  // namespace kernels::conformance

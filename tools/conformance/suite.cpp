@@ -1,0 +1,122 @@
+#include "conformance/suite.hpp"
+
+#include <fnmatch.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include "conformance/random.hpp"
+
+namespace kernels::conformance {
+namespace {
+
+// A suite gives up after so many failures, or once it has been declined so often for each case accepted.
+constexpr int64_t kMostFailures = 3;
+constexpr int64_t kFirstDeclines = 2000;
+constexpr int64_t kDeclinesPerCase = 300;
+
+bool matches(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+// What one kernel's registrations serve.
+struct Reach {
+  std::set<std::pair<std::string, DType>> keys;
+  std::set<std::string> passes;
+};
+
+Suite suite_of(const Selection& selection, const std::string& backend, const std::string& kernel,
+               const Reach& reach) {
+  Suite suite{backend, kernel, {}, selection.cases * std::ssize(reach.passes), selection.index.has_value()};
+  // Shuffled, so that a short suite is not all of its first ops. A kernel's cases are not its op's again.
+  Random random(kernel + ' ' + std::to_string(selection.seed));
+  const int64_t index = selection.index.value_or(kernel.empty() ? 0 : random.between(1, 999) * 1000);
+  for (const auto& [op, dtype] : reach.keys) {
+    suite.starts.insert(suite.starts.begin() + random.between(0, std::ssize(suite.starts)),
+                        {op, dtype, selection.seed, index, selection.large});
+  }
+  return suite;
+}
+
+void add_suites(const Runtime& runtime, const Selection& selection, const std::string& backend,
+                std::vector<Suite>& suites) {
+  std::map<std::string, Reach> by_kernel;
+  for (const std::string& op : runtime.ops()) {
+    if (!matches(selection.ops, op)) continue;
+    Reach of_op{{}, {op}};
+    const std::vector<DType> dtypes = runtime.dtypes(op, backend);
+    for (const KernelInfo& kernel : runtime.kernels(op)) {
+      if (kernel.backend != backend || (!selection.plugin.empty() && kernel.plugin != selection.plugin))
+        continue;
+      for (const DType dtype : dtypes) {
+        if (!kernel.dtypes.contains(dtype) || (selection.dtype != DType::any && dtype != selection.dtype))
+          continue;
+        of_op.keys.emplace(op, dtype);
+        by_kernel[kernel.name].keys.emplace(op, dtype);
+        by_kernel[kernel.name].passes.insert(kernel.op);
+      }
+    }
+    if (!of_op.keys.empty() && selection.kernels.empty())
+      suites.push_back(suite_of(selection, backend, "", of_op));
+  }
+  if (selection.index && selection.kernels.empty()) return;
+  for (const auto& [kernel, reach] : by_kernel) {
+    if (selection.kernels.empty() || kernel == selection.kernels || matches(selection.kernels, kernel)) {
+      suites.push_back(suite_of(selection, backend, kernel, reach));
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<CaseId> Suite::next(const Tally& tally) const {
+  const int64_t accepted = tally.passed + tally.failed;
+  const bool over = replays ? tally.drawn() >= std::ssize(starts)
+                            : accepted >= wanted || tally.failed >= kMostFailures ||
+                                  tally.declined >= kFirstDeclines + kDeclinesPerCase * accepted;
+  if (over || tally.abandoned) return std::nullopt;
+  CaseId id = starts[tally.drawn() % starts.size()];
+  id.index += tally.drawn() / std::ssize(starts);
+  return id;
+}
+
+std::vector<Suite> plan_suites(const Runtime& runtime, const Selection& selection) {
+  runtime.find("conv2d", "reference");
+  if (!selection.backend.empty()) {
+    const Availability named = runtime.probe(selection.backend);
+    if (!named.available) throw Error(KERNELS_UNAVAILABLE, named.message);
+  }
+  std::vector<Suite> suites;
+  for (const BackendInfo& backend : runtime.backends()) {
+    const bool chosen = selection.backend.empty()
+                            ? backend.name != "reference" || !selection.plugin.empty()
+                            : strcasecmp(backend.name.c_str(), selection.backend.c_str()) == 0;
+    if (chosen) add_suites(runtime, selection, backend.name, suites);
+  }
+  return suites;
+}
+
+Verdict check(const Runtime& runtime, const Suite& suite, const CaseId& id,
+              const std::function<void(const std::string& call)>& announce) {
+  try {
+    announce("shape inference of " + id.op);
+    const Case drawn = draw_case(runtime, id);
+    announce(describe(drawn));
+    return check_case(runtime, suite.backend, suite.kernel, drawn);
+  } catch (const Error& error) {
+    if (error.status() == KERNELS_DECLINED) return {Outcome::declined, error.what()};
+    return {Outcome::failed, std::string("error: ") + error.what()};
+  }
+}
+
+std::vector<std::string> replay_arguments(const Suite& suite, const CaseId& id) {
+  std::vector<std::string> arguments{"--backend", suite.backend,           "--op",   id.op,
+                                     "--dtype",   name_of(id.dtype),       "--seed", std::to_string(id.seed),
+                                     "--case",    std::to_string(id.index)};
+  if (!suite.kernel.empty()) arguments.insert(arguments.end(), {"--kernel", suite.kernel});
+  if (id.large) arguments.emplace_back("--large");
+  return arguments;
+}
+
+}  // namespace kernels::conformance

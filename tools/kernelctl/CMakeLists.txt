@@ -1,0 +1,2 @@
+add_executable(kernelctl main.cpp check.cpp check_child.cpp check_report.cpp check_worker.cpp)
+target_link_libraries(kernelctl PRIVATE kernels::kernels kernels_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)
