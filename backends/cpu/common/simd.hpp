@@ -201,6 +201,26 @@ HWY_INLINE void store_one(Compute<T> value, T* to) {
   store(hn::Set(d, value), d, to);
 }
 
+// As load and store, but `d` may also be a tag of double where T is narrower.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_as(D d, const T* from) {
+  if constexpr (std::is_same_v<hn::TFromD<D>, Compute<T>>) {
+    return load(d, from);
+  } else {
+    return hn::PromoteTo(d, load(hn::Rebind<float, D>(), from));
+  }
+}
+
+template <class D, class T>
+HWY_INLINE void store_as(hn::Vec<D> value, D d, T* to) {
+  if constexpr (std::is_same_v<hn::TFromD<D>, Compute<T>>) {
+    store(value, d, to);
+  } else {
+    const hn::Rebind<float, D> narrower;
+    store(hn::DemoteTo(narrower, value), narrower, to);
+  }
+}
+
 // Copies `count` elements between T and Compute<T>, in either direction. The two rows do not overlap.
 template <class From, class To>
 HWY_INLINE void convert_row(const From* from, To* to, int64_t count) {
@@ -211,21 +231,20 @@ HWY_INLINE void convert_row(const From* from, To* to, int64_t count) {
   store(load(d, from + count - kStep), d, to + count - kStep);
 }
 
-// Makes Typed<T>(arguments...) for the element type T of a float dtype.
+// Returns visit(std::type_identity<T>()) for the element type T of a float dtype.
+template <class Visit>
+auto with_float_type(DType dtype, const Visit& visit) {
+  if (dtype == DType::float16) return visit(std::type_identity<Float16>());
+  if (dtype == DType::bfloat16) return visit(std::type_identity<BFloat16>());
+  if (dtype == DType::float32) return visit(std::type_identity<float>());
+  require(dtype == DType::float64, "needs a float dtype");
+  return visit(std::type_identity<double>());
+}
+
+// Makes Typed<T>(arguments...), likewise.
 template <template <class> class Typed, class... Arguments>
 KernelPtr make_for_dtype(DType dtype, const Arguments&... arguments) {
-  switch (dtype) {
-    case DType::float16:
-      return KernelPtr(new Typed<Float16>(arguments...));
-    case DType::bfloat16:
-      return KernelPtr(new Typed<BFloat16>(arguments...));
-    case DType::float32:
-      return KernelPtr(new Typed<float>(arguments...));
-    case DType::float64:
-      return KernelPtr(new Typed<double>(arguments...));
-    default:
-      throw Error(KERNELS_DECLINED, "needs a float dtype");
-  }
+  return with_float_type(dtype, [&]<class T>(std::type_identity<T>) { return KernelPtr(new Typed<T>(arguments...)); });
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

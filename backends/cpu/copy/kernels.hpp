@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/kernel.hpp"
+
+namespace kernels::cpu {
+
+KernelPtr make_strided_copy(const Problem& problem);
+KernelPtr make_strided_scatter(const Problem& problem);
+
+}  // namespace kernels::cpu

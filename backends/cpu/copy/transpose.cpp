@@ -1,0 +1,152 @@
+// Transposition in registers.
+#include <bit>
+#include <cstring>
+
+#include "copy/blocks.hpp"
+
+#define HWY_TARGET_INCLUDE "copy/transpose.cpp"
+#include <hwy/foreach_target.h>
+
+#include "common/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+template <int64_t kSize>
+void transpose_one_by_one(const std::byte* from, std::byte* to, const Matrices& shared) {
+  const Matrices m = shared;
+  // The longer side makes the inner loop.
+  const bool tall = m.rows > m.columns;
+  const Step outer = tall ? Step{1, m.pitch.to} : Step{m.pitch.from, 1};
+  const Step inner = tall ? Step{m.pitch.from, 1} : Step{1, m.pitch.to};
+  for (int64_t matrix = 0; matrix < m.count; ++matrix) {
+    for (int64_t i = 0; i < std::min(m.rows, m.columns); ++i) {
+      const std::byte* in = from + (matrix * m.next.from + i * outer.from) * kSize;
+      std::byte* out = to + (matrix * m.next.to + i * outer.to) * kSize;
+      for (int64_t j = 0; j < std::max(m.rows, m.columns); ++j) {
+        std::memcpy(out + j * inner.to * kSize, in + j * inner.from * kSize, kSize);
+      }
+    }
+  }
+}
+
+// The elements in a 128-bit block. Shuffles within blocks are the cheap ones at every vector width.
+template <class Lane>
+constexpr int64_t kBlock = 16 / sizeof(Lane);
+
+// A vector whose blocks come from places `pitch` apart.
+template <class D, class Lane>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const Lane* from, int64_t pitch) {
+  constexpr int64_t kBlocks = hn::MaxLanes(D()) / kBlock<Lane>;
+  if constexpr (kBlocks == 1) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_blocks(half, from + kBlocks / 2 * pitch, pitch), load_blocks(half, from, pitch));
+  }
+}
+
+// Transposes as many rows as a vector has lanes by one block of columns, and stores the first `columns`.
+template <class D, class Lane>
+HWY_INLINE void transpose_patch(D d, const Lane* from, Lane* to, Step pitch, int64_t columns) {
+  constexpr int64_t kSide = kBlock<Lane>;
+  constexpr int kRounds = std::countr_zero(uint64_t{kSide});
+  std::array<hn::Vec<D>, kSide> lines;
+  HWY_UNROLL(16)
+  for (int64_t i = 0; i < kSide; ++i) lines[i] = load_blocks(d, from + i * pitch.from, kSide * pitch.from);
+  HWY_UNROLL(4)
+  for (int round = 0; round < kRounds; ++round) {
+    const auto before = lines;
+    HWY_UNROLL(8)
+    for (int64_t i = 0; i < kSide / 2; ++i) {
+      lines[2 * i] = hn::InterleaveLower(d, before[i], before[i + kSide / 2]);
+      lines[2 * i + 1] = hn::InterleaveUpper(d, before[i], before[i + kSide / 2]);
+    }
+  }
+  HWY_UNROLL(16)
+  for (int64_t i = 0; i < kSide; ++i) {
+    if (i < columns) hn::StoreU(lines[i], d, to + i * pitch.to);
+  }
+}
+
+// Needs a block of rows or more. Patches at the edges overlap their neighbours.
+template <class D, class Lane>
+void transpose_patches(D d, const Lane* from, Lane* to, const Matrices& shared) {
+  constexpr int64_t kRows = hn::MaxLanes(D());
+  constexpr int64_t kSide = kBlock<Lane>;
+  if constexpr (kRows > kSide) {
+    if (shared.rows < kRows) return transpose_patches(hn::Half<D>(), from, to, shared);
+  }
+  const Matrices m = shared;
+  const int64_t last_column = std::max<int64_t>(m.columns - kSide, 0);
+  for (int64_t matrix = 0; matrix < m.count; ++matrix) {
+    for (int64_t next_row = 0; next_row < m.rows; next_row += kRows) {
+      const int64_t row = std::min(next_row, m.rows - kRows);
+      const Lane* in = from + matrix * m.next.from + row * m.pitch.from;
+      Lane* out = to + matrix * m.next.to + row;
+      for (int64_t column = 0; column < last_column; column += kSide) {
+        transpose_patch(d, in + column, out + column * m.pitch.to, m.pitch, kSide);
+      }
+      transpose_patch(d, in + last_column, out + last_column * m.pitch.to, m.pitch, m.columns);
+    }
+  }
+}
+
+// Two to four rows of a block or more, into a dense result.
+template <class Lane>
+void interleave(const Lane* from, Lane* to, const Matrices& shared) {
+  const hn::Full128<Lane> d;
+  const Matrices m = shared;
+  for (int64_t matrix = 0; matrix < m.count; ++matrix) {
+    for (int64_t next_column = 0; next_column < m.columns; next_column += kBlock<Lane>) {
+      const int64_t column = std::min(next_column, m.columns - kBlock<Lane>);
+      const Lane* in = from + matrix * m.next.from + column;
+      Lane* out = to + matrix * m.next.to + column * m.rows;
+      const auto row = [&](int64_t i) HWY_ATTR { return hn::LoadU(d, in + i * m.pitch.from); };
+      if (m.rows == 2) {
+        hn::StoreInterleaved2(row(0), row(1), d, out);
+      } else if (m.rows == 3) {
+        hn::StoreInterleaved3(row(0), row(1), row(2), d, out);
+      } else {
+        hn::StoreInterleaved4(row(0), row(1), row(2), row(3), d, out);
+      }
+    }
+  }
+}
+
+template <class Lane>
+void transpose(const std::byte* from, std::byte* to, const Matrices& m) {
+  constexpr int64_t kSize = sizeof(Lane);
+  const auto* in = reinterpret_cast<const Lane*>(from);
+  auto* out = reinterpret_cast<Lane*>(to);
+  if (m.columns >= kBlock<Lane>) {
+    if (m.rows >= kBlock<Lane>) return transpose_patches(hn::ScalableTag<Lane>(), in, out, m);
+    if (m.rows >= 2 && m.rows <= 4 && m.pitch.to == m.rows) return interleave(in, out, m);
+  } else if (m.rows >= kBlock<Lane> && m.readable_end != nullptr) {
+    const Lane* last_row = in + (m.count - 1) * m.next.from + (m.rows - 1) * m.pitch.from;
+    if (m.readable_end - reinterpret_cast<const std::byte*>(last_row) >= 16) {
+      return transpose_patches(hn::ScalableTag<Lane>(), in, out, m);
+    }
+  }
+  transpose_one_by_one<kSize>(from, to, m);
+}
+
+}  // namespace
+
+Transpose transposer(size_t element_size) {
+  return std::array<Transpose, 5>{transpose<uint8_t>, transpose<uint16_t>, transpose<uint32_t>,
+                                  transpose<uint64_t>, transpose_one_by_one<16>}
+      .at(std::countr_zero(element_size));
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kernels::cpu {
+
+Transpose transposer(size_t element_size) { return KERNELS_DISPATCH(transposer)(element_size); }
+
+}  // namespace kernels::cpu
+#endif

@@ -1,0 +1,1 @@
+target_sources(kernels_backend_cpu PRIVATE fold.cpp unfold.cpp)

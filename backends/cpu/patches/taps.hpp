@@ -1,0 +1,32 @@
+// What each tap of a patch reads along one axis, worked out once per plan.
+#pragma once
+
+#include <kernels/passes.hpp>
+
+#include "common/range.hpp"
+
+namespace kernels::cpu {
+
+struct Tap {
+  int64_t offset;  // patch o has this tap at offset + o * stride
+  Range inside;    // the patches for which that lies in the image
+};
+
+struct PatchAxis : plugin::Axis {
+  explicit PatchAxis(const plugin::Axis& axis) : plugin::Axis(axis) {
+    // With one patch no step is taken, and a huge stride would only overflow offsets.
+    if (out == 1) stride = 1;
+    for (int64_t t = 0; t < kernel; ++t) {
+      const int64_t offset = t * dilation - pad_before;
+      taps.push_back({offset, steps_into({0, in}, offset, stride).within({0, out})});
+    }
+  }
+
+  // The distance between neighbouring patches' reads, where both are inside.
+  int64_t step() const { return std::min(stride, in); }
+  size_t bytes() const { return taps.size() * sizeof(Tap); }
+
+  std::vector<Tap> taps;
+};
+
+}  // namespace kernels::cpu

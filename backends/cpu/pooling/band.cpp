@@ -1,0 +1,152 @@
+#include "pooling/band.hpp"
+
+#include <cstring>
+
+#define HWY_TARGET_INCLUDE "pooling/band.cpp"
+#include <hwy/foreach_target.h>
+
+#include "common/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// Vector code turns entries into offsets and terms, so that the scalar loop that adds them has no branch. An entry
+// outside the band adds zero to its first position.
+template <class T, class Sum>
+HWY_FLATTEN void add_entries(const Band& band, const Entries& entries) {
+  constexpr int64_t kBatch = 256;
+  constexpr int64_t kStep = kLanes<T>;
+  const Tag<T> d;
+  const hn::Rebind<uint32_t, Tag<T>> du;
+  std::array<uint32_t, kBatch + 2 * kStep> offsets;
+  std::array<Compute<T>, kBatch + 2 * kStep> terms;
+  int64_t waiting = 0;
+  const auto flush = [&, sums = static_cast<Sum*>(band.data)] {
+    HWY_UNROLL(8)
+    for (int64_t i = 0; i < waiting; ++i) sums[offsets[i]] += terms[i];
+    waiting = 0;
+  };
+
+  // A single channel makes one long row.
+  const bool flat = entries.position_pitch == 1 && entries.value_pitch == 1;
+  const int64_t rows = flat ? 1 : entries.count;
+  const int64_t length = flat ? entries.count : band.channels;
+  const auto first = hn::Set(du, band.positions.begin);
+  const auto size = hn::Set(du, band.positions.size());
+  const auto pitch = hn::Set(du, band.pitch);
+  const auto lane_channels = flat ? hn::Zero(du) : hn::Iota(du, 0);
+  const auto channel_step = hn::Set(du, flat ? 0 : kStep);
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint32_t* positions = static_cast<const uint32_t*>(entries.positions) + row * entries.position_pitch;
+    const T* values = static_cast<const T*>(entries.values) + row * entries.value_pitch;
+    auto channels = lane_channels;
+    const auto push = [&](auto absolute, auto value, int64_t count) HWY_ATTR {
+      const auto position = hn::Sub(absolute, first);
+      const auto inside = hn::Lt(position, size);
+      hn::StoreU(hn::Add(hn::Mul(hn::IfThenElseZero(inside, position), pitch), channels), du, &offsets[waiting]);
+      if constexpr (sizeof(T) == 8) {
+        const hn::RebindToUnsigned<Tag<T>> wide;
+        hn::StoreU(hn::IfThenElseZero(hn::RebindMask(d, hn::PromoteMaskTo(wide, du, inside)), value), d, &terms[waiting]);
+      } else {
+        hn::StoreU(hn::IfThenElseZero(hn::RebindMask(d, inside), value), d, &terms[waiting]);
+      }
+      channels = hn::Add(channels, channel_step);
+      waiting += count;
+    };
+    int64_t i = 0;
+    for (; i + kStep <= length; i += kStep) {
+      push(hn::LoadU(du, positions + i), load(d, values + i), kStep);
+      if (waiting >= kBatch) flush();
+    }
+    if (i < length) push(hn::LoadN(du, positions + i, length - i), load_n(d, values + i, length - i), length - i);
+    if (waiting >= kBatch) flush();
+  }
+  flush();
+}
+
+template <class T, class Sum>
+void round_sums(const Band& sums, const Band& band) {
+  const bool flat = band.pitch == band.channels;
+  const int64_t length = band.channels * (flat ? band.positions.size() : 1);
+  for (int64_t row = 0; row < (flat ? 1 : band.positions.size()); ++row) {
+    const Sum* from = static_cast<const Sum*>(sums.data) + row * sums.pitch;
+    T* to = static_cast<T*>(band.data) + row * band.pitch;
+    if constexpr (std::is_same_v<Sum, Compute<T>>) {
+      convert_row(from, to, length);
+    } else {
+      for (int64_t i = 0; i < length; ++i) store_one(static_cast<float>(from[i]), to + i);
+    }
+  }
+}
+
+template <class T, class Sum>
+BandAdder::Loops loops_of() {
+  if constexpr (std::is_same_v<T, Sum>) return {add_entries<T, Sum>, nullptr, sizeof(Sum)};
+  return {add_entries<T, Sum>, round_sums<T, Sum>, sizeof(Sum)};
+}
+
+template <class Position>
+Extremes find_extremes(const void* data, int64_t count) {
+  const auto* positions = static_cast<const Position*>(data);
+  const auto scan = [&](auto d) HWY_ATTR {
+    const hn::RebindToUnsigned<decltype(d)> du;
+    const int64_t step = hn::MaxLanes(d);
+    auto lowest = hn::LoadU(d, positions + count - step);
+    auto highest = lowest;
+    auto lowest_real = hn::BitCast(du, lowest);
+    for (int64_t i = 0; i < count - step; i += step) {
+      const auto next = hn::LoadU(d, positions + i);
+      lowest = hn::Min(lowest, next);
+      highest = hn::Max(highest, next);
+      lowest_real = hn::Min(lowest_real, hn::BitCast(du, next));
+    }
+    const auto real = static_cast<Position>(hn::ReduceMin(du, lowest_real));
+    return Extremes{hn::ReduceMin(d, lowest), real < 0 ? INT64_MAX : real, hn::ReduceMax(d, highest)};
+  };
+  const hn::ScalableTag<Position> d;
+  return count >= static_cast<int64_t>(hn::MaxLanes(d)) ? scan(d) : scan(hn::CappedTag<Position, 1>());
+}
+
+}  // namespace
+
+BandAdder::Loops adding_loops(DType dtype, bool in_float64) {
+  return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
+    return in_float64 ? loops_of<T, double>() : loops_of<T, Compute<T>>();
+  });
+}
+
+FindExtremes extremes_finder(size_t position_size) {
+  return position_size == sizeof(int32_t) ? find_extremes<int32_t> : find_extremes<int64_t>;
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kernels::cpu {
+
+// A running float32 sum of more terms could miss the stated accuracy.
+constexpr int64_t kMostFloat32Terms = 128;
+
+BandAdder::BandAdder(DType dtype, int64_t most_terms)
+    : loops_(KERNELS_DISPATCH(adding_loops)(dtype, most_terms > kMostFloat32Terms)) {}
+
+Band BandAdder::open(const Band& band, void* scratch) const {
+  const Band sums = loops_.round == nullptr ? band : Band{scratch, band.positions, band.channels, band.channels};
+  zero_band(sums, loops_.sum_size);
+  return sums;
+}
+
+void zero_band(const Band& band, int64_t element_size) {
+  const bool flat = band.pitch == band.channels;
+  const int64_t bytes = band.channels * element_size * (flat ? band.positions.size() : 1);
+  for (int64_t row = 0; row < (flat ? 1 : band.positions.size()); ++row) {
+    std::memset(static_cast<std::byte*>(band.data) + row * band.pitch * element_size, 0, bytes);
+  }
+}
+
+FindExtremes extremes_finder(size_t position_size) { return KERNELS_DISPATCH(extremes_finder)(position_size); }
+
+}  // namespace kernels::cpu
+#endif

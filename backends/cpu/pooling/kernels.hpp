@@ -1,0 +1,14 @@
+#pragma once
+
+#include "common/kernel.hpp"
+
+namespace kernels::cpu {
+
+// pool_max, pool_avg, pool_lp, pool_avg_grad and pool_lp_grad.
+KernelPtr make_pool(const Problem& problem);
+KernelPtr make_pool_max_grad(const Problem& problem);
+KernelPtr make_pool_mask_grad(const Problem& problem);
+KernelPtr make_index_scatter(const Problem& problem);
+KernelPtr make_index_gather(const Problem& problem);
+
+}  // namespace kernels::cpu

@@ -1,0 +1,76 @@
+// Runs a reducer over a tensor, tile by tile.
+//
+// Vectors lie along the channels. Channels-last tensors are read and written in place. Of channels-first ones, a
+// tile of a few planes is transposed into the cache and back, which suits every window and every size of plane.
+#pragma once
+
+#include "copy/blocks.hpp"
+#include "pooling/tile.hpp"
+#include "pooling/windows.hpp"
+
+namespace kernels::cpu {
+
+using Box = std::array<Range, 3>;
+
+// Where the elements of a dense tensor lie. Channels first, all planes count as the channels of one image.
+struct Pitches {
+  int64_t image;
+  int64_t channel;
+  std::array<int64_t, 3> axes;
+
+  static Pitches of(bool channels_last, int64_t channels, const std::array<int64_t, 3>& extents);
+  int64_t offset(int64_t image_index, int64_t channel_index, const Box& box) const {
+    return image_index * image + channel_index * channel + box[0].begin * axes[0] + box[1].begin * axes[1] +
+           box[2].begin * axes[2];
+  }
+};
+
+// Some channels of a box of targets.
+struct Region {
+  int64_t image;
+  Range channels;
+  Box box;
+};
+
+// The plan: a reducer, and tiles that suit it.
+struct Sweep {
+  Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, bool counts_padding = false,
+        double exponent = 0);
+
+  int64_t tile_count() const;
+  Region tile(int64_t number) const;
+  // The last block takes the remainder, so that none is narrower than a vector.
+  int64_t channel_blocks() const;
+  Range channel_block(int64_t number) const;
+  // The bytes that a tile moves, or a cost like them.
+  double tile_cost() const;
+  const char* method() const;
+
+  Windows windows;
+  Reduction reduction;
+  double exponent;
+  bool channels_last;
+  int64_t element_size;
+  int64_t images;
+  int64_t channels;
+  Pitches source;
+  Pitches target;
+  Lanes lanes = Lanes::channels;
+  Reducer reducer;
+  bool transposed = false;
+  int64_t block = 1;  // of channels
+  std::array<Tiling, 3> tiles;
+  Transpose transpose_values;
+  Transpose transpose_mask;
+
+ private:
+  int64_t most_taps() const;
+  double sources_of(const std::array<Tiling, 3>& shape) const;
+  double cached_bytes(const std::array<Tiling, 3>& shape) const;
+  bool plan_transposed(int64_t vector_channels);
+  void plan_in_place();
+  bool shrink();
+  void spread_over(int threads);
+};
+
+}  // namespace kernels::cpu
