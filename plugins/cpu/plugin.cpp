@@ -6,7 +6,10 @@
 #include "common/kernel.hpp"
 #include "common/parallel.hpp"
 #include "depthwise/depthwise.hpp"
+#include "copy/kernels.hpp"
 #include "elementwise/elementwise.hpp"
+#include "patches/kernels.hpp"
+#include "pooling/kernels.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -40,6 +43,20 @@ const std::initializer_list<KernelsKernel> kKernels = {
     entry<make_add>("cpu.add", "add", -95),
 
     // Pooling, patches and copies.
+    entry<make_pool>("cpu.pool", "pool_max"),
+    entry<make_pool>("cpu.pool", "pool_avg"),
+    entry<make_pool>("cpu.pool", "pool_avg_grad"),
+    entry<make_pool>("cpu.pool", "pool_lp"),
+    entry<make_pool>("cpu.pool", "pool_lp_grad"),
+    entry<make_pool_max_grad>("cpu.pool_max_grad", "pool_max_grad"),
+    entry<make_pool_mask_grad>("cpu.pool_mask_grad", "pool_mask_grad"),
+    entry<make_index_scatter>("cpu.index_scatter", "index_scatter"),
+    entry<make_index_gather>("cpu.index_gather", "index_gather"),
+    entry<make_image_to_columns>("cpu.unfold", "image_to_columns", -10, kFloats | kComplexes),
+    entry<make_columns_to_image>("cpu.fold", "columns_to_image", -10, kFloats | kComplexes),
+    entry<make_strided_copy>("cpu.strided_copy", "strided_copy", -10, kFloats | kComplexes | kIntegers,
+                             Layout::ALL_LAYOUT, KERNELS_ANY_STRIDES),
+    entry<make_strided_scatter>("cpu.strided_scatter", "strided_scatter", -10, kFloats | kComplexes | kIntegers),
 };
 
 KernelsStatus probe(KernelsMessage* message) {

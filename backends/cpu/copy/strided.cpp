@@ -86,7 +86,7 @@ StridedCopy::StridedCopy(std::span<const int64_t> shape, std::span<const int64_t
       copy_(row_copier(element_size)),
       loop_(threads, views_.elements(), 2.0 * size_) {
   const ViewPair::Axis along = views_.axes.back();
-  if (along.step.to != 1 || std::abs(along.step.from) <= 1) return;
+  if (along.step.to != 1 || (along.step.from >= -1 && along.step.from <= 1)) return;
   for (size_t i = 0; i + 1 < views_.axes.size(); ++i) {
     const ViewPair::Axis& axis = views_.axes[i];
     if (axis.step.from == 1 && axis.extent > 1 && axis.extent * along.extent >= 64) {

@@ -54,7 +54,7 @@ Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, b
   if (!channels_last && windows[2].step() == 1 && windows[2].most_taps() >= 4 * vector && most_taps() >= 16 * vector &&
       reducer_with(Lanes::window).reduce != nullptr) {
     lanes = Lanes::window;
-  } else if (channels_last ? channels < vector : !plan_transposed(vector)) {
+  } else if (channels_last ? channels < vector : !plan_transposed()) {
     lanes = Lanes::single;
   }
   reducer = reducer_with(lanes);
@@ -94,12 +94,12 @@ bool Sweep::shrink() {
   return found;
 }
 
-bool Sweep::plan_transposed(int64_t vector_channels) {
+bool Sweep::plan_transposed() {
   // A whole vector of elements, which is the least that transposes at full width.
-  block = vector_channels * (element_size == 8 ? 1 : (exponent == 0 || exponent == 2 ? 4 : 8) / element_size);
+  block = reducer.vector_bytes / element_size;
   const double one_window = cached_bytes({});
   const bool sparse = sources_of(tiles) > 4 * targets_of(tiles) * most_taps();
-  if (4 * channels <= vector_channels || channels == 1 || sparse || one_window > 2 * kSecondCache) return false;
+  if (4 * channels <= reducer.channels || channels == 1 || sparse || one_window > 2 * kSecondCache) return false;
   const double budget = std::clamp(16 * one_window, kFirstCache, 2 * kSecondCache);
   while (cached_bytes(tiles) > budget && shrink()) {
   }

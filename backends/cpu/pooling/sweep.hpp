@@ -67,7 +67,7 @@ struct Sweep {
   int64_t most_taps() const;
   double sources_of(const std::array<Tiling, 3>& shape) const;
   double cached_bytes(const std::array<Tiling, 3>& shape) const;
-  bool plan_transposed(int64_t vector_channels);
+  bool plan_transposed();
   void plan_in_place();
   bool shrink();
   void spread_over(int threads);

@@ -74,6 +74,7 @@ enum class Lanes { channels, window, single };
 struct Reducer {
   void (*reduce)(const Tile&) = nullptr;  // null if there is none of the kind asked for
   int64_t channels = 1;                   // in a slot
+  int64_t vector_bytes = 0;  // of the instruction set
 };
 
 struct ReducerKey {

@@ -107,7 +107,7 @@ HWY_FLATTEN void reduce_tile(const Tile& shared) {
 
 template <class Rule>
 constexpr Reducer reducer_of() {
-  return {reduce_tile<Rule>, Rule::kChannels};
+  return {reduce_tile<Rule>, Rule::kChannels, HWY_MAX_BYTES};
 }
 
 // The earlier value, unless the later one is greater. Keeps an earlier NaN, and drops a later one.

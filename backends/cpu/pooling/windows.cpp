@@ -11,6 +11,11 @@ namespace {
 // Reaching this much further costs less than leaving out the ends of rows.
 constexpr int64_t kSlack = 8;
 
+// Unsigned, because GCC 12.2 miscompiles std::gcd on signed integers.
+int64_t common_factor(const plugin::Axis& axis) {
+  return static_cast<int64_t>(std::gcd<uint64_t, uint64_t>(axis.dilation, axis.stride));
+}
+
 // floor(a * b / c), plus one if `up` and there is a remainder.
 int64_t scaled(int64_t a, int64_t b, int64_t c, bool up) {
   return static_cast<int64_t>((static_cast<__int128_t>(a) * b + (up ? c - 1 : 0)) / c);
@@ -25,7 +30,7 @@ AxisWindows::AxisWindows(const plugin::Axis& axis, Window kind, bool reversed, b
     kind_ = Window::sliding;
   }
   if (kind_ == Window::sliding) {
-    step_ = std::min(axis_.dilation / (reversed ? std::gcd(axis_.dilation, axis_.stride) : 1), sources());
+    step_ = std::min(axis_.dilation / (reversed ? common_factor(axis_) : 1), sources());
   }
 }
 
@@ -51,7 +56,7 @@ Span AxisWindows::dilated_reversed(int64_t input) const {
   const int64_t position = input + axis_.pad_before;
   const Range taps = steps_into({position - (axis_.out - 1) * axis_.stride, position + 1}, 0, axis_.dilation)
                          .within({0, axis_.kernel});
-  const int64_t period = axis_.stride / std::gcd(axis_.dilation, axis_.stride);
+  const int64_t period = axis_.stride / common_factor(axis_);
   for (int64_t tap = taps.end - 1; tap >= std::max(taps.begin, taps.end - period); --tap) {
     const int64_t start = position - tap * axis_.dilation;
     if (start % axis_.stride == 0) return {start / axis_.stride, (tap - taps.begin) / period + 1};
