@@ -1,0 +1,210 @@
+// Pooling, patches and copies on seeded calls that are large enough to span tiles, bands and threads.
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+#include <cstdlib>
+
+#include "compare.hpp"
+
+namespace tiles_test {
+namespace {
+
+// Runs `check` with one seed after another. KERNELS_TEST_ROUNDS asks for more of them.
+void for_each_seed(const std::function<void(Comparer&)>& check) {
+  const char* rounds = std::getenv("KERNELS_TEST_ROUNDS");
+  for (int64_t seed = 0; seed < (rounds != nullptr ? std::stoll(rounds) : 60); ++seed) {
+    CAPTURE(seed);
+    Comparer comparer(seed);
+    check(comparer);
+  }
+}
+
+struct Image {
+  explicit Image(Comparer& c, int64_t spatial_rank = 0)
+      : rank(spatial_rank != 0 ? spatial_rank : c.one_of({2, 2, 3})),
+        dtype(c.one_of({DType::float16, DType::bfloat16, DType::float32, DType::float32, DType::float64})),
+        layout(c.one_of({Layout::NCHW, Layout::NHWC})),
+        shape{c.one_of({1, 1, 2}), c.one_of({1, 2, 3, 5, 8, 13, 16, 33, 70})} {
+    int64_t room = c.one_of({3'000, 40'000, 150'000}) / (shape[0] * shape[1]);
+    for (int64_t left = rank; left > 0; --left) {
+      const auto fair = static_cast<int64_t>(std::pow(room, 1.0 / left));
+      shape.insert(shape.begin() + 2, std::max<int64_t>(1, c.one_of({fair, fair, fair - 1, 7 * fair / 2, fair / 5})));
+      shape[2] = std::min(shape[2], room);
+      room /= shape[2];
+    }
+  }
+
+  Shape per_axis(const std::function<int64_t(int64_t extent)>& of) const {
+    Shape values;
+    for (int64_t i = 0; i < rank; ++i) values.push_back(of(shape[2 + i]));
+    return values;
+  }
+  std::string named(const std::string& before, const std::string& after = "") const {
+    return before + std::to_string(rank) + "d" + after;
+  }
+
+  int64_t rank;
+  DType dtype;
+  Layout layout;
+  Shape shape;
+};
+
+struct Sliding {
+  Sliding(Comparer& c, const Image& image) {
+    const int64_t style = c.between(0, 5);
+    for (int64_t i = 0; i < image.rank; ++i) {
+      const int64_t extent = image.shape[2 + i];
+      const bool large = style == 0;
+      const int64_t dilation = style == 1 && extent > 12 ? c.between(1, 4) : 1;
+      const int64_t kernel = std::min(extent, large ? c.between(4, 40) : c.one_of({1, 2, 2, 3, 3, 3}));
+      const int64_t most_padding = style == 2 ? 0 : dilation * (kernel - 1);
+      kernels.push_back(kernel);
+      dilations.push_back(dilation);
+      strides.push_back(style == 2 ? kernel : large ? c.between(kernel / 2 + 1, kernel + 1) : c.one_of({1, 1, 2, 2, 3, 5}));
+      paddings.insert(paddings.end(), {c.between(0, most_padding), c.between(0, most_padding)});
+    }
+  }
+
+  Shape kernels, strides, dilations, paddings;
+};
+
+Attrs pooling_window(Comparer& c, const Image& image) {
+  const int64_t mode = c.between(0, 7);
+  if (mode == 0) return {{"global_pooling", true}};
+  if (mode == 1) {
+    const auto outputs = [&](int64_t extent) { return c.between(1, c.one_of({int64_t{7}, extent + 3})); };
+    return {{"adaptive", true}, {"kernel_size", image.per_axis(outputs)}};
+  }
+  const Sliding window(c, image);
+  return {{"kernel_size", window.kernels}, {"strides", window.strides}, {"dilations", window.dilations},
+          {"paddings", window.paddings}, {"ceil_mode", c.between(0, 1) == 1}};
+}
+
+}  // namespace
+
+TEST_CASE("max pooling keeps the first maximum, its sign and its position") {
+  for_each_seed([](Comparer& c) {
+    const Image image(c);
+    CAPTURE(image.shape, image.dtype, image.layout);
+    const Tensor x = c.integers(image.shape, image.dtype, image.layout, c.between(0, 1) == 1);
+    Attrs attrs = pooling_window(c, image);
+    const auto found = c.compare(image.named("max_pool", "_with_index"), {x}, attrs);
+    const Tensor out_grad = c.like(found[0]);
+    c.compare(image.named("max_pool", "_with_index_grad"), {x, found[1], out_grad}, attrs);
+    attrs.emplace_back("pooling_type", "max");
+    c.compare(image.named("pool"), {x}, attrs);
+    c.compare(image.named("pool", "_grad"), {x, found[0], out_grad}, attrs);
+  });
+}
+
+TEST_CASE("average and Lp pooling agree with the reference") {
+  for_each_seed([](Comparer& c) {
+    const Image image(c);
+    CAPTURE(image.shape, image.dtype, image.layout);
+    const Tensor x = c.integers(image.shape, image.dtype, image.layout, c.between(0, 3) == 0);
+    Attrs attrs = pooling_window(c, image);
+    attrs.insert(attrs.end(), {{"exclusive", c.between(0, 1) == 1}, {"pooling_type", "avg"}});
+    const Tensor out = c.compare(image.named("pool"), {x}, attrs, 1, 1e-3)[0];
+    c.compare(image.named("pool", "_grad"), {x, out, c.like(out)}, attrs, 1, 8);
+    if (image.rank == 3) return;
+    attrs.back() = {"norm_type", c.one_of({2.0, 2.0, 2.0, 1.0, 3.0, 1.5, -2.0})};
+    const Tensor bases = c.filled(image.shape, image.dtype, image.layout, [&] { return c.between(0, 8); });
+    const Tensor norms = c.compare("lp_pool2d", {bases}, attrs, 1.5, 1e-3)[0];
+    c.compare("lp_pool2d_grad", {bases, norms, c.like(norms)}, attrs, 1.5, 64);
+  });
+}
+
+TEST_CASE("fractional pooling and unpool agree with the reference, for any indices") {
+  for_each_seed([](Comparer& c) {
+    const Image image(c);
+    CAPTURE(image.shape, image.dtype, image.layout);
+    const Tensor x = c.integers(image.shape, image.dtype, image.layout, true);
+    const int64_t kernel = std::min(c.one_of<int64_t>({0, 0, 2, 3}), *std::min_element(image.shape.begin() + 2, image.shape.end()));
+    const auto outputs = [&](int64_t extent) { return c.between(1, extent - std::max<int64_t>(kernel - 1, 0)); };
+    const Attrs attrs{{"output_size", image.per_axis(outputs)}, {"kernel_size", kernel}, {"random_u", c.between(1, 99) / 100.0}};
+    const auto found = c.compare(image.named("fractional_max_pool"), {x}, attrs);
+    const Tensor values = c.like(found[0]);
+    c.compare(image.named("fractional_max_pool", "_grad"), {x, found[1], values}, attrs);
+
+    const int64_t plane = x.size() / image.shape[0] / image.shape[1];
+    const auto anywhere = [&](DType dtype) { return c.filled(values.shape(), dtype, image.layout, [&] { return c.between(-1, plane - 1); }); };
+    c.compare(image.named("fractional_max_pool", "_grad"), {x, anywhere(DType::int32), values}, attrs);
+    const Tensor indices = c.between(0, 1) == 0 ? found[1] : anywhere(c.one_of({DType::int32, DType::int64}));
+    const std::string unpool = image.rank == 2 ? "unpool" : "unpool3d";
+    const Attrs size{{"output_size", Shape(image.shape.begin() + 2, image.shape.end())}};
+    c.compare(unpool, {values, indices}, size);
+    c.compare(unpool + "_grad", {values, indices, x, c.like(x)}, size);
+  });
+}
+
+TEST_CASE("unfold and fold agree with the reference") {
+  for_each_seed([](Comparer& c) {
+    Image image(c, 2);
+    image.dtype = c.one_of({image.dtype, image.dtype, image.dtype, DType::complex64, DType::complex128});
+    image.shape[1] = std::min<int64_t>(image.shape[1], 5);
+    Sliding window(c, image);
+    if (c.between(0, 4) == 0) {
+      window.strides = window.kernels;
+      window.paddings = {0, 0, 0, 0};
+      for (size_t i = 0; i < 2; ++i) image.shape[2 + i] -= image.shape[2 + i] % window.kernels[i];
+    }
+    CAPTURE(image.shape, image.dtype, window.kernels, window.strides, window.dilations, window.paddings);
+    const Attrs attrs{{"kernel_sizes", window.kernels}, {"strides", window.strides}, {"dilations", window.dilations}, {"paddings", window.paddings}};
+    const Tensor x = c.integers(image.shape, image.dtype, Layout::NCHW);
+    c.compare("unfold_grad", {x, c.like(c.compare("unfold", {x}, attrs)[0])}, attrs);
+  });
+}
+
+TEST_CASE("slices of either layout agree with the reference") {
+  for_each_seed([](Comparer& c) {
+    Image image(c);
+    image.dtype = c.one_of({image.dtype, image.dtype, DType::int8, DType::complex128});
+    Shape axes, starts, ends, strides;
+    for (int64_t axis = 0; axis < image.rank + 2; ++axis) {
+      if (c.between(0, 2) != 0 && (axis != image.rank + 1 || !axes.empty())) continue;
+      const int64_t skip = c.between(0, std::min<int64_t>(image.shape[axis] - 1, 2));
+      axes.push_back(axis);
+      strides.push_back(c.one_of({1, 1, 2, 2, 3, -1, -1, -2}));
+      starts.push_back(strides.back() > 0 ? skip : -1 - skip);
+      ends.push_back(strides.back() > 0 ? INT64_MAX : INT64_MIN);
+    }
+    CAPTURE(image.shape, image.dtype, image.layout, axes, starts, strides);
+    const Attrs attrs{{"axes", axes}, {"starts", starts}, {"ends", ends}, {"strides", strides}};
+    const Tensor x = c.integers(image.shape, image.dtype, image.layout);
+    c.compare("strided_slice_grad", {x, c.like(c.compare("strided_slice", {x}, attrs)[0])}, attrs);
+
+    // The same memory with two axes exchanged.
+    Shape shape = x.shape();
+    Shape steps = x.strides();
+    const int64_t other = c.between(0, image.rank);
+    std::swap(shape[other], shape.back());
+    std::swap(steps[other], steps.back());
+    c.compare("strided_slice", {x.view(shape, steps)}, {{"axes", Shape{0}}, {"starts", Shape{0}}, {"ends", Shape{INT64_MAX}}, {"strides", Shape{1}}});
+  });
+}
+
+TEST_CASE("sums of a million equal terms keep their accuracy") {
+  Comparer c(1);
+  for (const Layout layout : {Layout::NCHW, Layout::NHWC}) {
+    const auto tenth = [] { return 0.1; };
+    const Tensor x = c.filled({1, 2, 1000, 1000}, DType::float32, layout, tenth);
+    c.compare("pool2d", {x}, {{"global_pooling", true}, {"pooling_type", "avg"}}, 1);
+    c.compare("lp_pool2d", {x}, {{"global_pooling", true}}, 1);
+    const Tensor pixel = c.filled({1, 2, 1, 1}, DType::float32, layout, tenth);
+    for (const char* type : {"avg", "max"}) {
+      c.compare("pool2d_grad", {pixel, x, x}, {{"adaptive", true}, {"kernel_size", 1000}, {"pooling_type", type}}, 1);
+    }
+  }
+}
+
+TEST_CASE("the 2-norm is right where the squares leave float32's range") {
+  Comparer c(1);
+  for (const Layout layout : {Layout::NCHW, Layout::NHWC}) {
+    for (const double scale : {1e-37, 1e-22, 1e19, 1e37}) {
+      const Tensor x = c.filled({1, 19, 9, 9}, DType::float32, layout, [&] { return scale * c.between(-8, 8); });
+      c.compare("lp_pool2d", {x}, {{"kernel_size", 2}}, 1);
+    }
+  }
+}
+
+}  // namespace tiles_test
