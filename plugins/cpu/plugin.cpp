@@ -5,8 +5,8 @@
 #include "common/isa.hpp"
 #include "common/kernel.hpp"
 #include "common/parallel.hpp"
-#include "depthwise/depthwise.hpp"
 #include "copy/kernels.hpp"
+#include "depthwise/depthwise.hpp"
 #include "elementwise/elementwise.hpp"
 #include "patches/kernels.hpp"
 #include "pooling/kernels.hpp"
@@ -56,7 +56,8 @@ const std::initializer_list<KernelsKernel> kKernels = {
     entry<make_columns_to_image>("cpu.fold", "columns_to_image", -10, kFloats | kComplexes),
     entry<make_strided_copy>("cpu.strided_copy", "strided_copy", -10, kFloats | kComplexes | kIntegers,
                              Layout::ALL_LAYOUT, KERNELS_ANY_STRIDES),
-    entry<make_strided_scatter>("cpu.strided_scatter", "strided_scatter", -10, kFloats | kComplexes | kIntegers),
+    entry<make_strided_scatter>("cpu.strided_scatter", "strided_scatter", -10,
+                                kFloats | kComplexes | kIntegers),
 };
 
 KernelsStatus probe(KernelsMessage* message) {

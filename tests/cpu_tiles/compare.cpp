@@ -15,7 +15,9 @@ namespace {
 DType real_of(DType dtype) {
   return dtype == DType::complex64 ? DType::float32 : dtype == DType::complex128 ? DType::float64 : dtype;
 }
-int64_t reals_in(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype()) / size_of(real_of(tensor.dtype())); }
+int64_t reals_in(const Tensor& tensor) {
+  return tensor.size() * size_of(tensor.dtype()) / size_of(real_of(tensor.dtype()));
+}
 
 template <class Visit>
 void with_elements(const Tensor& tensor, const Visit& visit) {
@@ -40,7 +42,9 @@ uint16_t to_16_bits(float value, DType dtype) {
   const auto bits = std::bit_cast<uint32_t>(value);
   if (dtype == DType::bfloat16) return bits >> 16;
   const uint32_t magnitude = bits & 0x7FFFFFFF;
-  const uint32_t field = value == 0 ? 0 : std::isfinite(value) ? (magnitude >> 13) - (112 << 10) : (magnitude >> 13) & 0x7FFF;
+  const uint32_t field = value == 0             ? 0
+                         : std::isfinite(value) ? (magnitude >> 13) - (112 << 10)
+                                                : (magnitude >> 13) & 0x7FFF;
   return (bits >> 16 & 0x8000) | field;
 }
 
@@ -48,8 +52,9 @@ double from_16_bits(uint16_t bits, DType dtype) {
   if (dtype == DType::bfloat16) return std::bit_cast<float>(uint32_t{bits} << 16);
   const int exponent = bits >> 10 & 31;
   const int fraction = bits & 1023;
-  const double magnitude = exponent == 31 ? (fraction == 0 ? INFINITY : NAN)
-                                          : std::ldexp(fraction + (exponent == 0 ? 0 : 1024), std::max(exponent, 1) - 25);
+  const double magnitude =
+      exponent == 31 ? (fraction == 0 ? INFINITY : NAN)
+                     : std::ldexp(fraction + (exponent == 0 ? 0 : 1024), std::max(exponent, 1) - 25);
   return bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
@@ -65,7 +70,10 @@ std::vector<double> values_of(const Tensor& tensor) {
 }
 
 double accuracy_of(DType dtype) {
-  return dtype == DType::bfloat16 ? 0x1p-7 : dtype == DType::float16 ? 0x1p-10 : dtype == DType::float32 ? 1e-5 : 1e-13;
+  return dtype == DType::bfloat16  ? 0x1p-7
+         : dtype == DType::float16 ? 0x1p-10
+         : dtype == DType::float32 ? 1e-5
+                                   : 1e-13;
 }
 
 }  // namespace
@@ -73,7 +81,8 @@ double accuracy_of(DType dtype) {
 std::shared_ptr<void> Comparer::fenced(size_t bytes, bool at_end) {
   const size_t page = sysconf(_SC_PAGESIZE);
   const size_t inner = (bytes + page - 1) / page * page;
-  auto* start = static_cast<char*>(mmap(nullptr, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* start =
+      static_cast<char*>(mmap(nullptr, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   REQUIRE(mprotect(start + page, inner, PROT_READ | PROT_WRITE) == 0);
   std::memset(start + page, 0xFF, inner);
   return {start + page + (at_end ? inner - bytes : 0), [=](void*) { munmap(start, inner + 2 * page); }};
@@ -87,7 +96,8 @@ Tensor Comparer::garbage(const Shape& shape, const Shape& strides, DType dtype) 
 Tensor Comparer::filled(const Shape& shape, DType dtype, Layout layout, const std::function<double()>& next) {
   Tensor tensor = garbage(shape, kernels::dense_strides(shape, layout), dtype);
   with_elements(tensor, [&, count = reals_in(tensor)]<class T>(T* data) {
-    for (int64_t i = 0; i < count; ++i) data[i] = std::is_same_v<T, uint16_t> ? to_16_bits(next(), dtype) : static_cast<T>(next());
+    for (int64_t i = 0; i < count; ++i)
+      data[i] = std::is_same_v<T, uint16_t> ? to_16_bits(next(), dtype) : static_cast<T>(next());
   });
   return tensor;
 }
@@ -101,11 +111,12 @@ Tensor Comparer::integers(const Shape& shape, DType dtype, Layout layout, bool s
 }
 
 Tensor Comparer::like(const Tensor& tensor) {
-  return integers(tensor.shape(), tensor.dtype(), tensor.strides() == kernels::dense_strides(tensor.shape()) ? Layout::NCHW : Layout::NHWC);
+  return integers(tensor.shape(), tensor.dtype(),
+                  tensor.strides() == kernels::dense_strides(tensor.shape()) ? Layout::NCHW : Layout::NHWC);
 }
 
-std::vector<Tensor> Comparer::compare(const std::string& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
-                                      double roundings, double scale) {
+std::vector<Tensor> Comparer::compare(const std::string& op, const std::vector<Tensor>& inputs,
+                                      const Attrs& attrs, double roundings, double scale) {
   const auto run_on = [&](const char* backend, int threads) {
     const kernels::Plan plan = runtime_.op(op, backend).prepare(inputs, attrs, {.threads = threads});
     std::vector<Tensor> outputs;
@@ -128,7 +139,8 @@ std::vector<Tensor> Comparer::compare(const std::string& op, const std::vector<T
       if (got[i] == want[i] && (roundings > 0 || std::signbit(got[i]) == std::signbit(want[i]))) continue;
       if (std::isnan(got[i]) && std::isnan(want[i])) continue;
       if (std::abs(got[i] - want[i]) < tolerance * std::max(std::abs(want[i]), scale)) continue;
-      FAIL(op << " on " << threads << " threads, output " << output << "[" << i << "]: " << got[i] << " for " << want[i]);
+      FAIL(op << " on " << threads << " threads, output " << output << "[" << i << "]: " << got[i] << " for "
+              << want[i]);
     }
   }
   return expected;

@@ -17,7 +17,9 @@ class Comparer {
  public:
   explicit Comparer(uint64_t seed) : random_(seed) {}
 
-  int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(random_() % (high - low + 1)); }
+  int64_t between(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(random_() % (high - low + 1));
+  }
   template <class T>
   T one_of(std::initializer_list<T> choices) {
     return choices.begin()[between(0, choices.size() - 1)];
@@ -28,8 +30,8 @@ class Comparer {
   Tensor integers(const Shape& shape, DType dtype, Layout layout, bool specials = false);
   Tensor like(const Tensor& tensor);
 
-  // Requires the same outputs, and returns the reference's. They may differ by `roundings` units of the dtype's
-  // accuracy, relative to the larger of the expected value and `scale`.
+  // Requires the same outputs, and returns the reference's. They may differ by `roundings` units of the
+  // dtype's accuracy, relative to the larger of the expected value and `scale`.
   std::vector<Tensor> compare(const std::string& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
                               double roundings = 0, double scale = 0);
 

@@ -28,7 +28,8 @@ struct Image {
     int64_t room = c.one_of({3'000, 40'000, 150'000}) / (shape[0] * shape[1]);
     for (int64_t left = rank; left > 0; --left) {
       const auto fair = static_cast<int64_t>(std::pow(room, 1.0 / left));
-      shape.insert(shape.begin() + 2, std::max<int64_t>(1, c.one_of({fair, fair, fair - 1, 7 * fair / 2, fair / 5})));
+      shape.insert(shape.begin() + 2,
+                   std::max<int64_t>(1, c.one_of({fair, fair, fair - 1, 7 * fair / 2, fair / 5})));
       shape[2] = std::min(shape[2], room);
       room /= shape[2];
     }
@@ -60,7 +61,9 @@ struct Sliding {
       const int64_t most_padding = style == 2 ? 0 : dilation * (kernel - 1);
       kernels.push_back(kernel);
       dilations.push_back(dilation);
-      strides.push_back(style == 2 ? kernel : large ? c.between(kernel / 2 + 1, kernel + 1) : c.one_of({1, 1, 2, 2, 3, 5}));
+      strides.push_back(style == 2 ? kernel
+                        : large    ? c.between(kernel / 2 + 1, kernel + 1)
+                                   : c.one_of({1, 1, 2, 2, 3, 5}));
       paddings.insert(paddings.end(), {c.between(0, most_padding), c.between(0, most_padding)});
     }
   }
@@ -76,8 +79,11 @@ Attrs pooling_window(Comparer& c, const Image& image) {
     return {{"adaptive", true}, {"kernel_size", image.per_axis(outputs)}};
   }
   const Sliding window(c, image);
-  return {{"kernel_size", window.kernels}, {"strides", window.strides}, {"dilations", window.dilations},
-          {"paddings", window.paddings}, {"ceil_mode", c.between(0, 1) == 1}};
+  return {{"kernel_size", window.kernels},
+          {"strides", window.strides},
+          {"dilations", window.dilations},
+          {"paddings", window.paddings},
+          {"ceil_mode", c.between(0, 1) == 1}};
 }
 
 }  // namespace
@@ -119,15 +125,22 @@ TEST_CASE("fractional pooling and unpool agree with the reference, for any indic
     const Image image(c);
     CAPTURE(image.shape, image.dtype, image.layout);
     const Tensor x = c.integers(image.shape, image.dtype, image.layout, true);
-    const int64_t kernel = std::min(c.one_of<int64_t>({0, 0, 2, 3}), *std::min_element(image.shape.begin() + 2, image.shape.end()));
-    const auto outputs = [&](int64_t extent) { return c.between(1, extent - std::max<int64_t>(kernel - 1, 0)); };
-    const Attrs attrs{{"output_size", image.per_axis(outputs)}, {"kernel_size", kernel}, {"random_u", c.between(1, 99) / 100.0}};
+    const int64_t kernel = std::min(c.one_of<int64_t>({0, 0, 2, 3}),
+                                    *std::min_element(image.shape.begin() + 2, image.shape.end()));
+    const auto outputs = [&](int64_t extent) {
+      return c.between(1, extent - std::max<int64_t>(kernel - 1, 0));
+    };
+    const Attrs attrs{{"output_size", image.per_axis(outputs)},
+                      {"kernel_size", kernel},
+                      {"random_u", c.between(1, 99) / 100.0}};
     const auto found = c.compare(image.named("fractional_max_pool"), {x}, attrs);
     const Tensor values = c.like(found[0]);
     c.compare(image.named("fractional_max_pool", "_grad"), {x, found[1], values}, attrs);
 
     const int64_t plane = x.size() / image.shape[0] / image.shape[1];
-    const auto anywhere = [&](DType dtype) { return c.filled(values.shape(), dtype, image.layout, [&] { return c.between(-1, plane - 1); }); };
+    const auto anywhere = [&](DType dtype) {
+      return c.filled(values.shape(), dtype, image.layout, [&] { return c.between(-1, plane - 1); });
+    };
     c.compare(image.named("fractional_max_pool", "_grad"), {x, anywhere(DType::int32), values}, attrs);
     const Tensor indices = c.between(0, 1) == 0 ? found[1] : anywhere(c.one_of({DType::int32, DType::int64}));
     const std::string unpool = image.rank == 2 ? "unpool" : "unpool3d";
@@ -149,7 +162,10 @@ TEST_CASE("unfold and fold agree with the reference") {
       for (size_t i = 0; i < 2; ++i) image.shape[2 + i] -= image.shape[2 + i] % window.kernels[i];
     }
     CAPTURE(image.shape, image.dtype, window.kernels, window.strides, window.dilations, window.paddings);
-    const Attrs attrs{{"kernel_sizes", window.kernels}, {"strides", window.strides}, {"dilations", window.dilations}, {"paddings", window.paddings}};
+    const Attrs attrs{{"kernel_sizes", window.kernels},
+                      {"strides", window.strides},
+                      {"dilations", window.dilations},
+                      {"paddings", window.paddings}};
     const Tensor x = c.integers(image.shape, image.dtype, Layout::NCHW);
     c.compare("unfold_grad", {x, c.like(c.compare("unfold", {x}, attrs)[0])}, attrs);
   });
@@ -179,7 +195,8 @@ TEST_CASE("slices of either layout agree with the reference") {
     const int64_t other = c.between(0, image.rank);
     std::swap(shape[other], shape.back());
     std::swap(steps[other], steps.back());
-    c.compare("strided_slice", {x.view(shape, steps)}, {{"axes", Shape{0}}, {"starts", Shape{0}}, {"ends", Shape{INT64_MAX}}, {"strides", Shape{1}}});
+    c.compare("strided_slice", {x.view(shape, steps)},
+              {{"axes", Shape{0}}, {"starts", Shape{0}}, {"ends", Shape{INT64_MAX}}, {"strides", Shape{1}}});
   });
 }
 
@@ -192,7 +209,8 @@ TEST_CASE("sums of a million equal terms keep their accuracy") {
     c.compare("lp_pool2d", {x}, {{"global_pooling", true}}, 1);
     const Tensor pixel = c.filled({1, 2, 1, 1}, DType::float32, layout, tenth);
     for (const char* type : {"avg", "max"}) {
-      c.compare("pool2d_grad", {pixel, x, x}, {{"adaptive", true}, {"kernel_size", 1000}, {"pooling_type", type}}, 1);
+      c.compare("pool2d_grad", {pixel, x, x},
+                {{"adaptive", true}, {"kernel_size", 1000}, {"pooling_type", type}}, 1);
     }
   }
 }
@@ -201,7 +219,8 @@ TEST_CASE("the 2-norm is right where the squares leave float32's range") {
   Comparer c(1);
   for (const Layout layout : {Layout::NCHW, Layout::NHWC}) {
     for (const double scale : {1e-37, 1e-22, 1e19, 1e37}) {
-      const Tensor x = c.filled({1, 19, 9, 9}, DType::float32, layout, [&] { return scale * c.between(-8, 8); });
+      const Tensor x =
+          c.filled({1, 19, 9, 9}, DType::float32, layout, [&] { return scale * c.between(-8, 8); });
       c.compare("lp_pool2d", {x}, {{"kernel_size", 2}}, 1);
     }
   }

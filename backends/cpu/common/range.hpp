@@ -20,7 +20,9 @@ struct Range {
 };
 
 // Rounds down, whatever the sign of the count.
-constexpr int64_t floor_div(int64_t count, int64_t divisor) { return count / divisor - (count % divisor < 0); }
+constexpr int64_t floor_div(int64_t count, int64_t divisor) {
+  return count / divisor - (count % divisor < 0);
+}
 
 // The i for which offset + i * stride lies in a range.
 constexpr Range steps_into(Range range, int64_t offset, int64_t stride) {
@@ -38,7 +40,9 @@ struct Tiling {
     return {extent, ceil_div(extent, ceil_div(extent, std::clamp<int64_t>(most, 1, extent)))};
   }
   constexpr int64_t count() const { return ceil_div(extent, size); }
-  constexpr Range operator[](int64_t tile) const { return {tile * size, std::min(extent, (tile + 1) * size)}; }
+  constexpr Range operator[](int64_t tile) const {
+    return {tile * size, std::min(extent, (tile + 1) * size)};
+  }
   // Takes this tiling's digit off the low end of an item's number.
   constexpr Range take(int64_t& item) const {
     if (size >= extent) return {0, extent};

@@ -244,7 +244,8 @@ auto with_float_type(DType dtype, const Visit& visit) {
 // Makes Typed<T>(arguments...), likewise.
 template <template <class> class Typed, class... Arguments>
 KernelPtr make_for_dtype(DType dtype, const Arguments&... arguments) {
-  return with_float_type(dtype, [&]<class T>(std::type_identity<T>) { return KernelPtr(new Typed<T>(arguments...)); });
+  return with_float_type(
+      dtype, [&]<class T>(std::type_identity<T>) { return KernelPtr(new Typed<T>(arguments...)); });
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

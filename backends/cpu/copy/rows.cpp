@@ -16,7 +16,8 @@ namespace {
 // From here on, the C library's loops repay their call.
 constexpr int64_t kLongRow = 4096;
 
-// Covers `count` units with move(at, width): moves of the widest power of two that fits, the last overlapping.
+// Covers `count` units with move(at, width): moves of the widest power of two that fits, the last
+// overlapping.
 template <int64_t kWidth, class Move>
 HWY_INLINE void cover(int64_t count, const Move& move) {
   constexpr std::integral_constant<int64_t, kWidth> kConstant;
@@ -32,7 +33,8 @@ HWY_INLINE void copy_bytes(const std::byte* from, std::byte* to, int64_t count) 
   if (count >= kLongRow) return static_cast<void>(std::memcpy(to, from, count));
   cover<HWY_MAX_BYTES>(count, [&](int64_t at, auto width) HWY_ATTR {
     const hn::CappedTag<uint8_t, width> d;
-    hn::StoreU(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + at)), d, reinterpret_cast<uint8_t*>(to + at));
+    hn::StoreU(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + at)), d,
+               reinterpret_cast<uint8_t*>(to + at));
   });
 }
 
@@ -55,7 +57,8 @@ struct Mover {
 
   static HWY_INLINE void one_by_one(const std::byte* from, std::byte* to, int64_t length, Step step) {
     HWY_UNROLL(4)
-    for (int64_t i = 0; i < length; ++i) std::memcpy(to + i * step.to * kSize, from + i * step.from * kSize, kSize);
+    for (int64_t i = 0; i < length; ++i)
+      std::memcpy(to + i * step.to * kSize, from + i * step.from * kSize, kSize);
   }
 
   static HWY_INLINE void reverse(const std::byte* from, std::byte* to, int64_t length) {
@@ -86,7 +89,8 @@ struct Mover {
   }
 
   template <class MoveRow>
-  static HWY_INLINE void each_row(const std::byte* from, std::byte* to, const Rows& shared, const MoveRow& move) {
+  static HWY_INLINE void each_row(const std::byte* from, std::byte* to, const Rows& shared,
+                                  const MoveRow& move) {
     const Rows rows = shared;
     for (int64_t i = 0; i < rows.count; ++i) {
       move(from + i * rows.pitch.from * kSize, to + i * rows.pitch.to * kSize, rows.length);
@@ -96,13 +100,15 @@ struct Mover {
   static HWY_FLATTEN void copy(const std::byte* from, std::byte* to, const Rows& rows) {
     const Step step = rows.step;
     if (step.to == 1 && step.from == 1) {
-      each_row(from, to, rows, [](auto* in, auto* out, int64_t n) HWY_ATTR { copy_bytes(in, out, n * kSize); });
+      each_row(from, to, rows,
+               [](auto* in, auto* out, int64_t n) HWY_ATTR { copy_bytes(in, out, n * kSize); });
     } else if (kHasLanes && step.to == 1 && step.from == 2) {
       each_row(from, to, rows, [](auto* in, auto* out, int64_t n) HWY_ATTR { close_gaps(in, out, n); });
     } else if (kHasLanes && step.to == 1 && step.from == -1) {
       each_row(from, to, rows, [](auto* in, auto* out, int64_t n) HWY_ATTR { reverse(in, out, n); });
     } else {
-      each_row(from, to, rows, [step](auto* in, auto* out, int64_t n) HWY_ATTR { one_by_one(in, out, n, step); });
+      each_row(from, to, rows,
+               [step](auto* in, auto* out, int64_t n) HWY_ATTR { one_by_one(in, out, n, step); });
     }
   }
 

@@ -53,7 +53,8 @@ class StridedCopy {
   ParallelLoop loop_;
 };
 
-// Writes all of a dense tensor of `total` elements once: a view of it from the source, and the rest with zeros.
+// Writes all of a dense tensor of `total` elements once: a view of it from the source, and the rest with
+// zeros.
 class StridedScatter {
  public:
   StridedScatter(ViewPair views, int64_t total, size_t element_size, int threads);

@@ -43,7 +43,8 @@ HWY_INLINE hn::Vec<D> load_blocks(D d, const Lane* from, int64_t pitch) {
     return hn::LoadU(d, from);
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, load_blocks(half, from + kBlocks / 2 * pitch, pitch), load_blocks(half, from, pitch));
+    return hn::Combine(d, load_blocks(half, from + kBlocks / 2 * pitch, pitch),
+                       load_blocks(half, from, pitch));
   }
 }
 

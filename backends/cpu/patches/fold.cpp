@@ -17,14 +17,16 @@ namespace {
 
 // Adds rows to sums that have a vector of room after each. Nothing is read from `end` on.
 template <class T>
-HWY_INLINE void add_rows(const T* from, const T* end, Compute<T>* sums, int64_t rows, int64_t length, Step pitch) {
+HWY_INLINE void add_rows(const T* from, const T* end, Compute<T>* sums, int64_t rows, int64_t length,
+                         Step pitch) {
   const Tag<T> d;
   const int64_t whole = (length - 1) / kLanes<T> * kLanes<T>;
   const auto in_tail = hn::FirstN(d, length - whole);
   for (int64_t row = 0; row < rows; ++row) {
     const T* in = from + row * pitch.from;
     Compute<T>* out = sums + row * pitch.to;
-    for (int64_t i = 0; i < whole; i += kLanes<T>) store(hn::Add(load(d, out + i), load(d, in + i)), d, out + i);
+    for (int64_t i = 0; i < whole; i += kLanes<T>)
+      store(hn::Add(load(d, out + i), load(d, in + i)), d, out + i);
     const auto tail = hn::IfThenElseZero(in_tail, load_n(d, in + whole, end - (in + whole)));
     store(hn::Add(load(d, out + whole), tail), d, out + whole);
   }
@@ -47,7 +49,8 @@ class Fold : public Kernel {
     line_ = periods_.size * parts_ + kLanes<T>;
     bands_ = Tiling::even(down_.in, budget / (phases_ * line_));
     if (tiles_exactly_) {
-      loop_ = ParallelLoop(threads, planes_ * down_.kernel, 2.0 * down_.out * across_.in * parts_ * sizeof(T));
+      loop_ =
+          ParallelLoop(threads, planes_ * down_.kernel, 2.0 * down_.out * across_.in * parts_ * sizeof(T));
     } else {
       const int64_t items = planes_ * bands_.count() * periods_.count();
       const double moved = static_cast<double>(planes_) * parts_ * sizeof(T) *
@@ -96,7 +99,10 @@ class Fold : public Kernel {
     const int64_t first_row = item / down_.kernel * down_.in + item % down_.kernel;
     transpose_(reinterpret_cast<const std::byte*>(columns + item * across_.kernel * matrix() * parts_),
                bytes(image + first_row * across_.in * parts_),
-               {across_.kernel, across_.out, {matrix(), across_.kernel}, down_.out,
+               {across_.kernel,
+                across_.out,
+                {matrix(), across_.kernel},
+                down_.out,
                 {across_.out, down_.kernel * across_.in}});
   }
 

@@ -63,9 +63,10 @@ class Unfold : public Kernel {
       zero(to, {rows.end * width, band.end * width});
     }
     if (rows.empty() || transposed_.empty()) return;
-    transpose_(from + (across_.taps[0].offset + transposed_.begin * across_.stride) * size_,
-               matrices + (rows.begin * width + transposed_.begin) * size_,
-               {transposed_.size(), across_.kernel, {across_.step(), matrix()}, rows.size(), pitch, image_end});
+    transpose_(
+        from + (across_.taps[0].offset + transposed_.begin * across_.stride) * size_,
+        matrices + (rows.begin * width + transposed_.begin) * size_,
+        {transposed_.size(), across_.kernel, {across_.step(), matrix()}, rows.size(), pitch, image_end});
   }
 
   void copy_tap(const std::byte* from, std::byte* to, const Tap& tap, int64_t rows, Step pitch) const {

@@ -11,8 +11,8 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Vector code turns entries into offsets and terms, so that the scalar loop that adds them has no branch. An entry
-// outside the band adds zero to its first position.
+// Vector code turns entries into offsets and terms, so that the scalar loop that adds them has no branch. An
+// entry outside the band adds zero to its first position.
 template <class T, class Sum>
 HWY_FLATTEN void add_entries(const Band& band, const Entries& entries) {
   constexpr int64_t kBatch = 256;
@@ -38,16 +38,19 @@ HWY_FLATTEN void add_entries(const Band& band, const Entries& entries) {
   const auto lane_channels = flat ? hn::Zero(du) : hn::Iota(du, 0);
   const auto channel_step = hn::Set(du, flat ? 0 : kStep);
   for (int64_t row = 0; row < rows; ++row) {
-    const uint32_t* positions = static_cast<const uint32_t*>(entries.positions) + row * entries.position_pitch;
+    const uint32_t* positions =
+        static_cast<const uint32_t*>(entries.positions) + row * entries.position_pitch;
     const T* values = static_cast<const T*>(entries.values) + row * entries.value_pitch;
     auto channels = lane_channels;
     const auto push = [&](auto absolute, auto value, int64_t count) HWY_ATTR {
       const auto position = hn::Sub(absolute, first);
       const auto inside = hn::Lt(position, size);
-      hn::StoreU(hn::Add(hn::Mul(hn::IfThenElseZero(inside, position), pitch), channels), du, &offsets[waiting]);
+      hn::StoreU(hn::Add(hn::Mul(hn::IfThenElseZero(inside, position), pitch), channels), du,
+                 &offsets[waiting]);
       if constexpr (sizeof(T) == 8) {
         const hn::RebindToUnsigned<Tag<T>> wide;
-        hn::StoreU(hn::IfThenElseZero(hn::RebindMask(d, hn::PromoteMaskTo(wide, du, inside)), value), d, &terms[waiting]);
+        hn::StoreU(hn::IfThenElseZero(hn::RebindMask(d, hn::PromoteMaskTo(wide, du, inside)), value), d,
+                   &terms[waiting]);
       } else {
         hn::StoreU(hn::IfThenElseZero(hn::RebindMask(d, inside), value), d, &terms[waiting]);
       }
@@ -59,7 +62,8 @@ HWY_FLATTEN void add_entries(const Band& band, const Entries& entries) {
       push(hn::LoadU(du, positions + i), load(d, values + i), kStep);
       if (waiting >= kBatch) flush();
     }
-    if (i < length) push(hn::LoadN(du, positions + i, length - i), load_n(d, values + i, length - i), length - i);
+    if (i < length)
+      push(hn::LoadN(du, positions + i, length - i), load_n(d, values + i, length - i), length - i);
     if (waiting >= kBatch) flush();
   }
   flush();
@@ -133,7 +137,8 @@ BandAdder::BandAdder(DType dtype, int64_t most_terms)
     : loops_(KERNELS_DISPATCH(adding_loops)(dtype, most_terms > kMostFloat32Terms)) {}
 
 Band BandAdder::open(const Band& band, void* scratch) const {
-  const Band sums = loops_.round == nullptr ? band : Band{scratch, band.positions, band.channels, band.channels};
+  const Band sums =
+      loops_.round == nullptr ? band : Band{scratch, band.positions, band.channels, band.channels};
   zero_band(sums, loops_.sum_size);
   return sums;
 }
@@ -146,7 +151,9 @@ void zero_band(const Band& band, int64_t element_size) {
   }
 }
 
-FindExtremes extremes_finder(size_t position_size) { return KERNELS_DISPATCH(extremes_finder)(position_size); }
+FindExtremes extremes_finder(size_t position_size) {
+  return KERNELS_DISPATCH(extremes_finder)(position_size);
+}
 
 }  // namespace kernels::cpu
 #endif

@@ -1,5 +1,5 @@
-// The inner loops of the passes that go by positions. They work on a band: a run of positions in a plane, for some
-// channels, that one worker owns while it is in cache.
+// The inner loops of the passes that go by positions. They work on a band: a run of positions in a plane, for
+// some channels, that one worker owns while it is in cache.
 #pragma once
 
 #include <kernels/types.hpp>
@@ -39,7 +39,9 @@ class BandAdder {
   BandAdder(DType dtype, int64_t most_terms);
 
   int64_t sum_size() const { return loops_.sum_size; }
-  size_t scratch_bytes(int64_t elements) const { return loops_.round == nullptr ? 0 : elements * loops_.sum_size; }
+  size_t scratch_bytes(int64_t elements) const {
+    return loops_.round == nullptr ? 0 : elements * loops_.sum_size;
+  }
 
   Band open(const Band& band, void* scratch) const;
   // Skips entries outside the band. Positions are int32.
@@ -59,7 +61,8 @@ struct Extremes {
   int64_t highest = -1;
 
   void merge(const Extremes& other) {
-    *this = {std::min(lowest, other.lowest), std::min(lowest_real, other.lowest_real), std::max(highest, other.highest)};
+    *this = {std::min(lowest, other.lowest), std::min(lowest_real, other.lowest_real),
+             std::max(highest, other.highest)};
   }
 };
 

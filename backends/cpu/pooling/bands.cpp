@@ -7,7 +7,9 @@ constexpr int64_t kBandBytes = 128 << 10;
 constexpr int64_t kMostBandBytes = 1 << 20;
 constexpr int64_t kMostChunks = 1024;
 
-int64_t plane_of(const DLTensor& tensor) { return plugin::element_count(tensor) / tensor.shape[0] / tensor.shape[1]; }
+int64_t plane_of(const DLTensor& tensor) {
+  return plugin::element_count(tensor) / tensor.shape[0] / tensor.shape[1];
+}
 
 // The elements of one step along the outermost spatial axis that has several.
 int64_t outer_step(const DLTensor& tensor) {
@@ -35,7 +37,9 @@ Positions::Positions(const Problem& problem, size_t input, const DLTensor& point
 
 std::span<const Extremes> Positions::check(const void* positions, void* workspace) const {
   const int64_t count = chunks.count();
-  const auto table_of = [&](int worker) { return ParallelLoop::workspace_of<Extremes>(worker, workspace, table_bytes()); };
+  const auto table_of = [&](int worker) {
+    return ParallelLoop::workspace_of<Extremes>(worker, workspace, table_bytes());
+  };
   loop_.run([&](int64_t begin, int64_t end, int worker) {
     Extremes* table = table_of(worker);
     std::fill_n(table, count, Extremes());
@@ -43,23 +47,27 @@ std::span<const Extremes> Positions::check(const void* positions, void* workspac
       const int64_t pixel = begin % chunks.extent;
       const int64_t chunk = pixel / chunks.size;
       const int64_t pixels = count == 1 ? end - begin : std::min(end - begin, chunks[chunk].end - pixel);
-      table[chunk].merge(find_(static_cast<const std::byte*>(positions) + begin * channels * position_size, pixels * channels));
+      table[chunk].merge(find_(static_cast<const std::byte*>(positions) + begin * channels * position_size,
+                               pixels * channels));
       begin += pixels;
     }
   });
   Extremes all;
   for (int64_t chunk = 0; chunk < count; ++chunk) {
-    for (int worker = 1; worker < loop_.workers(); ++worker) table_of(0)[chunk].merge(table_of(worker)[chunk]);
+    for (int worker = 1; worker < loop_.workers(); ++worker)
+      table_of(0)[chunk].merge(table_of(worker)[chunk]);
     all.merge(table_of(0)[chunk]);
   }
   if (all.lowest < -1 || all.highest >= plane) {
-    throw Error(KERNELS_INVALID_ARGUMENT, std::string(name_) + " holds " + std::to_string(all.lowest < -1 ? all.lowest : all.highest) +
-                                              ", outside the plane; expected -1 or 0 to " + std::to_string(plane - 1));
+    throw Error(KERNELS_INVALID_ARGUMENT,
+                std::string(name_) + " holds " + std::to_string(all.lowest < -1 ? all.lowest : all.highest) +
+                    ", outside the plane; expected -1 or 0 to " + std::to_string(plane - 1));
   }
   return {table_of(0), static_cast<size_t>(count)};
 }
 
-BandPlan::BandPlan(const Problem& problem, size_t positions_input, size_t values_input, int64_t sum_size, int64_t period)
+BandPlan::BandPlan(const Problem& problem, size_t positions_input, size_t values_input, int64_t sum_size,
+                   int64_t period)
     : positions_input_(positions_input),
       values_input_(values_input),
       element_size_(static_cast<int64_t>(size_of(problem.dtype()))),
@@ -85,7 +93,8 @@ BandPlan::BandPlan(const Problem& problem, size_t positions_input, size_t values
 
 ParallelLoop BandPlan::loop_for(const Tiling& bands) const {
   const double entries = static_cast<double>(positions_.chunks.extent) / bands.count();
-  return {threads_, positions_.images * blocks_.count() * bands.count(), blocks_.size * (bands.size * element_size_ + 16 * entries)};
+  return {threads_, positions_.images * blocks_.count() * bands.count(),
+          blocks_.size * (bands.size * element_size_ + 16 * entries)};
 }
 
 bool BandPlan::scattered(std::span<const Extremes> chunks) const {
@@ -97,12 +106,15 @@ bool BandPlan::scattered(std::span<const Extremes> chunks) const {
 }
 
 Range BandPlan::next_run(std::span<const Extremes> chunks, Range band, int64_t pixel) const {
-  const auto meets = [&](const Extremes& chunk) { return chunk.lowest_real < band.end && chunk.highest >= band.begin; };
+  const auto meets = [&](const Extremes& chunk) {
+    return chunk.lowest_real < band.end && chunk.highest >= band.begin;
+  };
   const Tiling& tiling = positions_.chunks;
   if (pixel == tiling.extent) return {};
   const auto first = std::find_if(chunks.begin() + pixel / tiling.size, chunks.end(), meets);
   const auto last = std::find_if_not(first, chunks.end(), meets);
-  return Range{(first - chunks.begin()) * tiling.size, (last - chunks.begin()) * tiling.size}.within({0, tiling.extent});
+  return Range{(first - chunks.begin()) * tiling.size, (last - chunks.begin()) * tiling.size}.within(
+      {0, tiling.extent});
 }
 
 }  // namespace kernels::cpu

@@ -1,7 +1,7 @@
 // Checks a tensor of positions, and deals its entries to bands.
 //
-// The check notes which positions each chunk of entries points between. A band then visits only the chunks that may
-// point into it, in order. That needs no knowledge of windows, and is right for any positions.
+// The check notes which positions each chunk of entries points between. A band then visits only the chunks
+// that may point into it, in order. That needs no knowledge of windows, and is right for any positions.
 #pragma once
 
 #include "common/kernel.hpp"
@@ -36,23 +36,29 @@ class BandPlan {
  public:
   // Bands end at multiples of `period` along the outermost axis, if they can. `sum_size` is the bytes that an
   // element of a band keeps in cache.
-  BandPlan(const Problem& problem, size_t positions_input, size_t values_input, int64_t sum_size, int64_t period);
+  BandPlan(const Problem& problem, size_t positions_input, size_t values_input, int64_t sum_size,
+           int64_t period);
 
   int64_t band_elements() const { return bands_.size * blocks_.size; }
-  size_t workspace_bytes(size_t scratch) const { return positions_.workspace_bytes() + loop_.workspace_bytes(scratch); }
+  size_t workspace_bytes(size_t scratch) const {
+    return positions_.workspace_bytes() + loop_.workspace_bytes(scratch);
+  }
   int64_t position_size() const { return positions_.position_size; }
 
-  // For each band of the output, calls sums = open(band, scratch), add(sums, entries) for each run of entries, and
-  // close(sums, band). With `any_size`, bands grow to whole planes if the positions are too scattered for them.
+  // For each band of the output, calls sums = open(band, scratch), add(sums, entries) for each run of
+  // entries, and close(sums, band). With `any_size`, bands grow to whole planes if the positions are too
+  // scattered for them.
   template <class Open, class Add, class Close>
-  void run(const Run& run, size_t scratch, bool any_size, const Open& open, const Add& add, const Close& close) const {
+  void run(const Run& run, size_t scratch, bool any_size, const Open& open, const Add& add,
+           const Close& close) const {
     const auto* positions = run.input<std::byte>(positions_input_);
     const auto* values = run.input<std::byte>(values_input_);
     const std::span<const Extremes> chunks = positions_.check(positions, run.workspace());
     const Tiling bands = any_size && scattered(chunks) ? Tiling{bands_.extent, bands_.extent} : bands_;
     const int64_t channels = positions_.channels;
     loop_for(bands).run([&](int64_t begin, int64_t end, int worker) {
-      void* own = ParallelLoop::workspace_of<void>(worker, run.workspace<std::byte>() + positions_.workspace_bytes(), scratch);
+      void* own = ParallelLoop::workspace_of<void>(
+          worker, run.workspace<std::byte>() + positions_.workspace_bytes(), scratch);
       for (int64_t item = begin; item < end; ++item) {
         int64_t image = item;
         const Range block = blocks_.take(image);
@@ -60,9 +66,11 @@ class BandPlan {
         const int64_t first = (image * bands.extent + range.begin) * channels + block.begin;
         const Band band{run.output<std::byte>(0) + first * element_size_, range, block.size(), channels};
         const Band sums = open(band, own);
-        for (Range pixels = next_run(chunks, range, 0); !pixels.empty(); pixels = next_run(chunks, range, pixels.end)) {
+        for (Range pixels = next_run(chunks, range, 0); !pixels.empty();
+             pixels = next_run(chunks, range, pixels.end)) {
           const int64_t entry = (image * positions_.chunks.extent + pixels.begin) * channels + block.begin;
-          add(sums, Entries{positions + entry * position_size(), channels, values + entry * element_size_, channels, pixels.size()});
+          add(sums, Entries{positions + entry * position_size(), channels, values + entry * element_size_,
+                            channels, pixels.size()});
         }
         close(sums, band);
       }

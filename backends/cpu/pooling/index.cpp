@@ -17,7 +17,8 @@ class MaskGrad : public Kernel {
 
   void run(const Run& run) const override {
     plan_.run(
-        run, scratch_bytes_, false, [&](const Band& band, void* scratch) { return adder_.open(band, scratch); },
+        run, scratch_bytes_, false,
+        [&](const Band& band, void* scratch) { return adder_.open(band, scratch); },
         [&](const Band& sums, const Entries& entries) { adder_.add(sums, entries); },
         [&](const Band& sums, const Band& band) { adder_.close(sums, band); });
   }
@@ -53,7 +54,8 @@ struct Moves {
   static void gather(const void* plane, const void* positions, void* out, int64_t pixels, int64_t channels) {
     for_each_entry(pixels, channels, channels, [&](int64_t entry, int64_t channel) {
       const int64_t at = static_cast<const Position*>(positions)[entry];
-      static_cast<Value*>(out)[entry] = at < 0 ? 0 : static_cast<const Value*>(plane)[at * channels + channel];
+      static_cast<Value*>(out)[entry] =
+          at < 0 ? 0 : static_cast<const Value*>(plane)[at * channels + channel];
     });
   }
 
@@ -87,7 +89,9 @@ struct MoveLoops {
 class IndexScatter : public Kernel {
  public:
   explicit IndexScatter(const Problem& problem)
-      : size_(static_cast<int64_t>(size_of(problem.dtype()))), loops_(MoveLoops::of(problem)), plan_(problem, 1, 0, size_, 2) {
+      : size_(static_cast<int64_t>(size_of(problem.dtype()))),
+        loops_(MoveLoops::of(problem)),
+        plan_(problem, 1, 0, size_, 2) {
     workspace_bytes = plan_.workspace_bytes(0);
   }
 
@@ -139,7 +143,9 @@ class IndexGather : public Kernel {
 
 }  // namespace
 
-KernelPtr make_pool_mask_grad(const Problem& problem) { return std::make_unique<MaskGrad>(problem, plugin::Pooling(problem)); }
+KernelPtr make_pool_mask_grad(const Problem& problem) {
+  return std::make_unique<MaskGrad>(problem, plugin::Pooling(problem));
+}
 KernelPtr make_index_scatter(const Problem& problem) { return std::make_unique<IndexScatter>(problem); }
 KernelPtr make_index_gather(const Problem& problem) { return std::make_unique<IndexGather>(problem); }
 

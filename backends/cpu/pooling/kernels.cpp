@@ -10,11 +10,14 @@ Sweep plan_sweep(const Problem& problem) {
   const plugin::Pooling pooling(problem);
   const std::string_view op = problem.op();
   const bool gradient = op.ends_with("_grad");
-  if (op == "pool_max") return {pooling, problem.has_output(1) ? Reduction::argmax : Reduction::max, problem.threads()};
+  if (op == "pool_max")
+    return {pooling, problem.has_output(1) ? Reduction::argmax : Reduction::max, problem.threads()};
   if (op.starts_with("pool_avg")) {
-    return {pooling, gradient ? Reduction::average_grad : Reduction::average, problem.threads(), !problem.flag("exclusive")};
+    return {pooling, gradient ? Reduction::average_grad : Reduction::average, problem.threads(),
+            !problem.flag("exclusive")};
   }
-  return {pooling, gradient ? Reduction::norm_grad : Reduction::norm, problem.threads(), false, problem.real("norm_type")};
+  return {pooling, gradient ? Reduction::norm_grad : Reduction::norm, problem.threads(), false,
+          problem.real("norm_type")};
 }
 
 class Pool : public Kernel {
@@ -41,7 +44,8 @@ class Pool : public Kernel {
     auto* values = run.output<std::byte>(0);
     auto* mask = run.output<int32_t>(1);
     loop_.run([&](int64_t begin, int64_t end, int worker) {
-      Sweeper sweeper(sweep_, windows, ParallelLoop::workspace_of<std::byte>(worker, run.workspace(), scratch_bytes_));
+      Sweeper sweeper(sweep_, windows,
+                      ParallelLoop::workspace_of<std::byte>(worker, run.workspace(), scratch_bytes_));
       for (int64_t number = begin; number < end; ++number) {
         const Region tile = sweep_.tile(number);
         const int64_t offset = sweep_.target.offset(tile.image, tile.channels.begin, tile.box);

@@ -1,5 +1,5 @@
-// pool_max_grad. For each band of the gradient, it finds the winners of the windows that reach into the band, and
-// adds their gradients while both are in cache.
+// pool_max_grad. For each band of the gradient, it finds the winners of the windows that reach into the band,
+// and adds their gradients while both are in cache.
 #include "pooling/band.hpp"
 #include "pooling/kernels.hpp"
 #include "pooling/sweeper.hpp"
@@ -24,15 +24,20 @@ class MaxGrad : public Kernel {
     const int64_t band_channels = sweep_.channels_last ? sweep_.channels : 1;
     mask_bytes_ = round_up(outputs * sweep_.block * sizeof(int32_t), 64);
     sweeper_bytes_ = Sweeper::scratch_bytes(sweep_);
-    scratch_bytes_ = mask_bytes_ + sweeper_bytes_ + adder_.scratch_bytes(bands_.size * step_pixels_ * band_channels);
+    scratch_bytes_ =
+        mask_bytes_ + sweeper_bytes_ + adder_.scratch_bytes(bands_.size * step_pixels_ * band_channels);
     // Without this kernel, the runtime keeps a whole mask, which a plane past int32 cannot have.
-    require(scratch_bytes_ <= kMostScratch || pooling.in_plane() > INT32_MAX, "a band of windows is too large to cache");
-    const int64_t steps = windows[axis_].most_reach(std::min(reversed_.most_reach(bands_.size), windows[axis_].targets()));
-    require(std::max(steps, bands_.size) * step_pixels_ * band_channels <= INT32_MAX / 2, "a band of windows has too many positions");
+    require(scratch_bytes_ <= kMostScratch || pooling.in_plane() > INT32_MAX,
+            "a band of windows is too large to cache");
+    const int64_t steps =
+        windows[axis_].most_reach(std::min(reversed_.most_reach(bands_.size), windows[axis_].targets()));
+    require(std::max(steps, bands_.size) * step_pixels_ * band_channels <= INT32_MAX / 2,
+            "a band of windows has too many positions");
 
     const int64_t items = sweep_.images * sweep_.channel_blocks() * bands_.count();
     loop_ = ParallelLoop(threads, items, 2 * sweep_.tile_cost() * sweep_.tile_count() / items);
-    require(2 * items > threads || sweep_.tile_cost() * sweep_.tile_count() < kMostScratch || pooling.in_plane() > INT32_MAX,
+    require(2 * items > threads || sweep_.tile_cost() * sweep_.tile_count() < kMostScratch ||
+                pooling.in_plane() > INT32_MAX,
             "has too few bands for the threads");
     workspace_bytes = loop_.workspace_bytes(scratch_bytes_);
     detail = sweep_.method();
@@ -54,7 +59,8 @@ class MaxGrad : public Kernel {
   void plan_bands(const plugin::Pooling& pooling, int threads) {
     const AxisWindows& windows = sweep_.windows[axis_];
     const int64_t extent = windows.sources();
-    const int64_t stride = std::min(pooling.window == plugin::Window::sliding ? pooling.axes[axis_].stride : 1, extent);
+    const int64_t stride =
+        std::min(pooling.window == plugin::Window::sliding ? pooling.axes[axis_].stride : 1, extent);
     const int64_t span = windows.most_reach(1);
     const int64_t step_bytes = step_pixels_ * adder_.sum_size() * sweep_.block;
     const int64_t share = ceil_div(extent, ceil_div(threads, sweep_.images * sweep_.channel_blocks()));
@@ -76,20 +82,24 @@ class MaxGrad : public Kernel {
     const int64_t count = outputs[axis_].size() * step_outputs_;
 
     // Positions count from the first that a window or the band has, so that they fit 32 bits.
-    const int64_t first_step = count == 0 ? steps.begin : std::min(steps.begin, sweep_.windows[axis_].reach(outputs[axis_]).begin);
+    const int64_t first_step =
+        count == 0 ? steps.begin : std::min(steps.begin, sweep_.windows[axis_].reach(outputs[axis_]).begin);
     const Range positions{(steps.begin - first_step) * step_pixels_, (steps.end - first_step) * step_pixels_};
     Pitches mask = sweep_.target;
     if (!sweep_.channels_last) mask.channel = reversed_.most_reach(bands_.size) * step_outputs_;
-    sweeper.reduce({image, channels, outputs}, {.source = run.input(0), .mask = scratch}, mask, first_step * step_pixels_);
+    sweeper.reduce({image, channels, outputs}, {.source = run.input(0), .mask = scratch}, mask,
+                   first_step * step_pixels_);
 
     const int64_t pixel = sweep_.source.axes[2];
     const int64_t size = sweep_.element_size;
     for (int64_t channel = channels.begin; channel < channels.end; channel += pixel) {
-      const Band band{run.output<std::byte>(0) + sweep_.source.offset(image, channel, inputs) * size, positions, pixel, pixel};
+      const Band band{run.output<std::byte>(0) + sweep_.source.offset(image, channel, inputs) * size,
+                      positions, pixel, pixel};
       const Band sums = adder_.open(band, scratch + mask_bytes_ + sweeper_bytes_);
       if (count > 0) {
         adder_.add(sums, {scratch + (channel - channels.begin) * mask.channel * sizeof(int32_t), pixel,
-                          run.input<std::byte>(2) + sweep_.target.offset(image, channel, outputs) * size, pixel, count});
+                          run.input<std::byte>(2) + sweep_.target.offset(image, channel, outputs) * size,
+                          pixel, count});
       }
       adder_.close(sums, band);
     }

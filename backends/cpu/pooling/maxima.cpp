@@ -20,8 +20,8 @@ struct Maximum {
     const Index di;
     const Tile& tile = place.tile;
     const auto distance = [&](int64_t z, int64_t y, int64_t x) HWY_ATTR {
-      return hn::Set(di, z * tile.step[0] * tile.position_pitch[0] + y * tile.step[1] * tile.position_pitch[1] +
-                             x * tile.step[2]);
+      return hn::Set(di, z * tile.step[0] * tile.position_pitch[0] +
+                             y * tile.step[1] * tile.position_pitch[1] + x * tile.step[2]);
     };
     Slots<D> best = all_slots(hn::Set(d, -INFINITY));
     Slots<Index> winner = all_slots(hn::Zero(di));
@@ -31,7 +31,8 @@ struct Maximum {
       each_slot([&](int slot) HWY_ATTR {
         taps[slot] = load(d, place.at<T>(tile.data.source, slot) + offset);
         if constexpr (kMask) {
-          winner[slot] = hn::IfThenElse(hn::RebindMask(di, hn::Gt(taps[slot], best[slot])), distance(z, y, x), winner[slot]);
+          winner[slot] = hn::IfThenElse(hn::RebindMask(di, hn::Gt(taps[slot], best[slot])), distance(z, y, x),
+                                        winner[slot]);
         }
         best[slot] = later_if_greater(best[slot], taps[slot]);
       });
@@ -48,7 +49,8 @@ struct Maximum {
       });
     }
     if (tile.data.values != nullptr) {
-      each_slot([&](int slot) HWY_ATTR { store_exact(best[slot], d, place.target_in<T>(tile.data.values, slot)); });
+      each_slot([&](int slot)
+                    HWY_ATTR { store_exact(best[slot], d, place.target_in<T>(tile.data.values, slot)); });
     }
     if (kMask && tile.data.mask != nullptr) {
       const bool empty = place.taps.size() == 0;
@@ -103,11 +105,13 @@ struct WideMaximum {
           if (lane < 0) continue;
           searching = false;
           best = load_one(source + offset + x + lane);
-          distance = z * tile.step[0] * tile.position_pitch[0] + y * tile.step[1] * tile.position_pitch[1] + x + lane;
+          distance = z * tile.step[0] * tile.position_pitch[0] + y * tile.step[1] * tile.position_pitch[1] +
+                     x + lane;
         }
       });
       if (tile.data.values != nullptr) store_one(best, place.target_in<T>(tile.data.values, slot));
-      if (tile.data.mask != nullptr) *place.target_in<int32_t>(tile.data.mask, slot) = place.position(slot) + distance;
+      if (tile.data.mask != nullptr)
+        *place.target_in<int32_t>(tile.data.mask, slot) = place.position(slot) + distance;
     }
   }
 };
@@ -123,7 +127,8 @@ Reducer maximum_reducer(const ReducerKey& key) {
   return with_float_type(key.dtype, [&]<class T>(std::type_identity<T>) {
     const bool with_mask = key.reduction == Reduction::argmax;
     if (key.lanes == Lanes::window) return reducer_of<WideMaximum<T>>();
-    return key.lanes == Lanes::single ? maximum_of<T, SingleTag<T>>(with_mask) : maximum_of<T, Tag<T>>(with_mask);
+    return key.lanes == Lanes::single ? maximum_of<T, SingleTag<T>>(with_mask)
+                                      : maximum_of<T, Tag<T>>(with_mask);
   });
 }
 

@@ -19,10 +19,12 @@ struct Euclid {
   static HWY_INLINE void reduce(const Place& place) {
     const D d;
     const Operands& data = place.tile.data;
-    const auto tap = [&](int slot, int64_t offset) HWY_ATTR { return load(d, place.at<T>(data.source, slot) + offset); };
-    Slots<D> sums = sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-      return hn::MulAdd(tap(slot, offset), tap(slot, offset), sum);
-    });
+    const auto tap = [&](int slot, int64_t offset)
+                         HWY_ATTR { return load(d, place.at<T>(data.source, slot) + offset); };
+    Slots<D> sums =
+        sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
+          return hn::MulAdd(tap(slot, offset), tap(slot, offset), sum);
+        });
     Slots<D> norms;
     each_slot([&](int slot) HWY_ATTR { norms[slot] = hn::Sqrt(sums[slot]); });
     if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
@@ -57,11 +59,13 @@ struct EuclidGrad {
     const Operands& data = place.tile.data;
     Slots<D> bases;
     each_slot([&](int slot) HWY_ATTR { bases[slot] = load(d, place.target_in<const T>(data.base, slot)); });
-    const Slots<D> sums = sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-      const auto norm = load(d, place.at<T>(data.norm, slot) + offset);
-      const auto term = hn::Mul(load(d, place.at<T>(data.source, slot) + offset), hn::Div(bases[slot], norm));
-      return hn::Add(sum, hn::IfThenZeroElse(hn::Eq(norm, hn::Zero(d)), term));
-    });
+    const Slots<D> sums =
+        sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
+          const auto norm = load(d, place.at<T>(data.norm, slot) + offset);
+          const auto term =
+              hn::Mul(load(d, place.at<T>(data.source, slot) + offset), hn::Div(bases[slot], norm));
+          return hn::Add(sum, hn::IfThenZeroElse(hn::Eq(norm, hn::Zero(d)), term));
+        });
     each_slot([&](int slot) HWY_ATTR { store(sums[slot], d, place.target_in<T>(data.values, slot)); });
   }
 };
@@ -93,7 +97,8 @@ HWY_NOINLINE hn::Vec<D> power(D d, hn::Vec<D> base, double exponent) {
   if (!hn::AllFalse(d, hn::Or(hn::IsInf(base), hn::Gt(hn::Abs(logarithm), hn::Set(d, kLargest))))) {
     return power_lane_by_lane(d, base, exponent);
   }
-  const auto otherwise = hn::IfThenElse(hn::Eq(base, hn::Zero(d)), hn::Set(d, exponent > 0 ? 0 : INFINITY), hn::Set(d, NAN));
+  const auto otherwise =
+      hn::IfThenElse(hn::Eq(base, hn::Zero(d)), hn::Set(d, exponent > 0 ? 0 : INFINITY), hn::Set(d, NAN));
   return hn::IfThenElse(positive, hn::Exp(d, logarithm), otherwise);
 }
 
@@ -104,10 +109,12 @@ struct Norm {
   static HWY_INLINE void reduce(const Place& place) {
     const D d;
     const Tile& tile = place.tile;
-    const Slots<D> sums = sum_taps<true>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-      if (slot >= place.group.used) return sum;
-      return hn::Add(sum, power(d, load_as(d, place.at<T>(tile.data.source, slot) + offset), tile.exponent));
-    });
+    const Slots<D> sums =
+        sum_taps<true>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
+          if (slot >= place.group.used) return sum;
+          return hn::Add(sum,
+                         power(d, load_as(d, place.at<T>(tile.data.source, slot) + offset), tile.exponent));
+        });
     for (int slot = 0; slot < place.group.used; ++slot) {
       const auto norm = place.taps.size() == 0 ? hn::Zero(d) : power(d, sums[slot], 1 / tile.exponent);
       store_as(norm, d, place.target_in<T>(tile.data.values, slot));
@@ -122,15 +129,18 @@ struct NormGrad {
   static HWY_INLINE void reduce(const Place& place) {
     const D d;
     const Tile& tile = place.tile;
-    const Slots<D> sums = sum_taps<true>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-      const auto gradient = load_as(d, place.at<T>(tile.data.source, slot) + offset);
-      if (tile.exponent == 1) return hn::Add(sum, gradient);
-      const auto norm = load_as(d, place.at<T>(tile.data.norm, slot) + offset);
-      const auto is_zero = hn::Eq(norm, hn::Zero(d));
-      const auto ratio = hn::Div(load_as(d, place.target_in<const T>(tile.data.base, slot)), norm);
-      return hn::Add(sum, hn::IfThenZeroElse(is_zero, hn::Mul(gradient, power(d, ratio, tile.exponent - 1))));
-    });
-    each_slot([&](int slot) HWY_ATTR { store_as(sums[slot], d, place.target_in<T>(tile.data.values, slot)); });
+    const Slots<D> sums =
+        sum_taps<true>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
+          const auto gradient = load_as(d, place.at<T>(tile.data.source, slot) + offset);
+          if (tile.exponent == 1) return hn::Add(sum, gradient);
+          const auto norm = load_as(d, place.at<T>(tile.data.norm, slot) + offset);
+          const auto is_zero = hn::Eq(norm, hn::Zero(d));
+          const auto ratio = hn::Div(load_as(d, place.target_in<const T>(tile.data.base, slot)), norm);
+          return hn::Add(sum,
+                         hn::IfThenZeroElse(is_zero, hn::Mul(gradient, power(d, ratio, tile.exponent - 1))));
+        });
+    each_slot([&](int slot)
+                  HWY_ATTR { store_as(sums[slot], d, place.target_in<T>(tile.data.values, slot)); });
   }
 };
 
@@ -145,8 +155,10 @@ Reducer norm_reducer(const ReducerKey& key) {
   if (key.lanes == Lanes::window) return {};
   return with_float_type(key.dtype, [&]<class T>(std::type_identity<T>) {
     const bool gradient = key.reduction == Reduction::norm_grad;
-    if (key.exponent == 2) return gradient ? summing_reducer<EuclidGrad, T>(key) : summing_reducer<Euclid, T>(key);
-    return key.lanes == Lanes::single ? any_norm<T, SingleTag<double>>(gradient) : any_norm<T, Tag<double>>(gradient);
+    if (key.exponent == 2)
+      return gradient ? summing_reducer<EuclidGrad, T>(key) : summing_reducer<Euclid, T>(key);
+    return key.lanes == Lanes::single ? any_norm<T, SingleTag<double>>(gradient)
+                                      : any_norm<T, Tag<double>>(gradient);
   });
 }
 

@@ -15,11 +15,13 @@ struct Average {
   static HWY_INLINE void reduce(const Place& place) {
     const D d;
     const Operands& data = place.tile.data;
-    const Slots<D> sums = sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-      return hn::Add(sum, load(d, place.at<T>(data.source, slot) + offset));
-    });
+    const Slots<D> sums =
+        sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
+          return hn::Add(sum, load(d, place.at<T>(data.source, slot) + offset));
+        });
     each_slot([&](int slot) HWY_ATTR {
-      store(hn::Div(sums[slot], hn::Set(d, place.divisor<Compute<T>>(slot))), d, place.target_in<T>(data.values, slot));
+      store(hn::Div(sums[slot], hn::Set(d, place.divisor<Compute<T>>(slot))), d,
+            place.target_in<T>(data.values, slot));
     });
   }
 };
@@ -33,7 +35,9 @@ struct AverageGrad {
     const Tile& tile = place.tile;
     const Slots<D> sums =
         sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple& sources) HWY_ATTR {
-          const auto weight = [&](int axis) { return tile.weights[axis][sources[axis]].template as<Compute<T>>(); };
+          const auto weight = [&](int axis) {
+            return tile.weights[axis][sources[axis]].template as<Compute<T>>();
+          };
           return hn::MulAdd(load(d, place.at<T>(tile.data.source, slot) + offset),
                             hn::Set(d, weight(0) * weight(1) * weight(2)), sum);
         });
@@ -82,5 +86,7 @@ Reducer sum_reducer(const ReducerKey& key) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-kernels::cpu::Reducer kernels::cpu::sum_reducer(const ReducerKey& key) { return KERNELS_DISPATCH(sum_reducer)(key); }
+kernels::cpu::Reducer kernels::cpu::sum_reducer(const ReducerKey& key) {
+  return KERNELS_DISPATCH(sum_reducer)(key);
+}
 #endif

@@ -29,10 +29,13 @@ double targets_of(const std::array<Tiling, 3>& shape) {
 Pitches Pitches::of(bool channels_last, int64_t channels, const std::array<int64_t, 3>& extents) {
   const int64_t plane = extents[0] * extents[1] * extents[2];
   const int64_t pixel = channels_last ? channels : 1;
-  return {plane * channels, channels_last ? 1 : plane, {extents[1] * extents[2] * pixel, extents[2] * pixel, pixel}};
+  return {plane * channels,
+          channels_last ? 1 : plane,
+          {extents[1] * extents[2] * pixel, extents[2] * pixel, pixel}};
 }
 
-Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, bool counts_padding, double exponent)
+Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, bool counts_padding,
+             double exponent)
     : windows(windows_of(pooling, reduction == Reduction::average_grad || reduction == Reduction::norm_grad,
                          counts_padding)),
       reduction(reduction),
@@ -41,8 +44,10 @@ Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, b
       element_size(static_cast<int64_t>(size_of(pooling.dtype))),
       images(channels_last ? pooling.batch : 1),
       channels(pooling.batch * pooling.channels / images),
-      source(Pitches::of(channels_last, channels, {windows[0].sources(), windows[1].sources(), windows[2].sources()})),
-      target(Pitches::of(channels_last, channels, {windows[0].targets(), windows[1].targets(), windows[2].targets()})),
+      source(Pitches::of(channels_last, channels,
+                         {windows[0].sources(), windows[1].sources(), windows[2].sources()})),
+      target(Pitches::of(channels_last, channels,
+                         {windows[0].targets(), windows[1].targets(), windows[2].targets()})),
       transpose_values(transposer(element_size)),
       transpose_mask(transposer(sizeof(int32_t))) {
   for (size_t i = 0; i < 3; ++i) tiles[i] = Tiling::even(windows[i].targets(), kLongestSide);
@@ -51,8 +56,8 @@ Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, b
   };
   reducer = reducer_with(Lanes::channels);
   const int64_t vector = reducer.channels;
-  if (!channels_last && windows[2].step() == 1 && windows[2].most_taps() >= 4 * vector && most_taps() >= 16 * vector &&
-      reducer_with(Lanes::window).reduce != nullptr) {
+  if (!channels_last && windows[2].step() == 1 && windows[2].most_taps() >= 4 * vector &&
+      most_taps() >= 16 * vector && reducer_with(Lanes::window).reduce != nullptr) {
     lanes = Lanes::window;
   } else if (channels_last ? channels < vector : !plan_transposed()) {
     lanes = Lanes::single;
@@ -62,7 +67,9 @@ Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, b
   spread_over(threads);
 }
 
-int64_t Sweep::most_taps() const { return windows[0].most_taps() * windows[1].most_taps() * windows[2].most_taps(); }
+int64_t Sweep::most_taps() const {
+  return windows[0].most_taps() * windows[1].most_taps() * windows[2].most_taps();
+}
 
 double Sweep::sources_of(const std::array<Tiling, 3>& shape) const {
   double count = 1;
@@ -73,7 +80,8 @@ double Sweep::sources_of(const std::array<Tiling, 3>& shape) const {
 double Sweep::cached_bytes(const std::array<Tiling, 3>& shape) const {
   const int64_t copies = reduction == Reduction::norm_grad ? 2 : 1;
   const int64_t mask = reduction == Reduction::argmax ? sizeof(int32_t) : 0;
-  return block * (sources_of(shape) * copies * element_size + targets_of(shape) * (copies * element_size + mask));
+  return block *
+         (sources_of(shape) * copies * element_size + targets_of(shape) * (copies * element_size + mask));
 }
 
 // Shortens the side that wastes least: neighbouring tiles share sources, and short rows are slow to fetch.
@@ -99,7 +107,8 @@ bool Sweep::plan_transposed() {
   block = reducer.vector_bytes / element_size;
   const double one_window = cached_bytes({});
   const bool sparse = sources_of(tiles) > 4 * targets_of(tiles) * most_taps();
-  if (4 * channels <= reducer.channels || channels == 1 || sparse || one_window > 2 * kSecondCache) return false;
+  if (4 * channels <= reducer.channels || channels == 1 || sparse || one_window > 2 * kSecondCache)
+    return false;
   const double budget = std::clamp(16 * one_window, kFirstCache, 2 * kSecondCache);
   while (cached_bytes(tiles) > budget && shrink()) {
   }
@@ -112,7 +121,8 @@ void Sweep::plan_in_place() {
   block = channels_last ? channels : std::min(channels, tiles[2].size < kSlots ? int64_t{kSlots} : 1);
   // The sources that the next row of targets shares should still be in cache.
   const auto row_bytes = [&] { return cached_bytes({Tiling{}, Tiling{}, tiles[2]}); };
-  while (row_bytes() > kSecondCache && tiles[2].size > 16) tiles[2] = Tiling::even(tiles[2].extent, tiles[2].size / 2);
+  while (row_bytes() > kSecondCache && tiles[2].size > 16)
+    tiles[2] = Tiling::even(tiles[2].extent, tiles[2].size / 2);
 }
 
 // Makes enough tiles that each thread gets about the same work.
@@ -132,7 +142,9 @@ void Sweep::spread_over(int threads) {
   }
 }
 
-int64_t Sweep::channel_blocks() const { return ceil_div(channels - (channels_last ? reducer.channels - 1 : 0), block); }
+int64_t Sweep::channel_blocks() const {
+  return ceil_div(channels - (channels_last ? reducer.channels - 1 : 0), block);
+}
 
 Range Sweep::channel_block(int64_t number) const {
   return {number * block, number + 1 == channel_blocks() ? channels : (number + 1) * block};
@@ -158,7 +170,9 @@ double Sweep::tile_cost() const {
 
 const char* Sweep::method() const {
   if (transposed) return "vectors across transposed planes";
-  return lanes == Lanes::channels ? "vectors across channels" : lanes == Lanes::window ? "vectors along windows" : "one lane";
+  return lanes == Lanes::channels ? "vectors across channels"
+         : lanes == Lanes::window ? "vectors along windows"
+                                  : "one lane";
 }
 
 }  // namespace kernels::cpu

@@ -1,7 +1,8 @@
 // Runs a reducer over a tensor, tile by tile.
 //
-// Vectors lie along the channels. Channels-last tensors are read and written in place. Of channels-first ones, a
-// tile of a few planes is transposed into the cache and back, which suits every window and every size of plane.
+// Vectors lie along the channels. Channels-last tensors are read and written in place. Of channels-first
+// ones, a tile of a few planes is transposed into the cache and back, which suits every window and every size
+// of plane.
 #pragma once
 
 #include "copy/blocks.hpp"

@@ -24,7 +24,11 @@ void move_box(Transpose transpose, int64_t size, const void* from, void* to, con
     auto* target = static_cast<std::byte*>(to) + (inwards ? in_tile : in_planes);
     transpose(source, target,
               inwards ? Matrices{channels, run, {planes.channel, block}, count, {next, run * block}}
-                      : Matrices{run, channels, {block, planes.channel}, count, {run * block, next},
+                      : Matrices{run,
+                                 channels,
+                                 {block, planes.channel},
+                                 count,
+                                 {run * block, next},
                                  source + count * run * block * size});
   }
 }
@@ -76,7 +80,8 @@ void Sweeper::update_axis(size_t axis, Range targets) {
     reaches_[axis][i] = {span.count == 0 ? 0 : span.first - sources.begin, span.count, Real(divisor)};
   }
   if (sweep_.reduction == Reduction::average_grad) {
-    for (int64_t i = 0; i < sources.size(); ++i) weights_[axis][i] = Real(1.0 / windows.divisor(sources.begin + i));
+    for (int64_t i = 0; i < sources.size(); ++i)
+      weights_[axis][i] = Real(1.0 / windows.divisor(sources.begin + i));
   }
   if (axis == 2) grouped_channels_ = 0;
 }
@@ -85,7 +90,8 @@ bool Sweeper::same_shape(const Group& group, const Reach& window) const {
   if (group.taps != window.count) return false;
   for (int64_t i = 0; sweep_.reduction == Reduction::average_grad && i < window.count; ++i) {
     const int64_t distance = i * tile_.step[2];
-    if (weights_[2][group.column[0] + distance].full != weights_[2][window.first + distance].full) return false;
+    if (weights_[2][group.column[0] + distance].full != weights_[2][window.first + distance].full)
+      return false;
   }
   return true;
 }
@@ -125,8 +131,11 @@ void Sweeper::build_groups(int64_t channels, const Pitches& source, const Pitche
   }
 }
 
-void Sweeper::reduce(const Region& region, const Operands& data, const Pitches& target, int64_t first_position) {
-  const auto part = [&](size_t axis, int64_t at) { return Range{at, std::min(at + sweep_.tiles[axis].size, region.box[axis].end)}; };
+void Sweeper::reduce(const Region& region, const Operands& data, const Pitches& target,
+                     int64_t first_position) {
+  const auto part = [&](size_t axis, int64_t at) {
+    return Range{at, std::min(at + sweep_.tiles[axis].size, region.box[axis].end)};
+  };
   const Box& box = region.box;
   for (Range x = part(2, box[2].begin); !x.empty(); x = part(2, x.end)) {
     for (Range z = part(0, box[0].begin); !z.empty(); z = part(0, z.end)) {
@@ -142,10 +151,12 @@ void Sweeper::reduce(const Region& region, const Operands& data, const Pitches& 
   }
 }
 
-void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitches& target, int64_t first_position) {
+void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitches& target,
+                          int64_t first_position) {
   for (size_t axis = 0; axis < 3; ++axis) update_axis(axis, region.box[axis]);
   const bool reads = !sources_[0].empty() && !sources_[1].empty() && !sources_[2].empty();
-  const int64_t bytes = reads ? sweep_.source.offset(region.image, region.channels.begin, sources_) * sweep_.element_size : 0;
+  const int64_t bytes =
+      reads ? sweep_.source.offset(region.image, region.channels.begin, sources_) * sweep_.element_size : 0;
   tile_.data = {advanced(data.source, bytes), advanced(data.norm, bytes), data.base, data.values, data.mask};
   tile_.position = Pitches{0, 0, tile_.position_pitch}.offset(0, 0, sources_) - first_position;
   tile_.slices = {reaches_[0], reaches_[0] + region.box[0].size()};
@@ -154,7 +165,8 @@ void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitc
   // A transposed tile is as wide as its planes need, in whole vectors.
   const int64_t channels =
       sweep_.transposed ? round_up(region.channels.size(), sweep_.reducer.channels) : region.channels.size();
-  const Pitches from = sweep_.transposed ? Pitches::of(true, sweep_.block, extents_of(sources_)) : sweep_.source;
+  const Pitches from =
+      sweep_.transposed ? Pitches::of(true, sweep_.block, extents_of(sources_)) : sweep_.source;
   const Pitches to = sweep_.transposed ? Pitches::of(true, sweep_.block, extents_of(targets_)) : target;
   if (grouped_channels_ != channels) build_groups(channels, from, to);
   grouped_channels_ = channels;
@@ -170,11 +182,12 @@ void Sweeper::reduce_transposed(const Region& region, const Pitches& target) {
   const int64_t channels = region.channels.size();
   const auto bring = [&](const void* from, const void* to, const Pitches& pitches, const Box& box) {
     if (from == nullptr) return;
-    move_box(sweep_.transpose_values, sweep_.element_size, from, const_cast<void*>(to), pitches, extents_of(box),
-             channels, sweep_.block, true);
+    move_box(sweep_.transpose_values, sweep_.element_size, from, const_cast<void*>(to), pitches,
+             extents_of(box), channels, sweep_.block, true);
   };
   const auto put_back = [&](Transpose transpose, int64_t size, const void* from, void* to) {
-    if (to != nullptr) move_box(transpose, size, from, to, target, extents_of(targets_), channels, sweep_.block, false);
+    if (to != nullptr)
+      move_box(transpose, size, from, to, target, extents_of(targets_), channels, sweep_.block, false);
   };
   bring(planes.source, cached_.source, sweep_.source, sources_);
   bring(planes.norm, cached_.norm, sweep_.source, sources_);

@@ -29,8 +29,8 @@ struct Reach {
   Real divisor;
 };
 
-// A slot is one vector of channels of one target in a row. The slots of a group have windows of one shape, and
-// are reduced together. Slots that are not needed repeat the first.
+// A slot is one vector of channels of one target in a row. The slots of a group have windows of one shape,
+// and are reduced together. Slots that are not needed repeat the first.
 inline constexpr int kSlots = 4;
 
 struct Group {
@@ -43,7 +43,8 @@ struct Group {
   std::array<Real, kSlots> divisor;
 };
 
-// The tensors of a pass; null if it has no such one. The first two have the sources' shape, the rest the targets'.
+// The tensors of a pass; null if it has no such one. The first two have the sources' shape, the rest the
+// targets'.
 struct Operands {
   const void* source = nullptr;
   const void* norm = nullptr;  // the forward result, for the Lp gradient
@@ -74,7 +75,7 @@ enum class Lanes { channels, window, single };
 struct Reducer {
   void (*reduce)(const Tile&) = nullptr;  // null if there is none of the kind asked for
   int64_t channels = 1;                   // in a slot
-  int64_t vector_bytes = 0;  // of the instruction set
+  int64_t vector_bytes = 0;               // of the instruction set
 };
 
 struct ReducerKey {

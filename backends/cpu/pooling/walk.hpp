@@ -173,7 +173,8 @@ HWY_INLINE Slots<D> sum_taps(D d, const Place& place, const Add& add) {
   const auto sum_of = [&](const Taps& taps) HWY_ATTR {
     Slots<D> sums = all_slots(hn::Zero(d));
     taps.walk([&](int64_t offset, int64_t z, int64_t y, int64_t x) HWY_ATTR {
-      const Triple sources{taps.first[0] + z * step[0], taps.first[1] + y * step[1], taps.first[2] + x * step[2]};
+      const Triple sources{taps.first[0] + z * step[0], taps.first[1] + y * step[1],
+                           taps.first[2] + x * step[2]};
       each_slot([&](int slot) HWY_ATTR { sums[slot] = add(sums[slot], slot, offset, sources); });
     });
     return sums;

@@ -96,7 +96,8 @@ Range AxisWindows::reach(Range targets) const {
 int64_t AxisWindows::most_reach(int64_t count) const {
   int64_t most = 0;
   if (kind_ == Window::sliding) {
-    most = reversed_ ? ceil_div(count - 1 + axis_.span(), axis_.stride) : (count - 1) * axis_.stride + axis_.span();
+    most = reversed_ ? ceil_div(count - 1 + axis_.span(), axis_.stride)
+                     : (count - 1) * axis_.stride + axis_.span();
   } else if (kind_ == Window::adaptive) {
     most = scaled(count, sources(), targets(), true) + 1;
   } else {
@@ -125,8 +126,10 @@ void AxisWindows::draw(float u, int64_t* starts) {
   }
   starts[0] = 0;
   for (int64_t i = 1; i < out; ++i) {
-    const int64_t start = static_cast<int64_t>((real(i) + shift) * alpha) - static_cast<int64_t>(shift * alpha);
-    starts[i] = kernel == 0 ? std::min(std::max(start, starts[i - 1] + 1), in - out + i) : std::min(start, in - kernel);
+    const int64_t start =
+        static_cast<int64_t>((real(i) + shift) * alpha) - static_cast<int64_t>(shift * alpha);
+    starts[i] = kernel == 0 ? std::min(std::max(start, starts[i - 1] + 1), in - out + i)
+                            : std::min(start, in - kernel);
   }
   if (kernel > 0) starts[out - 1] = in - kernel;
   starts[out] = in;
@@ -148,8 +151,9 @@ Windows windows_of(const plugin::Pooling& pooling, bool reversed, bool counts_pa
 int64_t most_overlap(const plugin::Pooling& pooling) {
   int64_t count = 1;
   for (const plugin::Axis& axis : pooling.axes) {
-    count *= pooling.window == Window::fractional ? std::clamp<int64_t>(axis.kernel, 1, axis.out)
-                                                  : AxisWindows(axis, pooling.window, true, false).most_taps();
+    count *= pooling.window == Window::fractional
+                 ? std::clamp<int64_t>(axis.kernel, 1, axis.out)
+                 : AxisWindows(axis, pooling.window, true, false).most_taps();
   }
   return count;
 }

@@ -1,5 +1,5 @@
-// The windows of one pooling axis. Forward, a target is an output and its sources are the inputs in its window.
-// Reversed, a target is an input and its sources are the outputs whose windows hold it.
+// The windows of one pooling axis. Forward, a target is an output and its sources are the inputs in its
+// window. Reversed, a target is an input and its sources are the outputs whose windows hold it.
 #pragma once
 
 #include <kernels/passes.hpp>
