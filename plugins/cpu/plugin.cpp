@@ -6,8 +6,10 @@
 #include "common/kernel.hpp"
 #include "common/parallel.hpp"
 #include "copy/kernels.hpp"
+#include "dense/dense.hpp"
 #include "depthwise/depthwise.hpp"
 #include "elementwise/elementwise.hpp"
+#include "onednn/convolution.hpp"
 #include "patches/kernels.hpp"
 #include "pooling/kernels.hpp"
 
@@ -27,8 +29,42 @@ constexpr KernelsKernel depthwise_entry(const char* op) {
                                KERNELS_ANY_FILTER_ORDER);
 }
 
+template <KernelPtr (*make)(const Problem&)>
+constexpr KernelsKernel dense_entry(const char* name, const char* op, int32_t priority) {
+  return entry<make>(name, op, priority, kFloats, Layout::ALL_LAYOUT, KERNELS_ANY_FILTER_ORDER);
+}
+
 const std::initializer_list<KernelsKernel> kKernels = {
     // Dense convolution.
+    dense_entry<make_winograd_conv>("cpu.winograd", "conv_forward", -30),
+    dense_entry<make_winograd_conv>("cpu.winograd", "conv_forward_bias", -30),
+    dense_entry<make_winograd_conv>("cpu.winograd", "conv_input_grad", -30),
+    dense_entry<make_winograd_conv>("cpu.winograd", "conv_input_grad_bias", -30),
+    dense_entry<make_winograd_conv>("cpu.winograd", "conv_filter_grad", -30),
+    dense_entry<make_grouped_conv>("cpu.grouped", "conv_forward", -40),
+    dense_entry<make_grouped_conv>("cpu.grouped", "conv_forward_bias", -40),
+    dense_entry<make_grouped_conv>("cpu.grouped", "conv_input_grad", -40),
+    dense_entry<make_grouped_conv>("cpu.grouped", "conv_input_grad_bias", -40),
+    dense_entry<make_grouped_conv>("cpu.grouped", "conv_filter_grad", -40),
+    dense_entry<make_thin_conv>("cpu.thin", "conv_forward", -50),
+    dense_entry<make_thin_conv>("cpu.thin", "conv_forward_bias", -50),
+    dense_entry<make_thin_conv>("cpu.thin", "conv_input_grad", -50),
+    dense_entry<make_thin_conv>("cpu.thin", "conv_input_grad_bias", -50),
+    dense_entry<make_thin_conv>("cpu.thin", "conv_filter_grad", -50),
+    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_forward", -60),
+    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_forward_bias", -60),
+    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_input_grad", -60),
+    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_input_grad_bias", -60),
+    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_filter_grad", -60),
+    dense_entry<make_onednn_conv>("cpu.onednn", "conv_forward", -70),
+    dense_entry<make_onednn_conv>("cpu.onednn", "conv_forward_bias", -70),
+    dense_entry<make_onednn_conv>("cpu.onednn", "conv_input_grad", -70),
+    dense_entry<make_onednn_conv>("cpu.onednn", "conv_filter_grad", -70),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_forward", -90),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_forward_bias", -90),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad", -90),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad_bias", -90),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_filter_grad", -90),
 
     // Depthwise convolution, bias and sums.
     depthwise_entry("conv_forward"),

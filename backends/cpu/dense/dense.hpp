@@ -1,0 +1,19 @@
+// Our own kernels for dense and grouped convolution. Each factory serves conv_forward, conv_input_grad, their
+// variants with a bias, and conv_filter_grad, with filters in either order.
+#pragma once
+
+#include "common/kernel.hpp"
+
+namespace kernels::cpu {
+
+// Winograd's F(2x2, 3x3).
+KernelPtr make_winograd_conv(const Problem& problem);
+// Narrow groups, one to a vector lane.
+KernelPtr make_grouped_conv(const Problem& problem);
+// Results of few channels, such as the gradient of an RGB image.
+KernelPtr make_thin_conv(const Problem& problem);
+// An implicit matrix product over tiles. The first declines where oneDNN is as fast; the second never does.
+KernelPtr make_preferred_direct_conv(const Problem& problem);
+KernelPtr make_direct_conv(const Problem& problem);
+
+}  // namespace kernels::cpu

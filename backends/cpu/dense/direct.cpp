@@ -1,0 +1,273 @@
+// The forward pass and the input gradient as an implicit matrix product. Its rows are the positions of a box,
+// its steps are taps times source channels, and each phase of a strided input gradient is a product of its
+// own.
+#include <limits>
+
+#include "dense/algorithms.hpp"
+#include "dense/packed_filter.hpp"
+
+namespace kernels::cpu::dense {
+namespace {
+
+// A task is a box of positions and a run of panels.
+struct Tiling {
+  Grid grid;
+  int64_t panels;
+  bool packs_in_task;  // few tasks use each panel, so each packs its own, which then stays in cache
+  double task_cycles;
+};
+
+// A folded product is pointwise along the width, over every source element that the box touches.
+Stencil stencil_for(const Layer& layer, Columns columns) {
+  Stencil stencil(layer);
+  if (columns == Columns::folded) {
+    std::vector<int64_t>& offsets = stencil.source[kWidth].offsets;
+    const int64_t last = offsets.back();
+    for (offsets.resize(1); offsets.back() < last;) offsets.push_back(offsets.back() + 1);
+  }
+  return stencil;
+}
+
+Tiling choose_tiling(const Layer& layer, const Stencil& stencil, const Panels& panels, Columns columns) {
+  const Arithmetic arithmetic = arithmetic_for(layer.dtype);
+  const double vector_bytes = arithmetic.bytes(arithmetic.lanes);
+  const double steps = panels.taps() * panels.rows();
+  const double source_vectors = panels.rows() / (columns == Columns::lanewise ? 1.0 : arithmetic.lanes);
+  const bool folded = columns == Columns::folded;
+  Tiling best{};
+  double least = std::numeric_limits<double>::infinity();
+  for (const Grid& grid : candidate_grids(stencil.positions, 2048)) {
+    Box rows = grid.box;
+    if (folded) rows[kWidth] = stencil.source[kWidth].span(rows[kWidth]);
+    const double source = held(stencil.source, grid.box) * source_vectors;
+    const bool packs_in_task = layer.constant_filter == nullptr && grid.size() <= 2;
+    for (const int64_t count : candidate_parts(panels.count())) {
+      const double vectors = static_cast<double>(panels.vectors()) * count / panels.count();
+      const double target =
+          vectors * held(stencil.target, grid.box) / (folded ? stencil.target[kWidth].offsets.size() : 1);
+      // Rows short of a tile, and the first rows to read a panel, are slower.
+      const double multiply_adds = (volume(rows) + 4) * steps * vectors;
+      const double cycles =
+          kTaskCycles + (source + target + (packs_in_task ? steps * vectors : 0)) * kMoveCycles +
+          multiply_adds * kMultiplyAddCycles * spill_factor((source + target) * vector_bytes);
+      const int64_t tasks = panels.bundles() * grid.size() * ceil_div(panels.count(), count);
+      const bool packs_first = layer.constant_filter == nullptr && !packs_in_task;
+      const double packing = packs_first ? 2 * kMoveCycles * steps * panels.vectors() * panels.bundles() : 0;
+      const double total = cycles * ceil_div(tasks, layer.threads) + packing / layer.threads;
+      if (total < least) {
+        least = total;
+        best = {grid, count, packs_in_task, cycles};
+      }
+      if (folded) break;
+    }
+  }
+  return best;
+}
+
+class Direct final : public Kernel {
+ public:
+  Direct(const Problem& problem, const Layer& layer, Columns columns)
+      : arithmetic_(arithmetic_for(layer.dtype)),
+        multiply_(columns == Columns::lanewise ? arithmetic_.multiply_lanewise : arithmetic_.multiply),
+        copier_(Mover::copying(arithmetic_.dtype, arithmetic_.dtype)),
+        adder_(Mover::adding(arithmetic_.dtype)),
+        folded_(columns == Columns::folded),
+        has_bias_(layer.has_bias),
+        extents_(layer.target().extents),
+        stencil_(stencil_for(layer, columns)),
+        panels_(layer, columns, layer.pass == Pass::input_grad),
+        tiling_(choose_tiling(layer, stencil_, panels_, columns)),
+        source_(layer, layer.source(), stencil_.source, tiling_.grid, panels_.rows(),
+                columns == Columns::lanewise ? Access::lanewise : Access::elements),
+        target_(layer, layer.target(), stencil_.target, tiling_.grid,
+                panels_.column_channels(0, {0, tiling_.panels}).count,
+                columns == Columns::lanewise ? Access::lanewise
+                : folded_                    ? Access::elements
+                                             : Access::vectors),
+        panel_runs_(ceil_div(panels_.count(), tiling_.panels)),
+        loop_(layer.threads, panels_.bundles() * tiling_.grid.size() * panel_runs_,
+              loop_cost(tiling_.task_cycles)),
+        filter_(problem, layer, panels_, arithmetic_.bytes(panels_.panel_elements()),
+                [this](const void* filter, int64_t bundle, int64_t panel, std::byte* packed) {
+                  panels_.pack(filter, bundle, panel, {0, panels_.rows()}, packed);
+                }) {
+    list_phases();
+    const Box box = product_rows(tiling_.grid.box);
+    const int64_t row_count = volume(box) * std::ssize(phases_);
+    sums_strides_ = dense_strides(box, spread(panels_.count() * panels_.width(), arithmetic_));
+    source_at_ = worker_.take(source_.buffer_bytes());
+    target_at_ = worker_.take(target_.buffer_bytes());
+    bias_at_ = worker_.take(arithmetic_.bytes(tiling_.panels * panels_.width()));
+    rows_at_ = worker_.take(row_count * sizeof(Offsets));
+    sums_at_ = worker_.take(folded_ ? arithmetic_.bytes(row_count * sums_strides_[kWidth]) : 0);
+    panel_at_ = worker_.take(tiling_.packs_in_task ? arithmetic_.bytes(panels_.panel_elements()) : 0);
+
+    workspace_bytes =
+        loop_.workers() * worker_.bytes + (tiling_.packs_in_task ? 0 : filter_.workspace_bytes());
+    state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets) + phases_.capacity() * sizeof(Phase) +
+                  filter_.state_bytes();
+    detail = describe(tiling_.grid, tiling_.panels * panels_.width());
+  }
+
+  void run(const Run& run) const override {
+    auto* workspace = run.workspace<std::byte>();
+    const std::byte* packed = tiling_.packs_in_task
+                                  ? nullptr
+                                  : filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes);
+    loop_.run([&](int64_t begin, int64_t end, int worker) {
+      std::byte* own = workspace + worker * worker_.bytes;
+      source_.open(own + source_at_);
+      for (int64_t task = begin; task < end; ++task) run_task(run, task, packed, own);
+    });
+  }
+
+ private:
+  // The target elements of one offset on each axis, and the steps that reach them.
+  struct Phase {
+    Box offsets;
+    int64_t target;
+    Range steps;
+  };
+
+  void list_phases() {
+    // A folded product has the taps along the width among its columns.
+    const std::vector<Stencil::Tap> pointwise{
+        {stencil_.source[kWidth].offsets[0], stencil_.target[kWidth].offsets[0]}};
+    std::vector<std::pair<Box, Offsets>> taps;
+    for (const Stencil::Tap& d : stencil_.taps[kDepth]) {
+      for (const Stencil::Tap& h : stencil_.taps[kHeight]) {
+        for (const Stencil::Tap& w : folded_ ? pointwise : stencil_.taps[kWidth]) {
+          taps.push_back({{0, d.phase, h.phase, w.phase},
+                          {source_.offset({0, d.source, h.source, w.source}), std::ssize(taps)}});
+        }
+      }
+    }
+    std::ranges::stable_sort(taps, {}, &std::pair<Box, Offsets>::first);
+    steps_.reserve(taps.size() * panels_.rows());
+    for (const auto& [offsets, tap] : taps) {
+      if (phases_.empty() || phases_.back().offsets != offsets) {
+        phases_.push_back({offsets, target_.offset(offsets), {std::ssize(steps_), 0}});
+      }
+      for (int64_t row = 0; row < panels_.rows(); ++row) {
+        steps_.push_back({tap.left + row * source_.channel_stride(),
+                          (tap.other * panels_.rows() + row) * panels_.width()});
+      }
+      phases_.back().steps.count += panels_.rows();
+    }
+    for (const Reach& reach : stencil_.target) {
+      has_gaps_ |= std::ranges::lower_bound(reach.offsets, reach.step) - reach.offsets.begin() < reach.step;
+    }
+  }
+
+  Box product_rows(Box count) const {
+    if (folded_) count[kWidth] = stencil_.source[kWidth].span(count[kWidth]);
+    return count;
+  }
+
+  // The positions of a region at which a phase lies within the target.
+  Box within_target(const Region& region, const Box& phase) const {
+    Box count;
+    for (size_t axis = 0; axis < kAxes; ++axis) {
+      const int64_t step = stencil_.target[axis].step;
+      const int64_t room = extents_[axis] - region.origin[axis] * step - phase[axis];
+      count[axis] = room <= 0 ? 0 : std::min(region.count[axis], ceil_div(room, step));
+    }
+    return count;
+  }
+
+  void run_task(const Run& run, int64_t task, const std::byte* packed, std::byte* own) const {
+    const int64_t boxes = tiling_.grid.size(), bundles = panels_.bundles();
+    const Region region = tiling_.grid[task / bundles % boxes];
+    const int64_t bundle = task % bundles;
+    const Range panels = part(task / bundles / boxes, tiling_.panels, panels_.count());
+    const Channels channels = panels_.column_channels(bundle, panels);
+
+    const std::byte* source = source_.load(
+        run.input(0), region, panels_.row_channels(bundle, {0, panels_.rows()}), own + source_at_);
+    std::byte* target = target_.place(run.output(0), region, channels, own + target_at_);
+    std::byte* bias = own + bias_at_;
+    panels_.pack_bias(has_bias_ ? run.input(2) : nullptr, bundle, panels, bias);
+    if (has_gaps_) target_.fill(run.output(0), region, channels, bias);
+
+    auto* rows = reinterpret_cast<Offsets*>(own + rows_at_);
+    const int64_t phase_rows = volume(product_rows(tiling_.grid.box));
+    for (int64_t panel = panels.first; panel < panels.first + panels.count; ++panel) {
+      if (tiling_.packs_in_task)
+        panels_.pack(run.input(1), bundle, panel, {0, panels_.rows()}, own + panel_at_);
+      const int64_t column = arithmetic_.bytes((panel - panels.first) * panels_.width());
+      for (int64_t i = 0; i < std::ssize(phases_); ++i) {
+        const Phase& phase = phases_[i];
+        const Box count = product_rows(within_target(region, phase.offsets));
+        if (panel == panels.first) {
+          list_positions(count, {0, folded_ ? i * phase_rows * sums_strides_[kWidth] : phase.target},
+                         source_.position_strides(), folded_ ? sums_strides_ : target_.position_strides(),
+                         rows + i * phase_rows);
+        }
+        multiply_({.left = source,
+                   .right = tiling_.packs_in_task ? own + panel_at_ : filter_.panel(packed, bundle, panel),
+                   .out = (folded_ ? own + sums_at_ : target) + column,
+                   .start = folded_ ? kZeros.data() : bias + column,
+                   .rows = {rows + i * phase_rows, static_cast<size_t>(volume(count))},
+                   .steps = std::span(steps_).subspan(phase.steps.first, phase.steps.count),
+                   .vectors = panels_.vectors(panel)});
+      }
+    }
+    if (folded_) unfold(region, channels.count, own + sums_at_, bias, target);
+    target_.store(run.output(0), region, channels, target);
+  }
+
+  // Adds up the columns that a folded product has for each tap along the width.
+  void unfold(const Region& region, int64_t channels, const std::byte* sums, const std::byte* bias,
+              std::byte* target) const {
+    const std::vector<Stencil::Tap>& taps = stencil_.taps[kWidth];
+    const auto block = [&](const Box& offsets, int64_t channel_stride, const Box& strides) {
+      const Box count = within_target(region, offsets);
+      Block result{{{channels, channel_stride, 1}}};
+      for (size_t axis = 0; axis < kAxes; ++axis)
+        result[1 + axis] = {count[axis], strides[axis], target_.position_strides()[axis]};
+      return result;
+    };
+    for (const Phase& phase : phases_) {
+      Box offsets = phase.offsets;
+      for (const int64_t offset : stencil_.target[kWidth].offsets) {
+        offsets[kWidth] = offset;
+        copier_(bias, target + arithmetic_.bytes(target_.offset(offsets)), block(offsets, 1, {}));
+      }
+      for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
+        offsets[kWidth] = taps[tap].phase;
+        const int64_t shift = taps[tap].source - stencil_.source[kWidth].offsets[0];
+        adder_(sums + arithmetic_.bytes(shift * sums_strides_[kWidth] + tap),
+               target + arithmetic_.bytes(target_.offset(offsets)),
+               block(offsets, std::ssize(taps), sums_strides_));
+      }
+      sums += arithmetic_.bytes(volume(product_rows(tiling_.grid.box)) * sums_strides_[kWidth]);
+    }
+  }
+
+  Arithmetic arithmetic_;
+  void (*multiply_)(const Product&);
+  Mover copier_, adder_;
+  bool folded_, has_bias_;
+  bool has_gaps_ = false;  // target elements that no tap reaches
+  Box extents_;
+  Stencil stencil_;
+  Panels panels_;
+  Tiling tiling_;
+  Stage source_, target_;
+  int64_t panel_runs_;
+  ParallelLoop loop_;
+  PackedFilter filter_;
+  std::vector<Phase> phases_;
+  std::vector<Offsets> steps_;
+  Box sums_strides_;
+  Arena worker_;
+  int64_t source_at_, target_at_, bias_at_, rows_at_, sums_at_, panel_at_;
+};
+
+}  // namespace
+
+KernelPtr make_direct(const Problem& problem, const Layer& layer, Columns columns) {
+  return std::make_unique<Direct>(problem, layer, columns);
+}
+
+}  // namespace kernels::cpu::dense

@@ -1,0 +1,108 @@
+// The filter gradient as an implicit matrix product, whose steps are the positions of a box.
+#include "dense/filter_sum.hpp"
+
+namespace kernels::cpu::dense {
+namespace {
+
+class DirectFilterGrad final : public FilterSum {
+ public:
+  DirectFilterGrad(const Layer& layer, const Stencil& stencil, Columns columns, bool transposed)
+      : FilterSum(layer, Panels(layer, columns, transposed), layer.taps(),
+                  candidate_grids(stencil.positions, 768), 4,
+                  box_cycles(layer, stencil, columns, transposed)),
+        multiply_(columns == Columns::lanewise ? arithmetic_.multiply_lanewise : arithmetic_.multiply),
+        transposed_(transposed),
+        left_(layer, transposed ? layer.out_image() : layer.in_image(),
+              transposed ? stencil.target : stencil.source, tiling_.grid, tiling_.rows,
+              columns == Columns::lanewise ? Access::lanewise : Access::elements),
+        right_(layer, transposed ? layer.in_image() : layer.out_image(),
+               transposed ? stencil.source : stencil.target, tiling_.grid,
+               panels_.column_channels(0, {0, tiling_.panels}).count,
+               columns == Columns::lanewise ? Access::lanewise : Access::vectors) {
+    for (const Stencil::Tap& d : stencil.taps[kDepth]) {
+      for (const Stencil::Tap& h : stencil.taps[kHeight]) {
+        for (const Stencil::Tap& w : stencil.taps[kWidth]) {
+          taps_.push_back((transposed ? right_ : left_).offset({0, d.source, h.source, w.source}));
+        }
+      }
+    }
+    left_at_ = worker_.take(left_.buffer_bytes());
+    right_at_ = worker_.take(right_.buffer_bytes());
+    steps_at_ = worker_.take(volume(tiling_.grid.box) * sizeof(Offsets));
+    rows_at_ = worker_.take(taps_.size() * tiling_.rows * sizeof(Offsets));
+    state_bytes = sizeof *this + taps_.capacity() * sizeof(int64_t);
+    report();
+  }
+
+ private:
+  static BoxCycles box_cycles(const Layer& layer, const Stencil& stencil, Columns columns, bool transposed) {
+    const Arithmetic arithmetic = arithmetic_for(layer.dtype);
+    const double row_lanes = columns == Columns::lanewise ? 1 : arithmetic.lanes;
+    return [=, &layer, &stencil](const Box& box, int64_t rows, double vectors) {
+      const double inputs = held(stencil.source, box), outputs = volume(box);
+      // Less than a cache line of each pixel costs as much as all of it.
+      const double row_vectors = rows / row_lanes + 1;
+      const double operands = transposed ? outputs * row_vectors + inputs * (vectors + 1)
+                                         : inputs * row_vectors + outputs * (vectors + 1);
+      const double sums = layer.taps() * rows * vectors;
+      return operands * kMoveCycles +
+             (outputs + 6) * (sums + 2 * vectors) * kMultiplyAddCycles *
+                 spill_factor((operands + sums) * arithmetic.bytes(arithmetic.lanes));
+    };
+  }
+
+  void open(std::byte* own) const override {
+    left_.open(own + left_at_);
+    right_.open(own + right_at_);
+  }
+
+  void accumulate(const Run& run, const FilterBlock& block, const Region& region, bool fresh, std::byte* sums,
+                  std::byte* own) const override {
+    const std::byte* left = left_.load(run.input(transposed_ ? 1 : 0), region,
+                                       panels_.row_channels(block.bundle, block.rows), own + left_at_);
+    const std::byte* right =
+        right_.load(run.input(transposed_ ? 0 : 1), region,
+                    panels_.column_channels(block.bundle, block.panels), own + right_at_);
+    const auto steps = list_positions(region.count, {}, left_.position_strides(), right_.position_strides(),
+                                      reinterpret_cast<Offsets*>(own + steps_at_));
+    const std::span rows(reinterpret_cast<Offsets*>(own + rows_at_), taps_.size() * block.rows.count);
+    for (int64_t tap = 0, i = 0; fresh && tap < std::ssize(taps_); ++tap) {
+      for (int64_t row = 0; row < block.rows.count; ++row, ++i) {
+        rows[i] = {(transposed_ ? 0 : taps_[tap]) + row * left_.channel_stride(), i * panels_.width()};
+      }
+    }
+    // Taps that shift the right operand need a product each.
+    const size_t products = transposed_ ? taps_.size() : 1, product_rows = rows.size() / products;
+    for (int64_t panel = 0; panel < block.panels.count; ++panel) {
+      for (size_t i = 0; i < products; ++i) {
+        multiply_({.left = left,
+                   .right = right + arithmetic_.bytes(panel * panels_.width() + (transposed_ ? taps_[i] : 0)),
+                   .out = sums + panel * panel_bytes_,
+                   .start = fresh ? kZeros.data() : nullptr,
+                   .rows = rows.subspan(i * product_rows, product_rows),
+                   .steps = steps,
+                   .vectors = panels_.vectors(block.panels.first + panel)});
+      }
+    }
+  }
+
+  bool deliver(const Run& run, const FilterBlock& block, int64_t panel,
+               const std::byte* sums) const override {
+    panels_.unpack(sums, block.bundle, panel, block.rows, run.output(0));
+    return true;
+  }
+
+  void (*multiply_)(const Product&);
+  bool transposed_;
+  Stage left_, right_;
+  std::vector<int64_t> taps_;  // offsets into the staged input
+  int64_t left_at_, right_at_, steps_at_, rows_at_;
+};
+
+}  // namespace
+
+KernelPtr make_direct_filter_grad(const Layer& layer, Columns columns, bool transposed) {
+  return std::make_unique<DirectFilterGrad>(layer, Stencil(layer), columns, transposed);
+}
+
+}  // namespace kernels::cpu::dense

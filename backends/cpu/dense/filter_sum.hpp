@@ -1,0 +1,69 @@
+// The frame of a filter gradient. The filter is cut into blocks and the boxes of positions into shares. A
+// task sums one share for one block, and shares are added in a fixed order, so that results repeat.
+#pragma once
+
+#include <functional>
+
+#include "dense/algorithms.hpp"
+
+namespace kernels::cpu::dense {
+
+class FilterSum : public Kernel {
+ public:
+  struct Tiling {
+    Grid grid;
+    int64_t rows;  // of a block
+    int64_t panels;
+    int64_t shares = 1;
+    double task_cycles = 0;
+  };
+
+  void run(const Run& run) const override { try_run(run); }
+  // Whether every panel was delivered.
+  bool try_run(const Run& run) const;
+
+ protected:
+  struct FilterBlock {
+    int64_t bundle;
+    Range rows;
+    Range panels;
+  };
+
+  // The cycles that one box takes for one block of so many rows and vectors of columns.
+  using BoxCycles = std::function<double(const Box& box, int64_t rows, double vectors)>;
+
+  // Sums are panels [plane][row][column]: a plane is a tap, or what stands for one in a transformed space.
+  FilterSum(const Layer& layer, const Panels& panels, int64_t planes, const std::vector<Grid>& grids,
+            int64_t row_granule, const BoxCycles& box_cycles);
+
+  // Readies a worker's part of the workspace.
+  virtual void open(std::byte* own) const = 0;
+  // Adds a box's terms to the panels at `sums`, or to zeros if `fresh`.
+  virtual void accumulate(const Run& run, const FilterBlock& block, const Region& region, bool fresh,
+                          std::byte* sums, std::byte* own) const = 0;
+  // Writes a finished panel to the filter gradient. False spoils the run.
+  virtual bool deliver(const Run& run, const FilterBlock& block, int64_t panel,
+                       const std::byte* sums) const = 0;
+
+  // For the constructor of the derived class, once it has taken its parts of `worker_`.
+  void report();
+
+  Arithmetic arithmetic_;
+  Panels panels_;
+  Tiling tiling_;
+  int64_t panel_bytes_;
+  Arena worker_;
+
+ private:
+  FilterBlock block_at(int64_t index) const;
+  void sum_share(const Run& run, const FilterBlock& block, int64_t share, std::byte* sums,
+                 std::byte* own) const;
+  void add(const std::byte* from, std::byte* to, int64_t panel, const FilterBlock& block) const;
+
+  Mover adder_;
+  int64_t planes_, blocks_, block_bytes_;
+  ParallelLoop loop_, gather_loop_;
+  int64_t sums_at_, round_at_;
+};
+
+}  // namespace kernels::cpu::dense

@@ -1,0 +1,92 @@
+// How the positions of a pass are cut into boxes, and which elements of an image a position touches.
+#pragma once
+
+#include <utility>
+
+#include "common/parallel.hpp"
+#include "dense/layer.hpp"
+#include "dense/product.hpp"
+
+namespace kernels::cpu::dense {
+
+struct Region {
+  Box origin;
+  Box count;
+};
+
+struct Grid {
+  Box positions;
+  Box box;
+
+  int64_t size() const;
+  // The boxes at the far edges may be smaller.
+  Region operator[](int64_t index) const;
+};
+
+// For `explain`.
+std::string describe(const Grid& grid, int64_t columns);
+
+constexpr Box dense_strides(const Box& box, int64_t pitch) {
+  return {box[1] * box[2] * box[3] * pitch, box[2] * box[3] * pitch, box[3] * pitch, pitch};
+}
+
+// Even cuts into boxes of a few to `most` positions, for a cost model to choose from. A box that cuts an axis
+// is a multiple of the axis's granule.
+std::vector<Grid> candidate_grids(const Box& positions, int64_t most, const Box& granule = {1, 1, 1, 1});
+
+// The sizes of the parts when `count` is cut evenly into 1, 2, 3, 4, 6, ... parts, each a multiple of
+// `granule`.
+std::vector<int64_t> candidate_parts(int64_t count, int64_t granule = 1);
+
+// Writes base + position * strides for every position of a box, and returns what it wrote.
+std::span<Offsets> list_positions(const Box& count, Offsets base, const Box& left_strides,
+                                  const Box& other_strides, Offsets* list);
+
+// Along one axis, position q touches the elements q * step + offset. Offsets are distinct and rise.
+struct Reach {
+  int64_t step = 1;
+  std::vector<int64_t> offsets{0};
+
+  static Reach of(int64_t step, std::vector<int64_t> offsets);
+
+  int64_t range() const { return offsets.back() - offsets.front(); }
+  // From the first element that `count` positions touch to the last.
+  int64_t span(int64_t count) const { return (count - 1) * step + range() + 1; }
+  // A buffer holds either that span, or a run of `count` elements for each offset, whichever is shorter.
+  int64_t held(int64_t count) const { return std::min(span(count), std::ssize(offsets) * count); }
+};
+
+using Reaches = std::array<Reach, kAxes>;
+
+int64_t held(const Reaches& reaches, const Box& count);
+
+// The forward pass and the input gradient in one form. Along each axis, position q adds
+// filter[t] * source[q * source.step + taps[t].source] to target[q * target.step + taps[t].phase].
+struct Stencil {
+  struct Tap {
+    int64_t source = 0;
+    int64_t phase = 0;
+  };
+
+  // The filter gradient has the forward pass's.
+  explicit Stencil(const Layer& layer);
+
+  Box positions;
+  Reaches source;
+  Reaches target;
+  std::array<std::vector<Tap>, kAxes> taps;
+};
+
+// Lays out the parts of a workspace, each on cache lines of its own.
+struct Arena {
+  int64_t bytes = 0;
+
+  int64_t take(int64_t size) { return std::exchange(bytes, bytes + round_up(size, 128)); }
+};
+
+// Lengthens a stride that would put its rows into a few cache sets.
+constexpr int64_t spread(int64_t elements, const Arithmetic& arithmetic) {
+  return elements * arithmetic.element_bytes % 256 == 0 ? elements + 64 / arithmetic.element_bytes : elements;
+}
+
+}  // namespace kernels::cpu::dense

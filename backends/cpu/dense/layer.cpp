@@ -1,0 +1,29 @@
+#include "dense/layer.hpp"
+
+namespace kernels::cpu::dense {
+
+Layer::Layer(const Problem& problem)
+    : Convolution(problem),
+      pass(problem.op().starts_with("conv_forward")      ? Pass::forward
+           : problem.op().starts_with("conv_input_grad") ? Pass::input_grad
+                                                         : Pass::filter_grad),
+      has_bias(problem.op().ends_with("_bias")),
+      threads(problem.threads()) {
+  const DLTensor& filter = pass == Pass::filter_grad ? problem.output(0) : problem.input(1);
+  filter_channels_last = group_in() > 1 && taps() > 1 && filter.strides[1] == 1;
+  if (pass != Pass::filter_grad && filter.data != nullptr) {
+    constant_filter = kernels_address({filter.data, filter.byte_offset});
+  }
+}
+
+Image Layer::image(int64_t plugin::Axis::* extent, int64_t channels) const {
+  const auto [depth, height, width] = std::array{axes[0].*extent, axes[1].*extent, axes[2].*extent};
+  const int64_t plane = depth * height * width;
+  const int64_t pixel = layout == Layout::NHWC ? channels : 1;
+  return {.extents = {batch, depth, height, width},
+          .strides = {plane * channels, height * width * pixel, width * pixel, pixel},
+          .channel_stride = layout == Layout::NHWC ? 1 : plane,
+          .group_channels = channels / groups};
+}
+
+}  // namespace kernels::cpu::dense

@@ -1,0 +1,58 @@
+#include "dense/move.hpp"
+
+#include <algorithm>
+#include <cstddef>
+
+namespace kernels::cpu::dense {
+namespace {
+
+// Orders the axes as they are written, and joins those that continue each other on both sides.
+Block simplified(const Block& block) {
+  Block sorted;
+  size_t rank = 0;
+  for (const Dimension& axis : block) {
+    if (axis.count == 1) continue;
+    size_t place = rank++;
+    for (; place > 0 && sorted[place - 1].to > axis.to; --place) sorted[place] = sorted[place - 1];
+    sorted[place] = axis;
+  }
+  Block joined{sorted[0]};
+  for (size_t i = 1, last = 0; i < rank; ++i) {
+    Dimension& inner = joined[last];
+    if (sorted[i].from == inner.from * inner.count && sorted[i].to == inner.to * inner.count) {
+      inner.count *= sorted[i].count;
+    } else {
+      joined[++last] = sorted[i];
+    }
+  }
+  return joined;
+}
+
+}  // namespace
+
+Block reversed(Block block) {
+  for (Dimension& axis : block) std::swap(axis.from, axis.to);
+  return block;
+}
+
+void Mover::operator()(const void* from, void* to, Block block) const {
+  if (std::ranges::any_of(block, [](const Dimension& axis) { return axis.count <= 0; })) return;
+  block = simplified(block);
+  if (block[0].from > 1) {
+    // A transposition: the axis that is read in order comes second.
+    const auto read = std::ranges::find(block, 1, &Dimension::from);
+    if (read != block.end()) std::rotate(block.begin() + 1, read, read + 1);
+  }
+  for (int64_t i = 0; i < block[5].count; ++i) {
+    for (int64_t j = 0; j < block[4].count; ++j) {
+      for (int64_t k = 0; k < block[3].count; ++k) {
+        const int64_t source = i * block[5].from + j * block[4].from + k * block[3].from;
+        const int64_t target = i * block[5].to + j * block[4].to + k * block[3].to;
+        routine_(static_cast<const std::byte*>(from) + source * from_bytes_,
+                 static_cast<std::byte*>(to) + target * to_bytes_, block[0], block[1], block[2]);
+      }
+    }
+  }
+}
+
+}  // namespace kernels::cpu::dense

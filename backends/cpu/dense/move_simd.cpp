@@ -1,0 +1,149 @@
+#include "dense/move.hpp"
+
+#define HWY_TARGET_INCLUDE "dense/move_simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "common/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+using dense::Dimension;
+
+// The lanes of 128 bits, within which shuffles are cheap on every target.
+template <class T>
+constexpr int64_t kSide = 16 / sizeof(Compute<T>);
+
+// Reads kSide elements from each of as many rows as `d` has lanes, and writes them as kSide vectors.
+template <class D, class From, class To>
+HWY_INLINE void transpose_tile(D d, const From* from, int64_t from_stride, To* to, int64_t to_stride) {
+  const auto row = [&](int64_t i) HWY_ATTR {
+    if constexpr (hn::MaxLanes(D()) == kSide<From>) {
+      return load(d, from + i * from_stride);
+    } else {
+      const hn::Half<D> half;
+      return hn::Combine(d, load(half, from + (i + kSide<From>)*from_stride),
+                         load(half, from + i * from_stride));
+    }
+  };
+  if constexpr (kSide<From> == 2) {
+    const auto first = row(0), second = row(1);
+    store(hn::InterleaveLower(d, first, second), d, to);
+    store(hn::InterleaveUpper(d, first, second), d, to + to_stride);
+  } else {
+    const auto first = row(0), second = row(1), third = row(2), fourth = row(3);
+    const auto even_low = hn::InterleaveLower(d, first, third),
+               even_high = hn::InterleaveUpper(d, first, third);
+    const auto odd_low = hn::InterleaveLower(d, second, fourth),
+               odd_high = hn::InterleaveUpper(d, second, fourth);
+    store(hn::InterleaveLower(d, even_low, odd_low), d, to);
+    store(hn::InterleaveUpper(d, even_low, odd_low), d, to + to_stride);
+    store(hn::InterleaveLower(d, even_high, odd_high), d, to + 2 * to_stride);
+    store(hn::InterleaveUpper(d, even_high, odd_high), d, to + 3 * to_stride);
+  }
+}
+
+// Visits [0, count) by whole tiles, of which the last may overlap the one before it.
+template <class Visit>
+HWY_INLINE void for_each_tile(int64_t count, int64_t size, const Visit& visit) {
+  for (int64_t i = 0; i < count; i += size) visit(std::min(i, count - size));
+}
+
+// Follows a few rows at a time of the side whose rows lie further apart, so that prefetchers see streams.
+template <class D, class From, class To>
+void transpose(D d, const From* from, To* to, Dimension written, Dimension read, Dimension outer) {
+  Dimension across = written, along = read;
+  int64_t across_size = hn::MaxLanes(D()), along_size = kSide<From>;
+  if (read.to > written.from) {
+    std::swap(across, along);
+    std::swap(across_size, along_size);
+  }
+  for_each_tile(across.count, across_size, [&](int64_t i) HWY_ATTR {
+    for (int64_t j = 0; j < outer.count; ++j) {
+      const From* source = from + i * across.from + j * outer.from;
+      To* target = to + i * across.to + j * outer.to;
+      for_each_tile(along.count, along_size, [&](int64_t k) HWY_ATTR {
+        transpose_tile(d, source + k * along.from, written.from, target + k * along.to, read.to);
+      });
+    }
+  });
+}
+
+template <class From, class To, class Visit>
+HWY_INLINE void for_each_row(const From* from, To* to, Dimension middle, Dimension outer,
+                             const Visit& visit) {
+  for (int64_t i = 0; i < outer.count; ++i) {
+    for (int64_t j = 0; j < middle.count; ++j) {
+      visit(from + i * outer.from + j * middle.from, to + i * outer.to + j * middle.to);
+    }
+  }
+}
+
+template <class From, class To>
+void copy(const void* source, void* target, Dimension inner, Dimension middle, Dimension outer) {
+  const auto* from = static_cast<const From*>(source);
+  auto* to = static_cast<To*>(target);
+  const Tag<From> d;
+  if (inner.to == 1 && inner.from == 1) {
+    return for_each_row(from, to, middle, outer,
+                        [&](const From* row, To* out) HWY_ATTR { convert_row(row, out, inner.count); });
+  }
+  if (inner.to == 1 && inner.from == 0) {
+    return for_each_row(from, to, middle, outer, [&](const From* row, To* out) HWY_ATTR {
+      const auto value = hn::Set(d, load_one(row));
+      for (int64_t i = 0; i < inner.count; i += kLanes<From>) store_n(value, d, out + i, inner.count - i);
+    });
+  }
+  if (inner.to == 1 && middle.from == 1 && std::min(inner.count, middle.count) >= kSide<From>) {
+    if (inner.count >= 2 * kSide<From>) {
+      return transpose(hn::CappedTag<Compute<From>, 2 * kSide<From>>(), from, to, inner, middle, outer);
+    }
+    return transpose(hn::CappedTag<Compute<From>, kSide<From>>(), from, to, inner, middle, outer);
+  }
+  if (inner.count < 8 && middle.count > inner.count) std::swap(inner, middle);
+  for_each_row(from, to, middle, outer, [&](const From* row, To* out) HWY_ATTR {
+    for (int64_t i = 0; i < inner.count; ++i) store_one(load_one(row + i * inner.from), out + i * inner.to);
+  });
+}
+
+template <class T>
+void add(const void* source, void* target, Dimension inner, Dimension middle, Dimension outer) {
+  const Tag<T> d;
+  if (inner.count < middle.count && inner.count < kLanes<T>) std::swap(inner, middle);
+  const int64_t whole = inner.from == 1 && inner.to == 1 ? inner.count / kLanes<T> * kLanes<T> : 0;
+  for_each_row(static_cast<const T*>(source), static_cast<T*>(target), middle, outer,
+               [&](const T* row, T* out) HWY_ATTR {
+                 for (int64_t i = 0; i < whole; i += kLanes<T>) {
+                   hn::StoreU(hn::Add(hn::LoadU(d, out + i), hn::LoadU(d, row + i)), d, out + i);
+                 }
+                 for (int64_t i = whole; i < inner.count; ++i) out[i * inner.to] += row[i * inner.from];
+               });
+}
+
+}  // namespace
+
+dense::Mover::Routine copy_routine(DType from, DType to) {
+  if (from == DType::float16) return copy<Float16, float>;
+  if (from == DType::bfloat16) return copy<BFloat16, float>;
+  if (to == DType::float16) return copy<float, Float16>;
+  if (to == DType::bfloat16) return copy<float, BFloat16>;
+  return to == DType::float32 ? copy<float, float> : copy<double, double>;
+}
+
+dense::Mover::Routine add_routine(DType dtype) { return dtype == DType::float32 ? add<float> : add<double>; }
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kernels::cpu::dense {
+
+Mover Mover::copying(DType from, DType to) { return {KERNELS_DISPATCH(copy_routine)(from, to), from, to}; }
+
+Mover Mover::adding(DType compute_type) {
+  return {KERNELS_DISPATCH(add_routine)(compute_type), compute_type, compute_type};
+}
+
+}  // namespace kernels::cpu::dense
+#endif

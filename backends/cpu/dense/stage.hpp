@@ -1,0 +1,81 @@
+// Brings the part of an image that a box of positions touches into the form that the microkernel needs: the
+// compute type, channels last, padding as zeros. An image that has this form already is used in place.
+#pragma once
+
+#include "dense/grid.hpp"
+#include "dense/move.hpp"
+
+namespace kernels::cpu::dense {
+
+// Some channels of each of some neighbouring groups.
+struct Channels {
+  int64_t group;
+  int64_t groups;
+  int64_t first;
+  int64_t count;
+};
+
+// What the microkernel reads at once: one channel, a vector of channels, or a channel of a vector of groups.
+enum class Access { elements, vectors, lanewise };
+
+class Stage {
+ public:
+  // Holds up to `channels` of each group at a time. With Access::vectors, each part starts at a whole vector.
+  Stage(const Layer& layer, const Image& image, Reaches reaches, const Grid& grid, int64_t channels,
+        Access access);
+
+  static bool in_place(const Layer& layer, const Image& image, const Reaches& reaches, const Box& positions,
+                       Access access);
+
+  // A worker's buffer, which it hands to `open` before its first box.
+  int64_t buffer_bytes() const { return buffer_bytes_; }
+  void open(std::byte* buffer) const;
+
+  // Offsets, in elements, from what `load` and `place` return.
+  const Box& position_strides() const { return position_strides_; }
+  int64_t channel_stride() const { return channel_stride_; }
+  int64_t offset(const Box& reach_offsets) const;
+
+  const std::byte* load(const void* tensor, const Region& region, const Channels& channels,
+                        std::byte* buffer) const;
+  // Where results go, which `store` then delivers, as far as they lie within the image.
+  std::byte* place(void* tensor, const Region& region, const Channels& channels, std::byte* buffer) const;
+  void store(void* tensor, const Region& region, const Channels& channels, const std::byte* buffer) const;
+  // Sets all that lies between the region's positions and the next ones, touched or not, to a value for each
+  // channel. The values are laid out as one pixel of the buffer.
+  void fill(void* tensor, const Region& region, const Channels& channels, const std::byte* values) const;
+
+ private:
+  // A strided block of the buffer, of which `inside` lies within the image.
+  struct Piece {
+    int64_t buffer_offset = 0;
+    Box count;
+    Region inside;
+    int64_t tensor_offset = 0;
+    Box tensor_strides;
+  };
+
+  template <class Visit>
+  void for_each_piece(const Region& region, const Visit& visit, size_t axis = 0, Piece piece = {}) const;
+  Block block(const Box& count, const Box& tensor_strides, const Box& strides,
+              const Channels& channels) const;
+  int64_t channel_offset(const Channels& channels) const;
+  int64_t corner(const Region& region, const Channels& channels) const;
+  void zero_padding(const Piece& piece, std::byte* buffer) const;
+
+  Arithmetic arithmetic_;
+  int64_t tensor_bytes_;
+  Mover loader_, storer_, filler_;
+  Image image_;
+  Reaches reaches_;
+  Box box_;
+  bool in_place_;
+  bool has_idle_lanes_ = false;
+  std::array<bool, kAxes> spans_{};  // or else a run for each offset
+  Box strides_{};
+  Box position_strides_{};
+  int64_t channel_stride_;
+  int64_t buffer_bytes_ = 0;
+};
+
+}  // namespace kernels::cpu::dense

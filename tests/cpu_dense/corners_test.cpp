@@ -1,0 +1,85 @@
+// Extreme geometry, long sums and values that are not finite.
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+
+#include "support.hpp"
+
+namespace dense_test {
+namespace {
+
+constexpr std::array kKernels{"", "cpu.winograd", "cpu.grouped", "cpu.thin", "cpu.direct", "cpu.onednn"};
+
+// Calls visit(case) for the three passes, both layouts, and each kernel by name as well as the default
+// choice.
+template <class Visit>
+void for_each_variant(Case test, const Visit& visit) {
+  for (const char* pass : std::span(kPasses).first(3)) {
+    for (const Layout layout : kLayouts) {
+      for (const char* kernel : kKernels) {
+        test.pass = pass;
+        test.layout = layout;
+        test.options.kernel = kernel;
+        visit(test);
+      }
+    }
+  }
+}
+
+TEST_CASE("huge strides, dilations, paddings and counts are exact", "[algorithms]") {
+  constexpr int64_t kHuge = int64_t{1} << 58;
+  const Axis small{4, 2};
+  std::mt19937 random(1);
+  for (const Case& layer : std::initializer_list<Case>{
+           {2, 3, 16, {small, {5, 2, kHuge}}},
+           {2, 16, 3, {{5, 3, 1, kHuge, kHuge, kHuge}, {5, 3, 1, kHuge, kHuge, kHuge}}},
+           {2, 8, 8, {{3, 2, kHuge, 1, kHuge, kHuge}, {3, 2, kHuge, 1, kHuge + 1, kHuge}}},
+           {1, 2, 2, {{2, 1, kHuge, 1, 5, 0}, small}, 8},
+           {1, 16, 16, {{}, {3000, 3, 700, 11}}},
+           {1, 1, 34, {{}, {1792, 1024, 256}}},
+           {2, 4, 8, {{8, 1, 2}, {8, 1, 2}}},
+           {65537, 2, 1, {{}, {2}}},
+           {1, 65537, 2, {{}, {2}}},
+           {1, 2, 65537, {{}, {2}}},
+           {1, 1, 2, {{}, {2}}, 65537},
+       }) {
+    for_each_variant(layer, [&](const Case& test) { check(test, small_integers(test, random)); });
+  }
+}
+
+TEST_CASE("an infinity or a NaN reaches just the results that read it", "[algorithms]") {
+  const Axis same{10, 3, 1, 1, 1, 1}, valid{12, 3}, strided{15, 7, 2, 1, 3, 3};
+  std::mt19937 random(1);
+  for (const Case& layer : std::initializer_list<Case>{{2, 17, 19, {same, same}},
+                                                       {2, 16, 16, {valid, valid}},
+                                                       {1, 3, 24, {strided, strided}},
+                                                       {1, 24, 3, {same, same}},
+                                                       {1, 3, 3, {same, same}, 15}}) {
+    for_each_variant(layer, [&](const Case& test) {
+      Values inputs = small_integers(test, random);
+      inputs[0].front() = INFINITY;
+      inputs[0][inputs[0].size() / 2 + 13] = -INFINITY;
+      inputs[0].back() = NAN;
+      check(test, inputs);
+    });
+  }
+}
+
+TEST_CASE("a float32 filter gradient of a million positive terms keeps its accuracy") {
+  for (const Case& layer : std::initializer_list<Case>{
+           {1, 2, 2, {{1024}, {1024}}}, {64, 2, 2, {{128}, {128}}}, {1, 16, 16, {{514, 3}, {1026, 3}}}}) {
+    Case test = layer;
+    test.pass = "conv_filter_grad";
+    test.layout = Layout::NHWC;
+    test.options.threads = 1;
+    std::mt19937 random(1);
+    Values inputs = small_integers(test, random);
+    std::ranges::fill(inputs[0], 0.1F);
+    std::ranges::fill(inputs[1], 1.1F);
+    const double sum = double{0.1F} * 1.1F * test.batch * test.axes[0].out() * test.axes[1].out();
+    INFO(test.text());
+    for (const double value : Call(test, inputs).run()) REQUIRE(std::abs(value - sum) <= 1e-5 * sum);
+  }
+}
+
+}  // namespace
+}  // namespace dense_test
