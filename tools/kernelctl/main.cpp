@@ -1,11 +1,81 @@
+// kernelctl's command line.
 #include <CLI/CLI.hpp>
-#include "check.hpp"
+#include <iostream>
 
-int main(int argc, char** argv) {
-  CLI::App app("Inspects and tests the operators and plugins of libkernels");
-  app.require_subcommand(1);
+#include "check.hpp"
+#include "queries.hpp"
+
+namespace {
+
+using kernelctl::Query;
+
+void add_queries(CLI::App& app, Query& query) {
+  const auto add = [&](const char* name, const char* help,
+                       void (*answer)(const kernels::Runtime&, const Query&)) {
+    CLI::App* command = app.add_subcommand(name, help);
+    command->add_option("-b,--backend", query.backend, "Only this backend: cpu, gpu, reference, ...");
+    command->add_flag("--json", query.json, "Print JSON");
+    command->callback([&query, answer] { answer(kernels::Runtime(), query); });
+    return command;
+  };
+  const auto add_op = [&](CLI::App* command) {
+    command->add_option("op", query.op, "An op or a pass")->required();
+  };
+
+  CLI::App* list = add("list", "List the ops, with their backends and dtypes", kernelctl::list);
+  list->add_flag("--passes", query.passes, "List the passes that ops are lowered to");
+  list->add_flag("--kernels", query.kernels, "List the registered kernels");
+
+  CLI::App* dtypes = add("dtypes", "Show the dtypes that an op has on each backend", kernelctl::dtypes);
+  add_op(dtypes);
+  dtypes->add_option("--layout", query.layout, "Only kernels for NCHW, or for NHWC");
+
+  add_op(add("describe", "Show an op's inputs, outputs, attributes and kernels", kernelctl::describe));
+  add("plugins", "Show the plugins found, why any was refused, and which backends can run",
+      kernelctl::plugins);
+
+  CLI::App* explain = add("explain", "Show which kernels a call would run, and why", kernelctl::explain);
+  add_op(explain);
+  explain->allow_extras();  // taken as typed: an option would split [8,3] at its commas
+  explain->parse_complete_callback([explain, &query] { query.arguments = explain->remaining(); });
+  explain->add_option("--dtype", query.dtype, "The dtype of shapes that name none")->capture_default_str();
+  explain->add_option("--layout", query.layout, "The memory order of the images: NCHW or NHWC");
+  explain->add_option("--outputs", query.options.outputs, "The outputs to compute, with commas between")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  explain->add_option("--threads", query.options.threads, "The thread count");
+  explain->add_option("--workspace-limit", query.options.workspace_limit, "The most workspace, in bytes");
+  explain->add_option("--kernel", query.options.kernel, "Try the kernel of this name first");
+  explain->footer(
+      "After the op come the shapes of its inputs, in order (- for an absent one), and attributes as "
+      "name=value:\n"
+      "  kernelctl explain conv2d 8,3,224,224 64,3,7,7 strides=2 paddings=3,3\n"
+      "  kernelctl explain pool2d 'bfloat16[8,64,56,56]' kernel_size=3 pooling_type=max --layout NHWC");
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Inspects and tests the operators and plugins of libkernels.", "kernelctl");
+  app.set_version_flag("--version", kernels_version());
+  app.footer(
+      "Plugins are found in kernels/plugins/ beside libkernels.so and in KERNELS_PLUGIN_PATH.\n"
+      "`kernelctl COMMAND --help` shows a command's options.");
+  app.require_subcommand(0, 1);
+  Query query;
   int exit_code = 0;
+  add_queries(app, query);
   kernelctl::add_check_command(app, exit_code);
   CLI11_PARSE(app, argc, argv);
+  if (app.get_subcommands().empty()) std::cout << app.help();
   return exit_code;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "kernelctl: " << error.what() << '\n';
+    return 1;
+  }
 }

@@ -1,0 +1,33 @@
+// The commands that only ask: list, dtypes, describe, plugins and explain.
+#pragma once
+
+#include <kernels/kernels.hpp>
+
+namespace kernelctl {
+
+// The command line. Empty strings were not given.
+struct Query {
+  std::string op;
+  std::string backend;
+  std::string layout;
+  bool json = false;
+  bool passes = false;
+  bool kernels = false;
+  // Of explain.
+  std::vector<std::string> arguments;
+  std::string dtype = "float32";
+  kernels::Options options;
+
+  kernels::Layout parsed_layout() const {
+    return layout.empty() ? kernels::Layout::ALL_LAYOUT : kernels::parse_layout(layout);
+  }
+};
+
+// Each prints its answer, or throws kernels::Error.
+void list(const kernels::Runtime& runtime, const Query& query);
+void dtypes(const kernels::Runtime& runtime, const Query& query);
+void describe(const kernels::Runtime& runtime, const Query& query);
+void plugins(const kernels::Runtime& runtime, const Query& query);
+void explain(const kernels::Runtime& runtime, const Query& query);
+
+}  // namespace kernelctl
