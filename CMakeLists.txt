@@ -3,7 +3,7 @@ project(kernels VERSION 0.1.0 DESCRIPTION "Operator runtime for convolution, poo
 
 option(KERNELS_FETCH_DEPENDENCIES "Fetch what find_package misses from conda-forge" ON)
 option(KERNELS_CPU "Build the CPU plugin" ON)
-option(KERNELS_TOOLS "Build kernelctl and the conformance library" ON)
+option(KERNELS_TOOLS "Build kernelctl and the conformance library" ${PROJECT_IS_TOP_LEVEL})
 option(KERNELS_PYTHON "Build the Python extension" OFF)
 option(KERNELS_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KERNELS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

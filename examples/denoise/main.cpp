@@ -77,6 +77,7 @@ Batch draw_batch(const Backend& backend, const Image& image, const Settings& set
 }
 
 void print_kernel(void* /*context*/, const KernelsTrace* event) {
+  if (event->op == std::string_view("strided_copy")) return;  // an upload or a download
   std::printf("  %-27s %s\n", event->op, event->kernels);
 }
 
