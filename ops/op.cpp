@@ -24,7 +24,7 @@ void check_inputs(Call& call) {
     const DType dtype = call.input(i).dtype;
     if ((spec.flags & kIndex) != 0) {
       if (dtype != DType::int32 && dtype != DType::int64)
-        refuse(spec.name, " holds positions, but is ", dtype);
+        refuse(spec.name, " must be int32 or int64, not ", dtype);
     } else if (first == nullptr) {
       first = spec.name;
       call.dtype = dtype;

@@ -1,9 +1,11 @@
 #include "conformance/buffer.hpp"
 
+#include <kernels/plugin.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 namespace kernels::conformance {
 namespace {
@@ -30,7 +32,7 @@ Tensor fenced_pages(size_t at_least) {
 
 Buffer::Buffer(const Site& site, const Bytes& contents, size_t misalignment)
     : site_(site), lead_(kGuardBytes + misalignment), size_(contents.size()) {
-  const size_t guarded_size = lead_ + size_ + kGuardBytes;
+  const size_t guarded_size = lead_ + size_ + kGuardBytes + KERNELS_WORKSPACE_ALIGNMENT;
   const bool on_host = site.device.device_type == kDLCPU;
   if (on_host && site.placement != Placement::guarded) {
     memory_ = fenced_pages(guarded_size);
@@ -38,10 +40,12 @@ Buffer::Buffer(const Site& site, const Bytes& contents, size_t misalignment)
   } else {
     memory_ = site.runtime.empty({static_cast<int64_t>(guarded_size)}, DType::uint8, site.device,
                                  Layout::NCHW, site.stream);
+    lead_ +=
+        (0 - reinterpret_cast<uintptr_t>(on_host ? memory_.data() : nullptr)) % KERNELS_WORKSPACE_ALIGNMENT;
   }
   Bytes staging(on_host ? 0 : guarded_size);
   std::byte* image = on_host ? memory_.data<std::byte>() : staging.data();
-  std::fill_n(image, memory_.size(), site.filler);
+  std::memset(image, static_cast<int>(site.filler), memory_.size());
   std::ranges::copy(contents, image + lead_);
   if (!on_host) site.runtime.copy(bytes_at(image, guarded_size), memory_, site.stream);
 }

@@ -18,7 +18,7 @@ struct Site {
 
 class Buffer {
  public:
-  // Holds `contents`, `misalignment` bytes past a multiple of 64 if the placement leaves the choice.
+  // Holds `contents`, `misalignment` bytes past a multiple of 256 if the placement leaves the choice.
   Buffer(const Site& site, const Bytes& contents, size_t misalignment);
 
   KernelsBuffer start() const { return {memory_.dlpack().data, memory_.dlpack().byte_offset + lead_}; }

@@ -55,7 +55,7 @@ struct Operand {
   DType dtype = DType::any;
   Shape shape;
   Shape strides;
-  int64_t misalignment = 0;  // in elements, from a multiple of 64 bytes
+  int64_t misalignment = 0;  // in elements, from an aligned address
   Fill fill = Fill::reals;
   bool summed = true;    // its values are terms, as opposed to choosing which terms are summed
   bool has_data = true;  // a shape-only input may have none

@@ -1,0 +1,139 @@
+// `kernelctl check`, run as a user runs it, on plugins with known faults.
+#include <sys/wait.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <cstdio>
+#include <map>
+#include <nlohmann/json.hpp>
+
+namespace {
+
+using nlohmann::json;
+
+struct Result {
+  int status;
+  std::string output;
+
+  json report() const { return json::parse(output); }
+  bool says(const std::string& text) const { return output.find(text) != std::string::npos; }
+};
+
+Result shell(const std::string& command) {
+  // NOLINTNEXTLINE(bugprone-command-processor): a replay command must work as it is pasted into a shell.
+  FILE* pipe = popen(("ulimit -c 0; " + command).c_str(), "r");
+  REQUIRE(pipe != nullptr);
+  std::string output;
+  for (int letter = std::fgetc(pipe); letter != EOF; letter = std::fgetc(pipe))
+    output += static_cast<char>(letter);
+  const int status = pclose(pipe);
+  UNSCOPED_INFO(command << '\n' << output);
+  return {WEXITSTATUS(status), output};
+}
+
+std::string check(const std::string& plugin, const std::string& arguments) {
+  return "'" KERNELCTL "' check '" PLUGIN_FOLDER "/libkernels_check_" + plugin + ".so' " + arguments;
+}
+
+Result with_json(const std::string& command) { return shell(command + " --json 2>/dev/null"); }
+
+// A sanitizer turns a crash into an exit, so only the start of a finding is certain.
+bool finds(const json& failure, const std::string& start) {
+  return failure.value("finding", "").starts_with(start);
+}
+
+TEST_CASE("Each fault is found, and its command replays it") {
+  const std::map<std::string, std::string> findings{
+      {"off_by_one", "wrong result: x_grad["},
+      {"overrun", "overrun: a write 0 bytes past the end of x_grad"},
+      {"underrun", "overrun: a write 4 bytes before x_grad"},
+      {"workspace_overrun", "overrun: a write 0 bytes past the end of the workspace"},
+      {"overread", "crash"},
+      {"unwritten", "unwritten output: x_grad["},
+      {"changed_input", "changed input: out_grad"},
+      {"reads_garbage", ""},
+      {"trusts_indices", "bad index"},
+      {"race", "race"},
+      {"it*", "error"},
+      {"crash", "crash"},
+  };
+  for (const auto& [fault, finding] : findings) {
+    INFO(fault);
+    const Result result =
+        with_json(check("faulty", "--op unpool_grad --cases 100 --kernel 'faulty." + fault + "'"));
+    REQUIRE(result.status == 1);
+    // Where the runtime packs a tensor, a stray write lands in the workspace and shows in another way.
+    const json failures = result.report()["failures"];
+    const auto found = std::ranges::find_if(
+        failures, [&, &start = finding](const json& failure) { return finds(failure, start); });
+    REQUIRE(found != failures.end());
+    const Result replayed = with_json(found->at("replay"));
+    REQUIRE(replayed.status == 1);
+    CHECK(replayed.report()["failed"] == 1);
+    CHECK(replayed.report()["failures"][0]["call"] == found->at("call"));
+    CHECK(finds(replayed.report()["failures"][0], finding));
+  }
+}
+
+TEST_CASE("A whole plugin is checked: shadowed kernels too, and past a crash and a hang") {
+  const Result result = with_json(check("faulty", "--op unpool_grad --cases 10 --timeout 3"));
+  CHECK(result.status == 1);
+  const json report = result.report();
+  std::map<std::string, json> suites;
+  for (const json& suite : report["suites"]) suites[suite.value("op", suite.value("kernel", ""))] = suite;
+  CHECK(suites.size() == 16);
+  CHECK(suites["unpool_grad"]["passed"] == 10);
+  CHECK(suites["faulty.crash"]["failed"] == 3);
+  CHECK(suites["hang"]["failed"] == 1);
+  CHECK(result.says("hang: no answer in 3 s"));
+  CHECK(suites["sound"]["passed"] == 10);
+  CHECK(suites["declines"]["passed"] == 0);
+  CHECK(suites["declines"]["failed"] == 0);
+  CHECK(suites["declines"]["declined"] > 0);
+}
+
+TEST_CASE("A sound kernel passes") {
+  const Result result = shell(check("faulty", "--kernel sound --cases 150 2>/dev/null"));
+  CHECK(result.status == 0);
+  CHECK(result.says("150 passed"));
+  CHECK(result.says(" 0 failed"));
+  CHECK(!result.says("what a plugin prints"));
+}
+
+TEST_CASE("A device is checked through its own copies") {
+  const Result sound = with_json(check("device", "--kernel boxed.sound"));
+  CHECK(sound.status == 0);
+  CHECK(sound.report()["passed"] == 40);
+  const Result faulty = with_json(check("device", "--op strided_slice --kernel boxed.overrun"));
+  CHECK(faulty.status == 1);
+  CHECK(faulty.says("past the end of out"));
+}
+
+TEST_CASE("An op that a plugin defines is checked without a reference") {
+  const Result result = with_json(check("faulty", "--op twice"));
+  CHECK(result.status == 1);
+  CHECK(result.report()["passed"] >= 80);
+  CHECK(result.says("unwritten output: out["));
+  CHECK(with_json(check("faulty", "--kernel twice.sound")).status == 0);
+}
+
+TEST_CASE("A crash while loading is a finding") {
+  const Result result = with_json(check("crashing", ""));
+  CHECK(result.status == 1);
+  CHECK(finds(result.report()["failures"][0], "crash"));
+}
+
+TEST_CASE("A run that checks nothing does not pass") {
+  const std::map<std::string, std::string> reasons{
+      {check("missing", ""), "libkernels_check_missing.so"},
+      {check("faulty", "--op 'conv*'"), "no kernel matches"},
+      {check("faulty", "--backend nowhere"), "nowhere"},
+      {check("faulty", "--op unpool_grad --kernel declines"), "declined"},
+  };
+  for (const auto& [command, reason] : reasons) {
+    const Result result = shell(command + " 2>&1");
+    CHECK(result.status == 2);
+    CHECK(result.says(reason));
+  }
+}
+
+}  // namespace

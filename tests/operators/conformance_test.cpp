@@ -1,0 +1,100 @@
+// The cases of `kernelctl check`, in this process.
+#include <cmath>
+#include "conformance/suite.hpp"
+#include "operators/support.hpp"
+
+namespace kernels::tests {
+namespace {
+
+using namespace conformance;
+
+Tally run_suite(const Suite& suite) {
+  Tally tally;
+  while (const std::optional<CaseId> id = suite.next(tally)) {
+    std::string call;
+    const Verdict verdict = check(runtime(), suite, *id, [&](const std::string& text) { call = text; });
+    tally.add(verdict.outcome);
+    // Some kernel of a bundled backend takes every valid call.
+    if (verdict.outcome == Outcome::failed ||
+        (verdict.outcome == Outcome::declined && suite.kernel.empty())) {
+      std::string replay = "kernelctl check";
+      for (const std::string& argument : replay_arguments(suite, *id)) replay += ' ' + argument;
+      FAIL_CHECK(verdict.message << '\n' << call << '\n' << verdict.kernels << '\n' << replay);
+      tally.abandoned = true;
+    }
+  }
+  return tally;
+}
+
+void check_every_op(const std::string& backend) {
+  const int64_t cases = backend == "reference" ? 13 : 40;
+  int ops = 0;
+  for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .cases = cases})) {
+    if (!suite.kernel.empty()) continue;
+    INFO(suite.name());
+    CHECK(run_suite(suite).passed == cases);
+    ++ops;
+  }
+  CHECK(ops == 47);
+}
+
+void check_every_kernel(const std::string& backend) {
+  for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .kernels = "*", .cases = 15})) {
+    const Tally tally = run_suite(suite);
+    INFO(suite.name());
+    CHECK(tally.failed == 0);
+    // A kernel may need instructions that this machine lacks.
+    if (tally.passed == 0) WARN(suite.name() << " declined every case");
+  }
+}
+
+TEST_ON_EVERY_BACKEND("Random calls of every op agree with the reference", check_every_op)
+
+TEST_CASE("Every kernel agrees with the reference on cpu") { check_every_kernel(available("cpu")); }
+TEST_CASE("Every kernel agrees with the reference on gpu") { check_every_kernel(available("gpu")); }
+
+TEST_CASE("A case is decided by its identity") {
+  for (const std::string& op : runtime().ops()) {
+    const Case drawn = draw_case(runtime(), {op, DType::float32, 3, 5});
+    const Case again = draw_case(runtime(), drawn.id);
+    CHECK(describe(drawn) == describe(again));
+    CHECK(drawn.data_seed == again.data_seed);
+    CHECK(drawn.data_seed != draw_case(runtime(), {op, DType::float32, 4, 5}).data_seed);
+    CHECK(drawn.data_seed != draw_case(runtime(), {op, DType::float32, 3, 6}).data_seed);
+  }
+}
+
+TEST_CASE("The reference rounds 16-bit sums once") {
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    const Precision precision = precision_of(dtype);
+    const double half_step = std::ldexp(1, 10 - precision.digits);
+    const auto sum = [&](const Numbers& terms) {
+      const Shape shape{1, 1, 1, std::ssize(terms)};
+      return Target().values("conv2d", {{dtype, shape, terms}, filled(shape, 1, dtype)}).at(0);
+    };
+    CHECK(sum({1024, half_step}) == 1024);
+    CHECK(sum({1024, half_step, 0x1p-24}) == 1024 + 2 * half_step);  // a float32 would lose the last term
+    CHECK(sum({1024, 3 * half_step}) == 1024 + 4 * half_step);
+    CHECK(sum({1024, 3 * half_step, -0x1p-24}) == 1024 + 2 * half_step);
+    CHECK(sum({-precision.largest(), -precision.largest()}) == -HUGE_VAL);
+    CHECK(sum({precision.smallest(), precision.smallest()}) == 2 * precision.smallest());
+  }
+}
+
+TEST_CASE("The reference and the checker read every 16-bit pattern alike") {
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    Array all(dtype, {1, 1, 256, 256});
+    for (size_t i = 0; i < all.bytes.size(); ++i) all.bytes[i] = static_cast<std::byte>(i / 2 >> (i % 2 * 8));
+    const Numbers given = all.numbers();
+    const Numbers scaled = Target().values("conv2d", {all, filled({1, 1, 1, 1}, 0.75, dtype)});
+    int wrong = 0;
+    for (size_t i = 0; i < given.size(); ++i) {
+      wrong += std::isnan(given[i]) ? !std::isnan(scaled[i])
+                                    : scaled[i] != precision_of(dtype).round(0.75 * given[i]);
+    }
+    CHECK(wrong == 0);
+  }
+}
+
+}  // namespace
+}  // namespace kernels::tests
