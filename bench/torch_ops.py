@@ -88,6 +88,9 @@ def _fractional(x: Any, attrs: Attrs) -> Callable[..., Any]:
     if not any(attrs.get("kernel_size", [0])):
         raise Unsupported("no disjoint fractional windows")
     rank = x.ndim - 2
+    axes = zip(attrs["output_size"], attrs["kernel_size"], x.shape[2:], strict=True)
+    if rank == 3 and any(count + size > extent for count, size, extent in axes):
+        raise Unsupported("3-D windows must leave a position to spare")
     return functools.partial(
         getattr(F, f"fractional_max_pool{rank}d"),
         kernel_size=attrs["kernel_size"],

@@ -37,7 +37,9 @@ def arrays(tensors):
 @pytest.mark.parametrize("op", FORWARD_OPS)
 def test_random_calls(op):
     compared = 0
-    for seed in range(200):
+    for seed in range(3000):
+        if compared == 120:
+            break
         call = random_calls.random_call(op, seed, ("float64", "float32")[seed % 2], ties=seed % 3 == 0)
         if seed % 4 > 1 and call.inputs[0].ndim > 3:
             call.inputs[0] = np.moveaxis(np.moveaxis(call.inputs[0], 1, -1).copy(), -1, 1)
@@ -68,7 +70,7 @@ def test_random_calls(op):
             wrt = [*leaves[:2], seed_grad] if "conv" in op else [seed_grad]
             second = torch.autograd.grad(grads[:2], wrt, [torch.tensor(c).double() for c in cotangents])
             assert_close(random_calls.second_order(call, out_grad, cotangents), arrays(second), call)
-    assert compared >= 20
+    assert compared == 120
 
 
 def row(*values):
