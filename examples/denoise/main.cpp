@@ -25,13 +25,21 @@ struct Settings {
   std::string output = "denoise.png";
   std::string backend = "cpu";
   float noise = 25;
-  int steps = 800;
+  int steps = 1200;
   double seconds = 20;
   uint32_t seed = 1;
+};
 
-  std::normal_distribution<float> noise_distribution() const {
-    return std::normal_distribution(0.0F, noise / 255);
+// Gaussian noise, cut off at black and white as in an image file.
+class Noise {
+ public:
+  explicit Noise(const Settings& settings) : distribution_(0, settings.noise / 255) {}
+  float spoil(float value, std::mt19937& random) {
+    return std::clamp(value + distribution_(random), 0.0F, 1.0F);
   }
+
+ private:
+  std::normal_distribution<float> distribution_;
 };
 
 kernels::Tensor upload(const Backend& backend, const Image& image) {
@@ -57,7 +65,7 @@ struct Batch {
 Batch draw_batch(const Backend& backend, const Image& image, const Settings& settings, std::mt19937& random) {
   const int64_t height = std::min(kPatchSide, image.height);
   const int64_t width = std::min(kPatchSide, image.width);
-  auto distribution = settings.noise_distribution();
+  Noise source(settings);
   std::vector<float> noisy;
   std::vector<float> noise;
   for (int64_t patch = 0; patch < kBatch; ++patch) {
@@ -66,8 +74,9 @@ Batch draw_batch(const Backend& backend, const Image& image, const Settings& set
     for (int64_t channel = 0; channel < Image::kChannels; ++channel) {
       for (int64_t y = top; y < top + height; ++y) {
         for (int64_t x = left; x < left + width; ++x) {
-          noise.push_back(distribution(random));
-          noisy.push_back(image.at(channel, y, x) - kGrey + noise.back());
+          const float spoilt = source.spoil(image.at(channel, y, x), random);
+          noisy.push_back(spoilt - kGrey);
+          noise.push_back(spoilt - image.at(channel, y, x));
         }
       }
     }
@@ -78,7 +87,14 @@ Batch draw_batch(const Backend& backend, const Image& image, const Settings& set
 
 void print_kernel(void* /*context*/, const KernelsTrace* event) {
   if (event->op == std::string_view("strided_copy")) return;  // an upload or a download
-  std::printf("  %-27s %s\n", event->op, event->kernels);
+  std::string names;
+  int depth = 0;  // of the parentheses that hold each kernel's details
+  for (const char letter : std::string_view(event->kernels)) {
+    if (letter == '(' && depth++ == 0) names.pop_back();
+    if (depth == 0) names += letter;
+    if (letter == ')') --depth;
+  }
+  std::printf("  %-27s %s\n", event->op, names.c_str());
 }
 
 void train(Network& network, const Backend& backend, const Image& image, const Settings& settings,
@@ -133,8 +149,8 @@ void run(const Settings& settings) {
   // The test's noise is drawn first, and training draws its own.
   std::mt19937 random(settings.seed);
   Image noisy = original;
-  auto distribution = settings.noise_distribution();
-  for (float& value : noisy.values) value += distribution(random);
+  Noise source(settings);
+  for (float& value : noisy.values) value = source.spoil(value, random);
 
   Network network(backend, random);
   train(network, backend, original, settings, random);

@@ -120,7 +120,8 @@ fetch_content() {
 # From an empty cache to an archive, which is used after the checkout, the build tree and the cache are deleted.
 package_from_nothing() {
   copy_repository
-  KERNELS_CACHE_DIR="$work/cache" make -C repository package OPTIONS=-DKERNELS_GPU=OFF
+  KERNELS_CACHE_DIR="$work/cache" make -C repository package \
+    OPTIONS="-DKERNELS_GPU=OFF -DKERNELS_HWY_SINGLE_TARGET=ON"
   mkdir "$tree"
   tar -C "$tree" --strip-components=1 -xf repository/dist/*.tar.gz
   rm -rf repository cache
