@@ -1,1 +1,1 @@
-target_sources(kernels_backend_cpu PRIVATE depthwise.cpp job.cpp mapping.cpp tiling.cpp)
+target_sources(kernels_backend_cpu PRIVATE channel_tiling.cpp depthwise.cpp job.cpp mapping.cpp row_tiling.cpp)

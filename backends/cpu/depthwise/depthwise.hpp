@@ -1,8 +1,12 @@
-// Convolution with one input and one output channel per group.
+// Convolution with one input channel per group.
 //
-// The lanes of a vector hold neighbouring channels in either layout, so widths, strides and dilations only
-// change addresses. From the top down: job.hpp restates a pass, tiling.hpp cuts it into steps, worker.hpp
-// runs a step, staging.hpp moves data between tensors and tiles, and stencil.hpp has the inner loops.
+// job.hpp restates a pass. There are two ways to run it, each with a tiling that cuts the job into steps, a
+// worker that runs them, and the staging that copies between tensors and tiles:
+//
+//   channel_*  the lanes of a vector are neighbouring channels. It serves every job, in either layout.
+//   row_*      the lanes are neighbouring pixels of a row. It is faster on wide planes of NCHW images.
+//
+// They share the inner loops of stencil.hpp, and the threading of driver.hpp.
 #pragma once
 
 #include "common/kernel.hpp"

@@ -9,6 +9,11 @@ namespace {
 constexpr int64_t kMostFilterTaps = 4096;
 // Keeps every offset far from overflow.
 constexpr int64_t kMostSpacing = 1 << 16;
+// With a multiplier, fewer groups leave lanes empty, and more outputs make it a matrix product.
+constexpr int64_t kLeastGroups = 4;
+constexpr int64_t kMostMultiplier = 16;
+// Less data than this tends to be in cache already.
+constexpr double kCacheBytes = 8 << 20;
 
 Roles roles_of(std::string_view pass) {
   if (pass == "conv_filter_grad") return {.source = 0, .partner = 1, .filter_grad = 0};
@@ -38,7 +43,6 @@ Job::Job(const plugin::Problem& problem)
       layout(problem.layout()) {
   const plugin::Convolution convolution(problem);
   plugin::require(convolution.group_in() == 1, "needs one input channel per group");
-  plugin::require(convolution.group_out() == 1, "needs one output channel per group");
   plugin::require(convolution.taps() <= kMostFilterTaps, "needs a window of at most 4096 taps");
   for (const plugin::Axis& axis : convolution.axes) {
     plugin::require(std::max({axis.stride, axis.dilation, axis.pad_before, axis.pad_after}) <= kMostSpacing,
@@ -49,6 +53,27 @@ Job::Job(const plugin::Problem& problem)
   depth = {convolution.axes[0], roles.adjoint};
   height = {convolution.axes[1], roles.adjoint};
   width = {convolution.axes[2], roles.adjoint};
+  multiplier = convolution.group_out();
+  if (multiplier > 1) use_depth_for_multiplier();
+  exceeds_caches =
+      static_cast<double>(source_plane() + target_plane()) * batch * channels * size_of(dtype) > kCacheBytes;
+}
+
+void Job::use_depth_for_multiplier() {
+  plugin::require(is_flat(), "needs one output channel per group in three dimensions");
+  plugin::require(channels >= kLeastGroups && multiplier <= std::min(channels, kMostMultiplier) &&
+                      taps() * multiplier <= kMostFilterTaps,
+                  "needs many groups of few output channels");
+  depth = {
+      {.out = multiplier, .kernel = multiplier, .pad_before = multiplier - 1, .pad_after = multiplier - 1},
+      roles.adjoint};
+}
+
+double Job::cost() const {
+  const double terms =
+      static_cast<double>(roles.adjoint ? source_plane() : target_plane()) * taps() / multiplier;
+  const double per_plane = (source_plane() + target_plane()) * sizeof(float) + terms * stencil_passes() / 2;
+  return per_plane * batch * channels;
 }
 
 }  // namespace kernels::cpu::depthwise

@@ -30,16 +30,38 @@ struct Job {
   int64_t source_plane() const { return depth.sources() * height.sources() * width.sources(); }
   int64_t target_plane() const { return depth.targets() * height.targets() * width.targets(); }
   int64_t taps() const { return depth.taps() * height.taps() * width.taps(); }
+  bool has_sums() const { return sums_taps || sums_source; }
+  int64_t stencil_passes() const { return convolves && sums_taps ? 2 : 1; }
+  bool is_flat() const {
+    return depth.sources() == 1 && depth.targets() == 1 && depth.taps() == 1 && depth.source(0, 0) == 0;
+  }
+  int64_t source_multiplier() const { return roles.adjoint ? multiplier : 1; }
+  int64_t target_multiplier() const { return roles.adjoint ? 1 : multiplier; }
+
+  // Negative where the tap reads nothing.
+  int64_t source_slice(int64_t slice, int64_t tap) const {
+    return depth.source(slice, multiplier > 1 ? multiplier - 1 - tap : tap);
+  }
+
+  // In the units of ParallelLoop.
+  double cost() const;
 
   Roles roles;
   bool convolves;
   bool sums_taps;
   bool sums_source;
+  bool exceeds_caches;
   DType dtype;
   Layout layout;
   int64_t batch;
-  int64_t channels;
+  int64_t channels;  // of the input
+  // A group's outputs are slices along the depth axis, which is free in two dimensions: one input slice,
+  // fully padded, under a window of `multiplier` taps in reverse.
+  int64_t multiplier;
   Mapping depth, height, width;
+
+ private:
+  void use_depth_for_multiplier();
 };
 
 }  // namespace kernels::cpu::depthwise

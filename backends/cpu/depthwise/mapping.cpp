@@ -32,7 +32,6 @@ int64_t Mapping::most_needed(int64_t count) const {
       {std::min(inner, sources()), needed({0, count}).size(), needed({targets() - count, targets()}).size()});
 }
 
-// Targets this far apart use the same taps, on sources that are a whole number of taps apart.
 int64_t Mapping::period() const { return axis_.dilation / common_ * (adjoint_ ? axis_.stride : 1); }
 
 int64_t Mapping::most_sweeps(int64_t count) const { return std::min(count, period()) * taps(); }

@@ -35,12 +35,19 @@ struct Sweep {
   Range inside;
 };
 
+// A row of the source, and the row of the filter that applies to it, as offsets in elements.
+struct RowPair {
+  int64_t source;
+  int64_t filter;
+};
+
 // Forward, the targets are the convolution's outputs and the sources its inputs. The adjoint swaps them.
 class Mapping {
  public:
   Mapping() = default;
   Mapping(const plugin::Axis& axis, bool adjoint);
 
+  const plugin::Axis& axis() const { return axis_; }
   int64_t sources() const { return adjoint_ ? axis_.out : axis_.in; }
   int64_t targets() const { return adjoint_ ? axis_.in : axis_.out; }
   int64_t taps() const { return axis_.kernel; }
@@ -62,6 +69,8 @@ class Mapping {
   // No `count` targets in a row need more sources than this.
   int64_t most_needed(int64_t count) const;
 
+  // Targets this far apart use the same taps, on sources that are a whole number of taps apart.
+  int64_t period() const;
   // Writes the sweeps that make up `range`, with positions counted from its start and from that of
   // needed(range). Returns how many there are: at most most_sweeps(range.size()).
   int64_t plan_sweeps(Range range, int most_taps, Sweep* sweeps) const;
@@ -71,7 +80,6 @@ class Mapping {
 
  private:
   int64_t boundary(int64_t target) const;
-  int64_t period() const;
 
   plugin::Axis axis_;
   bool adjoint_ = false;

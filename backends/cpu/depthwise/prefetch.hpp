@@ -17,7 +17,7 @@ class PrefetchQueue {
   void clear() { next_ = end_ = pieces_; }
 
   // Adds `runs` runs of `bytes` each, `stride` bytes apart, as far as there is room.
-  void add(const char* first, int64_t bytes, int64_t runs, int64_t stride) {
+  void add(const char* first, int64_t bytes, int64_t runs = 1, int64_t stride = 0) {
     if (bytes == stride) bytes *= std::exchange(runs, 1);
     const char** end = end_;
     for (; runs > 0; --runs, first += stride) {

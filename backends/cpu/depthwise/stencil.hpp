@@ -20,13 +20,8 @@ using depthwise::kMostTaps;
 using depthwise::kStrip;
 using depthwise::PrefetchQueue;
 using depthwise::Range;
+using depthwise::RowPair;
 using depthwise::Sweep;
-
-// A row of the source, and the row of the filter that applies to it, as offsets in elements.
-struct RowPair {
-  int64_t source;
-  int64_t filter;
-};
 
 // A step's pixels, in a tile or in their tensor. Distances are in elements.
 template <class Real>
@@ -44,8 +39,9 @@ struct Operands {
   View<const Real> source;
   View<Real> target;
   int64_t target_row;
-  Real* weights;  // for each block, a vector per tap and then the bias
+  Real* weights;  // a vector per tap
   int64_t weights_block;
+  int64_t bias;  // in a block of weights
   int64_t blocks;
   const RowPair* pairs;
   std::span<const RowPair* const> pairs_end;  // for each target row
@@ -162,7 +158,7 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const Sweep& sweep, const Operands<Real>
     Real* target = operands.target.at(block) + first_target;
     Real* weights = operands.weights + block * operands.weights_block;
     Real* filter = weights + sweep.first_tap * kLanes<Real>;
-    const Real* bias = weights + operands.weights_block - kLanes<Real>;
+    const Real* bias = weights + operands.bias;
     const RowPair* pairs = operands.pairs;
     for (const RowPair* end : operands.pairs_end) {
       operands.prefetch->take_turn();
@@ -197,18 +193,21 @@ void run_sweep(const Sweep& sweep, const Operands<Real>& operands) {
 template <class Real>
 struct Stencil {
   using Loop = void (*)(const Sweep&, const Operands<Real>&);
+  using Member = Loop Stencil::*;
   Loop convolve;
   Loop correlate;
 };
 
 template <class Real>
-const Stencil<Real>& stencil_of(const Sweep& sweep) {
+void run_sweeps(typename Stencil<Real>::Member loop, std::span<const Sweep> sweeps,
+                const Operands<Real>& operands) {
   static constexpr auto kStencils = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{
         Stencil<Real>{run_sweep<false, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>,
                       run_sweep<true, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>}...};
   }(std::make_integer_sequence<int, kMostTaps * kMostStride>());
-  return kStencils[(sweep.stride - 1) * kMostTaps + sweep.taps - 1];
+  for (const Sweep& sweep : sweeps)
+    (kStencils[(sweep.stride - 1) * kMostTaps + sweep.taps - 1].*loop)(sweep, operands);
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

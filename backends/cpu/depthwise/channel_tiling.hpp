@@ -1,4 +1,4 @@
-// Cuts a job into steps whose data stays in cache.
+// Cuts a job into steps whose data stays in cache, for vectors that run across channels.
 #pragma once
 
 #include "common/parallel.hpp"
@@ -17,9 +17,9 @@ struct Step {
 
 // A block is one vector of channels, and a chunk is some blocks. Steps are ordered by chunk, sample, columns,
 // band of rows, slice and rows, so that each finds most of its source rows where the last one left them.
-struct Tiling {
+struct ChannelTiling {
   // Declines a window whose tiles would be too large.
-  Tiling(const Job& job, int64_t lanes, int64_t vector_bytes, int threads);
+  ChannelTiling(const Job& job, int64_t lanes, int64_t element_bytes, int threads);
 
   Range channels_of(int64_t chunk, const Job& job) const;
   // `index` counts within a chunk.
@@ -31,7 +31,6 @@ struct Tiling {
   // Channels-last tensors of the compute type can be used where they lie. All else is staged in tiles.
   bool source_in_place;
   bool target_in_place;
-  bool prefetches;
 
   // The most that a step or band has of each.
   int64_t blocks;
