@@ -7,14 +7,13 @@ using namespace kernels::core;
 
 namespace {
 
-const KernelsRunOptions& run_options(const KernelsRunOptions* given) {
+const KernelsRunOptions* run_options(const KernelsRunOptions* given) {
   static constexpr KernelsRunOptions kDefaults{};
-  return sized(given, kDefaults, "the run options");
+  return &sized(given, kDefaults, "the run options");
 }
 
 std::span<const DLTensor* const> tensor_list(const DLTensor* const* tensors, size_t count) {
-  if (count > KERNELS_MAX_TENSORS) refuse("no op has that many tensors");
-  if (count > 0) required(tensors, "a list of tensors");
+  if (tensors == nullptr && count > 0) refuse("a list of tensors is null");
   return {tensors, count};
 }
 
@@ -24,8 +23,10 @@ KernelsStatus kernels_call(KernelsRuntime* runtime, const KernelsCall* given, co
   return api([&] {
     const KernelsCall& call = checked_call(given);
     const KernelsPlan cached = plan_cache().plan_for(required(runtime, "the runtime"), call);
-    cached.plan->run({call.inputs, call.num_inputs}, {call.outputs, call.num_outputs}, run_options(run),
-                     cached.random_u);
+    cached.plan->run({{call.inputs, call.num_inputs},
+                      {call.outputs, call.num_outputs},
+                      run_options(run),
+                      cached.random_u});
   });
 }
 
@@ -106,10 +107,10 @@ const char* kernels_plan_summary(const KernelsPlan* plan) {
 KernelsStatus kernels_plan_run(const KernelsPlan* plan, const DLTensor* const* inputs, size_t num_inputs,
                                const DLTensor* const* outputs, size_t num_outputs,
                                const KernelsRunOptions* run) {
-  return api([&] {
+  return api([&]() __attribute__((always_inline)) {
     required(plan, "the plan");
-    plan->plan->run(tensor_list(inputs, num_inputs), tensor_list(outputs, num_outputs), run_options(run),
-                    plan->random_u);
+    plan->plan->run({tensor_list(inputs, num_inputs), tensor_list(outputs, num_outputs), run_options(run),
+                     plan->random_u});
   });
 }
 

@@ -54,7 +54,8 @@ void run_pass(const KernelsRuntime& runtime, const char* pass, const DLTensor& i
   call.outputs = &tensors[1];
   call.num_outputs = 1;
   const KernelsPlan cached = plan_cache().plan_for(runtime, call, true);
-  cached.plan->run({call.inputs, 1}, {call.outputs, 1}, {sizeof(KernelsRunOptions), stream, {}, 0}, 0);
+  const KernelsRunOptions options{sizeof options, stream, {}, 0};
+  cached.plan->run({{call.inputs, 1}, {call.outputs, 1}, &options, 0});
 }
 
 bool overlap(const Backend& backend, const DLTensor& a, const DLTensor& b, uint64_t bytes) {

@@ -1,7 +1,9 @@
 #include "core/src/cache.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "core/src/locks.hpp"
 #include "core/src/status.hpp"
@@ -21,10 +23,8 @@ class KeyWriter {
     add(options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX);
     add(call.num_inputs | call.num_outputs << 16U | call.num_attrs << 32U);
     bool valid = add_text(call.op) && add_text(options.kernel == nullptr ? "" : options.kernel);
-    for (const DLTensor* tensor : std::span(call.inputs, call.num_inputs))
-      valid = valid && add_tensor(tensor);
-    for (const DLTensor* tensor : std::span(call.outputs, call.num_outputs))
-      valid = valid && add_tensor(tensor);
+    valid =
+        valid && add_tensors({call.inputs, call.num_inputs}) && add_tensors({call.outputs, call.num_outputs});
     for (const KernelsAttr& attr : std::span(call.attrs, call.num_attrs)) valid = valid && add_attr(attr);
     return valid;
   }
@@ -35,7 +35,8 @@ class KeyWriter {
 
   uint64_t hash() const {
     uint64_t hash = 0;
-    for (const uint64_t word : words()) hash = std::rotl(hash ^ word, 23) * 0x9e3779b97f4a7c15;
+#pragma GCC unroll 8
+    for (const uint64_t word : words()) hash = hash * 0x9e3779b97f4a7c15 + word;
     return hash;
   }
 
@@ -44,16 +45,7 @@ class KeyWriter {
   }
 
  private:
-  // Room is kept for the few words that go with a list.
-  bool fits(size_t count) const {
-    return count < words_.size() && words().size() + count + 8 <= words_.size();
-  }
-
-  bool add_list(const int64_t* items, size_t count) {
-    if (!fits(count) || (items == nullptr && count > 0)) return false;
-    for (size_t i = 0; i < count; ++i) add(static_cast<uint64_t>(items[i]));
-    return true;
-  }
+  bool fits(size_t count) const { return std::cmp_less_equal(count, words_.data() + kMostWords - next_); }
 
   // With its terminator, so that it needs no length.
   bool add_text(const char* text) {
@@ -67,17 +59,28 @@ class KeyWriter {
     return true;
   }
 
-  bool add_tensor(const DLTensor* tensor) {
-    if (!fits(0)) return false;
-    if (tensor == nullptr) {
-      add(UINT64_MAX);
-      return true;
+  bool add_tensors(std::span<const DLTensor* const> tensors) {
+    uint64_t* next = next_;  // a local stays in a register
+    for (const DLTensor* tensor : tensors) {
+      if (tensor == nullptr) {
+        *next++ = UINT64_MAX;
+        continue;
+      }
+      const auto rank = static_cast<size_t>(tensor->ndim);
+      if (rank > KERNELS_MAX_RANK || (tensor->shape == nullptr && rank > 0)) return false;
+      *next++ = pair(tensor->ndim * 2 + (tensor->strides != nullptr), std::bit_cast<int32_t>(tensor->dtype));
+      *next++ = std::bit_cast<uint64_t>(tensor->device);
+      next = copy_words(tensor->shape, rank, next);
+      if (tensor->strides != nullptr) next = copy_words(tensor->strides, rank, next);
     }
-    if (tensor->ndim < 0 || tensor->ndim > KERNELS_MAX_RANK) return false;
-    const auto rank = static_cast<size_t>(tensor->ndim);
-    add(pair(tensor->ndim * 2 + (tensor->strides != nullptr), std::bit_cast<int32_t>(tensor->dtype)));
-    add(pair(type_of(tensor->device), tensor->device.device_id));
-    return add_list(tensor->shape, rank) && (tensor->strides == nullptr || add_list(tensor->strides, rank));
+    next_ = next;
+    return true;
+  }
+
+  static uint64_t* copy_words(const int64_t* from, size_t count, uint64_t* to) {
+    if (count != 4) return std::copy_n(from, count, to);
+    std::memcpy(to, from, 4 * sizeof *to);  // the usual rank, in a few instructions
+    return to + 4;
   }
 
   bool add_attr(const KernelsAttr& attr) {
@@ -85,8 +88,10 @@ class KeyWriter {
     add(static_cast<uint64_t>(attr.kind));
     switch (attr.kind) {
       case KERNELS_ATTR_INTS:
+        if (!fits(attr.count) || (attr.ints == nullptr && attr.count > 0)) return false;
         add(attr.count);
-        return add_list(attr.ints, attr.count);
+        next_ = copy_words(attr.ints, attr.count, next_);
+        return true;
       case KERNELS_ATTR_STRING:
         return add_text(attr.text);
       case KERNELS_ATTR_FLOAT:
@@ -102,7 +107,9 @@ class KeyWriter {
     }
   }
 
-  std::array<uint64_t, 512> words_;
+  // Texts and lists stop at kMostWords. All tensors, and the few words that go with a list, fit after that.
+  static constexpr size_t kMostWords = 512;
+  std::array<uint64_t, kMostWords + kWorkspaceSlot * (2 * KERNELS_MAX_RANK + 2) + 8> words_;
   uint64_t* next_ = words_.data();
   std::optional<double> random_u_;
 };
@@ -132,7 +139,8 @@ KernelsPlan PlanCache::plan_for(const KernelsRuntime& runtime, const KernelsCall
   writer.add(reinterpret_cast<uintptr_t>(backend));
   writer.add(KeyWriter::pair(threads, utility));
   const bool cacheable = writer.write(call) && backend != nullptr;
-  const Key key{writer.words(), writer.hash()};
+  const uint64_t hash = writer.hash();
+  const Key key{writer.words(), hash};
 
   std::shared_ptr<const Plan> plan = cacheable ? find(key) : nullptr;
   if (!plan) {

@@ -63,7 +63,9 @@ fs::file_time_type time_written(const fs::path& file) {
 
 void Library::check_current(const fs::path& file) const {
   if (time_written(file) == written) return;
-  refuse("the file has changed since this process mapped it, and plugins are never unloaded; start a new process");
+  refuse(
+      "the file has changed since this process mapped it, and plugins are never unloaded; start a new "
+      "process");
 }
 
 void Library::start() {

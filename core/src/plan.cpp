@@ -129,6 +129,7 @@ void Plan::make_steps(const Registry& registry, Request& request, const KernelsC
   uint32_t slots_used = 0;
   for (const auto& step : steps_) slots_used |= step->slots_used();
   bindings_.reset(request, *backend_, slots_used);
+  if (!steps_.empty()) steps_.back()->take_slots_in_place();
 }
 
 const DLTensor* Plan::output(size_t index) const { return bindings_.output(index); }
@@ -140,41 +141,26 @@ size_t Plan::footprint() const {
   return bytes;
 }
 
-inline void Plan::run_steps(KernelsBuffer* slots, KernelsBuffer workspace, void* stream,
-                            float random_u) const {
-  const uint64_t start =
-      workspace.byte_offset + (backend_->has_addresses() ? reinterpret_cast<uintptr_t>(workspace.data) : 0);
-  slots[kWorkspaceSlot] = {workspace.data, workspace.byte_offset + (0 - start) % KERNELS_WORKSPACE_ALIGNMENT};
-  slots[kNullSlot] = {};
-  KernelsRun run;
-  run.struct_size = sizeof run;
-  run.stream = stream;
-  run.random_u = random_u != 0 ? random_u : draws_u_ ? context_->draw_u() : 0.5F;
-  for (const auto& step : steps_) step->run(slots, run);
+void Plan::run_in_workspace(RunArguments arguments) const {
+  const KernelsRunOptions& options = *arguments.options;
+  KernelsBuffer workspace = options.workspace;
+  if (workspace.data != nullptr && options.workspace_bytes < workspace_bytes_) {
+    refuse("the workspace has ", options.workspace_bytes, " bytes, but the plan needs ", workspace_bytes_);
+  }
+  Slots slots;
+  bindings_.bind(arguments, workspace.data == nullptr ? 0 : workspace_bytes_, slots.data());
+  std::optional<Allocation> own;
+  if (workspace.data == nullptr)
+    workspace = {own.emplace(*context_, *backend_, device_, workspace_bytes_, options.stream).data(), 0};
+  workspace.byte_offset += (0 - bindings_.position(workspace)) % KERNELS_WORKSPACE_ALIGNMENT;
+  run_steps(arguments, slots.data(), workspace);
 }
 
-inline void Plan::execute(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
-                          const KernelsRunOptions& options, float random_u) const {
-  in_context(
-      [&] { return cat(description_, " on ", backend_->name); },
-      [&] {
-        std::array<KernelsBuffer, kNullSlot + 1> slots;
-        const bool borrowed = workspace_bytes_ > 0 && options.workspace.data != nullptr;
-        if (borrowed && options.workspace_bytes < workspace_bytes_) {
-          refuse("the workspace has ", options.workspace_bytes, " bytes, but the plan needs ",
-                 workspace_bytes_);
-        }
-        bindings_.bind(inputs, outputs, options.workspace, borrowed ? workspace_bytes_ : 0, slots.data());
-        std::optional<Allocation> own;
-        if (workspace_bytes_ > 0 && !borrowed)
-          own.emplace(*context_, *backend_, device_, workspace_bytes_, options.stream);
-        run_steps(slots.data(), borrowed ? options.workspace : KernelsBuffer{own ? own->data() : nullptr, 0},
-                  options.stream, random_u);
-      });
+void Plan::throw_in_context(const Error& error) const {
+  fail(error.status(), description_, " on ", backend_->name, ": ", error.what());
 }
 
-void Plan::run_traced(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
-                      const KernelsRunOptions& options, float random_u) const {
+void Plan::run_traced(RunArguments arguments) const {
   const auto start = std::chrono::steady_clock::now();
   const auto report = [&](KernelsStatus status) {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -182,19 +168,12 @@ void Plan::run_traced(std::span<const DLTensor* const> inputs, std::span<const D
                      summary_.c_str(), elapsed.count(), status});
   };
   try {
-    execute(inputs, outputs, options, random_u);
+    execute(arguments);
   } catch (const Error& error) {
     report(error.status());
     throw;
   }
   report(KERNELS_OK);
-}
-
-void Plan::run(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
-               const KernelsRunOptions& options, float random_u) const {
-  if (context_->tracing()) [[unlikely]]
-    return run_traced(inputs, outputs, options, random_u);
-  execute(inputs, outputs, options, random_u);
 }
 
 }  // namespace kernels::core

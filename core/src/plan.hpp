@@ -23,8 +23,7 @@ class Plan {
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  void run(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
-           const KernelsRunOptions& options, float random_u) const;
+  void run(const RunArguments& arguments) const;
 
   const DLTensor* output(size_t index) const;
   size_t workspace_bytes() const { return workspace_bytes_; }
@@ -35,13 +34,15 @@ class Plan {
   size_t footprint() const;
 
  private:
+  using Slots = std::array<KernelsBuffer, kSlotCount>;
+
   void make_steps(const Registry& registry, Request& request, const KernelsCall& call,
                   const PlanSettings& settings, int32_t threads);
-  void execute(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
-               const KernelsRunOptions& options, float random_u) const;
-  void run_steps(KernelsBuffer* slots, KernelsBuffer workspace, void* stream, float random_u) const;
-  void run_traced(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
-                  const KernelsRunOptions& options, float random_u) const;
+  void execute(const RunArguments& arguments) const;
+  void run_traced(RunArguments arguments) const;
+  void run_in_workspace(RunArguments arguments) const;
+  [[noreturn]] void throw_in_context(const Error& error) const;
+  void run_steps(const RunArguments& arguments, KernelsBuffer* slots, KernelsBuffer workspace) const;
 
   std::shared_ptr<Context> context_;
   const ops::Op* op_;
@@ -56,6 +57,30 @@ class Plan {
   Bindings bindings_;
   Steps steps_;  // last, so that kernels are released while `host_` and `context_` still stand
 };
+
+[[gnu::always_inline]] inline void Plan::run_steps(const RunArguments& arguments, KernelsBuffer* slots,
+                                                   KernelsBuffer workspace) const {
+  slots[kWorkspaceSlot] = workspace;
+  slots[kNullSlot] = {};
+  KernelsRun run;
+  run.struct_size = sizeof run;
+  run.stream = arguments.options->stream;
+  run.random_u = draws_u_ && arguments.random_u == 0 ? context_->draw_u() : arguments.random_u;
+  for (const auto& step : steps_) step->run(slots, run);
+}
+
+[[gnu::always_inline]] inline void Plan::execute(const RunArguments& arguments) const try {
+  if (workspace_bytes_ > 0) return run_in_workspace(arguments);
+  Slots slots;
+  bindings_.bind(arguments, 0, slots.data());
+  run_steps(arguments, slots.data(), {});
+} catch (const Error& error) {
+  throw_in_context(error);
+}
+
+[[gnu::always_inline]] inline void Plan::run(const RunArguments& arguments) const {
+  context_->tracing() ? run_traced(arguments) : execute(arguments);
+}
 
 // The backend that runs a call, or serves a device's memory.
 const Backend* find_backend(const Registry& registry, const char* name, const DLDevice& device, bool utility);

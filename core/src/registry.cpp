@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 #include "core/src/host.hpp"
 #include "core/src/status.hpp"
@@ -88,14 +89,18 @@ const ops::Op& Registry::op(std::string_view name) const {
   fail(KERNELS_NOT_FOUND, "unknown op ", quote(name), ".", ops::suggestion(name, known));
 }
 
-const Backend* Registry::find_backend(std::string_view name) const {
-  const auto found = std::find_if(backends_.begin(), backends_.end(), [&](const Backend* backend) {
-    return ops::equal_ignoring_case(backend->name, name);
-  });
-  return found == backends_.end() ? nullptr : *found;
+const Backend* Registry::find_backend(const char* name) const {
+  // The exact spelling first, since every call by name comes through here.
+  for (const Backend* backend : backends_) {
+    if (std::strcmp(backend->name, name) == 0) return backend;
+  }
+  for (const Backend* backend : backends_) {
+    if (ops::equal_ignoring_case(backend->name, name)) return backend;
+  }
+  return nullptr;
 }
 
-const Backend& Registry::backend(std::string_view name) const {
+const Backend& Registry::backend(const char* name) const {
   if (const Backend* found = find_backend(name)) return *found;
   fail(KERNELS_NOT_FOUND, "unknown backend ", quote(name), ".", ops::suggestion(name, names_of(backends_)),
        " ", loaded(backends_));

@@ -42,10 +42,10 @@ class Registry {
 
   // These throw KERNELS_NOT_FOUND, with what there is instead.
   const ops::Op& op(std::string_view name) const;
-  const Backend& backend(std::string_view name) const;
+  const Backend& backend(const char* name) const;
   const Backend& backend_for(const DLDevice& device) const;
   // These give null instead.
-  const Backend* find_backend(std::string_view name) const;
+  const Backend* find_backend(const char* name) const;
   const Backend* find_backend_for(const DLDevice& device) const;
 
   const std::vector<Entry>& kernels(const ops::Op& op) const { return ops_.at(op.name).kernels; }

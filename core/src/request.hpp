@@ -5,10 +5,13 @@
 
 namespace kernels::core {
 
-// A run has one buffer per slot: the inputs, the outputs, the workspace, and a null one for what has no data.
+// A run has one buffer per slot: the inputs, the outputs, the workspace, a null one for what has no data, and
+// room for one kernel's inputs and outputs.
 inline constexpr size_t kFirstOutputSlot = KERNELS_MAX_TENSORS;
 inline constexpr size_t kWorkspaceSlot = size_t{2} * KERNELS_MAX_TENSORS;
 inline constexpr size_t kNullSlot = kWorkspaceSlot + 1;
+inline constexpr size_t kScratchSlot = kNullSlot + 1;
+inline constexpr size_t kSlotCount = kScratchSlot + kWorkspaceSlot;
 
 struct Request {
   ops::Call call;  // in N, C, spatial order

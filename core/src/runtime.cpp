@@ -36,7 +36,8 @@ void KernelsRuntime::discover(const KernelsRuntimeOptions& options) {
     }
   }
   // A plugin may build on another's backend or op, so the refused ones try again while any gets in.
-  while (std::erase_if(waiting, [&](const fs::path& file) { return try_load(file, false).refusal.empty(); }) > 0) {
+  while (std::erase_if(waiting, [&](const fs::path& file) { return try_load(file, false).refusal.empty(); }) >
+         0) {
   }
   for (const PluginRecord& record : plugins_) {
     if (!record.refusal.empty())

@@ -33,8 +33,8 @@ struct KernelsRuntime {
 
  private:
   void discover(const KernelsRuntimeOptions& options);
-  // A file that is `named` must be the one on disk. One that is discovered may have been replaced by an upgrade,
-  // and the process carries on with the code that it has.
+  // A file that is `named` must be the one on disk. One that is discovered may have been replaced by an
+  // upgrade, and the process carries on with the code that it has.
   kernels::core::PluginRecord try_load(const std::filesystem::path& file, bool named);
 
   std::shared_ptr<kernels::core::Context> context_;

@@ -30,6 +30,10 @@ KernelsStatus report_current_exception() noexcept {
   }
 }
 
+KernelsStatus catch_from_plugin(KernelsMessage& why) noexcept {
+  return plugin::guarded(&why, [] { throw; });
+}
+
 std::string text_of(const KernelsMessage& message) {
   return ops::escaped({message.text, strnlen(message.text, sizeof message.text)});
 }

@@ -16,7 +16,7 @@ using ops::refuse;
 KernelsStatus report_current_exception() noexcept;
 
 template <class Body>
-KernelsStatus api(const Body& body) noexcept {
+[[gnu::always_inline]] inline KernelsStatus api(const Body& body) noexcept {
   try {
     body();
     return KERNELS_OK;
@@ -54,13 +54,18 @@ decltype(auto) in_context(const Context& context, const Body& body) {
 std::string text_of(const KernelsMessage& message);
 [[noreturn]] void throw_plugin_failure(KernelsStatus status, const KernelsMessage& why);
 
+// Gives the exception being handled the form that a plugin's failure should have had.
+KernelsStatus catch_from_plugin(KernelsMessage& why) noexcept;
+
 // Calls `function(&why)` in a plugin. What it throws is a failure like any other.
 template <class Function>
-KernelsStatus try_plugin(KernelsMessage& why, const Function& function) {
-  KernelsStatus status = KERNELS_OK;
+[[gnu::always_inline]] inline KernelsStatus try_plugin(KernelsMessage& why, const Function& function) {
   why.text[0] = '\0';
-  const KernelsStatus thrown = plugin::guarded(&why, [&] { status = function(&why); });
-  return thrown != KERNELS_OK ? thrown : status;
+  try {
+    return function(&why);
+  } catch (...) {
+    return catch_from_plugin(why);
+  }
 }
 
 template <class Function>

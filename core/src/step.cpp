@@ -1,10 +1,9 @@
 #include "core/src/step.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/src/host.hpp"
-#include "core/src/request.hpp"
-#include "core/src/status.hpp"
 
 namespace kernels::core {
 
@@ -15,11 +14,11 @@ Step::Step(const Registration& kernel, ops::Call call, const KernelsProblem& set
   tensors_.resize(descriptors_.size());
   for (size_t i = 0; i < tensors_.size(); ++i) {
     const ops::MaybeValue& value = i < inputs ? call_.inputs[i] : call_.outputs[i - inputs];
-    places_.push_back({kNullSlot, 0});
+    moves_.push_back({kScratchSlot + (i < inputs ? i : kFirstOutputSlot + i - inputs), kNullSlot, 0});
     if (!value) continue;
     tensors_[i] = &(descriptors_[i] = value->descriptor(settings.device));
     if (i < inputs && (call_.op->inputs[i].flags & ops::kShapeOnly) != 0) continue;
-    places_.back() = {value->slot, static_cast<uint64_t>(value->byte_offset)};
+    moves_.back() = {moves_.back().to, value->slot, static_cast<uint64_t>(value->byte_offset)};
   }
   problem_.op = call_.op->name.c_str();
   problem_.dtype = static_cast<KernelsDType>(call_.dtype);
@@ -50,25 +49,21 @@ std::string Step::detail() const {
 
 uint32_t Step::slots_used() const {
   uint32_t used = 0;
-  for (const Place& place : places_) used |= 1U << place.slot;
+  for (const Move& move : moves_) used |= 1U << move.from;
   return used;
 }
 
-void Step::run(const KernelsBuffer* slots, KernelsRun& run) const {
-  std::array<KernelsBuffer, kWorkspaceSlot> buffers;
-  KernelsBuffer* next = buffers.data();
-  for (const Place& place : places_)
-    *next++ = {slots[place.slot].data, slots[place.slot].byte_offset + place.byte_offset};
-  run.problem = &problem_;
-  run.inputs = buffers.data();
-  run.outputs = buffers.data() + problem_.num_inputs;
-  run.workspace = {slots[kWorkspaceSlot].data,
-                   slots[kWorkspaceSlot].byte_offset + static_cast<uint64_t>(workspace_offset_)};
-  KernelsMessage why;
-  const KernelsStatus status =
-      try_plugin(why, [&](KernelsMessage* message) { return kernel_.run(prepared_.state, &run, message); });
-  if (status == KERNELS_OK) [[likely]]
+void Step::take_slots_in_place() {
+  // Moves go by rising slot, so one that reads a lower slot would find it overwritten.
+  if (std::any_of(moves_.begin(), moves_.end(),
+                  [](const Move& move) { return move.from < move.to - kScratchSlot; }))
     return;
+  first_slot_ = 0;
+  for (Move& move : moves_) move.to -= kScratchSlot;
+  std::erase_if(moves_, [](const Move& move) { return move.to == move.from && move.byte_offset == 0; });
+}
+
+void Step::throw_failure(KernelsStatus status, const KernelsMessage& why) const {
   // It is too late to decline: there is no next candidate.
   in_context([&] { return cat("kernel ", kernel_.name); },
              [&] { throw_plugin_failure(status == KERNELS_DECLINED ? KERNELS_FAILED : status, why); });
