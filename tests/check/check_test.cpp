@@ -113,6 +113,7 @@ TEST_CASE("An op that a plugin defines is checked without a reference") {
   CHECK(result.status == 1);
   CHECK(result.report()["passed"] >= 80);
   CHECK(result.says("unwritten output: out["));
+  CHECK(result.says("wrong result: out["));
   CHECK(with_json(check("faulty", "--kernel twice.sound")).status == 0);
 }
 

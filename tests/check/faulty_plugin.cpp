@@ -1,5 +1,5 @@
 // The backend "faulty": one sound kernel for index_gather, which shadows copies of it that have one fault
-// each. It also defines an op, "twice", with a sound kernel and a faulty one.
+// each. It also defines an op, "twice", with a sound kernel and two faulty ones.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -89,15 +89,21 @@ constexpr KernelsKernel gather(const char* name) {
                                 -static_cast<int>(kFault));
 }
 
-template <bool kSkipsOne>
+template <Fault kFault>
 struct Twice {
   explicit Twice(const Problem&) {}
   void run(const Run& run) const {
-    for (int64_t i = kSkipsOne ? 1 : 0; i < element_count(run.problem().output(0)); ++i) {
-      run.output<float>(0)[i] = 2 * run.input<float>(0)[i];
+    for (int64_t i = kFault == Fault::unwritten ? 1 : 0; i < element_count(run.problem().output(0)); ++i) {
+      run.output<float>(0)[i] = (kFault == Fault::off_by_one ? 3 : 2) * run.input<float>(0)[i];
     }
   }
 };
+
+template <Fault kFault>
+constexpr KernelsKernel twice(const char* name) {
+  return kernel<Twice<kFault>>(name, "twice", "faulty", Layout::ALL_LAYOUT, {DType::float32},
+                               -static_cast<int>(kFault));
+}
 
 void infer_twice(const Problem& problem, KernelsShape* outputs) {
   if (problem.input(0).ndim != problem.integer("rank"))
@@ -129,8 +135,9 @@ constexpr std::array kKernels{
     gather<Fault::throws>("faulty.it's-$odd"),
     gather<Fault::crash>("faulty.crash"),
     gather<Fault::hang>("hang"),
-    kernel<Twice<false>>("twice.sound", "twice", "faulty", Layout::ALL_LAYOUT, {DType::float32}, 1),
-    kernel<Twice<true>>("twice.unwritten", "twice", "faulty", Layout::ALL_LAYOUT, {DType::float32}),
+    twice<Fault::none>("twice.sound"),
+    twice<Fault::off_by_one>("twice.off_by_one"),
+    twice<Fault::unwritten>("twice.unwritten"),
 };
 constexpr std::array kBackends{backend("faulty")};
 constexpr KernelsPlugin kPlugin = table("faulty", "1", kKernels, kBackends, kOps);

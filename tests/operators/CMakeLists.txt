@@ -7,10 +7,22 @@ kernels_add_test(operators_test
   LIBRARIES kernels_conformance
   PLUGINS reference cpu gpu)
 
-# Both libraries read their limit once, so this needs a process of its own.
-if(KERNELS_CPU)
-  add_test(NAME "operators_test: Known cases on cpu, limited to AVX2" COMMAND operators_test "Known cases on cpu")
-  set_tests_properties("operators_test: Known cases on cpu, limited to AVX2" PROPERTIES
-    LABELS operators_test
-    ENVIRONMENT "ONEDNN_MAX_CPU_ISA=AVX2;KERNELS_MAX_CPU_ISA=avx2")
+if(NOT KERNELS_CPU)
+  return()
 endif()
+
+# Both libraries read their limit once, so each of these needs a process of its own.
+function(repeat_held_to isa onednn_isa case)
+  add_test(NAME "operators_test: ${case}, held to ${isa}" COMMAND operators_test "${case}")
+  set_tests_properties("operators_test: ${case}, held to ${isa}" PROPERTIES
+    LABELS operators_test
+    ENVIRONMENT "KERNELS_MAX_CPU_ISA=${isa};ONEDNN_MAX_CPU_ISA=${onednn_isa}")
+endfunction()
+repeat_held_to(avx2 AVX2 "Known cases on cpu")
+if(NOT KERNELS_HWY_SINGLE_TARGET)
+  repeat_held_to(baseline SSE41 "Every kernel agrees with the reference on cpu")
+endif()
+
+add_test(NAME "kernelctl check: many cases" COMMAND kernelctl check --seed 1 --cases 200)
+add_test(NAME "kernelctl check: large cases" COMMAND kernelctl check --seed 1 --cases 2 --large)
+set_tests_properties("kernelctl check: many cases" "kernelctl check: large cases" PROPERTIES LABELS slow)

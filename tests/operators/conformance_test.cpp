@@ -1,4 +1,5 @@
 // The cases of `kernelctl check`, in this process.
+#include <algorithm>
 #include <cmath>
 #include "conformance/suite.hpp"
 #include "operators/support.hpp"
@@ -27,7 +28,7 @@ Tally run_suite(const Suite& suite) {
 }
 
 void check_every_op(const std::string& backend) {
-  const int64_t cases = backend == "reference" ? 13 : 40;
+  const int64_t cases = backend == "reference" ? 13 : 60;
   int ops = 0;
   for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .cases = cases})) {
     if (!suite.kernel.empty()) continue;
@@ -39,7 +40,7 @@ void check_every_op(const std::string& backend) {
 }
 
 void check_every_kernel(const std::string& backend) {
-  for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .kernels = "*", .cases = 15})) {
+  for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .kernels = "*", .cases = 40})) {
     const Tally tally = run_suite(suite);
     INFO(suite.name());
     CHECK(tally.failed == 0);
@@ -62,6 +63,64 @@ TEST_CASE("A case is decided by its identity") {
     CHECK(drawn.data_seed != draw_case(runtime(), {op, DType::float32, 4, 5}).data_seed);
     CHECK(drawn.data_seed != draw_case(runtime(), {op, DType::float32, 3, 6}).data_seed);
   }
+}
+
+TEST_CASE("The generator reaches the corners") {
+  const auto reaches = [](const std::string& op, std::initializer_list<const char*> features) {
+    std::string calls;
+    for (int64_t index = 0; index < 300; ++index)
+      calls += describe(draw_case(runtime(), {op, DType::float32, 0, index}));
+    for (const char* feature : features) {
+      INFO(op << ": " << feature);
+      CHECK(calls.find(feature) != std::string::npos);
+    }
+  };
+  reaches("conv2d_transpose_grad", {"data_format=NHWC", "strides [-", "strides [0,", "float32[0,", "SAME",
+                                    "VALID", "output_padding", "output_size", "-> (bias_grad", "poisoned",
+                                    "integers", "constant filter", "looked up under NHWC", "threads=7"});
+  reaches("pool3d_grad", {"adaptive", "global_pooling", "ceil_mode", "exclusive=false", "dilations",
+                          "extremes", "subnormals"});
+  reaches("unpool", {"int32", "int64", "some indices -1", "outside the plane"});
+  reaches("strided_slice_raw", {"decrease_axis", "x float32[]", "-9223372036854775808"});
+}
+
+// Whether the checker accepts the reference's own result of a convolution, once `spoil` has changed it.
+bool accepts(DType dtype, Fill fill, const std::function<void(Numbers&)>& spoil) {
+  const auto operand = [&](const char* name, const Shape& shape, Fill held) {
+    return Operand{name, dtype, shape, dense_strides(shape), 0, held};
+  };
+  Case drawn;
+  drawn.id = {"conv2d", dtype};
+  drawn.inputs = {operand("input", {1, 4, 12, 12}, fill),
+                  operand("filter", {2, 4, 3, 3}, fill == Fill::poisoned ? Fill::reals : fill)};
+  drawn.outputs = {operand("out", {1, 2, 10, 10}, fill)};
+  drawn.accuracy = fill == Fill::integers ? Accuracy::exact_sums : Accuracy::sums;
+  const Arrays inputs = make_inputs(runtime(), drawn);
+  Numbers out = Target().values("conv2d", inputs);
+  spoil(out);
+  return Oracle(runtime(), drawn, inputs).judge(0, {dtype, drawn.outputs[0]->shape, out}).empty();
+}
+
+TEST_CASE("The checker allows what the accuracy rule allows, and no more") {
+  const auto error_of = [](double relative) {
+    return [=](Numbers& out) { *std::ranges::max_element(out) *= 1 + relative; };
+  };
+  CHECK(accepts(DType::float32, Fill::positives, error_of(0.8e-5)));
+  CHECK(!accepts(DType::float32, Fill::positives, error_of(1.2e-5)));
+  CHECK(accepts(DType::float32, Fill::reals, error_of(1.2e-5)));  // the sum of absolute terms is larger
+  CHECK(accepts(DType::float64, Fill::positives, error_of(0.8e-13)));
+  CHECK(!accepts(DType::float64, Fill::positives, error_of(1.2e-13)));
+  CHECK(accepts(DType::bfloat16, Fill::reals, error_of(0)));
+  CHECK(!accepts(DType::bfloat16, Fill::reals, error_of(0x1p-7)));
+  CHECK(!accepts(DType::float16, Fill::reals, error_of(0x1p-10)));
+  CHECK(!accepts(DType::float32, Fill::integers, error_of(0x1p-23)));
+
+  const auto is_finite = [](double value) { return std::isfinite(value); };
+  CHECK(accepts(DType::float32, Fill::poisoned, [](Numbers&) {}));
+  CHECK(!accepts(DType::float32, Fill::poisoned,
+                 [&](Numbers& out) { *std::ranges::find_if(out, is_finite) = NAN; }));
+  CHECK(!accepts(DType::float32, Fill::poisoned,
+                 [&](Numbers& out) { *std::ranges::find_if_not(out, is_finite) = 0; }));
 }
 
 TEST_CASE("The reference rounds 16-bit sums once") {

@@ -31,7 +31,8 @@ class Examination {
         first_({runtime, device, nullptr, Placement::guarded, kFirstFiller}, drawn, inputs_),
         plan_(kernel.prepare(first_.inputs(), drawn.attrs, options, first_.outputs())) {}
 
-  void conduct() {
+  // `backend` is the one under test.
+  void conduct(const std::string& backend) {
     first_.lend_workspace(plan_.workspace_bytes());
     if (case_.damage == Damage::outside && device_.device_type == kDLCPU) return expect_refusal();
     first_.run(plan_);
@@ -39,6 +40,7 @@ class Examination {
     const Arrays repeated = run_again(inputs_, Placement::before_fault);
     expect_written(repeated);
     Oracle oracle(runtime_, case_, inputs_);
+    if (case_.accuracy == Accuracy::unknown) oracle.expect_roughly(run_plainly(backend));
     for (size_t i = 0; i < results_.size(); ++i) {
       const std::string fault = results_[i] ? oracle.judge(i, results_[i]) : "";
       if (!fault.empty()) throw Finding(fault);
@@ -56,6 +58,29 @@ class Examination {
       return first_.expect_untouched();
     }
     throw Finding("bad index: an index outside the plane was not refused");
+  }
+
+  // The call on dense tensors, by the reference if the plugin gave it a kernel, or else by the backend's
+  // best.
+  Arrays run_plainly(const std::string& backend) const {
+    Case plain = case_;
+    for (Operands* operands : {&plain.inputs, &plain.outputs}) {
+      for (auto& operand : *operands) {
+        if (operand) operand->strides = dense_strides(operand->shape);
+      }
+    }
+    const bool has_reference =
+        std::ranges::count(runtime_.dtypes(case_.id.op, "reference"), case_.id.dtype) > 0;
+    const std::string chosen = has_reference ? "reference" : backend;
+    const Trial trial({runtime_, runtime_.device(chosen), nullptr, Placement::guarded, kFirstFiller}, plain,
+                      inputs_);
+    try {
+      trial.run(runtime_.op(case_.id.op, chosen).prepare(trial.inputs(), case_.attrs, {}, trial.outputs()));
+    } catch (const Error& error) {
+      if (error.status() != KERNELS_DECLINED) throw;
+      return {};
+    }
+    return trial.results();
   }
 
   // Threads that run at once meet at `start`, with their tensors ready.
@@ -151,7 +176,7 @@ Verdict check_case(const Runtime& runtime, const std::string& backend, const std
     const Case fitted = fitted_to(device, drawn);
     Examination examination(runtime, fitted, device, key, options);
     accepted = true;
-    examination.conduct();
+    examination.conduct(backend);
   } catch (const Finding& finding) {
     verdict.outcome = Outcome::failed;
     verdict.message = finding.what();

@@ -93,6 +93,7 @@ std::string Oracle::judge(size_t index, const Array& result) {
     return {};
   const bool is_sum = case_.accuracy == Accuracy::sums || case_.accuracy == Accuracy::exact_sums;
   if (is_sum && is_floating(result.dtype)) return judge_sums(index, result);
+  if (case_.accuracy == Accuracy::unknown) return judge_roughly(index, result);
   const std::vector<double> got = result.numbers();
   const std::vector<double> expected = expected_[index].numbers();
   return report(*case_.outputs[index], got, expected, [&](size_t i) {
@@ -100,6 +101,18 @@ std::string Oracle::judge(size_t index, const Array& result) {
       return got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]));
     const size_t size = result.bytes.size() / got.size();
     return std::memcmp(&result.bytes[i * size], &expected_[index].bytes[i * size], size) == 0;
+  });
+}
+
+std::string Oracle::judge_roughly(size_t index, const Array& result) const {
+  const std::vector<double> got = result.numbers();
+  const std::vector<double> expected = expected_[index].numbers();
+  // Half the digits may be lost to another order of summing; integers get no slack.
+  const double tolerance =
+      is_floating(result.dtype) ? std::exp2(-0.5 * precision_of(result.dtype).digits) : 0;
+  const double slack = tolerance * largest_finite(expected);
+  return report(*case_.outputs[index], got, expected, [&](size_t i) {
+    return std::isfinite(expected[i]) ? std::abs(got[i] - expected[i]) <= slack : !std::isfinite(got[i]);
   });
 }
 

@@ -17,11 +17,15 @@ class Oracle {
  public:
   Oracle(const Runtime& runtime, const Case& drawn, Arrays inputs);
 
+  // For an op that a plugin defines, whose accuracy nobody has stated: results must come close to these.
+  void expect_roughly(Arrays results) { expected_ = std::move(results); }
+
   // What is wrong with an output; empty if nothing is.
   std::string judge(size_t index, const Array& result);
 
  private:
   Arrays run_reference(bool absolute) const;
+  std::string judge_roughly(size_t index, const Array& result) const;
   std::string judge_sums(size_t index, const Array& result);
 
   const Runtime& runtime_;

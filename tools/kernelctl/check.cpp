@@ -23,7 +23,7 @@ void add_check_command(CLI::App& app, int& exit_code) {
       ->add_option("plugin", request->plugin_path,
                    "Check the kernels of this file (default: of every plugin found)")
       ->type_name("PLUGIN.so");
-  check->add_option("--backend", selection.backend, "Only this backend");
+  check->add_option("-b,--backend", selection.backend, "Only this backend");
   check->add_option("--op", selection.ops, "Only the ops that match, as in 'pool*'")->type_name("GLOB");
   check->add_option("--kernel", selection.kernels, "Only the kernels that match, whatever their priority")
       ->type_name("GLOB");

@@ -73,7 +73,7 @@ class Report {
     }
     if (error_.empty() && failures_.empty() && total.passed == 0) {
       error_ = total.declined > 0  ? "every case was declined; --large draws bigger ones"
-               : !skipped_.empty() ? "no backend that matches can run here"
+               : !skipped_.empty() ? "no kernel that matches can run here"
                                    : "no kernel matches; `kernelctl list` shows what there is";
     }
     if (request_.json) {

@@ -19,7 +19,7 @@ int run_check(const CheckRequest& request);
 
 // Loads the plugins and runs the cases that follow `tallies`, one for each suite. It writes one JSON object a
 // line to `descriptor`, whose "event" is:
-//   suites   what there is to run, and the backends that cannot run here
+//   suites   what there is to run, and the plugins and backends that cannot run here
 //   case     what is about to run, so that a crash or a hang can be pinned on it
 //   verdict  how it went
 //   error    why nothing can be run

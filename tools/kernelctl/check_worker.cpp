@@ -31,6 +31,9 @@ std::vector<Suite> announce_suites(const kernels::Runtime& runtime, const Select
   std::vector<Suite> suites;
   json listed = json::array();
   std::map<std::string, std::string> skipped;
+  for (const kernels::PluginInfo& plugin : runtime.plugins()) {
+    if (!plugin.loaded) skipped[plugin.path] = plugin.refusal;
+  }
   for (const Suite& suite : plan_suites(runtime, selection)) {
     const kernels::Availability availability = runtime.probe(suite.backend);
     if (availability.available) {
