@@ -1,5 +1,6 @@
 #include "core/src/loader.hpp"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <link.h>
 
@@ -115,13 +116,13 @@ std::vector<fs::path> plugin_path_entries() {
 }
 
 std::vector<fs::path> plugin_files_in(const fs::path& folder) {
+  // libstdc++'s directory_iterator ends the process if memory runs out.
+  const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(folder.c_str()), closedir);
+  if (!directory) refuse(std::generic_category().message(errno));
   std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    if (entry->path().extension() == ".so") files.push_back(entry->path());
+  while (const dirent* entry = readdir(directory.get())) {
+    if (std::string_view(entry->d_name).ends_with(".so")) files.push_back(folder / entry->d_name);
   }
-  if (error) refuse(error.message());
   std::sort(files.begin(), files.end());
   return files;
 }

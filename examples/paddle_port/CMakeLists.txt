@@ -1,0 +1,5 @@
+add_executable(paddle_port paddle_port.cpp)
+target_link_libraries(paddle_port PRIVATE kernels::kernels)
+if(TARGET kernels_cpu)
+  add_dependencies(paddle_port kernels_cpu)
+endif()

@@ -1,0 +1,64 @@
+// Many threads on one runtime.
+#include <atomic>
+#include <catch2/catch_test_macros.hpp>
+#include <filesystem>
+#include <thread>
+
+#include "samples.hpp"
+
+namespace kernels::testing {
+namespace {
+
+void share_between_threads(const Runtime& runtime, const std::vector<Sample>& calls, int rounds) {
+  constexpr int kThreadsPerCall = 2;
+  std::vector<Plan> plans;
+  std::vector<size_t> expected;
+  for (const Sample& sample : calls) {
+    plans.push_back(sample.prepare(kThreadsPerCall));
+    expected.push_back(digest(plans.back()(sample.inputs)));
+  }
+  const size_t usual_limit = kernels_cache_info().limit_bytes;
+  std::atomic<int> wrong = 0;
+  std::atomic<int> done = 0;
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(8);
+    for (size_t t = 0; t < 8; ++t) {
+      threads.emplace_back([&, t] {
+        for (size_t n = 0; n < static_cast<size_t>(rounds); ++n, ++done) {
+          // Threads go in pairs, so that one plan does run twice at once.
+          const size_t i = (n + t / 2 * calls.size() / 4) % calls.size();
+          wrong += digest(plans[i](calls[i].inputs)) != expected[i];
+          wrong += calls[i].call(kThreadsPerCall) != expected[i];
+          wrong += runtime.dtypes("pool2d").empty();
+        }
+      });
+    }
+    int stage = 0;
+    for (const auto& file : std::filesystem::directory_iterator(LATE_PLUGINS)) {
+      ++stage;
+      while (done < stage * rounds) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      runtime.load_plugin(file.path());
+      kernels_set_cache_limit(size_t{200'000} / static_cast<size_t>(stage));
+      runtime.set_trace([](void*, const KernelsTrace*) {});
+      runtime.set_seed(1);
+    }
+    CHECK(stage == 3);
+  }
+  kernels_set_cache_limit(usual_limit);
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("eight threads share a runtime while plugins load and the cache evicts") {
+  const Runtime runtime;
+  share_between_threads(runtime, samples(runtime, "reference", 5, {DType::float32}), soaking() ? 1000 : 30);
+}
+
+TEST_CASE("eight threads share the CPU backend's plans") {
+  const Runtime runtime;
+  if (runtime.backends().front().name != "cpu") SKIP("the CPU plugin is not built");
+  share_between_threads(runtime, samples(runtime, "cpu", 40), soaking() ? 600 : 30);
+}
+
+}  // namespace
+}  // namespace kernels::testing
