@@ -7,7 +7,11 @@ include("${CMAKE_CURRENT_LIST_DIR}/Vendor.cmake")
 list(PREPEND CMAKE_MODULE_PATH "${CMAKE_CURRENT_LIST_DIR}")
 
 find_package(Threads REQUIRED)
-kernels_find_package(dlpack 1.0 CONDA "dlpack ==1.3 *_0")
+set(dlpack_oldest 1.0)
+if(KERNELS_PYTHON)
+  set(dlpack_oldest 1.3)  # for its C exchange API
+endif()
+kernels_find_package(dlpack ${dlpack_oldest} CONDA "dlpack ==1.3 *_0")
 
 kernels_find_package(spdlog 1.10 CONDA "spdlog ==1.17.0 *_2" "fmt ==12.1.0 *_1")
 if(spdlog_FETCHED)

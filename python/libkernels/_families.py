@@ -1,5 +1,6 @@
 """What each array library needs beyond DLPack. The extension asks once per type; no library is imported."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -22,6 +23,9 @@ class Family:
     reinterpret: Callable[[Any], tuple[Any, str] | None] | None = None
     # (like, shape, strides, dtype): a new array. None stands for row-major, and for the dtype of `like`.
     empty: Callable[[Any, Extents, Extents | None, str | None], Any] | None = None
+    # (shape, strides, dtype): a quicker `empty` for host memory. `dtype_of` gives its dtype from our name.
+    host_empty: Callable[[Extents, Extents, Any], Any] | None = None
+    dtype_of: Callable[[str], Any] | None = None
     # Without `empty`: turns an Array into one of this family.
     wrap: Callable[[Any], Any] | None = None
     # (array), after a call has written to it.
@@ -76,25 +80,32 @@ def _torch(torch: Any) -> Family:
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
             raise ValueError("it has a forward-mode tangent, which the result would lack")
         # These two bits stand for arithmetic that PyTorch has put off, and DLPack cannot carry them.
-        if tensor.is_conj() or tensor.is_neg():
+        if tensor.is_neg() or (tensor.dtype.is_complex and tensor.is_conj()):
             if use == WRITE:
                 raise ValueError("it is a lazily conjugated or negated view")
             return tensor.resolve_conj().resolve_neg()
         return tensor
 
     def empty(like: Any, shape: Extents, strides: Extents | None, dtype: str | None) -> Any:
-        if dtype is None:
-            return like.new_empty(shape) if strides is None else like.new_empty_strided(shape, strides)
+        options = {"dtype": getattr(torch, dtype)} if dtype else {}
         if strides is None:
-            return like.new_empty(shape, dtype=getattr(torch, dtype))
-        return like.new_empty_strided(shape, strides, dtype=getattr(torch, dtype))
+            return like.new_empty(shape, **options)
+        return like.new_empty_strided(shape, strides, **options)
 
     def track(op: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         from .torch import _dispatch
 
         return _dispatch.track(op, inputs, keywords)
 
-    return Family(admit=admit, empty=empty, written=torch.autograd.graph.increment_version, track=track)
+    return Family(
+        admit=admit,
+        empty=empty,
+        # What torch.compile's own code allocates with. The public ways cost as much as a tiny pooling call.
+        host_empty=getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None),
+        dtype_of=functools.partial(getattr, torch),
+        written=torch.autograd.graph.increment_version,
+        track=track,
+    )
 
 
 def _paddle(paddle: Any) -> Family:

@@ -8,8 +8,9 @@ namespace kernels::python {
 namespace {
 
 template <class Spec>
-size_t index_of(std::string_view name, const Spec* specs, size_t count) {
-  return std::find_if(specs, specs + count, [&](const Spec& spec) { return name == spec.name; }) - specs;
+size_t index_of(const char* name, const Spec* specs, size_t count) {
+  const auto matches = [&](const Spec& spec) { return *name == *spec.name && std::strcmp(name, spec.name) == 0; };
+  return std::find_if(specs, specs + count, matches) - specs;
 }
 
 std::string names_of(const KernelsTensorSpec* specs, size_t count) {
@@ -47,7 +48,7 @@ Arguments::Arguments(const KernelsSchema& schema, const nb::tuple& positional, c
     const char* name = text_of(key, "a keyword");
     const std::string_view word = name;
     // An op's own attribute hides an option of the same name.
-    const bool is_attribute = index_of(word, schema.attrs, schema.num_attrs) < schema.num_attrs;
+    const bool is_attribute = index_of(name, schema.attrs, schema.num_attrs) < schema.num_attrs;
     if (word == "out") {
       if (!value.is_none()) out_ = value;
     } else if (!is_attribute && take_input(name, value)) {

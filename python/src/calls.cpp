@@ -21,10 +21,8 @@ const KernelsSchema& schema_of(nb::handle op) {
   return *schema;
 }
 
-// Planning can take milliseconds, so other Python threads run meanwhile.
 PlanHandle plan_with(decltype(&kernels_prepare) prepare, const KernelsCall& call) {
   KernelsPlan* plan = nullptr;
-  const nb::gil_scoped_release release;
   check(prepare(runtime(), &call, &plan));
   return {plan, kernels_plan_destroy};
 }
@@ -40,7 +38,10 @@ Plan prepare(nb::handle op, const nb::tuple& inputs, const nb::dict& keywords) {
   const KernelsSchema& schema = schema_of(op);
   Arguments arguments(schema, inputs, keywords);
   arguments.read_tensors(Use::describe);
-  PlanHandle plan = plan_with(kernels_prepare, arguments.call());
+  PlanHandle plan = [&] {
+    const nb::gil_scoped_release release;  // it may pack a filter
+    return plan_with(kernels_prepare, arguments.call());
+  }();
   const Selection selection = arguments.selection(*plan);
   return {std::move(plan), &schema, selection};
 }

@@ -24,7 +24,7 @@ const Family& family_of(nb::handle type) {
                 nb::cast<bool>(hooks.attr("host_only")),
                 hooks.attr("admit"),
                 hooks.attr("reinterpret"),
-                hooks.attr("empty"),
+                hooks.attr("empty"), hooks.attr("host_empty"), hooks.attr("dtype_of"),
                 hooks.attr("wrap"),
                 hooks.attr("written"),
                 hooks.attr("track")};
@@ -171,10 +171,17 @@ void View::allocate(const DLTensor& wanted, const View* model, Stream& stream) {
     return assign(*made);
   }
   const DType dtype = from_dlpack(wanted.dtype);
-  array_ = model->family_->empty(
-      model->array_, tuple_of(wanted.shape, wanted.ndim),
-      wanted.strides == nullptr || is_row_major(wanted) ? nb::none() : tuple_of(wanted.strides, wanted.ndim),
-      dtype == from_dlpack(model->tensor_.dtype) ? nb::none() : to_str(name_of(dtype)));
+  const Family& family = model->family();
+  const nb::object shape = tuple_of(wanted.shape, wanted.ndim);
+  if (wanted.device.device_type == kDLCPU && !family.host_empty.is_none()) {
+    nb::object& native = family.dtypes[static_cast<size_t>(dtype)];
+    if (!native.is_valid()) native = family.dtype_of(name_of(dtype));
+    array_ = family.host_empty(shape, tuple_of(wanted.strides, wanted.ndim), native);
+  } else {
+    const bool row_major = wanted.strides == nullptr || is_row_major(wanted);
+    array_ = family.empty(model->array_, shape, row_major ? nb::none() : tuple_of(wanted.strides, wanted.ndim),
+                          dtype == from_dlpack(model->tensor_.dtype) ? nb::none() : to_str(name_of(dtype)));
+  }
   family_ = &family_of(array_.type());
   import(array_, stream);
 }

@@ -1,6 +1,7 @@
 // Reading other libraries' arrays, and making results of the same kind.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "binding.hpp"
@@ -12,7 +13,8 @@ struct Family {
   const DLPackExchangeAPI* exchange = nullptr;
   bool is_spec = false;
   bool host_only = false;
-  nb::object admit, reinterpret, empty, wrap, written, track;
+  nb::object admit, reinterpret, empty, host_empty, dtype_of, wrap, written, track;
+  mutable std::array<nb::object, KERNELS_DTYPE_END> dtypes;  // what dtype_of has answered
 };
 
 // What a call does with an array. The numbers are those of _families.py.

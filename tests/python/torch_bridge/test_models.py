@@ -38,12 +38,18 @@ def small_network():
     )
 
 
+@pytest.fixture(scope="module")
+def resnet18():
+    try:
+        return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    except OSError as error:
+        pytest.skip(f"the weights cannot be downloaded: {error}")
+
+
 @pytest.mark.parametrize("memory_format", FORMATS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-3), (torch.float64, 1e-10)])
-def test_pretrained_resnet18(memory_format, dtype, tolerance):
-    model = (
-        timm.create_model("resnet18.a1_in1k", pretrained=True).eval().to(dtype, memory_format=memory_format)
-    )
+def test_pretrained_resnet18(resnet18, memory_format, dtype, tolerance):
+    model = copy.deepcopy(resnet18).to(dtype, memory_format=memory_format)
     torch.manual_seed(0)
     x = torch.randn(2, 3, 96, 96, dtype=dtype).contiguous(memory_format=memory_format)
     theirs = logits_and_gradients(model, x)
