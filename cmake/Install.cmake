@@ -2,7 +2,6 @@
 
 include(CMakePackageConfigHelpers)
 set(package_directory "${CMAKE_INSTALL_LIBDIR}/cmake/kernels")
-set(licence_directory "${CMAKE_INSTALL_DATADIR}/licenses/libkernels")
 
 set_target_properties(kernels_plugin PROPERTIES EXPORT_NAME plugin)
 install(TARGETS kernels kernels_plugin EXPORT kernels INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
@@ -33,10 +32,10 @@ file(RELATIVE_PATH pkgconfig_to_include "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig"
 configure_file(cmake/kernels.pc.in package/kernels.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/package/kernels.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 
-install(FILES LICENSE DESTINATION "${licence_directory}" OPTIONAL)
+install(FILES LICENSE DESTINATION "${KERNELS_LICENCE_DIRECTORY}" OPTIONAL)
 foreach(shipped dlpack spdlog hwy dnnl CLI11 nlohmann_json)
   if(${shipped}_FETCHED)
-    install(DIRECTORY "${${shipped}_FETCHED}/share/licenses/" DESTINATION "${licence_directory}")
+    install(DIRECTORY "${${shipped}_FETCHED}/share/licenses/" DESTINATION "${KERNELS_LICENCE_DIRECTORY}")
   endif()
 endforeach()
 

@@ -1,7 +1,12 @@
 # Compiler settings and folder layout for every target of this project.
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  if(PROJECT_IS_TOP_LEVEL)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  else()
+    # The build type is the enclosing project's to choose, but its silence must not cost it the kernels' speed.
+    add_compile_options(-O2 -DNDEBUG)
+  endif()
 endif()
 
 set(CMAKE_C_STANDARD 11)
@@ -39,6 +44,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(KERNELS_PLUGIN_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/kernels/plugins")
 set(KERNELS_PLUGIN_INSTALL_DIRECTORY "${CMAKE_INSTALL_LIBDIR}/kernels/plugins" CACHE INTERNAL "")
+set(KERNELS_LICENCE_DIRECTORY "${CMAKE_INSTALL_DATADIR}/licenses/libkernels")
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 set(CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")

@@ -3,8 +3,8 @@
 # The loader keeps one library per name and process. A host that has already loaded the system's libstdc++, or its own
 # oneDNN, would force that one on our plugin. As in a Python wheel, each copy therefore gets a name of its own.
 
-# Copies a library, and sets <variable> to the copy's path. Further arguments are patchelf's.
-function(kernels_vendor_library variable library)
+# Copies a library, and sets <variable> to the copy's path. <tools> holds patchelf, and further arguments are its.
+function(kernels_vendor_library variable tools library)
   cmake_path(GET library STEM stem)
   file(REAL_PATH "${library}" source)
   string(SHA256 identity "${source}")
@@ -13,7 +13,6 @@ function(kernels_vendor_library variable library)
   set(copy "${PROJECT_BINARY_DIR}/lib/kernels/vendor/${name}")
 
   if(NOT EXISTS "${copy}")
-    kernels_fetch(tools "patchelf ==0.19.2 *_0" "libstdcxx ==16.2.0 *_7" "libgcc ==16.2.0 *_7")
     file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lib/kernels/vendor")
     execute_process(COMMAND "${CMAKE_STRIP}" --strip-unneeded "${source}" -o "${copy}.part" COMMAND_ERROR_IS_FATAL ANY)
     execute_process(COMMAND "${tools}/bin/patchelf" --set-soname "${name}" ${ARGN} "${copy}.part" COMMAND_ERROR_IS_FATAL ANY)
@@ -30,14 +29,20 @@ endfunction()
 function(kernels_vendor_target target library)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "WITH")
   cmake_path(GET library PARENT_PATH folder)
+  kernels_fetch(tools "patchelf ==0.19.2 *_0" "libstdcxx ==16.2.0 *_7" "libgcc ==16.2.0 *_7")
+  if("libstdc++.so.6" IN_LIST arg_WITH)
+    # Its package has the runtime exception, but not the text of the GPL 3 that this amends. patchelf's has.
+    install(FILES "${tools}/share/licenses/patchelf/COPYING" DESTINATION "${KERNELS_LICENCE_DIRECTORY}/libstdc++")
+  endif()
+
   set(replacements "")
   foreach(soname IN LISTS arg_WITH)
-    kernels_vendor_library(copy "${folder}/${soname}")
+    kernels_vendor_library(copy "${tools}" "${folder}/${soname}")
     cmake_path(GET copy FILENAME name)
     list(APPEND replacements --replace-needed "${soname}" "${name}")
   endforeach()
 
-  kernels_vendor_library(copy "${library}" ${replacements})
+  kernels_vendor_library(copy "${tools}" "${library}" ${replacements})
   cmake_path(GET copy FILENAME name)
   set_target_properties(${target} PROPERTIES IMPORTED_LOCATION_RELEASE "${copy}" IMPORTED_SONAME_RELEASE "${name}")
 endfunction()

@@ -107,10 +107,12 @@ fetching_can_be_switched_off() {
   [[ ! -e cache ]] || fail "something was fetched"
 }
 
-# Without the fast backends, which take minutes to compile.
+# Configures with the defaults, then builds without optimisation and the fast backends, which take minutes.
 fetch_content() {
   copy_repository
-  "$CMAKE" -S consumer -B out -DREPOSITORY="file://$work/repository" -DKERNELS_CPU=OFF -DKERNELS_GPU=OFF
+  "$CMAKE" -S consumer -B out -DREPOSITORY="file://$work/repository" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+  grep -q -e '-O2.*backends/cpu/' out/compile_commands.json || fail "with no build type, the kernels are not optimised"
+  "$CMAKE" out -DCMAKE_BUILD_TYPE=None -DKERNELS_CPU=OFF -DKERNELS_GPU=OFF
   "$CMAKE" --build out --target program kernels_stranger
   loads_stranger_plugin
   [[ ! -e out/_deps/kernels-build/tests && ! -e out/_deps/kernels-build/examples ]] ||
