@@ -170,7 +170,13 @@ void Registry::require_kernel(const ops::Op& whole, const Backend* backend, Layo
   std::vector<const Backend*> others;
   std::copy_if(backends_.begin(), backends_.end(), std::back_inserter(others),
                [&](const Backend* other) { return serves(dtypes(whole, other, layout)); });
+  ops::Names missing;
+  for (const ops::Op* part : with_parts(whole)) {
+    if (part != &whole && !part->lower && !serves(dtypes(*part, backend, layout)))
+      missing.push_back(part->name);
+  }
   fail(KERNELS_NOT_FOUND, "no kernel is registered. ",
+       missing.empty() ? "" : "Missing passes: " + ops::join(missing) + ". ",
        others.empty() ? loaded(backends_) : "Backends that have one: " + ops::join(names_of(others)));
 }
 
