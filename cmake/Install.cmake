@@ -32,6 +32,10 @@ file(RELATIVE_PATH pkgconfig_to_include "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig"
 configure_file(cmake/kernels.pc.in package/kernels.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/package/kernels.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 
+# Starting points for plugin authors, who may have no checkout.
+install(DIRECTORY examples/plugin_c examples/plugin_op plugins/opencl
+  DESTINATION "${CMAKE_INSTALL_DATADIR}/libkernels/examples")
+
 install(FILES LICENSE DESTINATION "${KERNELS_LICENCE_DIRECTORY}" OPTIONAL)
 foreach(shipped dlpack spdlog hwy dnnl CLI11 nlohmann_json)
   if(${shipped}_FETCHED)

@@ -1,5 +1,5 @@
-// A plugin in C++ that defines a new op and its gradient. swiglu splits the last axis into halves a and b, and
-// gives a * sigmoid(beta * a) * b.
+// A plugin in C++ that defines a new op and its gradient. swiglu splits the last axis into halves a and b,
+// and gives a * sigmoid(beta * a) * b.
 #include <algorithm>
 #include <cmath>
 #include <kernels/plugin.hpp>

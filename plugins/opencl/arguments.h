@@ -1,4 +1,5 @@
-// What the host passes to the kernels by value. This text is both C++ and OpenCL C, so it has no include guard.
+// What the host passes to the kernels by value. This text is both C++ and OpenCL C, so it has no include
+// guard.
 
 // A dense tensor with three spatial axes: an image, or a filter with its output channels for a batch.
 typedef struct {

@@ -28,11 +28,14 @@ class Device {
 
   cl_context context() {
     const std::lock_guard lock(mutex_);
-    if (context_ == nullptr) context_ = create("clCreateContext", clCreateContext, nullptr, 1U, &id_, nullptr, nullptr);
+    if (context_ == nullptr)
+      context_ = create("clCreateContext", clCreateContext, nullptr, 1U, &id_, nullptr, nullptr);
     return context_;
   }
 
-  cl_command_queue new_queue() { return create("clCreateCommandQueue", clCreateCommandQueue, context(), id_, 0U); }
+  cl_command_queue new_queue() {
+    return create("clCreateCommandQueue", clCreateCommandQueue, context(), id_, 0U);
+  }
 
   cl_command_queue default_queue() {
     const std::lock_guard lock(mutex_);
@@ -53,7 +56,8 @@ class Device {
         create("clCreateProgramWithSource", clCreateProgramWithSource, context(), 1U, &source, nullptr),
         clReleaseProgram);
     cl_device_fp_config floats = 0;
-    check(clGetDeviceInfo(id_, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, nullptr), "clGetDeviceInfo");
+    check(clGetDeviceInfo(id_, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, nullptr),
+          "clGetDeviceInfo");
     // Otherwise division may be off by 2.5 ulp, and an average of ones is not 1.
     const bool exact_division = (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
     const char* options = exact_division ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
@@ -107,7 +111,8 @@ cl_mem memory_of(KernelsBuffer buffer) { return static_cast<cl_mem>(buffer.data)
 KernelsStatus probe(KernelsMessage* message) {
   return guarded(message, [&] {
     if (devices().empty()) {
-      throw Error(KERNELS_UNAVAILABLE, "no OpenCL device was found; install a driver, such as pocl-opencl-icd");
+      throw Error(KERNELS_UNAVAILABLE,
+                  "no OpenCL device was found; install a driver, such as pocl-opencl-icd");
     }
     static const auto* const name = new std::string(devices().front().name());
     kernels_fail(message, KERNELS_OK, name->c_str());
@@ -116,29 +121,31 @@ KernelsStatus probe(KernelsMessage* message) {
 
 KernelsStatus allocate(int32_t device, size_t bytes, void* /*stream*/, void** data, KernelsMessage* why) {
   return guarded(why, [&] {
-    *data = create("clCreateBuffer", clCreateBuffer, device_at(device).context(), cl_mem_flags{CL_MEM_READ_WRITE},
-                   bytes, nullptr);
+    *data = create("clCreateBuffer", clCreateBuffer, device_at(device).context(),
+                   cl_mem_flags{CL_MEM_READ_WRITE}, bytes, nullptr);
   });
 }
 
 // OpenCL keeps a buffer until the work that uses it is done.
-void deallocate(int32_t /*device*/, void* data, void* /*stream*/) { clReleaseMemObject(static_cast<cl_mem>(data)); }
+void deallocate(int32_t /*device*/, void* data, void* /*stream*/) {
+  clReleaseMemObject(static_cast<cl_mem>(data));
+}
 
 KernelsStatus copy(int32_t device, KernelsCopyKind kind, KernelsBuffer to, KernelsBuffer from, size_t bytes,
                    void* stream, KernelsMessage* why) {
   return guarded(why, [&] {
     cl_command_queue queue = queue_of(device, stream);
     if (kind == KERNELS_HOST_TO_DEVICE) {
-      check(clEnqueueWriteBuffer(queue, memory_of(to), CL_TRUE, to.byte_offset, bytes, kernels_address(from), 0,
-                                 nullptr, nullptr),
+      check(clEnqueueWriteBuffer(queue, memory_of(to), CL_TRUE, to.byte_offset, bytes, kernels_address(from),
+                                 0, nullptr, nullptr),
             "clEnqueueWriteBuffer");
     } else if (kind == KERNELS_DEVICE_TO_HOST) {
-      check(clEnqueueReadBuffer(queue, memory_of(from), CL_TRUE, from.byte_offset, bytes, kernels_address(to), 0,
-                                nullptr, nullptr),
+      check(clEnqueueReadBuffer(queue, memory_of(from), CL_TRUE, from.byte_offset, bytes, kernels_address(to),
+                                0, nullptr, nullptr),
             "clEnqueueReadBuffer");
     } else {
-      check(clEnqueueCopyBuffer(queue, memory_of(from), memory_of(to), from.byte_offset, to.byte_offset, bytes, 0,
-                                nullptr, nullptr),
+      check(clEnqueueCopyBuffer(queue, memory_of(from), memory_of(to), from.byte_offset, to.byte_offset,
+                                bytes, 0, nullptr, nullptr),
             "clEnqueueCopyBuffer");
     }
   });
@@ -147,8 +154,8 @@ KernelsStatus copy(int32_t device, KernelsCopyKind kind, KernelsBuffer to, Kerne
 KernelsStatus fill_zero(int32_t device, KernelsBuffer to, size_t bytes, void* stream, KernelsMessage* why) {
   return guarded(why, [&] {
     const cl_uchar zero = 0;
-    check(clEnqueueFillBuffer(queue_of(device, stream), memory_of(to), &zero, sizeof zero, to.byte_offset, bytes, 0,
-                              nullptr, nullptr),
+    check(clEnqueueFillBuffer(queue_of(device, stream), memory_of(to), &zero, sizeof zero, to.byte_offset,
+                              bytes, 0, nullptr, nullptr),
           "clEnqueueFillBuffer");
   });
 }
@@ -186,7 +193,8 @@ DeviceKernel make_kernel(int32_t device, const char* name) {
   Device& owner = device_at(device);
   Owned<cl_kernel> kernel(create("clCreateKernel", clCreateKernel, owner.program(), name), clReleaseKernel);
   size_t most = 0;
-  check(clGetKernelWorkGroupInfo(kernel.get(), owner.id(), CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most, nullptr),
+  check(clGetKernelWorkGroupInfo(kernel.get(), owner.id(), CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most,
+                                 nullptr),
         "clGetKernelWorkGroupInfo");
   return {std::move(kernel), std::min(most, kGroupSize)};
 }

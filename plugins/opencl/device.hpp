@@ -1,4 +1,5 @@
-// OpenCL devices, with their memory and queues. A tensor's `data` is a cl_mem, and a stream is a cl_command_queue.
+// OpenCL devices, with their memory and queues. A tensor's `data` is a cl_mem, and a stream is a
+// cl_command_queue.
 #pragma once
 
 #define CL_TARGET_OPENCL_VERSION 120

@@ -16,7 +16,8 @@ using long3 = cl_long3;
 #include "arguments.h"
 static_assert(sizeof(long) == sizeof(cl_long) && sizeof(Views::extents) / sizeof(long) == KERNELS_MAX_RANK);
 
-Window window_of(const plugin::Geometry& geometry, int64_t in_channels, int64_t out_channels, int64_t groups) {
+Window window_of(const plugin::Geometry& geometry, int64_t in_channels, int64_t out_channels,
+                 int64_t groups) {
   const auto each = [&](int64_t Axis::* field) {
     return long3{{geometry.axes[0].*field, geometry.axes[1].*field, geometry.axes[2].*field}};
   };
@@ -87,8 +88,9 @@ class Launch {
       set_argument(2 * i, buffer.data);
       set_argument(2 * i + 1, static_cast<cl_long>(buffer.byte_offset / size_of(run.problem().dtype())));
     }
-    check(clEnqueueNDRangeKernel(queue, kernel_.handle.get(), 1, nullptr, &items, &group, 0, nullptr, nullptr),
-          "clEnqueueNDRangeKernel");
+    check(
+        clEnqueueNDRangeKernel(queue, kernel_.handle.get(), 1, nullptr, &items, &group, 0, nullptr, nullptr),
+        "clEnqueueNDRangeKernel");
     check(clFlush(queue), "clFlush");
   }
 

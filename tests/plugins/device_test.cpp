@@ -44,13 +44,16 @@ Shape random_shape(std::mt19937& random, size_t rank) {
 // Where the elements of a view are in its buffer.
 Shape positions(const Tensor& view) {
   Shape all;
-  for_each_offset(view, [&](int64_t offset) { all.push_back(view.dlpack().byte_offset / sizeof(float) + offset); });
+  for_each_offset(view,
+                  [&](int64_t offset) { all.push_back(view.dlpack().byte_offset / sizeof(float) + offset); });
   return all;
 }
 
-// Runs `write` on a view of a counting buffer. Its i-th element must then be value(i), and nothing else may change.
-void check_writes(const Runtime& runtime, std::mt19937& random, DLDevice device, const Shape& shape, void* stream,
-                  const std::function<void(const Tensor&)>& write, const std::function<float(size_t)>& value) {
+// Runs `write` on a view of a counting buffer. Its i-th element must then be value(i), and nothing else may
+// change.
+void check_writes(const Runtime& runtime, std::mt19937& random, DLDevice device, const Shape& shape,
+                  void* stream, const std::function<void(const Tensor&)>& write,
+                  const std::function<float(size_t)>& value) {
   const Tensor buffer = counting(runtime, device, -kCapacity, stream);
   const Tensor view = random_view(random, buffer, shape);
   write(view);
@@ -102,7 +105,9 @@ TEST_CASE("views are packed on the device for a kernel that needs dense tensors"
     const Shape shape = random_shape(random, 4);
     const Tensor a = random_view(random, counting(runtime, kMock, 0, stream), shape);
     const Tensor b = random_view(random, counting(runtime, kMock, 0, stream), shape);
-    const auto add = [&](const Tensor& out) { runtime.op("add").run({a, b}, {out}, {}, {}, {.stream = stream}); };
+    const auto add = [&](const Tensor& out) {
+      runtime.op("add").run({a, b}, {out}, {}, {}, {.stream = stream});
+    };
     check_writes(runtime, random, kMock, shape, stream, add,
                  [first = positions(a), second = positions(b)](size_t i) { return first[i] + second[i]; });
   });
@@ -125,7 +130,8 @@ TEST_CASE("handles overlap only with themselves") {
   const Tensor a = counting(runtime, kMock, 0).view({1, 1, 2, 2});
   runtime.op("add").run({a, a}, {a.view(a.shape(), {}, 4)});
   const Tensor shifted = a.view(a.shape(), {}, 3);
-  CHECK_THAT(error_of([&] { runtime.op("add").run({a, a}, {shifted}); }).what(), ContainsSubstring("overlaps"));
+  CHECK_THAT(error_of([&] { runtime.op("add").run({a, a}, {shifted}); }).what(),
+             ContainsSubstring("overlaps"));
   CHECK_THAT(error_of([&] { runtime.copy(a, shifted); }).what(), ContainsSubstring("overlaps"));
 }
 
@@ -170,7 +176,8 @@ TEST_CASE("the caller's allocator serves outputs, workspaces and what kernels ke
       },
       [](void*, DLDevice, void* data, void* stream) { mock_device().deallocate(data, stream); }};
   {
-    const KernelsKernel keeper = plugin::kernel<KeepsMemory>("keeper", "add", "mock", Layout::NCHW, kFloats, 1);
+    const KernelsKernel keeper =
+        plugin::kernel<KeepsMemory>("keeper", "add", "mock", Layout::NCHW, kFloats, 1);
     const Runtime runtime = runtime_with({mock_plugin(true), table_of("keeper", {keeper})}, &allocator);
     const Tensor x = runtime.empty({2, 2, 2, 2}, DType::float32, kMock, Layout::NHWC);
     const Plan plan = runtime.op("add").prepare({x, x});

@@ -44,7 +44,8 @@ TEST_CASE("the C++ example defines swiglu, whose gradient agrees with finite dif
     return std::inner_product(weights.begin(), weights.end(), out.data<double>(), 0.0);
   };
   for (size_t i = 0; i < values.size(); ++i) {
-    CHECK(std::abs((loss_at(values[i], 1e-6) - loss_at(values[i], -1e-6)) / 2e-6 - x_grad.data<double>()[i]) < 1e-7);
+    CHECK(std::abs((loss_at(values[i], 1e-6) - loss_at(values[i], -1e-6)) / 2e-6 - x_grad.data<double>()[i]) <
+          1e-7);
   }
 
   CHECK(runtime.op("swiglu")({x.view({0, 4})})[0].shape() == Shape{0, 2});

@@ -19,7 +19,8 @@ std::string refusal_of(const fs::path& file) {
   return runtime.plugins().at(0).refusal;
 }
 
-Runtime discovered(const std::string& plugin_path, const RuntimeOptions& options = {.bundled_plugins = false}) {
+Runtime discovered(const std::string& plugin_path,
+                   const RuntimeOptions& options = {.bundled_plugins = false}) {
   setenv("KERNELS_PLUGIN_PATH", plugin_path.c_str(), 1);
   Runtime runtime(options);
   unsetenv("KERNELS_PLUGIN_PATH");
@@ -38,7 +39,8 @@ class WorkingDirectory {
 TEST_CASE("a file that is no plugin is listed with its reason") {
   const fs::path folder = new_folder();
   std::ofstream(folder / "empty.so").flush();
-  std::ofstream(folder / "text.so") << "This text is longer than the header of an ELF file, which has 64 bytes.";
+  std::ofstream(folder / "text.so")
+      << "This text is longer than the header of an ELF file, which has 64 bytes.";
   fs::create_directory(folder / "folder.so");
   fs::create_symlink("nowhere.so", folder / "dangling.so");
   CHECK_THAT(refusal_of(folder / "empty.so"), ContainsSubstring("empty"));
@@ -74,7 +76,8 @@ TEST_CASE("a file is loaded once under all its names, and started once in all ru
   fs::create_symlink(file, folder / "soft.so");
   fs::create_hard_link(file, folder / "hard.so");
   for (const Runtime& runtime : {runtime_with({}), discovered(folder.string() + ":" + file.string())}) {
-    for (const char* name : {"plugin.so", "plugin.so", "soft.so", "hard.so"}) runtime.load_plugin(folder / name);
+    for (const char* name : {"plugin.so", "plugin.so", "soft.so", "hard.so"})
+      runtime.load_plugin(folder / name);
     CHECK(runtime.plugins().size() == 1);
     CHECK(runtime.kernels().size() == 1);
   }
@@ -126,7 +129,8 @@ TEST_CASE("discovery never looks in the current directory") {
   plugin_file(toy_plugin(), folder / "kernels/plugins/libkernels_cpu.so");
   const WorkingDirectory inside(folder);
   const std::string other = new_folder();
-  for (const std::string& path : std::vector<std::string>{"", ":", ":" + other, other + ":", other + "::" + other}) {
+  for (const std::string& path :
+       std::vector<std::string>{"", ":", ":" + other, other + ":", other + "::" + other}) {
     const Runtime runtime = discovered(path, {});
     CHECK(error_of([&] { runtime.probe("toy"); }).status() == KERNELS_NOT_FOUND);
   }
@@ -171,7 +175,8 @@ TEST_CASE("threads that call kernels during loads see each plugin whole or not a
     for (int32_t priority = 1; priority <= 30; ++priority) {
       for (const int before = calls; calls == before;) std::this_thread::yield();
       runtime.load_plugin(plugin_file(table_of("later", pair_at(priority))));
-      const KernelsPlugin bad = table_of("bad", {stub("fine", "add", -priority), stub("unfit", "no_such_op")});
+      const KernelsPlugin bad =
+          table_of("bad", {stub("fine", "add", -priority), stub("unfit", "no_such_op")});
       CHECK_THROWS(runtime.load_plugin(plugin_file(bad)));
     }
   }

@@ -5,10 +5,12 @@
 namespace kernels::test {
 namespace {
 
-void enqueue(void* stream, std::function<void()> work) { mock_device().streams.at(stream).push_back(std::move(work)); }
+void enqueue(void* stream, std::function<void()> work) {
+  mock_device().streams.at(stream).push_back(std::move(work));
+}
 
-KernelsStatus copy(int32_t /*device*/, KernelsCopyKind kind, KernelsBuffer to, KernelsBuffer from, size_t bytes,
-                   void* stream, KernelsMessage* /*why*/) {
+KernelsStatus copy(int32_t /*device*/, KernelsCopyKind kind, KernelsBuffer to, KernelsBuffer from,
+                   size_t bytes, void* stream, KernelsMessage* /*why*/) {
   enqueue(stream, [=] {
     const auto element = [](KernelsBuffer buffer, bool on_host, int64_t i) -> float& {
       return on_host ? static_cast<float*>(kernels_address(buffer))[i] : mock_device().at(buffer, i);
@@ -59,9 +61,11 @@ struct Add {
   explicit Add(const plugin::Problem& /*problem*/) {}
   void run(const plugin::Run& run) const {
     const int64_t count = plugin::element_count(run.problem().output(0));
-    enqueue(run.stream(), [count, a = run.raw().inputs[0], b = run.raw().inputs[1], out = run.raw().outputs[0]] {
-      for (int64_t i = 0; i < count; ++i) mock_device().at(out, i) = mock_device().at(a, i) + mock_device().at(b, i);
-    });
+    enqueue(run.stream(),
+            [count, a = run.raw().inputs[0], b = run.raw().inputs[1], out = run.raw().outputs[0]] {
+              for (int64_t i = 0; i < count; ++i)
+                mock_device().at(out, i) = mock_device().at(a, i) + mock_device().at(b, i);
+            });
   }
 };
 
@@ -120,8 +124,8 @@ KernelsPlugin mock_plugin(bool strided_copy) {
   mock_device() = {};
   std::vector kernels{plugin::kernel<Add>("mock.add", "add", "mock", Layout::NCHW, {DType::float32})};
   if (strided_copy) {
-    kernels.push_back(
-        plugin::kernel<StridedCopy>("mock.copy", "strided_copy", "mock", Layout::ALL_LAYOUT, {DType::float32}));
+    kernels.push_back(plugin::kernel<StridedCopy>("mock.copy", "strided_copy", "mock", Layout::ALL_LAYOUT,
+                                                  {DType::float32}));
   }
   return table_of("mock", kernels, {mock_backend()});
 }

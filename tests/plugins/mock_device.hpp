@@ -1,5 +1,5 @@
-// A strict device. Its handles are not addresses, every access is checked against its buffer, new memory holds
-// NaNs, and work waits on its stream until something has to wait for that stream.
+// A strict device. Its handles are not addresses, every access is checked against its buffer, new memory
+// holds NaNs, and work waits on its stream until something has to wait for that stream.
 #pragma once
 
 #include <map>

@@ -22,7 +22,8 @@ std::string convolution_by(std::vector<KernelsKernel> kernels, const Options& op
   return names;
 }
 
-Plan pooling(const Runtime& runtime, Layout tensors, const Options& options = {}, Layout key = Layout::ALL_LAYOUT) {
+Plan pooling(const Runtime& runtime, Layout tensors, const Options& options = {},
+             Layout key = Layout::ALL_LAYOUT) {
   return runtime.find("pool2d", "toy", key)
       .prepare({descriptor({2, 3, 4, 4}, tensors)}, {{"pooling_type", "avg"}, {"kernel_size", 2}}, options);
 }
@@ -47,8 +48,8 @@ TEST_CASE("selection goes by layout, priority and exact layout, never by the ord
     for (const Layout tensors : {Layout::NCHW, Layout::NHWC}) {
       const auto rank = [&](const KernelsKernel& kernel) {
         const bool exact = Layout{kernel.layout} == tensors;
-        return std::tuple(kernel.prepare == nullptr, exact || kernel.layout == KERNELS_ALL_LAYOUT, kernel.priority,
-                          exact);
+        return std::tuple(kernel.prepare == nullptr, exact || kernel.layout == KERNELS_ALL_LAYOUT,
+                          kernel.priority, exact);
       };
       const KernelsKernel& best = *std::ranges::max_element(kernels, {}, rank);
       CAPTURE(round, tensors);
@@ -64,9 +65,9 @@ TEST_CASE("selection goes by layout, priority and exact layout, never by the ord
 }
 
 TEST_CASE("a named layout or kernel overrides the usual choice") {
-  const Runtime runtime = toy_with({stub("planar", "pool_avg", 5, Layout::NCHW), stub("low", "pool_avg", 0),
-                                    stub("packed", "pool_avg", 1, Layout::NHWC),
-                                    declining(stub("unwilling", "pool_avg", 9))});
+  const Runtime runtime =
+      toy_with({stub("planar", "pool_avg", 5, Layout::NCHW), stub("low", "pool_avg", 0),
+                stub("packed", "pool_avg", 1, Layout::NHWC), declining(stub("unwilling", "pool_avg", 9))});
   CHECK(pooling(runtime, Layout::NCHW).summary() == "pool_avg: planar");
   CHECK(pooling(runtime, Layout::NCHW, {}, Layout::NHWC).summary() == "pack x; pool_avg: packed; unpack out");
   CHECK(pooling(runtime, Layout::NCHW, {.kernel = "low"}).summary() == "pool_avg: low");
@@ -76,7 +77,8 @@ TEST_CASE("a named layout or kernel overrides the usual choice") {
 
 TEST_CASE("only a decline or the workspace limit moves on to the next kernel") {
   KernelsKernel first = stub("first", "pool_avg", 1);
-  first.prepare = [](const KernelsProblem* problem, KernelsPrepared* prepared, KernelsMessage* why) -> KernelsStatus {
+  first.prepare = [](const KernelsProblem* problem, KernelsPrepared* prepared,
+                     KernelsMessage* why) -> KernelsStatus {
     prepared->workspace_bytes = 4096;
     return problem->threads == 2 ? kernels_fail(why, KERNELS_NOT_FOUND, "broken") : KERNELS_OK;
   };
@@ -92,7 +94,8 @@ TEST_CASE("a fused pass gives way only to a willing part of higher priority") {
   const KernelsKernel bias = stub("bias", "bias_add", -1);
   const KernelsKernel better = stub("better", "conv_forward", 1);
   const KernelsKernel equal = stub("equal", "conv_forward", 0);
-  CHECK(convolution_by({fused}) == "fused");
+  CHECK_THAT(error_of([&] { convolution_by({bias}); }).what(),
+             ContainsSubstring("Missing passes: conv_forward"));
   CHECK(convolution_by({fused, equal, bias}) == "fused");
   CHECK(convolution_by({fused, better, bias}) == "better bias");
   CHECK(convolution_by({fused, declining(better), equal, bias}) == "fused");
@@ -120,17 +123,21 @@ TEST_CASE("a kernel under a public name gets its attributes in canonical form") 
     input.assign(problem.input(0).shape, problem.input(0).shape + 4);
     return KERNELS_OK;
   };
-  toy_with({whole}).op("conv2d", "toy").prepare({descriptor({1, 5, 6, 3}), descriptor({4, 3, 2, 3})},
-                                                {{"padding_algorithm", "SAME"}, {"data_format", "NHWC"}});
+  toy_with({whole})
+      .op("conv2d", "toy")
+      .prepare({descriptor({1, 5, 6, 3}), descriptor({4, 3, 2, 3})},
+               {{"padding_algorithm", "SAME"}, {"data_format", "NHWC"}});
   CHECK(paddings == Shape{0, 1, 1, 1});
   CHECK(input == Shape{1, 3, 5, 6});
 }
 
 TEST_CASE("a kernel is passed over when a call sets an attribute that is newer than it") {
   static constexpr std::array kTensors{plugin::tensor_spec("x", "")};
-  static constexpr std::array kAttrs{KernelsAttrSpec{
-      .struct_size = sizeof(KernelsAttrSpec), .name = "shift", .kind = KERNELS_ATTR_INT, .default_value = "0",
-      .since_revision = 1}};
+  static constexpr std::array kAttrs{KernelsAttrSpec{.struct_size = sizeof(KernelsAttrSpec),
+                                                     .name = "shift",
+                                                     .kind = KERNELS_ATTR_INT,
+                                                     .default_value = "0",
+                                                     .since_revision = 1}};
   static constexpr KernelsSchema kSchema = plugin::schema("novel", "", kTensors, kTensors, kAttrs);
   const KernelsOp op{sizeof op, &kSchema, [](auto, KernelsShape* outputs, auto) -> KernelsStatus {
                        outputs[0].rank = 0;
@@ -161,9 +168,9 @@ TEST_CASE("the trace reports each run once, with its kernels, packing and outcom
   runtime.set_trace(
       [](void* context, const KernelsTrace* event) {
         CHECK((event->seconds > 0 && event->seconds < 60));
-        static_cast<std::vector<std::string>*>(context)->push_back(std::string(event->op) + "|" + event->backend +
-                                                                   "|" + event->call + "|" + event->kernels + "|" +
-                                                                   std::to_string(event->status));
+        static_cast<std::vector<std::string>*>(context)->push_back(
+            std::string(event->op) + "|" + event->backend + "|" + event->call + "|" + event->kernels + "|" +
+            std::to_string(event->status));
       },
       &events);
   plan({x});
@@ -172,9 +179,10 @@ TEST_CASE("the trace reports each run once, with its kernels, packing and outcom
   runtime.set_trace(nullptr);
   plan({x});
 
-  const std::string pooled = "pool2d|toy|pool2d(float32[2,3,4,4] NHWC)|pack x; pool_avg: planar; unpack out|0";
-  CHECK(events == std::vector<std::string>{pooled, pooled,
-                                           "strided_copy|toy|strided_copy(int32[2])|strided_copy: failing|7"});
+  const std::string pooled =
+      "pool2d|toy|pool2d(float32[2,3,4,4] NHWC)|pack x; pool_avg: planar; unpack out|0";
+  CHECK(events == std::vector<std::string>{
+                      pooled, pooled, "strided_copy|toy|strided_copy(int32[2])|strided_copy: failing|7"});
 }
 
 }  // namespace

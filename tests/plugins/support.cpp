@@ -17,8 +17,8 @@ fs::path new_folder() {
   return folder;
 }
 
-KernelsPlugin table_of(const char* name, std::vector<KernelsKernel> kernels, std::vector<KernelsBackend> backends,
-                       std::vector<KernelsOp> ops) {
+KernelsPlugin table_of(const char* name, std::vector<KernelsKernel> kernels,
+                       std::vector<KernelsBackend> backends, std::vector<KernelsOp> ops) {
   return plugin::table(name, "1", keep(std::move(kernels)), keep(std::move(backends)), keep(std::move(ops)));
 }
 
@@ -30,7 +30,9 @@ fs::path plugin_file(const KernelsPlugin* table, const fs::path& file) {
   return file;
 }
 
-fs::path plugin_file(const KernelsPlugin& table, const fs::path& file) { return plugin_file(&keep(table), file); }
+fs::path plugin_file(const KernelsPlugin& table, const fs::path& file) {
+  return plugin_file(&keep(table), file);
+}
 
 Runtime runtime_with(const std::vector<KernelsPlugin>& tables, const KernelsAllocator* allocator) {
   Runtime runtime({.bundled_plugins = false, .plugin_path = false, .allocator = allocator});

@@ -36,7 +36,8 @@ Runtime runtime_with(const std::vector<KernelsPlugin>& tables, const KernelsAllo
 
 // The host backend "toy", and a float32 kernel for it that takes every problem and writes nothing.
 inline constexpr KernelsBackend kToy = plugin::backend("toy");
-KernelsKernel stub(const char* name, const char* op, int32_t priority = 0, Layout layout = Layout::ALL_LAYOUT);
+KernelsKernel stub(const char* name, const char* op, int32_t priority = 0,
+                   Layout layout = Layout::ALL_LAYOUT);
 KernelsKernel declining(KernelsKernel kernel);
 
 // A float32 tensor without data.

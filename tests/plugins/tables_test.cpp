@@ -26,7 +26,8 @@ struct Parts {
 Parts& new_parts() { return *keep(std::make_unique<Parts>()); }
 
 Runtime toy_runtime() {
-  return runtime_with({table_of("old", {stub("old.add", "add")}, {plugin::backend("toy", KERNELS_CLAIMS_DEVICE)})});
+  return runtime_with(
+      {table_of("old", {stub("old.add", "add")}, {plugin::backend("toy", KERNELS_CLAIMS_DEVICE)})});
 }
 
 Runtime runtime_of(const Parts& parts) {
@@ -119,7 +120,9 @@ TEST_CASE("a plugin whose start-up fails registers nothing") {
     };
   });
   check_refused("start-up failed: thrown", [](Parts& p) {
-    p.table.start = [](const KernelsHost*, KernelsMessage*) -> KernelsStatus { throw std::runtime_error("thrown"); };
+    p.table.start = [](const KernelsHost*, KernelsMessage*) -> KernelsStatus {
+      throw std::runtime_error("thrown");
+    };
   });
 }
 
@@ -176,8 +179,9 @@ TEST_CASE("what a plugin throws or returns becomes an error that names it") {
       return KERNELS_FAILED;
     };
   });
-  check_fails("thrown",
-              [](Parts& p) { p.op.infer = [](auto, auto, auto) -> Status { throw std::runtime_error("thrown"); }; });
+  check_fails("thrown", [](Parts& p) {
+    p.op.infer = [](auto, auto, auto) -> Status { throw std::runtime_error("thrown"); };
+  });
   check_fails("no valid shape for out",
               [](Parts& p) { p.op.infer = [](auto, auto, auto) -> Status { return KERNELS_OK; }; });
 }
