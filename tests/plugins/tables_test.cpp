@@ -167,8 +167,10 @@ TEST_CASE("what a plugin throws or returns becomes an error that names it") {
   check_fails("kernel new.novel: thrown", [](Parts& p) {
     p.kernels[1].run = [](auto, auto, auto) -> Status { throw std::runtime_error("thrown"); };
   });
+  // NOLINTBEGIN(bugprone-std-exception-baseclass): a plugin may throw anything
   check_fails("kernel new.novel: an exception of unknown type",
               [](Parts& p) { p.kernels[1].prepare = [](auto, auto, auto) -> Status { throw 7; }; });
+  // NOLINTEND(bugprone-std-exception-baseclass)
   check_fails("no reason given", [](Parts& p) { p.kernels[1].run = [](auto, auto, auto) { return -1; }; });
   check_fails("too late", [](Parts& p) {
     p.kernels[1].run = [](auto, auto, auto why) { return kernels_fail(why, KERNELS_DECLINED, "too late"); };
