@@ -34,18 +34,18 @@ Window interval(int64_t begin, int64_t end) {
 }
 
 std::vector<Window> sliding(const Axis& axis) {
-  std::vector<Window> windows;
+  std::vector<Window> windows(axis.out);
   for (int64_t out = 0; out < axis.out; ++out) {
-    windows.push_back({{}, static_cast<double>(taps_before(axis, out, axis.in + axis.pad_after))});
+    windows[out].padded_size = static_cast<double>(taps_before(axis, out, axis.in + axis.pad_after));
   }
   for (const Link& link : links_of(axis)) windows[link.out].inputs.push_back(link.in);
   return windows;
 }
 
 std::vector<Window> adaptive(const Axis& axis) {
-  std::vector<Window> windows;
+  std::vector<Window> windows(axis.out);
   for (int64_t out = 0; out < axis.out; ++out) {
-    windows.push_back(interval(out * axis.in / axis.out, ((out + 1) * axis.in + axis.out - 1) / axis.out));
+    windows[out] = interval(out * axis.in / axis.out, ((out + 1) * axis.in + axis.out - 1) / axis.out);
   }
   return windows;
 }

@@ -98,6 +98,7 @@ void check_errors(const std::string& backend) {
   for (const BadCall& call : bad_calls()) {
     INFO(call.op << ", " << call.cause);
     std::vector<Tensor> inputs;
+    inputs.reserve(call.inputs.size());
     for (const Shape& shape : call.inputs) inputs.push_back(sevens(shape));
     expect_refused(call.cause, runtime().find(call.op, backend), inputs, sevens(call.output), call.attrs);
   }
