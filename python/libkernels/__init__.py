@@ -9,7 +9,6 @@ from typing import Any
 
 from . import _core, _functions
 from ._api import cache_info as cache_info
-from ._api import call as call
 from ._api import describe as describe
 from ._api import explain as explain
 from ._api import infer as infer
@@ -24,6 +23,7 @@ from ._api import seed as seed
 from ._core import Array as Array
 from ._core import Plan as Plan
 from ._core import backends as backends
+from ._core import call as call
 from ._core import copy as copy
 from ._core import device as device
 from ._core import dtypes as dtypes
@@ -44,12 +44,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(".torch", __name__)
     if name.startswith("_") or name not in ops():
         raise AttributeError(f"libkernels has no op or function {name!r}; libkernels.ops() lists the ops")
-    run = _core.call
-
-    def function(*inputs: Any, **keywords: Any) -> Any:
-        return run(name, inputs, keywords)
-
-    return globals().setdefault(name, _functions.publish(function, schema(name), __name__))
+    return globals().setdefault(name, _core.function_of(name, _functions.builtin_docstring(schema(name))))
 
 
 def __dir__() -> list[str]:

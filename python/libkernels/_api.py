@@ -8,35 +8,19 @@ from . import _core, _functions, _records
 from ._records import CacheInfo, Error, Explanation, Kernel, Plugin, Schema, Spec
 
 
-def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
-    """Run an op, and return its output, or a tuple of several, as the first input's kind of array.
-
-    Inputs are DLPack arrays, or None for an absent one. Keywords are inputs, the op's attributes, or:
-
-    out: an array to write to, or a tuple of them with None for an output to skip.
-    outputs: the names of the outputs to compute, in the order to return them.
-    backend: by default, the one that claims the arrays' device.
-    layout: "NCHW" or "NHWC", to pack the tensors to it.
-    kernel: the name of a kernel to try first.
-    threads, workspace_limit (bytes), allow_tf32 (False), deterministic (True).
-    stream: a device stream's handle; by default the current stream of the arrays' library.
-    """
-    return _core.call(op, inputs, keywords)
-
-
 def prepare(op: str, /, *inputs: Any, **keywords: Any) -> _core.Plan:
     """Plan a call for arrays or `Spec`s like these. Takes what `call` does, and `constant_filter`."""
-    return _core.prepare(op, inputs, keywords)
+    return _core.prepare(op, *inputs, **keywords)
 
 
 def infer(op: str, /, *inputs: Any, **keywords: Any) -> dict[str, Spec]:
     """Check a call and describe its outputs, by name. Needs neither data nor a backend."""
-    return {name: Spec(*fields) for name, fields in _core.infer(op, inputs, keywords).items()}
+    return {name: Spec(*fields) for name, fields in _core.infer(op, *inputs, **keywords).items()}
 
 
 def explain(op: str, /, *inputs: Any, **keywords: Any) -> Explanation:
     """Show which kernels a call would run, and why the others would not."""
-    return _records.read_explanation(*_core.explain(op, inputs, keywords))
+    return _records.read_explanation(*_core.explain(op, *inputs, **keywords))
 
 
 def ops() -> list[str]:

@@ -30,8 +30,8 @@ class Family:
     wrap: Callable[[Any], Any] | None = None
     # (array), after a call has written to it.
     written: Callable[[Any], None] | None = None
-    # (op, inputs, keywords): makes a call and records its gradient.
-    track: Callable[[str, tuple[Any, ...], dict[str, Any]], Any] | None = None
+    # (op): a function that makes the call and records its gradient.
+    track: Callable[[str], Callable[..., Any]] | None = None
 
 
 def family_of(kind: type) -> Family:
@@ -92,10 +92,10 @@ def _torch(torch: Any) -> Family:
             return like.new_empty(shape, **options)
         return like.new_empty_strided(shape, strides, **options)
 
-    def track(op: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def track(op: str) -> Callable[..., Any]:
         from .torch import _dispatch
 
-        return _dispatch.track(op, inputs, keywords)
+        return functools.partial(_dispatch.track, op)
 
     return Family(
         admit=admit,

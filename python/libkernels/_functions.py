@@ -66,6 +66,14 @@ def docstring(schema: Schema) -> str:
     return "\n\n".join([schema.doc, *blocks, "`libkernels.call` describes the options."])
 
 
+def builtin_docstring(schema: Schema) -> str:
+    """`inspect` reads a built-in function's signature, without types, from the head of its docstring."""
+    bare = [
+        parameter.replace(annotation=Parameter.empty) for parameter in signature(schema).parameters.values()
+    ]
+    return f"{schema.name}{inspect.Signature(bare)}\n--\n\n{docstring(schema)}"
+
+
 def publish(function: Callable[..., Any], schema: Schema, module: str) -> Callable[..., Any]:
     """Give `function` the op's name, signature and documentation."""
     function.__name__ = function.__qualname__ = schema.name

@@ -9,7 +9,9 @@ namespace {
 
 template <class Spec>
 size_t index_of(const char* name, const Spec* specs, size_t count) {
-  const auto matches = [&](const Spec& spec) { return *name == *spec.name && std::strcmp(name, spec.name) == 0; };
+  const auto matches = [&](const Spec& spec) {
+    return *name == *spec.name && std::strcmp(name, spec.name) == 0;
+  };
   return std::find_if(specs, specs + count, matches) - specs;
 }
 
@@ -34,18 +36,19 @@ int32_t flag_of(nb::handle value, std::string_view name) {
 
 }  // namespace
 
-Arguments::Arguments(const KernelsSchema& schema, const nb::tuple& positional, const nb::dict& keywords,
-                     const Selection* planned) try
+Arguments::Arguments(const KernelsSchema& schema, const Given& given, const Selection* planned) try
     : schema_(schema) {
-  if (positional.size() > schema.num_inputs) {
-    refuse("got ", std::to_string(positional.size()), " positional arguments, but its inputs are ",
+  if (given.positional > schema.num_inputs) {
+    refuse("got ", std::to_string(given.positional), " positional arguments, but its inputs are ",
            names_of(schema.inputs, schema.num_inputs), ". Attributes go by name");
   }
-  for (const nb::handle input : positional) given_inputs_[call_.num_inputs++] = input;
+  call_.num_inputs = given.positional;
+  std::copy_n(given.values, given.positional, given_inputs_.begin());
   if (planned != nullptr) named_ = *planned;
 
-  for (const auto [key, value] : keywords) {
-    const char* name = text_of(key, "a keyword");
+  for (size_t i = 0; i < given.named(); ++i) {
+    const char* name = text_of(PyTuple_GET_ITEM(given.names, i), "a keyword");
+    const nb::handle value = given.values[given.positional + i];
     const std::string_view word = name;
     // An op's own attribute hides an option of the same name.
     const bool is_attribute = index_of(name, schema.attrs, schema.num_attrs) < schema.num_attrs;

@@ -8,6 +8,20 @@
 
 namespace kernels::python {
 
+// A call's arguments, as vectorcall passes them.
+struct Given {
+  PyObject* const* values;  // those by position, and then those by name
+  size_t positional;
+  PyObject* names;  // a tuple, or null
+
+  size_t named() const { return names != nullptr ? PyTuple_GET_SIZE(names) : 0; }
+  nb::handle take_first() {
+    if (positional == 0) refuse("the first argument, by position, names the op");
+    --positional;
+    return *values++;
+  }
+};
+
 // Output indices, in the order in which the caller gets them.
 struct Selection {
   std::array<uint8_t, KERNELS_MAX_TENSORS> indices{};
@@ -21,8 +35,7 @@ struct Selection {
 class Arguments {
  public:
   // With `planned`, the outputs that a plan computes, only tensors and a stream are taken.
-  Arguments(const KernelsSchema& schema, const nb::tuple& positional, const nb::dict& keywords,
-            const Selection* planned = nullptr);
+  Arguments(const KernelsSchema& schema, const Given& given, const Selection* planned = nullptr);
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 

@@ -16,6 +16,9 @@ namespace nb = nanobind;
 // The process's one runtime, made at first use and never destroyed: arrays may outlive the module.
 KernelsRuntime* runtime();
 
+// Raises libkernels.Error.
+void set_error(const Error& error) noexcept;
+
 void bind_array(nb::module_& module);
 void bind_calls(nb::module_& module);
 void bind_queries(nb::module_& module);
@@ -44,8 +47,8 @@ inline const char* text_of(nb::handle value, std::string_view what) {
   if (!PyUnicode_Check(value.ptr())) refuse(what, " must be a str, not ", class_name(value));
   Py_ssize_t size = 0;
   const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
-  PyErr_Clear();
   if (text == nullptr || std::string_view(text).size() != static_cast<size_t>(size)) {
+    PyErr_Clear();
     refuse(what, " holds a null character or a lone surrogate");
   }
   return text;

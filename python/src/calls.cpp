@@ -1,4 +1,5 @@
-// call, prepare, infer and explain. Each takes the op's name, a tuple of inputs and a dict of keywords.
+// call, prepare, infer, explain and the functions of single ops. They use Python's vectorcall convention
+// directly: the tuple and dict of *args and **kwargs would cost a tiny call a fifth of its time.
 
 #include <memory>
 
@@ -27,27 +28,29 @@ PlanHandle plan_with(decltype(&kernels_prepare) prepare, const KernelsCall& call
   return {plan, kernels_plan_destroy};
 }
 
-nb::object call(nb::handle op, const nb::tuple& inputs, const nb::dict& keywords) {
-  Arguments arguments(schema_of(op), inputs, keywords);
-  if (const Family* family = arguments.read_tensors(Use::read)) return family->track(op, inputs, keywords);
+nb::object call(const KernelsSchema& schema, const Given& given) {
+  Arguments arguments(schema, given);
+  if (const Family* family = arguments.read_tensors(Use::read)) {
+    const nb::object tracked = family->track(to_str(schema.name));
+    return take(PyObject_Vectorcall(tracked.ptr(), given.values, given.positional, given.names));
+  }
   const PlanHandle plan = plan_with(kernels_prepare_cached, arguments.call());
   return arguments.run(*plan, arguments.selection(*plan));
 }
 
-Plan prepare(nb::handle op, const nb::tuple& inputs, const nb::dict& keywords) {
-  const KernelsSchema& schema = schema_of(op);
-  Arguments arguments(schema, inputs, keywords);
+nb::object prepare(const KernelsSchema& schema, const Given& given) {
+  Arguments arguments(schema, given);
   arguments.read_tensors(Use::describe);
   PlanHandle plan = [&] {
     const nb::gil_scoped_release release;  // it may pack a filter
     return plan_with(kernels_prepare, arguments.call());
   }();
   const Selection selection = arguments.selection(*plan);
-  return {std::move(plan), &schema, selection};
+  return nb::cast(Plan{std::move(plan), &schema, selection});
 }
 
-nb::object run(const Plan& plan, const nb::args& inputs, const nb::kwargs& keywords) {
-  Arguments arguments(*plan.schema, inputs, keywords, &plan.selection);
+nb::object run(const Plan& plan, const Given& given) {
+  Arguments arguments(*plan.schema, given, &plan.selection);
   if (arguments.read_tensors(Use::read) != nullptr) {
     refuse(plan.schema->name, ": an input requires a gradient, which a plan does not record. ",
            "Use torch.no_grad(), detach it, or call the op by name");
@@ -55,11 +58,10 @@ nb::object run(const Plan& plan, const nb::args& inputs, const nb::kwargs& keywo
   return arguments.run(*plan.handle, plan.selection);
 }
 
-nb::dict infer(nb::handle op, const nb::tuple& inputs, const nb::dict& keywords) {
-  const KernelsSchema& schema = schema_of(op);
-  Arguments arguments(schema, inputs, keywords);
+nb::object infer(const KernelsSchema& schema, const Given& given) {
+  Arguments arguments(schema, given);
   arguments.read_tensors(Use::describe);
-  nb::dict outputs;
+  nb::object outputs = nb::dict();
   check(visit_all<size_t, const DLTensor*>(
       [&](auto visit, void* context) { return kernels_infer(runtime(), &arguments.call(), visit, context); },
       [&](size_t index, const DLTensor* output) {
@@ -69,8 +71,8 @@ nb::dict infer(nb::handle op, const nb::tuple& inputs, const nb::dict& keywords)
 }
 
 // The steps, and the refusal that they end in, or None.
-nb::tuple explain(nb::handle op, const nb::tuple& inputs, const nb::dict& keywords) {
-  Arguments arguments(schema_of(op), inputs, keywords);
+nb::object explain(const KernelsSchema& schema, const Given& given) {
+  Arguments arguments(schema, given);
   arguments.read_tensors(Use::describe);
   nb::list steps;
   const KernelsStatus status = visit_all<const KernelsExplanation*>(
@@ -86,23 +88,92 @@ nb::tuple explain(nb::handle op, const nb::tuple& inputs, const nb::dict& keywor
   return nb::make_tuple(steps, to_str(status == KERNELS_OK ? nullptr : kernels_last_error()));
 }
 
+// The bodies that Python's calls reach. `self` is the function's module.
+using Body = nb::object(PyObject* self, Given given);
+
+template <auto body>
+nb::object by_name(PyObject* /*self*/, Given given) {
+  const KernelsSchema& schema = schema_of(given.take_first());
+  return body(schema, given);
+}
+
+nb::object on_plan(PyObject* /*self*/, Given given) {
+  const auto& plan = nb::cast<const Plan&>(given.take_first());
+  return run(plan, given);
+}
+
+const KernelsSchema*& schema_in(PyObject* module) {
+  return *static_cast<const KernelsSchema**>(PyModule_GetState(module));
+}
+
+nb::object as_op(PyObject* self, Given given) { return call(*schema_in(self), given); }
+
+template <Body body>
+PyObject* entry(PyObject* self, PyObject* const* values, Py_ssize_t positional, PyObject* names) noexcept {
+  try {
+    return body(self, {values, static_cast<size_t>(positional), names}).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error& error) {
+    set_error(error);
+  } catch (const std::exception& error) {
+    set_error({KERNELS_FAILED, error.what()});
+  }
+  return nullptr;
+}
+
+// A function of the package. Python does not own a function's definition, so that is never freed.
+template <Body body>
+nb::object make_function(const char* name, const char* doc, nb::handle self) {
+  auto* definition =
+      new PyMethodDef{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(entry<body>)),
+                      METH_FASTCALL | METH_KEYWORDS, doc};
+  return take(PyCFunction_NewEx(definition, self.ptr(), nb::str("libkernels").ptr()));
+}
+
+// The schema sits in a module of its own, since only a function bound to a module is pickled by its name.
+nb::object function_of(nb::handle op, nb::handle doc) {
+  static PyModuleDef holder{PyModuleDef_HEAD_INIT, "libkernels", nullptr, sizeof(void*)};
+  const nb::object module = take(PyModule_Create(&holder));
+  const KernelsSchema& schema = *(schema_in(module.ptr()) = &schema_of(op));
+  return make_function<as_op>(schema.name, text_of(doc.inc_ref(), "the docstring"), module);
+}
+
+constexpr const char* kCallDoc = R"(call(op, /, *inputs, **keywords)
+--
+
+Run an op, and return its output, or a tuple of several, as the first input's kind of array.
+
+Inputs are DLPack arrays, or None for an absent one. Keywords are inputs, the op's attributes, or:
+
+out: an array to write to, or a tuple of them with None for an output to skip.
+outputs: the names of the outputs to compute, in the order to return them.
+backend: by default, the one that claims the arrays' device.
+layout: "NCHW" or "NHWC", to pack the tensors to it.
+kernel: the name of a kernel to try first.
+threads, workspace_limit (bytes), allow_tf32 (False), deterministic (True).
+stream: a device stream's handle; by default the current stream of the arrays' library.)";
+
 }  // namespace
 
 void bind_calls(nb::module_& module) {
-  nb::class_<Plan>(module, "Plan", "A prepared call. It is immutable, and runs on several threads at once.")
-      .def("__call__", run, "Run on inputs with the prepared shapes and strides. Also takes out and stream.")
-      .def_prop_ro("summary",
-                   [](const Plan& plan) { return to_str(kernels_plan_summary(plan.handle.get())); })
+  const auto summary = [](const Plan& plan) { return to_str(kernels_plan_summary(plan.handle.get())); };
+  nb::class_<Plan> plan(module, "Plan",
+                        "A prepared call. It is immutable, and runs on several threads at once.");
+  plan.def_prop_ro("summary", summary)
       .def_prop_ro("workspace_bytes",
-                   [](const Plan& plan) { return kernels_plan_workspace_bytes(plan.handle.get()); })
-      .def("__repr__", [](const Plan& plan) {
-        return nb::str("<Plan of {}: {}>")
-            .format(to_str(plan.schema->name), to_str(kernels_plan_summary(plan.handle.get())));
+                   [](const Plan& self) { return kernels_plan_workspace_bytes(self.handle.get()); })
+      .def("__repr__", [=](const Plan& self) {
+        return nb::str("<Plan of {}: {}>").format(to_str(self.schema->name), summary(self));
       });
-  module.def("call", call, nb::arg().none(), nb::arg(), nb::arg());
-  module.def("prepare", prepare, nb::arg().none(), nb::arg(), nb::arg());
-  module.def("infer", infer, nb::arg().none(), nb::arg(), nb::arg());
-  module.def("explain", explain, nb::arg().none(), nb::arg(), nb::arg());
+  const char* doc = "Run on inputs with the prepared shapes and strides. Also takes out and stream.";
+  plan.attr("__call__") = take(PyInstanceMethod_New(make_function<on_plan>("__call__", doc, module).ptr()));
+
+  module.attr("call") = make_function<by_name<call>>("call", kCallDoc, module);
+  module.attr("prepare") = make_function<by_name<prepare>>("prepare", nullptr, module);
+  module.attr("infer") = make_function<by_name<infer>>("infer", nullptr, module);
+  module.attr("explain") = make_function<by_name<explain>>("explain", nullptr, module);
+  module.def("function_of", function_of);
 }
 
 }  // namespace kernels::python

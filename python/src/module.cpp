@@ -100,12 +100,18 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::object type = nb::module_::import_("libkernels._records").attr("Error");
-    PyErr_SetObject(type.ptr(), type(to_str(error.what()), error.status()).ptr());
+    set_error(error);
   }
 }
 
 }  // namespace
+
+void set_error(const Error& error) noexcept try {
+  const nb::object type = nb::module_::import_("libkernels._records").attr("Error");
+  PyErr_SetObject(type.ptr(), type(to_str(error.what()), error.status()).ptr());
+} catch (nb::python_error& failure) {
+  failure.restore();
+}
 
 KernelsRuntime* runtime() {
   static KernelsRuntime* const instance = [] {

@@ -24,7 +24,9 @@ const Family& family_of(nb::handle type) {
                 nb::cast<bool>(hooks.attr("host_only")),
                 hooks.attr("admit"),
                 hooks.attr("reinterpret"),
-                hooks.attr("empty"), hooks.attr("host_empty"), hooks.attr("dtype_of"),
+                hooks.attr("empty"),
+                hooks.attr("host_empty"),
+                hooks.attr("dtype_of"),
                 hooks.attr("wrap"),
                 hooks.attr("written"),
                 hooks.attr("track")};
@@ -179,8 +181,9 @@ void View::allocate(const DLTensor& wanted, const View* model, Stream& stream) {
     array_ = family.host_empty(shape, tuple_of(wanted.strides, wanted.ndim), native);
   } else {
     const bool row_major = wanted.strides == nullptr || is_row_major(wanted);
-    array_ = family.empty(model->array_, shape, row_major ? nb::none() : tuple_of(wanted.strides, wanted.ndim),
-                          dtype == from_dlpack(model->tensor_.dtype) ? nb::none() : to_str(name_of(dtype)));
+    array_ =
+        family.empty(model->array_, shape, row_major ? nb::none() : tuple_of(wanted.strides, wanted.ndim),
+                     dtype == from_dlpack(model->tensor_.dtype) ? nb::none() : to_str(name_of(dtype)));
   }
   family_ = &family_of(array_.type());
   import(array_, stream);

@@ -117,7 +117,7 @@ def _run(op: Op, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str
         cudnn = torch.backends.cudnn
         options["allow_tf32"] = cudnn.conv.fp32_precision == "tf32"
         options["deterministic"] = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
-    results = _core.call(op.name, tuple(inputs), options | keywords)
+    results = _core.call(op.name, *inputs, **options | keywords)
     return results if len(wanted) > 1 else (results,)
 
 
@@ -205,7 +205,7 @@ def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
     return results if len(wanted) > 1 else results[0]
 
 
-def track(op: str, inputs: Sequence[Any], keywords: Keywords) -> Any:
+def track(op: str, /, *inputs: Any, **keywords: Any) -> Any:
     """`libkernels.call` for tensors that require a gradient. It keeps its own defaults."""
     tensors, keywords, wanted = _bind(find(op), inputs, keywords)
     results = apply(

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +41,7 @@ def test_every_op_has_a_signature_a_docstring_and_a_stub():
         names = [spec.name for spec in (*schema.inputs, *schema.attrs)]
         assert list(inspect.signature(function).parameters) == [*names, "options"]
         assert all(name in function.__doc__ for name in names) and function.__doc__ in lk.describe(op)
+        assert pickle.loads(pickle.dumps(function)) is function
         assert op in stubbed and op in dir(lk)
     assert not hasattr(lk, "conv4d")
 

@@ -17,7 +17,9 @@ def paddle_results(call):
     """The differentiable inputs and the outputs."""
     tensors = [paddle.to_tensor(array, stop_gradient=array.dtype.kind != "f") for array in call.inputs]
     outputs = paddle_ops.bind(call.op, tensors[0], call.attrs)(*tensors)
-    return [t for t in tensors if not t.stop_gradient], outputs if isinstance(outputs, tuple | list) else [outputs]
+    return [t for t in tensors if not t.stop_gradient], outputs if isinstance(outputs, tuple | list) else [
+        outputs
+    ]
 
 
 def documented_difference(call, outputs):
@@ -79,7 +81,9 @@ def test_random_calls(op):
             cotangents = [random_calls.like(array, seed + 1) for array in call.inputs[:2]]
             wrt = [*leaves[:2], seed_grad] if "conv" in op else [seed_grad]
             second = paddle.grad(grads[:2], wrt, [paddle.to_tensor(array) for array in cotangents])
-            assert_close(random_calls.second_order(call, out_grad, cotangents), arrays(second), call, tolerance)
+            assert_close(
+                random_calls.second_order(call, out_grad, cotangents), arrays(second), call, tolerance
+            )
     assert compared >= 100
 
 
@@ -127,12 +131,20 @@ DIFFERENCES = {
         [2, 3],
     ),
     "one fractional window": (
-        Call("fractional_max_pool2d", [np.arange(6.0).reshape(1, 1, 2, 3)], {"output_size": [2, 1], "kernel_size": [1, 2], "random_u": 0.5}),
+        Call(
+            "fractional_max_pool2d",
+            [np.arange(6.0).reshape(1, 1, 2, 3)],
+            {"output_size": [2, 1], "kernel_size": [1, 2], "random_u": 0.5},
+        ),
         [2, 5],
         [1, 4],
     ),
     "fold with unequal padding": (
-        Call("fold", [row(1, 2, 3)[0]], {"output_sizes": [1, 2], "kernel_sizes": [1, 1], "paddings": [0, 1, 0, 0]}),
+        Call(
+            "fold",
+            [row(1, 2, 3)[0]],
+            {"output_sizes": [1, 2], "kernel_sizes": [1, 1], "paddings": [0, 1, 0, 0]},
+        ),
         [2, 3],
         None,
     ),
