@@ -42,7 +42,7 @@ class Session:
         return [digest(self.side.to_numpy(result, case)) for result in results], first, self.side.remark()
 
     def sample(self, seconds: float) -> list[float]:
-        """Time calls for about this long. The first warms the caches, and counts only if it is the only one."""
+        """Time calls for about this long. The first warms the caches, and counts only if none follows."""
         deadline = time.perf_counter() + seconds
         warm_up = time_calls(self.call, self.side.synchronize)
         count = max(1, int(self.shortest_sample / warm_up))

@@ -1,4 +1,4 @@
-"""Install groups of requirements/ into the development venv, which build trees share, and print its Python."""
+"""Install groups of requirements/ into the venv that build trees share, and print its Python."""
 
 import fcntl
 import hashlib

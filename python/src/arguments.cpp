@@ -148,7 +148,7 @@ void Arguments::take_attribute(const char* name, nb::handle value, bool may_conv
 
 void Arguments::select_outputs(nb::handle names) {
   const nb::tuple items = is_list(names) ? items_of(names) : nb::make_tuple(names);
-  if (items.size() == 0) refuse("outputs names no output");
+  if (items.empty()) refuse("outputs names no output");
   for (const nb::handle item : items) {
     const char* name = text_of(item, "each entry of outputs");
     const size_t index = index_of(name, schema_.outputs, schema_.num_outputs);

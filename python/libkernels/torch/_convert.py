@@ -35,7 +35,7 @@ class Report(NamedTuple):
 def convert(model: Model) -> Model:
     """Move the model's convolution, pooling, unpool, fold and unfold modules onto our kernels, in place.
 
-    Parameters, hooks and `state_dict` stay as they are. So does any module that we cannot match: see `report`.
+    Parameters, hooks and `state_dict` stay as they are. So do modules that we cannot match; see `report`.
     """
     for _, module in _candidates(model):
         if type(module) in _REPLACEMENTS and _obstacle(module) is None:

@@ -158,7 +158,7 @@ def apply(name: str, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence
         mask = {"output_mask": [output in wanted for output in op.outputs]} if op.selective else {}
         results = op.overload(*inputs, **keywords, **mask)
         computed, results = op.outputs, results if len(op.outputs) > 1 else (results,)
-    elif torch.is_grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor in inputs):
+    elif torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
         results = Kernel.apply((op, keywords, computed), *inputs)
     else:
         return _run(op, inputs, keywords, wanted)

@@ -64,7 +64,7 @@ class Converted:
             and self._takes_rank(x.ndim)
             and self.obstacle() is None
             and not (self.autocast_may_widen and x.itemsize == 2 and torch.is_autocast_enabled(x.device.type))
-            # Custom ops have no forward-mode or torch.func rules, and a TorchScript trace should need no Python.
+            # Custom ops have no forward-mode or torch.func rules, and TorchScript runs without Python.
             and forward_ad._current_level < 0
             and not torch._C._are_functorch_transforms_active()
             and not torch.jit.is_tracing()
@@ -84,6 +84,8 @@ class Converted:
 
     def _axes(self, value: Any, neutral: int) -> list[int]:
         """An option as one entry per axis. One axis becomes an image of height 1."""
+        if type(value) is tuple and len(value) > 1:
+            return list(value)
         values = list(value) if isinstance(value, tuple | list) else [value]
         return [neutral] * (self.rank == 1) + values * (self.rank if len(values) == 1 else 1)
 
@@ -105,7 +107,7 @@ class Convolution(Converted):
     def obstacle(self: Any) -> str | None:
         if self.padding_mode != "zeros":
             return f"padding_mode={self.padding_mode!r}"
-        if type(self.weight) not in PLAIN_TYPES or not (self.bias is None or type(self.bias) in PLAIN_TYPES):
+        if type(self.weight) not in PLAIN_TYPES or type(self.bias) not in (type(None), *PLAIN_TYPES):
             return "its parameters are tensor subclasses"
         return None
 

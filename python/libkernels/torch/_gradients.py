@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,23 +18,36 @@ _POOLS = ("pool2d", "pool3d", "lp_pool2d")
 _LINEAR = ("unfold", "fold", "strided_slice", "strided_slice_raw")
 
 
-def save(ctx: Any, op: _dispatch.Op, inputs: Sequence[Any], outputs: Tensors, keywords: Keywords) -> None:
-    """Keep what `backward` reads. Of a tensor that only lends its shape, just that is kept."""
-    ctx.set_materialize_grads(False)
-    ctx.keywords = {name: value for name, value in keywords.items() if name != "kernel"}
-    known = dict(zip(op.inputs, inputs, strict=False)) | outputs
+@functools.cache
+def _needs(op: _dispatch.Op, reducer: str | None) -> tuple[tuple[str, bool], ...]:
+    """The tensors that `backward` needs, and whether it reads more of each than its shape."""
     if op.name.endswith("_grad"):
-        reads = {spec.name: not spec.shape_only for spec in op.schema.inputs}
-    elif op.name in _POOLS and (reducer := _reducer(op.name, keywords)) != "lp":
+        specs = op.schema.inputs
+    elif reducer in ("max", "avg"):
         # PyTorch's own pooling lets its output be changed in place, so that is not kept.
-        reads = {"x": reducer == "max"}
+        return (("x", reducer == "max"),)
     else:
         specs = _dispatch.find(op.schema.gradient).schema.inputs if op.schema.gradient else ()
-        reads = {spec.name: not spec.shape_only for spec in specs}
-    present = [name for name in reads if isinstance(known.get(name), torch.Tensor)]
-    ctx.saved_names = [name for name in present if reads[name]]
-    ctx.layouts = {name: (known[name].shape, known[name].stride()) for name in present if not reads[name]}
-    ctx.save_for_backward(*(known[name] for name in ctx.saved_names))
+    return tuple((spec.name, not spec.shape_only) for spec in specs)
+
+
+def save(ctx: Any, op: _dispatch.Op, inputs: Sequence[Any], outputs: Tensors, keywords: Keywords) -> None:
+    """Keep what `backward` needs."""
+    known = dict(zip(op.inputs, inputs, strict=False), **outputs)
+    kept, layouts = {}, {}
+    for name, is_read in _needs(op, _reducer(op.name, keywords) if op.name in _POOLS else None):
+        tensor = known.get(name)
+        if isinstance(tensor, torch.Tensor) and is_read:
+            kept[name] = tensor
+        elif isinstance(tensor, torch.Tensor):
+            layouts[name] = (tensor.shape, tensor.stride())
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*kept.values())
+    ctx.saved_names, ctx.layouts = tuple(kept), layouts
+    # A kernel named for this op need not serve its gradient.
+    ctx.keywords = (
+        _without(keywords, ["kernel"]) if "kernel" in keywords and "kernel" not in op.attrs else keywords
+    )
 
 
 def backward(ctx: Any, op: _dispatch.Op, output_grads: Tensors, needs: Sequence[bool]) -> tuple[Any, ...]:

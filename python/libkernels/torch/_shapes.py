@@ -56,7 +56,7 @@ def empty_outputs(
 def _symbolic_shape(
     op: str, output: str, given: dict[str, Any], specs: list[Any], attrs: dict[str, Any], shape: list[Any]
 ) -> Sequence[Any]:
-    """`shape`, the example's, in terms of the inputs' sizes. int() ties the graph to a size that cannot be."""
+    """`shape`, the example's, in terms of the inputs' sizes. Otherwise int() ties the graph to a size."""
     x = next(iter(given.values()))
     channels_last = attrs.get("data_format", "NCHW").upper().endswith("C")
     channel = x.ndim - 1 if channels_last else 1

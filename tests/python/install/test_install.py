@@ -16,9 +16,11 @@ import pathlib, sys
 import libkernels as lk, numpy as np
 
 package = pathlib.Path(lk.__file__).parent
-assert package.is_relative_to(sys.prefix) and (package / "__init__.pyi").exists() and (package / "py.typed").exists()
+assert package.is_relative_to(sys.prefix)
+assert (package / "__init__.pyi").exists() and (package / "py.typed").exists()
 assert all(plugin.path.startswith(str(package)) for plugin in lk.plugins()) and "cpu" in lk.backends()
-assert lk.conv2d(np.ones((1, 16, 5, 5), "float32"), np.ones((16, 16, 3, 3), "float32"), dilations=2).max() == 144
+x, w = np.ones((1, 16, 5, 5), "float32"), np.ones((16, 16, 3, 3), "float32")
+assert lk.conv2d(x, w, dilations=2).max() == 144
 mapped = [line.split()[-1] for line in open("/proc/self/maps") if "dnnl" in line or "libkernels" in line]
 assert all(path.startswith(sys.prefix) for path in mapped), mapped
 """

@@ -83,3 +83,10 @@ def test_importing_imports_no_array_library_and_exits_quietly():
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert (result.stdout, result.stderr) == ("[]\n", "")
+
+
+def test_the_manuals_first_example_runs():
+    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert names["y"].max() == 27 and names["db"].shape == (16,)

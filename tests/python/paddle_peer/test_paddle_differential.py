@@ -40,9 +40,9 @@ def documented_difference(call, outputs):
         return False
     if "with_index" in op and len(paddings) > len(extents):
         return True
-    if attrs.get("pooling_type") == "avg" and not attrs["exclusive"]:
-        if same or (len(paddings) > len(extents) and np.any(paddings[::2] != paddings[1::2])):
-            return True
+    unequal = same or (len(paddings) > len(extents) and np.any(paddings[::2] != paddings[1::2]))
+    if unequal and attrs.get("pooling_type") == "avg" and not attrs["exclusive"]:
+        return True
     return attrs["ceil_mode"] and paddle_results(call)[1][0].numpy().size > outputs[0].size
 
 
@@ -170,3 +170,11 @@ def test_the_lp_gradient_of_zeros():
     leaves, outputs = paddle_results(call)
     assert np.isnan(paddle.grad(outputs, leaves)[0].numpy()).all()
     assert not random_calls.gradients(call, [row(0)], row(1))[0].any()
+
+
+def test_paddle_reads_ndhwc_as_channels_first_in_conv3d_transpose():
+    x, weight = np.ones((1, 2, 1, 1, 2)), np.ones((2, 3, 1, 1, 1))
+    options = ([1] * 3, [0] * 3, [], [], "EXPLICIT", 1, [1] * 3, "NDHWC")
+    theirs = paddle._C_ops.conv3d_transpose(paddle.to_tensor(x), paddle.to_tensor(weight), *options)
+    assert list(theirs.shape) == [1, 3, 1, 1, 2]
+    assert lk.conv3d_transpose(x, weight, data_format="NDHWC").shape == (1, 2, 1, 1, 3)

@@ -4,6 +4,7 @@ import copy
 import io
 import itertools
 import random
+from pathlib import Path
 
 import libkernels as lk
 import pytest
@@ -239,3 +240,9 @@ def test_pytorchs_other_tools_still_work(use):
     model, x = small_model().double(), torch.randn(2, 2, 8, 8, dtype=torch.float64)
     expected = USES[use](model, x)
     torch.testing.assert_close(USES[use](lk.torch.convert(model), x), expected)
+
+
+def test_the_manuals_example_runs(capsys):
+    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
+    exec(page.split("```python")[2].split("```")[0], {})
+    assert "2 modules run on libkernels, and 1 on PyTorch" in capsys.readouterr().out

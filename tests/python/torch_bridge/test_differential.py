@@ -24,9 +24,11 @@ def documented_difference(call, outputs):
 def pytorch_function(call):
     if "padding_algorithm" in call.attrs:
         raise Unsupported
-    if call.op == "pool3d" and call.attrs["pooling_type"] == "avg" and "strides" in call.attrs:
-        if any(np.less(call.inputs[0].shape[2:], call.attrs["kernel_size"])):
-            raise Unsupported
+    slides_a_3d_average = (
+        call.op == "pool3d" and call.attrs["pooling_type"] == "avg" and "strides" in call.attrs
+    )
+    if slides_a_3d_average and any(np.less(call.inputs[0].shape[2:], call.attrs["kernel_size"])):
+        raise Unsupported
     return torch_ops.bind(call.op, torch.tensor(call.inputs[0]).double(), call.attrs)
 
 
