@@ -84,6 +84,7 @@ const std::initializer_list<KernelsKernel> kKernels = {
     entry<make_pool>("cpu.pool", "pool_avg_grad"),
     entry<make_pool>("cpu.pool", "pool_lp"),
     entry<make_pool>("cpu.pool", "pool_lp_grad"),
+    entry<make_pool_max_spread>("cpu.pool_max_spread", "pool_max_grad", -9),
     entry<make_pool_max_grad>("cpu.pool_max_grad", "pool_max_grad"),
     entry<make_pool_mask_grad>("cpu.pool_mask_grad", "pool_mask_grad"),
     entry<make_index_scatter>("cpu.index_scatter", "index_scatter"),

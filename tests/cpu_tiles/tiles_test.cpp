@@ -78,6 +78,10 @@ Attrs pooling_window(Comparer& c, const Image& image) {
     const auto outputs = [&](int64_t extent) { return c.between(1, c.one_of({int64_t{7}, extent + 3})); };
     return {{"adaptive", true}, {"kernel_size", image.per_axis(outputs)}};
   }
+  if (mode <= 4 && *std::min_element(image.shape.begin() + 2, image.shape.end()) >= 3) {
+    const int64_t kernel = c.between(2, 3);
+    return {{"kernel_size", kernel}, {"strides", kernel == 2 ? 2 : c.between(1, 2)}, {"paddings", c.between(0, kernel - 2)}, {"ceil_mode", c.between(0, 1) == 1}};
+  }
   const Sliding window(c, image);
   return {{"kernel_size", window.kernels},
           {"strides", window.strides},
@@ -97,6 +101,9 @@ TEST_CASE("max pooling keeps the first maximum, its sign and its position") {
     const auto found = c.compare(image.named("max_pool", "_with_index"), {x}, attrs);
     const Tensor out_grad = c.like(found[0]);
     c.compare(image.named("max_pool", "_with_index_grad"), {x, found[1], out_grad}, attrs);
+    const int64_t plane = x.size() / image.shape[0] / image.shape[1];
+    const Tensor anywhere = c.filled(out_grad.shape(), DType::int32, image.layout, [&] { return c.between(-1, plane - 1); });
+    c.compare(image.named("max_pool", "_with_index_grad"), {x, anywhere, out_grad}, attrs);
     attrs.emplace_back("pooling_type", "max");
     c.compare(image.named("pool"), {x}, attrs);
     c.compare(image.named("pool", "_grad"), {x, found[0], out_grad}, attrs);

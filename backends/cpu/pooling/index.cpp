@@ -1,7 +1,9 @@
 // The passes that read a tensor of positions.
+#include <optional>
+
 #include "pooling/bands.hpp"
 #include "pooling/kernels.hpp"
-#include "pooling/windows.hpp"
+#include "pooling/sweeper.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -11,11 +13,26 @@ class MaskGrad : public Kernel {
   MaskGrad(const Problem& problem, const plugin::Pooling& pooling)
       : adder_(pooling.dtype, most_overlap(pooling)),
         plan_(problem, 0, 1, adder_.sum_size(), outer_stride(pooling)),
-        scratch_bytes_(adder_.scratch_bytes(plan_.band_elements())) {
+        scratch_bytes_(adder_.scratch_bytes(plan_.band_elements())),
+ mask_(problem, 0, problem.output(0), false) {
     workspace_bytes = plan_.workspace_bytes(scratch_bytes_);
+    detail = "scatter by bands";
+    if (pooling.window != plugin::Window::sliding) return;
+    const Sweep sweep(pooling, Reduction::mask_spread, problem.threads());
+    if (!sweep.spreads()) return;
+    spread_.emplace(sweep, problem.threads());
+    workspace_bytes = std::max({workspace_bytes, spread_->workspace_bytes(), mask_.workspace_bytes()});
+    detail = sweep.method();
   }
 
   void run(const Run& run) const override {
+    // A mask from these windows is written out window by window. Any other is found out, and scattered.
+    if (spread_) {
+      mask_.check(run.input(0), run.workspace());
+      std::atomic<bool> strayed = false;
+      spread_->run({.spread = run.output(0), .given = run.input(1), .given_mask = run.input(0), .strayed = &strayed}, run.workspace());
+      if (!strayed) return;
+    }
     plan_.run(
         run, scratch_bytes_, false,
         [&](const Band& band, void* scratch) { return adder_.open(band, scratch); },
@@ -33,6 +50,8 @@ class MaskGrad : public Kernel {
   BandAdder adder_;
   BandPlan plan_;
   size_t scratch_bytes_;
+  Positions mask_;
+  std::optional<ParallelSweep> spread_;
 };
 
 // Values only move, so they are unsigned integers here.

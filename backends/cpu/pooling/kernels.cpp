@@ -22,50 +22,36 @@ Sweep plan_sweep(const Problem& problem) {
 
 class Pool : public Kernel {
  public:
-  explicit Pool(const Problem& problem)
-      : sweep_(plan_sweep(problem)),
-        loop_(problem.threads(), sweep_.tile_count(), sweep_.tile_cost()),
-        scratch_bytes_(Sweeper::scratch_bytes(sweep_)) {
-    workspace_bytes = loop_.workspace_bytes(scratch_bytes_);
-    for (const AxisWindows& axis : sweep_.windows) workspace_bytes += axis.drawn_size() * sizeof(int64_t);
-    detail = sweep_.method();
+  Pool(const Sweep& sweep, int threads) : sweep_(sweep, threads) {
+    workspace_bytes = sweep_.workspace_bytes();
+    detail = sweep.method();
   }
 
-  void run(const Run& run) const override {
-    Windows windows = sweep_.windows;
-    auto* starts = ParallelLoop::workspace_of<int64_t>(loop_.workers(), run.workspace(), scratch_bytes_);
-    for (AxisWindows& axis : windows) {
-      axis.draw(run.random_u(), starts);
-      starts += axis.drawn_size();
-    }
-    const bool has_norm = sweep_.reduction == Reduction::norm_grad;
-    const void* source = run.input(has_norm ? 2 : 0);
-    const auto* base = has_norm ? run.input<std::byte>(0) : nullptr;
-    auto* values = run.output<std::byte>(0);
-    auto* mask = run.output<int32_t>(1);
-    loop_.run([&](int64_t begin, int64_t end, int worker) {
-      Sweeper sweeper(sweep_, windows,
-                      ParallelLoop::workspace_of<std::byte>(worker, run.workspace(), scratch_bytes_));
-      for (int64_t number = begin; number < end; ++number) {
-        const Region tile = sweep_.tile(number);
-        const int64_t offset = sweep_.target.offset(tile.image, tile.channels.begin, tile.box);
-        const int64_t bytes = offset * sweep_.element_size;
-        sweeper.reduce(tile,
-                       {source, run.input(1), advanced(base, bytes), advanced(values, bytes),
-                        advanced<void>(mask, offset * sizeof(int32_t))},
-                       sweep_.target);
-      }
-    });
-  }
+  void run(const Run& run) const override { sweep_.run(operands_of(run), run.workspace(), run.random_u()); }
 
  private:
-  Sweep sweep_;
-  ParallelLoop loop_;
-  size_t scratch_bytes_;
+  Operands operands_of(const Run& run) const {
+    switch (sweep_.sweep().reduction) {
+      case Reduction::norm_grad:
+        return {.source = run.input(2), .norm = run.input(1), .given = run.input(0), .values = run.output(0)};
+      case Reduction::max_spread:
+        return {.source = run.input(0), .spread = run.output(0), .given = run.input(2)};
+      default:
+        return {.source = run.input(0), .values = run.output(0), .mask = run.output(1)};
+    }
+  }
+
+  ParallelSweep sweep_;
 };
 
 }  // namespace
 
-KernelPtr make_pool(const Problem& problem) { return std::make_unique<Pool>(problem); }
+KernelPtr make_pool(const Problem& problem) { return std::make_unique<Pool>(plan_sweep(problem), problem.threads()); }
+
+KernelPtr make_pool_max_spread(const Problem& problem) {
+  const Sweep sweep(plugin::Pooling(problem), Reduction::max_spread, problem.threads());
+  require(sweep.spreads(), "needs windows that hold each input once, and whole vectors of channels or of pairs");
+  return std::make_unique<Pool>(sweep, problem.threads());
+}
 
 }  // namespace kernels::cpu

@@ -1,134 +1,191 @@
-// Maxima and their positions. A first scan ignores NaN, and only a group that has one is scanned again.
+// Maxima, their positions, and their gradient where windows do not overlap.
 #include <cmath>
 
 #define HWY_TARGET_INCLUDE "pooling/maxima.cpp"
 #include <hwy/foreach_target.h>
 
-#include "pooling/walk.hpp"
+#include "pooling/row_place.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T, class D, bool kMask>
-struct Maximum {
-  using Index = hn::RebindToUnsigned<D>;
-  static constexpr int64_t kChannels = hn::MaxLanes(D());
+// The earlier value, unless the later one is greater.
+template <class V>
+HWY_INLINE V later_if_greater(V earlier, V later) {
+  // That is how x86 defines its maximum; other CPUs order the two zeros.
+  if constexpr (HWY_ARCH_X86) return hn::Max(later, earlier);
+  return hn::IfThenElse(hn::Gt(later, earlier), later, earlier);
+}
 
-  static HWY_INLINE void reduce(const Place& place) {
-    const D d;
-    const Index di;
-    const Tile& tile = place.tile;
-    const auto distance = [&](int64_t z, int64_t y, int64_t x) HWY_ATTR {
-      return hn::Set(di, z * tile.step[0] * tile.position_pitch[0] +
-                             y * tile.step[1] * tile.position_pitch[1] + x * tile.step[2]);
-    };
-    Slots<D> best = all_slots(hn::Set(d, -INFINITY));
-    Slots<Index> winner = all_slots(hn::Zero(di));
-    auto total = hn::Zero(d);
-    place.taps.walk([&](int64_t offset, int64_t z, int64_t y, int64_t x) HWY_ATTR {
-      Slots<D> taps;
-      each_slot([&](int slot) HWY_ATTR {
-        taps[slot] = load(d, place.at<T>(tile.data.source, slot) + offset);
-        if constexpr (kMask) {
-          winner[slot] = hn::IfThenElse(hn::RebindMask(di, hn::Gt(taps[slot], best[slot])), distance(z, y, x),
-                                        winner[slot]);
-        }
-        best[slot] = later_if_greater(best[slot], taps[slot]);
-      });
-      total = hn::Add(total, hn::Add(hn::Add(taps[0], taps[1]), hn::Add(taps[2], taps[3])));
+template <class Place>
+struct Winners {
+  typename Place::Values values;
+  typename Place::Positions distances;
+};
+
+// A first scan ignores NaN, but sums the taps. Only if that sum is NaN does a second one look for it.
+template <class Place>
+HWY_INLINE Winners<Place> find_winners(const Place& place) {
+  constexpr int kVectors = Place::kVectors;
+  const typename Place::Lanes d;
+  const typename Place::Index di;
+  auto best = array_of<kVectors>([&](int) HWY_ATTR { return hn::Set(d, -INFINITY); });
+  auto distances = array_of<kVectors>([&](int) HWY_ATTR { return place.first_distance(); });
+  const auto take_where = [&](const Tap& tap, const auto& wins) HWY_ATTR {
+    distances = array_of<kVectors>(
+        [&](int i) HWY_ATTR { return hn::IfThenElse(hn::RebindMask(di, wins(i)), place.distance(tap), distances[i]); });
+  };
+  auto total = hn::Zero(d);
+  place.walk([&](const Tap& tap) HWY_ATTR {
+    const auto taps = place.read(place.tile.data.source, tap, -INFINITY);
+    take_where(tap, [&](int i) HWY_ATTR { return hn::Gt(taps[i], best[i]); });
+    best = array_of<kVectors>([&](int i) HWY_ATTR { return later_if_greater(best[i], taps[i]); });
+    auto sum = taps[0];
+    HWY_UNROLL(8)
+    for (int i = 1; i < kVectors; ++i) sum = hn::Add(sum, taps[i]);
+    total = hn::Add(total, sum);
+  });
+  if (HWY_UNLIKELY(!hn::AllFalse(d, hn::IsNaN(total)))) {
+    place.walk([&](const Tap& tap) HWY_ATTR {
+      const auto taps = place.read(place.tile.data.source, tap, -INFINITY);
+      const auto first_nan = [&](int i) HWY_ATTR { return hn::AndNot(hn::IsNaN(best[i]), hn::IsNaN(taps[i])); };
+      take_where(tap, first_nan);
+      best = array_of<kVectors>([&](int i) HWY_ATTR { return hn::IfThenElse(first_nan(i), taps[i], best[i]); });
     });
-    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::IsNaN(total)))) {
-      place.taps.walk([&](int64_t offset, int64_t z, int64_t y, int64_t x) HWY_ATTR {
-        each_slot([&](int slot) HWY_ATTR {
-          const auto tap = load(d, place.at<T>(tile.data.source, slot) + offset);
-          const auto first_nan = hn::AndNot(hn::IsNaN(best[slot]), hn::IsNaN(tap));
-          winner[slot] = hn::IfThenElse(hn::RebindMask(di, first_nan), distance(z, y, x), winner[slot]);
-          best[slot] = hn::IfThenElse(first_nan, tap, best[slot]);
-        });
-      });
-    }
-    if (tile.data.values != nullptr) {
-      each_slot([&](int slot)
-                    HWY_ATTR { store_exact(best[slot], d, place.target_in<T>(tile.data.values, slot)); });
-    }
-    if (kMask && tile.data.mask != nullptr) {
-      const bool empty = place.taps.size() == 0;
-      each_slot([&](int slot) HWY_ATTR {
-        store_positions(hn::Add(winner[slot], hn::Set(di, empty ? -1 : place.position(slot))), di,
-                        place.target_in<uint32_t>(tile.data.mask, slot));
-      });
+  }
+  return {best, distances};
+}
+
+struct Max : Rule {
+  template <class Place>
+  static HWY_INLINE void reduce(const Place& place) {
+    place.template store_values<Rounding::none>(find_winners(place).values, place.tile.data.values);
+  }
+};
+
+struct ArgMax : Rule {
+  static constexpr int kMostVectors = 4;
+
+  template <class Place>
+  static HWY_INLINE void reduce(const Place& place) {
+    const Operands& data = place.tile.data;
+    const Winners<Place> winners = find_winners(place);
+    const auto positions =
+        array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Add(winners.distances[i], place.origin(i)); });
+    if (data.values != nullptr) place.template store_values<Rounding::none>(winners.values, data.values);
+    if (data.mask != nullptr) place.store_positions(positions, data.mask);
+  }
+};
+
+// Gives each window's gradient to its tap at `distances`, and zero to the others. Returns where a tap took it.
+template <class Place>
+HWY_INLINE auto spread_gradient(const Place& place, const typename Place::Positions& distances) {
+  constexpr int kVectors = Place::kVectors;
+  const typename Place::Lanes d;
+  const auto given = place.load_values(place.tile.data.given);
+  // A sum that starts from zero has no negative zero.
+  const auto gradients = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Add(given[i], hn::Zero(d)); });
+  auto taken = array_of<kVectors>([&](int) HWY_ATTR { return hn::MaskFalse(d); });
+  place.spread(place.tile.data.spread, [&](const Tap& tap) HWY_ATTR {
+    const auto wins = array_of<kVectors>([&](int i) HWY_ATTR { return hn::RebindMask(d, hn::Eq(distances[i], place.distance(tap))); });
+    taken = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Or(taken[i], wins[i]); });
+    return array_of<kVectors>([&](int i) HWY_ATTR { return hn::IfThenElseZero(wins[i], gradients[i]); });
+  });
+  HWY_UNROLL(4)
+  for (int i = 1; i < kVectors; ++i) taken[0] = hn::And(taken[0], taken[i]);
+  return taken[0];
+}
+
+struct MaxSpread : Rule {
+  static constexpr int kMostVectors = 4;
+
+  template <class Place>
+  static HWY_INLINE void reduce(const Place& place) {
+    spread_gradient(place, find_winners(place).distances);
+  }
+};
+
+struct MaskSpread : Rule {
+  static constexpr int kMostVectors = 4;
+
+  template <class Place>
+  static HWY_INLINE void reduce(const Place& place) {
+    const auto mask = place.load_positions(place.tile.data.given_mask);
+    const auto distances = array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Sub(mask[i], place.origin(i)); });
+    if (!hn::AllTrue(typename Place::Lanes(), spread_gradient(place, distances))) {
+      place.tile.data.strayed->store(true, std::memory_order_relaxed);
     }
   }
 };
+
+// The greatest tap, or NaN if there is one. Lines are a vector long or more.
+template <class T>
+Compute<T> greatest(const T* source, std::span<const Line> lines, int64_t width) {
+  const Tag<T> d;
+  auto best = array_of<4>([&](int) HWY_ATTR { return hn::Set(d, -INFINITY); });
+  auto nan = hn::MaskFalse(d);
+  for (const Line& line : lines) {
+    for (int64_t x = 0; x < width; x += 4 * kLanes<T>) {
+      const auto taps = array_of<4>([&](int i) HWY_ATTR { return load(d, source + line.offset + std::min(x + i * kLanes<T>, width - kLanes<T>)); });
+      best = array_of<4>([&](int i) HWY_ATTR { return hn::Max(best[i], taps[i]); });
+      nan = hn::Or(nan, hn::Or(hn::IsEitherNaN(taps[0], taps[1]), hn::IsEitherNaN(taps[2], taps[3])));
+    }
+  }
+  if (!hn::AllFalse(d, nan)) return NAN;
+  return hn::ReduceMax(d, hn::Max(hn::Max(best[0], best[1]), hn::Max(best[2], best[3])));
+}
 
 template <class T>
-struct WideMaximum {
-  static constexpr int64_t kChannels = 1;
-
-  // The greatest number, or NaN if the window holds one.
-  static HWY_INLINE Compute<T> greatest(const T* source, Taps rows, int64_t width) {
-    const Tag<T> d;
-    Slots<Tag<T>> best = all_slots(hn::Set(d, -INFINITY));
-    auto nan = hn::MaskFalse(d);
-    rows.walk([&](int64_t offset, int64_t, int64_t, int64_t) HWY_ATTR {
-      for (int64_t x = 0; x < width; x += kSlots * kLanes<T>) {
-        each_slot([&](int i) HWY_ATTR {
-          const auto taps = load(d, source + offset + std::min(x + i * kLanes<T>, width - kLanes<T>));
-          best[i] = hn::Max(best[i], taps);
-          nan = hn::Or(nan, hn::IsNaN(taps));
-        });
+void maximum_along_window(const Tile& tile, const Row& row, const Group& group, int slot) {
+  const Tag<T> d;
+  const int64_t width = group.taps;
+  if (width < kLanes<T> || row.lines.empty()) {
+    return ArgMax::reduce(ChannelPlace<T, SingleTag<T>, 1, false>{tile, row, group, slot, 0});
+  }
+  const T* source = static_cast<const T*>(tile.data.source) + row.source + group.source[slot];
+  Compute<T> best = greatest(source, row.lines, width);
+  // The first such tap gives the position, and the sign of a zero.
+  const auto find_first = [&]() HWY_ATTR -> int64_t {
+    for (const Line& line : row.lines) {
+      for (int64_t next = 0; next < width; next += kLanes<T>) {
+        const int64_t x = std::min(next, width - kLanes<T>);
+        const auto taps = load(d, source + line.offset + x);
+        const intptr_t lane = hn::FindFirstTrue(d, hn::Or(hn::IsNaN(taps), hn::Eq(taps, hn::Set(d, best))));
+        if (lane < 0) continue;
+        best = load_one(source + line.offset + x + lane);
+        return line.distance + x + lane;
       }
-    });
-    if (!hn::AllFalse(d, nan)) return NAN;
-    return hn::ReduceMax(d, hn::Max(hn::Max(best[0], best[1]), hn::Max(best[2], best[3])));
-  }
-
-  static HWY_INLINE void reduce(const Place& place) {
-    const Tag<T> d;
-    const Tile& tile = place.tile;
-    Taps rows = place.taps;
-    const int64_t width = std::exchange(rows.count[2], 1);
-    if (width < kLanes<T> || rows.size() == 0) return Maximum<T, SingleTag<T>, true>::reduce(place);
-    for (int slot = 0; slot < place.group.used; ++slot) {
-      const T* source = place.at<T>(tile.data.source, slot);
-      Compute<T> best = greatest(source, rows, width);
-      // The first such tap gives the position, and the sign of a zero.
-      bool searching = tile.data.mask != nullptr || best == 0;
-      int64_t distance = 0;
-      rows.walk([&](int64_t offset, int64_t z, int64_t y, int64_t) HWY_ATTR {
-        for (int64_t next = 0; searching && next < width; next += kLanes<T>) {
-          const int64_t x = std::min(next, width - kLanes<T>);
-          const auto taps = load(d, source + offset + x);
-          const auto wins = std::isnan(best) ? hn::IsNaN(taps) : hn::Eq(taps, hn::Set(d, best));
-          const intptr_t lane = hn::FindFirstTrue(d, wins);
-          if (lane < 0) continue;
-          searching = false;
-          best = load_one(source + offset + x + lane);
-          distance = z * tile.step[0] * tile.position_pitch[0] + y * tile.step[1] * tile.position_pitch[1] +
-                     x + lane;
-        }
-      });
-      if (tile.data.values != nullptr) store_one(best, place.target_in<T>(tile.data.values, slot));
-      if (tile.data.mask != nullptr)
-        *place.target_in<int32_t>(tile.data.mask, slot) = place.position(slot) + distance;
     }
-  }
-};
+    return 0;
+  };
+  const int64_t distance = tile.data.mask != nullptr || best == 0 ? find_first() : 0;
+  const Operands to = tile.data.moved(0, row.target + group.target[slot], sizeof(T));
+  if (to.values != nullptr) store_one(best, static_cast<T*>(to.values));
+  if (to.mask != nullptr) *static_cast<int32_t*>(to.mask) = tile.position + row.position + group.column[slot] + distance;
+}
 
-template <class T, class D>
-Reducer maximum_of(bool with_mask) {
-  return with_mask ? reducer_of<Maximum<T, D, true>>() : reducer_of<Maximum<T, D, false>>();
+template <class SomeRule, class T>
+Reducer forward_reducer(const ReducerKey& key) {
+  if (key.lanes == Lanes::channels) return across_channels<SomeRule, T, Tag<T>, false>();
+  if (key.lanes == Lanes::row) return along_rows<SomeRule, T>(key);
+  return key.lanes == Lanes::window ? along_windows<maximum_along_window<T>>() : across_channels<ArgMax, T, SingleTag<T>, false>();
+}
+
+template <class SomeRule, class T>
+Reducer spreading_reducer(const ReducerKey& key) {
+  if (key.lanes == Lanes::channels) return across_channels<SomeRule, T, Tag<T>, false>();
+  if (key.lanes != Lanes::row || key.row_window != RowWindow::two_by_two) return {};
+  return {reduce_rows<SomeRule, T, 2, 2>, kLanes<T>};
 }
 
 }  // namespace
 
 Reducer maximum_reducer(const ReducerKey& key) {
   return with_float_type(key.dtype, [&]<class T>(std::type_identity<T>) {
-    const bool with_mask = key.reduction == Reduction::argmax;
-    if (key.lanes == Lanes::window) return reducer_of<WideMaximum<T>>();
-    return key.lanes == Lanes::single ? maximum_of<T, SingleTag<T>>(with_mask)
-                                      : maximum_of<T, Tag<T>>(with_mask);
+    if (key.reduction == Reduction::max_spread) return spreading_reducer<MaxSpread, T>(key);
+    if (key.reduction == Reduction::mask_spread) return spreading_reducer<MaskSpread, T>(key);
+    return key.reduction == Reduction::max ? forward_reducer<Max, T>(key) : forward_reducer<ArgMax, T>(key);
   });
 }
 

@@ -6,67 +6,69 @@
 // Highway's headers go after foreach_target.h.
 #include <hwy/contrib/math/math-inl.h>
 
-#include "pooling/walk.hpp"
+#include "pooling/row_place.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T, class D, bool kLong>
-struct Euclid {
-  static constexpr int64_t kChannels = hn::MaxLanes(D());
+struct Euclid : Rule {
+  static constexpr int kMostVectors = 4;
 
+  template <class Place>
   static HWY_INLINE void reduce(const Place& place) {
-    const D d;
-    const Operands& data = place.tile.data;
-    const auto tap = [&](int slot, int64_t offset)
-                         HWY_ATTR { return load(d, place.at<T>(data.source, slot) + offset); };
-    Slots<D> sums =
-        sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-          return hn::MulAdd(tap(slot, offset), tap(slot, offset), sum);
-        });
-    Slots<D> norms;
-    each_slot([&](int slot) HWY_ATTR { norms[slot] = hn::Sqrt(sums[slot]); });
+    constexpr int kVectors = Place::kVectors;
+    using T = typename Place::Element;
+    const typename Place::Lanes d;
+    const auto sum_squares = [&](const auto& scaled) HWY_ATTR {
+      return place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
+        const auto taps = place.read(place.tile.data.source, tap);
+        return array_of<kVectors>([&](int i) HWY_ATTR { return hn::MulAdd(scaled(taps[i], i), scaled(taps[i], i), so_far[i]); });
+      });
+    };
+    const auto sums = sum_squares([](auto value, int) HWY_ATTR { return value; });
+    auto norms = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Sqrt(sums[i]); });
     if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
       // Squares can leave float32's range although the norm does not. Those windows are summed again, scaled.
-      const auto tiny = [&](int slot) HWY_ATTR { return hn::Lt(sums[slot], hn::Set(d, 0x1p-90F)); };
-      const auto huge = [&](int slot) HWY_ATTR { return hn::Eq(sums[slot], hn::Set(d, INFINITY)); };
+      const auto tiny = [&](int i) HWY_ATTR { return hn::Lt(sums[i], hn::Set(d, 0x1p-90F)); };
+      const auto huge = [&](int i) HWY_ATTR { return hn::Eq(sums[i], hn::Set(d, INFINITY)); };
       auto any = hn::MaskFalse(d);
-      each_slot([&](int slot) HWY_ATTR { any = hn::Or(any, hn::Or(tiny(slot), huge(slot))); });
+      HWY_UNROLL(4)
+      for (int i = 0; i < kVectors; ++i) any = hn::Or(any, hn::Or(tiny(i), huge(i)));
       if (HWY_UNLIKELY(!hn::AllFalse(d, any))) {
-        Slots<D> scales;
-        each_slot([&](int slot) HWY_ATTR {
-          scales[slot] = hn::IfThenElse(tiny(slot), hn::Set(d, 0x1p90F),
-                                        hn::IfThenElse(huge(slot), hn::Set(d, 0x1p-90F), hn::Set(d, 1)));
+        const auto scales = array_of<kVectors>([&](int i) HWY_ATTR {
+          return hn::IfThenElse(tiny(i), hn::Set(d, 0x1p90F), hn::IfThenElse(huge(i), hn::Set(d, 0x1p-90F), hn::Set(d, 1)));
         });
-        sums = sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-          const auto scaled = hn::Mul(tap(slot, offset), scales[slot]);
-          return hn::MulAdd(scaled, scaled, sum);
-        });
-        each_slot([&](int slot) HWY_ATTR { norms[slot] = hn::Div(hn::Sqrt(sums[slot]), scales[slot]); });
+        const auto again = sum_squares([&](auto value, int i) HWY_ATTR { return hn::Mul(value, scales[i]); });
+        norms = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Div(hn::Sqrt(again[i]), scales[i]); });
       }
     }
-    each_slot([&](int slot) HWY_ATTR { store(norms[slot], d, place.target_in<T>(data.values, slot)); });
+    place.store_values(norms, place.tile.data.values);
   }
 };
 
-template <class T, class D, bool kLong>
-struct EuclidGrad {
-  static constexpr int64_t kChannels = hn::MaxLanes(D());
+// Sums out_grad * factor(x / out) over the windows whose `out` is not 0.
+template <class Place, class Factor>
+HWY_INLINE void sum_gradient(const Place& place, const Factor& factor) {
+  const Operands& data = place.tile.data;
+  const auto inputs = place.load_values(data.given);
+  const auto sums = place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
+    const auto gradients = place.read(data.source, tap);
+    const auto norms = place.read(data.norm, tap);
+    return array_of<Place::kVectors>([&](int i) HWY_ATTR {
+      const auto term = hn::Mul(gradients[i], factor(hn::Div(inputs[i], norms[i])));
+      return hn::Add(so_far[i], hn::IfThenZeroElse(hn::Eq(norms[i], hn::Zero(typename Place::Lanes())), term));
+    });
+  });
+  place.store_values(sums, data.values);
+}
 
+struct EuclidGrad : Rule {
+  static constexpr int kMostVectors = 4;
+
+  template <class Place>
   static HWY_INLINE void reduce(const Place& place) {
-    const D d;
-    const Operands& data = place.tile.data;
-    Slots<D> bases;
-    each_slot([&](int slot) HWY_ATTR { bases[slot] = load(d, place.target_in<const T>(data.base, slot)); });
-    const Slots<D> sums =
-        sum_taps<kLong>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-          const auto norm = load(d, place.at<T>(data.norm, slot) + offset);
-          const auto term =
-              hn::Mul(load(d, place.at<T>(data.source, slot) + offset), hn::Div(bases[slot], norm));
-          return hn::Add(sum, hn::IfThenZeroElse(hn::Eq(norm, hn::Zero(d)), term));
-        });
-    each_slot([&](int slot) HWY_ATTR { store(sums[slot], d, place.target_in<T>(data.values, slot)); });
+    sum_gradient(place, [](auto ratio) HWY_ATTR { return ratio; });
   }
 };
 
@@ -102,63 +104,53 @@ HWY_NOINLINE hn::Vec<D> power(D d, hn::Vec<D> base, double exponent) {
   return hn::IfThenElse(positive, hn::Exp(d, logarithm), otherwise);
 }
 
-template <class T, class D>
-struct Norm {
-  static constexpr int64_t kChannels = hn::MaxLanes(D());
-
+struct Norm : Rule {
+  template <class Place>
   static HWY_INLINE void reduce(const Place& place) {
-    const D d;
+    const typename Place::Lanes d;
+    const double exponent = place.tile.exponent;
+    // Slots that repeat the first also repeat its powers.
+    const auto powers = [&](typename Place::Values values, double to) HWY_ATTR {
+      for (int i = 0; i < Place::kVectors; ++i) values[i] = i < place.group.used ? power(d, values[i], to) : values[0];
+      return values;
+    };
+    const auto sums = place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
+      const auto terms = powers(place.read(place.tile.data.source, tap), exponent);
+      return array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Add(so_far[i], terms[i]); });
+    });
+    place.store_values(place.empty() ? sums : powers(sums, 1 / exponent), place.tile.data.values);
+  }
+};
+
+struct NormGrad : Rule {
+  template <class Place>
+  static HWY_INLINE void reduce(const Place& place) {
     const Tile& tile = place.tile;
-    const Slots<D> sums =
-        sum_taps<true>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-          if (slot >= place.group.used) return sum;
-          return hn::Add(sum,
-                         power(d, load_as(d, place.at<T>(tile.data.source, slot) + offset), tile.exponent));
-        });
-    for (int slot = 0; slot < place.group.used; ++slot) {
-      const auto norm = place.taps.size() == 0 ? hn::Zero(d) : power(d, sums[slot], 1 / tile.exponent);
-      store_as(norm, d, place.target_in<T>(tile.data.values, slot));
+    if (tile.exponent != 1) {
+      return sum_gradient(place, [&](auto ratio) HWY_ATTR { return power(typename Place::Lanes(), ratio, tile.exponent - 1); });
     }
+    place.store_values(place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
+      const auto gradients = place.read(tile.data.source, tap);
+      return array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Add(so_far[i], gradients[i]); });
+    }), tile.data.values);
   }
 };
 
-template <class T, class D>
-struct NormGrad {
-  static constexpr int64_t kChannels = hn::MaxLanes(D());
-
-  static HWY_INLINE void reduce(const Place& place) {
-    const D d;
-    const Tile& tile = place.tile;
-    const Slots<D> sums =
-        sum_taps<true>(d, place, [&](auto sum, int slot, int64_t offset, const Triple&) HWY_ATTR {
-          const auto gradient = load_as(d, place.at<T>(tile.data.source, slot) + offset);
-          if (tile.exponent == 1) return hn::Add(sum, gradient);
-          const auto norm = load_as(d, place.at<T>(tile.data.norm, slot) + offset);
-          const auto is_zero = hn::Eq(norm, hn::Zero(d));
-          const auto ratio = hn::Div(load_as(d, place.target_in<const T>(tile.data.base, slot)), norm);
-          return hn::Add(sum,
-                         hn::IfThenZeroElse(is_zero, hn::Mul(gradient, power(d, ratio, tile.exponent - 1))));
-        });
-    each_slot([&](int slot)
-                  HWY_ATTR { store_as(sums[slot], d, place.target_in<T>(tile.data.values, slot)); });
-  }
-};
-
-template <class T, class D>
-Reducer any_norm(bool gradient) {
-  return gradient ? reducer_of<NormGrad<T, D>>() : reducer_of<Norm<T, D>>();
+template <class SomeRule, class T>
+Reducer in_float64(Lanes lanes) {
+  if (lanes == Lanes::channels) return across_channels<SomeRule, T, Tag<double>, true>();
+  return lanes == Lanes::single ? across_channels<SomeRule, T, SingleTag<double>, true>() : Reducer();
 }
 
 }  // namespace
 
 Reducer norm_reducer(const ReducerKey& key) {
-  if (key.lanes == Lanes::window) return {};
   return with_float_type(key.dtype, [&]<class T>(std::type_identity<T>) {
-    const bool gradient = key.reduction == Reduction::norm_grad;
-    if (key.exponent == 2)
-      return gradient ? summing_reducer<EuclidGrad, T>(key) : summing_reducer<Euclid, T>(key);
-    return key.lanes == Lanes::single ? any_norm<T, SingleTag<double>>(gradient)
-                                      : any_norm<T, Tag<double>>(gradient);
+    if (key.reduction == Reduction::norm_grad) {
+      return key.exponent == 2 ? summing_across_channels<EuclidGrad, T>(key) : in_float64<NormGrad, T>(key.lanes);
+    }
+    if (key.exponent != 2) return in_float64<Norm, T>(key.lanes);
+    return key.lanes == Lanes::row ? along_rows<Euclid, T>(key) : summing_across_channels<Euclid, T>(key);
   });
 }
 

@@ -5,12 +5,14 @@ namespace {
 
 constexpr double kFirstCache = 30 << 10;
 constexpr double kSecondCache = 256 << 10;
-constexpr int64_t kLongestSide = 256;  // of a tile; it bounds the tables
+constexpr int64_t kMostLines = 1024;  // in the tables of a tile
 
 Reducer find_reducer(const ReducerKey& key) {
   switch (key.reduction) {
     case Reduction::max:
     case Reduction::argmax:
+case Reduction::max_spread:
+case Reduction::mask_spread:
       return maximum_reducer(key);
     case Reduction::average:
     case Reduction::average_grad:
@@ -48,22 +50,31 @@ Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, b
                          {windows[0].sources(), windows[1].sources(), windows[2].sources()})),
       target(Pitches::of(channels_last, channels,
                          {windows[0].targets(), windows[1].targets(), windows[2].targets()})),
-      transpose_values(transposer(element_size)),
-      transpose_mask(transposer(sizeof(int32_t))) {
+      value_mover(element_size) {
   for (size_t i = 0; i < 3; ++i) tiles[i] = Tiling::even(windows[i].targets(), kLongestSide);
+  const int64_t lines = windows[0].most_taps() * windows[1].most_taps();
+  tiles[1] = Tiling::even(tiles[1].extent, std::min(tiles[1].size, kMostLines / lines));
+  tiles[0] = Tiling::even(tiles[0].extent, std::min(tiles[0].size, kMostLines / lines / tiles[1].size));
+
   const auto reducer_with = [&](Lanes kind) {
-    return find_reducer({reduction, pooling.dtype, kind, most_taps(), exponent});
+    return find_reducer({reduction, pooling.dtype, kind, windows[2].row_window(), most_taps(), exponent});
   };
   reducer = reducer_with(Lanes::channels);
-  const int64_t vector = reducer.channels;
-  if (!channels_last && windows[2].step() == 1 && windows[2].most_taps() >= 4 * vector &&
-      most_taps() >= 16 * vector && reducer_with(Lanes::window).reduce != nullptr) {
+  single = reducer_with(Lanes::single);
+  const int64_t vector = reducer.vector_bytes / std::max<int64_t>(element_size, 4);
+  if (channels_last && channels >= reducer.width) {
+    plan_in_place();
+  } else if (!channels_last && plan_rows(reducer_with(Lanes::row))) {
+    lanes = Lanes::row;
+  } else if (!channels_last && windows[2].step() == 1 && windows[2].most_taps() >= 4 * vector &&
+             most_taps() >= 16 * vector && reducer_with(Lanes::window).reduce != nullptr) {
     lanes = Lanes::window;
-  } else if (channels_last ? channels < vector : !plan_transposed()) {
+    plan_in_place();
+  } else if (single.reduce == nullptr || !plan_staged()) {
     lanes = Lanes::single;
+    plan_in_place();
   }
   reducer = reducer_with(lanes);
-  if (!transposed) plan_in_place();
   spread_over(threads);
 }
 
@@ -102,17 +113,31 @@ bool Sweep::shrink() {
   return found;
 }
 
-bool Sweep::plan_transposed() {
-  // A whole vector of elements, which is the least that transposes at full width.
-  block = reducer.vector_bytes / element_size;
+bool Sweep::plan_rows(const Reducer& along_rows) {
+  const AxisWindows& across = windows[2];
+  if (along_rows.reduce == nullptr || across.targets() < along_rows.width) return false;
+  if (windows[0].dilated() || windows[1].dilated() || across.dilated()) return false;
+  if (reduction == Reduction::average_grad && (across.most_taps() > kMostLaneTaps || across.sources() > across.targets())) return false;
+  Tiling columns = tiles[2];
+  while (columns.size >= along_rows.width && columns[columns.count() - 1].size() < along_rows.width) --columns.size;
+  if (columns.size < along_rows.width) return false;
+  tiles[2] = columns;
+  // Planes share their tables.
+  block = std::clamp<int64_t>(kSecondCache / cached_bytes(tiles), 1, channels);
+  return true;
+}
+
+bool Sweep::plan_staged() {
+  // A whole vector of elements is the least that transposes at full width.
+  block = channels_last ? reducer.width : reducer.vector_bytes / element_size;
   const double one_window = cached_bytes({});
   const bool sparse = sources_of(tiles) > 4 * targets_of(tiles) * most_taps();
-  if (4 * channels <= reducer.channels || channels == 1 || sparse || one_window > 2 * kSecondCache)
-    return false;
+  if (channels == 1 || sparse || one_window > 2 * kSecondCache) return false;
   const double budget = std::clamp(16 * one_window, kFirstCache, 2 * kSecondCache);
   while (cached_bytes(tiles) > budget && shrink()) {
   }
-  transposed = true;
+  while (2 * block <= channels && block < kSlots * reducer.width && 2 * cached_bytes(tiles) <= kFirstCache) block *= 2;
+  staged = true;
   return true;
 }
 
@@ -127,23 +152,23 @@ void Sweep::plan_in_place() {
 
 // Makes enough tiles that each thread gets about the same work.
 void Sweep::spread_over(int threads) {
-  const int64_t group = kSlots * reducer.channels;
+  const int64_t group = kSlots * reducer.width;
   while (threads > 1 && tile_count() < 8 * threads && tile_cost() > kFirstCache) {
-    if (tiles[0].size > 1 || tiles[1].size > 1) {
+    if (!channels_last && !staged && block > 1) {
+      block /= 2;
+    } else if (tiles[0].size > 1 || tiles[1].size > 1) {
       Tiling& outer = tiles[0].size > 1 ? tiles[0] : tiles[1];
       outer = Tiling::even(outer.extent, outer.size / 2);
     } else if (channels_last && tiles[2].size == 1 && block >= 2 * group && tile_count() < threads) {
       block = round_up(block / 2, group);
-    } else if (!channels_last && !transposed && block > 1) {
-      block = 1;
-    } else if (!shrink()) {
+    } else if (lanes == Lanes::row || !shrink()) {
       break;
     }
   }
 }
 
 int64_t Sweep::channel_blocks() const {
-  return ceil_div(channels - (channels_last ? reducer.channels - 1 : 0), block);
+  return ceil_div(channels - (channels_last && !staged ? reducer.width - 1 : 0), block);
 }
 
 Range Sweep::channel_block(int64_t number) const {
@@ -168,11 +193,14 @@ double Sweep::tile_cost() const {
   return targets_of(tiles) * block * element_size * (1 + per_tap * most_taps());
 }
 
+bool Sweep::spreads() const {
+  return reducer.reduce != nullptr && windows[0].partitions() && windows[1].partitions() && windows[2].partitions() &&
+         source.image / channels <= INT32_MAX;
+}
+
 const char* Sweep::method() const {
-  if (transposed) return "vectors across transposed planes";
-  return lanes == Lanes::channels ? "vectors across channels"
-         : lanes == Lanes::window ? "vectors along windows"
-                                  : "one lane";
+  if (staged) return "vectors across the channels of staged tiles";
+  return std::array{"vectors across channels", "vectors along rows", "vectors along windows", "one lane"}[static_cast<size_t>(lanes)];
 }
 
 }  // namespace kernels::cpu

@@ -1,8 +1,8 @@
-// Runs a reducer over a tensor, tile by tile.
+// The plan of a pooling pass: what the lanes of its vectors hold, and the tiles that it goes over.
 //
-// Vectors lie along the channels. Channels-last tensors are read and written in place. Of channels-first
-// ones, a tile of a few planes is transposed into the cache and back, which suits every window and every size
-// of plane.
+// Channels-last tensors are read and written in place, with channels in the lanes. So are channels-first ones where
+// a vector can lie along a row or a window. Otherwise a tile of a few planes is staged: transposed into the cache
+// and back, which suits every window and every size of plane. Staging also pads too few channels to a vector.
 #pragma once
 
 #include "copy/blocks.hpp"
@@ -33,7 +33,14 @@ struct Region {
   Box box;
 };
 
-// The plan: a reducer, and tiles that suit it.
+struct Mover {
+  explicit Mover(int64_t element_size) : size(element_size), copy(row_copier(size)), transpose(transposer(size)) {}
+
+  int64_t size;
+  MoveRows copy;
+  Transpose transpose;
+};
+
 struct Sweep {
   Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, bool counts_padding = false,
         double exponent = 0);
@@ -46,6 +53,8 @@ struct Sweep {
   // The bytes that a tile moves, or a cost like them.
   double tile_cost() const;
   const char* method() const;
+  // Whether a reduction that spreads can run.
+  bool spreads() const;
 
   Windows windows;
   Reduction reduction;
@@ -58,17 +67,19 @@ struct Sweep {
   Pitches target;
   Lanes lanes = Lanes::channels;
   Reducer reducer;
-  bool transposed = false;
+  Reducer single;  // for rows at the ends of a tensor
+  bool staged = false;
   int64_t block = 1;  // of channels
   std::array<Tiling, 3> tiles;
-  Transpose transpose_values;
-  Transpose transpose_mask;
+  Mover value_mover;
+  Mover mask_mover{sizeof(int32_t)};
 
  private:
   int64_t most_taps() const;
   double sources_of(const std::array<Tiling, 3>& shape) const;
   double cached_bytes(const std::array<Tiling, 3>& shape) const;
-  bool plan_transposed();
+  bool plan_rows(const Reducer& along_rows);
+  bool plan_staged();
   void plan_in_place();
   bool shrink();
   void spread_over(int threads);

@@ -7,29 +7,31 @@ namespace {
 
 std::array<int64_t, 3> extents_of(const Box& box) { return {box[0].size(), box[1].size(), box[2].size()}; }
 
-// Moves a box of some planes to a dense channels-last tile of `block` channels, or back.
-void move_box(Transpose transpose, int64_t size, const void* from, void* to, const Pitches& planes,
-              const std::array<int64_t, 3>& extents, int64_t channels, int64_t block, bool inwards) {
+// Moves some channels of a box of a tensor to a dense channels-last tile of `block` channels, or back.
+void move_box(const Mover& mover, const void* from, void* to, const Pitches& tensor, const Box& box, int64_t channels,
+              int64_t block, bool inwards) {
+  const std::array<int64_t, 3> extents = extents_of(box);
   // Rows, and then slices, join into one run for as long as they are whole.
   int64_t run = extents[2];
   size_t axis = 2;
-  while (axis > 0 && (run == planes.axes[axis - 1] || extents[axis - 1] == 1)) run *= extents[--axis];
+  while (axis > 0 && (run * tensor.axes[2] == tensor.axes[axis - 1] || extents[axis - 1] == 1)) run *= extents[--axis];
   if (run * extents[0] * extents[1] == 0) return;
   const int64_t count = axis == 0 ? 1 : extents[axis - 1];
-  const int64_t next = axis == 0 ? 0 : planes.axes[axis - 1];
+  const auto directed = [&](int64_t in_tensor, int64_t in_tile) { return inwards ? Step{in_tensor, in_tile} : Step{in_tile, in_tensor}; };
+  const Step next = directed(axis == 0 ? 0 : tensor.axes[axis - 1], run * block);
   for (int64_t slice = 0; slice < (axis == 2 ? extents[0] : 1); ++slice) {
-    const int64_t in_planes = slice * planes.axes[0] * size;
-    const int64_t in_tile = slice * count * run * block * size;
-    const auto* source = static_cast<const std::byte*>(from) + (inwards ? in_planes : in_tile);
-    auto* target = static_cast<std::byte*>(to) + (inwards ? in_tile : in_planes);
-    transpose(source, target,
-              inwards ? Matrices{channels, run, {planes.channel, block}, count, {next, run * block}}
-                      : Matrices{run,
-                                 channels,
-                                 {block, planes.channel},
-                                 count,
-                                 {run * block, next},
-                                 source + count * run * block * size});
+    const Step start = directed(slice * tensor.axes[0], slice * count * run * block);
+    const auto* source = static_cast<const std::byte*>(from) + start.from * mover.size;
+    auto* target = static_cast<std::byte*>(to) + start.to * mover.size;
+    if (tensor.axes[2] > 1) {
+      for (int64_t i = 0; i < count; ++i) {
+        mover.copy(source + i * next.from * mover.size, target + i * next.to * mover.size, {run, channels, directed(tensor.axes[2], block), {1, 1}});
+      }
+    } else {
+      mover.transpose(source, target,
+                      {inwards ? channels : run, inwards ? run : channels, directed(tensor.channel, block), count, next,
+                       inwards ? nullptr : source + count * run * block * mover.size});
+    }
   }
 }
 
@@ -43,160 +45,120 @@ T* Sweeper::take(int64_t count) {
 }
 
 Sweeper::Sweeper(const Sweep& sweep, const Windows& windows, std::byte* scratch)
-    : sweep_(sweep), windows_(windows), scratch_(scratch), groups_(take<Group>(2 * sweep.tiles[2].size)) {
+    : sweep_(sweep), windows_(windows), scratch_(scratch) {
   int64_t sources = sweep.block;
-  int64_t targets = sweep.block;
   for (size_t i = 0; i < 3; ++i) {
     const int64_t reach = windows[i].most_reach(sweep.tiles[i].size);
     reaches_[i] = take<Reach>(sweep.tiles[i].size);
-    if (sweep.reduction == Reduction::average_grad) tile_.weights[i] = weights_[i] = take<Real>(reach);
-    tile_.step[i] = windows[i].step();
+    if (weighted()) weights_[i] = take<Real>(reach);
     sources *= reach;
-    targets *= sweep.tiles[i].size;
   }
-  tile_.position_pitch = {windows[1].sources() * windows[2].sources(), windows[2].sources(), 1};
+  const int64_t rows = sweep.tiles[0].size * sweep.tiles[1].size;
+  const int64_t width = sweep.tiles[2].size;
+  rows_ = take<Row>(rows);
+  lines_ = take<Line>(rows * windows[0].most_taps() * windows[1].most_taps());
+  groups_ = take<Group>(2 * width);
+  if (sweep.lanes == Lanes::row && weighted()) {
+    tile_.lane_sources = lane_sources_ = take<int32_t>(width);
+    tile_.lane_weights = lane_weights_ = take<double>(width * windows[2].most_taps());
+  }
+  tile_.step = windows[2].step();
+  tile_.weights = weights_[2];
   tile_.exponent = sweep.exponent;
-  if (!sweep.transposed) return;
-  cached_.source = take<std::byte>(sources * sweep.element_size);
-  cached_.values = take<std::byte>(targets * sweep.element_size);
-  if (sweep.reduction == Reduction::argmax) cached_.mask = take<int32_t>(targets);
+  tile_.reduce_singly = sweep.single.reduce;
+  if (!sweep.staged) return;
+
+  const size_t tables = used_;
+  const int64_t targets = rows * width * sweep.block;
+  staged_.source = take<std::byte>(sources * sweep.element_size);
+  staged_.values = take<std::byte>(targets * sweep.element_size);
+  if (sweep.reduction == Reduction::argmax) staged_.mask = take<int32_t>(targets);
   if (sweep.reduction == Reduction::norm_grad) {
-    cached_.norm = take<std::byte>(sources * sweep.element_size);
-    cached_.base = take<std::byte>(targets * sweep.element_size);
+    staged_.norm = take<std::byte>(sources * sweep.element_size);
+    staged_.given = take<std::byte>(targets * sweep.element_size);
   }
-  // Lanes that no plane fills are computed too, and stray NaNs or subnormals would slow them down.
-  if (scratch != nullptr && sweep.channels % sweep.block != 0) std::memset(scratch, 0, used_);
+  // Lanes that no channel fills are computed too, and stray NaNs or subnormals would slow them down.
+  if (scratch != nullptr && sweep.channels % sweep.reducer.width != 0) std::memset(scratch + tables, 0, used_ - tables);
 }
 
-void Sweeper::update_axis(size_t axis, Range targets) {
-  if (targets == targets_[axis]) return;
-  const AxisWindows& windows = windows_[axis];
-  const Range sources = windows.reach(targets);
-  targets_[axis] = targets;
-  sources_[axis] = sources;
-  for (int64_t i = 0; i < targets.size(); ++i) {
-    const Span span = windows.at(targets.begin + i);
-    const int64_t divisor = sweep_.reduction == Reduction::average ? windows.divisor(targets.begin + i) : 1;
-    reaches_[axis][i] = {span.count == 0 ? 0 : span.first - sources.begin, span.count, Real(divisor)};
-  }
-  if (sweep_.reduction == Reduction::average_grad) {
-    for (int64_t i = 0; i < sources.size(); ++i)
-      weights_[axis][i] = Real(1.0 / windows.divisor(sources.begin + i));
-  }
-  if (axis == 2) grouped_channels_ = 0;
-}
-
-bool Sweeper::same_shape(const Group& group, const Reach& window) const {
-  if (group.taps != window.count) return false;
-  for (int64_t i = 0; sweep_.reduction == Reduction::average_grad && i < window.count; ++i) {
-    const int64_t distance = i * tile_.step[2];
-    if (weights_[2][group.column[0] + distance].full != weights_[2][window.first + distance].full)
-      return false;
-  }
-  return true;
-}
-
-// A recent group that has room for a slot with this window, or else a new one.
-Group& Sweeper::open_group(const Reach& window) {
-  constexpr size_t kRecent = 8;
-  for (size_t i = group_count_; i > group_count_ - std::min(group_count_, kRecent); --i) {
-    if (groups_[i - 1].used < kSlots && same_shape(groups_[i - 1], window)) return groups_[i - 1];
-  }
-  return groups_[group_count_++] = {.taps = window.count, .repeats = 1};
-}
-
-void Sweeper::build_groups(int64_t channels, const Pitches& source, const Pitches& target) {
-  const int64_t vector = sweep_.reducer.channels;
-  const int64_t repeats = source.channel == 1 && target.channel == 1 ? channels / (kSlots * vector) : 0;
-  group_count_ = 0;
-  for (int64_t x = 0; x < targets_[2].size(); ++x) {
-    const Reach& window = reaches_[2][x];
-    const auto add_slot = [&](Group& group, int64_t channel) {
-      for (int64_t slot = group.used; slot < (group.used == 0 ? kSlots : group.used + 1); ++slot) {
-        group.source[slot] = window.first * source.axes[2] + channel * source.channel;
-        group.target[slot] = x * target.axes[2] + channel * target.channel;
-        group.column[slot] = window.first;
-        group.divisor[slot] = window.divisor;
-      }
-      ++group.used;
-    };
-    if (repeats > 0) {
-      Group& group = groups_[group_count_++] = {.taps = window.count, .repeats = repeats};
-      for (int slot = 0; slot < kSlots; ++slot) add_slot(group, slot * vector);
-    }
-    // The last vector overlaps the one before it.
-    for (int64_t channel = repeats * kSlots * vector; channel < channels; channel += vector) {
-      add_slot(open_group(window), std::min(channel, channels - vector));
-    }
-  }
-}
-
-void Sweeper::reduce(const Region& region, const Operands& data, const Pitches& target,
-                     int64_t first_position) {
-  const auto part = [&](size_t axis, int64_t at) {
-    return Range{at, std::min(at + sweep_.tiles[axis].size, region.box[axis].end)};
-  };
+void Sweeper::reduce(const Region& region, const Operands& data, const Pitches& target, int64_t first_position) {
   const Box& box = region.box;
+  const auto part = [&](size_t axis, int64_t at) { return Range{at, std::min(at + sweep_.tiles[axis].size, box[axis].end)}; };
   for (Range x = part(2, box[2].begin); !x.empty(); x = part(2, x.end)) {
     for (Range z = part(0, box[0].begin); !z.empty(); z = part(0, z.end)) {
       for (Range y = part(1, box[1].begin); !y.empty(); y = part(1, y.end)) {
         const int64_t offset = target.offset(0, 0, {z, y, x}) - target.offset(0, 0, box);
-        const int64_t bytes = offset * sweep_.element_size;
-        reduce_tile({region.image, region.channels, {z, y, x}},
-                    {data.source, data.norm, advanced(data.base, bytes), advanced(data.values, bytes),
-                     advanced(data.mask, offset * sizeof(int32_t))},
-                    target, first_position);
+        reduce_tile({region.image, region.channels, {z, y, x}}, data.moved(0, offset, sweep_.element_size), target, first_position);
       }
     }
   }
 }
 
-void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitches& target,
-                          int64_t first_position) {
-  for (size_t axis = 0; axis < 3; ++axis) update_axis(axis, region.box[axis]);
-  const bool reads = !sources_[0].empty() && !sources_[1].empty() && !sources_[2].empty();
-  const int64_t bytes =
-      reads ? sweep_.source.offset(region.image, region.channels.begin, sources_) * sweep_.element_size : 0;
-  tile_.data = {advanced(data.source, bytes), advanced(data.norm, bytes), data.base, data.values, data.mask};
-  tile_.position = Pitches{0, 0, tile_.position_pitch}.offset(0, 0, sources_) - first_position;
-  tile_.slices = {reaches_[0], reaches_[0] + region.box[0].size()};
-  tile_.rows = {reaches_[1], reaches_[1] + region.box[1].size()};
+void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitches& target, int64_t first_position) {
+  std::array<bool, 3> changed{};
+  for (size_t axis = 0; axis < 3; ++axis) changed[axis] = update_axis(axis, region.box[axis]);
+  const Pitches from = sweep_.staged ? Pitches::of(true, sweep_.block, extents_of(sources_)) : sweep_.source;
+  const Pitches to = sweep_.staged ? Pitches::of(true, sweep_.block, extents_of(targets_)) : target;
+  const int64_t channels = region.channels.size();
+  const int64_t grouped = sweep_.lanes == Lanes::row ? 1 : sweep_.staged ? round_up(channels, sweep_.reducer.width) : channels;
+  if (changed[0] || changed[1] || changed[2]) build_rows(from, to);
+  if (changed[2] || grouped != grouped_channels_) build_groups(grouped, from, to);
 
-  // A transposed tile is as wide as its planes need, in whole vectors.
-  const int64_t channels =
-      sweep_.transposed ? round_up(region.channels.size(), sweep_.reducer.channels) : region.channels.size();
-  const Pitches from =
-      sweep_.transposed ? Pitches::of(true, sweep_.block, extents_of(sources_)) : sweep_.source;
-  const Pitches to = sweep_.transposed ? Pitches::of(true, sweep_.block, extents_of(targets_)) : target;
-  if (grouped_channels_ != channels) build_groups(channels, from, to);
-  grouped_channels_ = channels;
-  tile_.groups = {groups_, group_count_};
-  tile_.source_pitch = from.axes;
-  tile_.target_pitch = to.axes;
-  if (sweep_.transposed) return reduce_transposed(region, target);
+  const bool reads = !sources_[0].empty() && !sources_[1].empty() && !sources_[2].empty();
+  tile_.data = data.moved(reads ? sweep_.source.offset(region.image, region.channels.begin, sources_) : 0, 0, sweep_.element_size);
+  tile_.position = (sources_[0].begin * windows_[1].sources() + sources_[1].begin) * windows_[2].sources() + sources_[2].begin - first_position;
+  if (sweep_.staged) return reduce_staged(channels, target);
+
+  tile_.planes = channels;
+  tile_.source_plane = from.channel;
+  tile_.target_plane = to.channel;
+  tile_.source_begin = data.source;
+  tile_.source_end = advanced(data.source, sweep_.images * from.image * sweep_.element_size);
   sweep_.reducer.reduce(tile_);
 }
 
-void Sweeper::reduce_transposed(const Region& region, const Pitches& target) {
-  const Operands planes = tile_.data;
-  const int64_t channels = region.channels.size();
+void Sweeper::reduce_staged(int64_t channels, const Pitches& target) {
+  const Operands tensors = tile_.data;
   const auto bring = [&](const void* from, const void* to, const Pitches& pitches, const Box& box) {
-    if (from == nullptr) return;
-    move_box(sweep_.transpose_values, sweep_.element_size, from, const_cast<void*>(to), pitches,
-             extents_of(box), channels, sweep_.block, true);
+    if (from != nullptr) move_box(sweep_.value_mover, from, const_cast<void*>(to), pitches, box, channels, sweep_.block, true);
   };
-  const auto put_back = [&](Transpose transpose, int64_t size, const void* from, void* to) {
-    if (to != nullptr)
-      move_box(transpose, size, from, to, target, extents_of(targets_), channels, sweep_.block, false);
+  const auto put_back = [&](const Mover& mover, const void* from, void* to) {
+    if (to != nullptr) move_box(mover, from, to, target, targets_, channels, sweep_.block, false);
   };
-  bring(planes.source, cached_.source, sweep_.source, sources_);
-  bring(planes.norm, cached_.norm, sweep_.source, sources_);
-  bring(planes.base, cached_.base, target, targets_);
-  tile_.data = cached_;
-  if (planes.values == nullptr) tile_.data.values = nullptr;
+  bring(tensors.source, staged_.source, sweep_.source, sources_);
+  bring(tensors.norm, staged_.norm, sweep_.source, sources_);
+  bring(tensors.given, staged_.given, target, targets_);
+  tile_.data = staged_;
+  if (tensors.values == nullptr) tile_.data.values = nullptr;
   sweep_.reducer.reduce(tile_);
-  put_back(sweep_.transpose_values, sweep_.element_size, cached_.values, planes.values);
-  put_back(sweep_.transpose_mask, sizeof(int32_t), cached_.mask, planes.mask);
+  put_back(sweep_.value_mover, staged_.values, tensors.values);
+  put_back(sweep_.mask_mover, staged_.mask, tensors.mask);
+}
+
+ParallelSweep::ParallelSweep(const Sweep& sweep, int threads)
+    : sweep_(sweep), loop_(threads, sweep.tile_count(), sweep.tile_cost()), scratch_bytes_(Sweeper::scratch_bytes(sweep)) {}
+
+size_t ParallelSweep::workspace_bytes() const {
+  size_t bytes = loop_.workspace_bytes(scratch_bytes_);
+  for (const AxisWindows& axis : sweep_.windows) bytes += axis.drawn_size() * sizeof(int64_t);
+  return bytes;
+}
+
+void ParallelSweep::run(const Operands& tensors, void* workspace, float random_u) const {
+  Windows windows = sweep_.windows;
+  auto* starts = ParallelLoop::workspace_of<int64_t>(loop_.workers(), workspace, scratch_bytes_);
+  for (AxisWindows& axis : windows) {
+    axis.draw(random_u, starts);
+    starts += axis.drawn_size();
+  }
+  loop_.run([&](int64_t begin, int64_t end, int worker) {
+    Sweeper sweeper(sweep_, windows, ParallelLoop::workspace_of<std::byte>(worker, workspace, scratch_bytes_));
+    for (int64_t number = begin; number < end; ++number) {
+      const Region tile = sweep_.tile(number);
+      const int64_t offset = sweep_.target.offset(tile.image, tile.channels.begin, tile.box);
+      sweeper.reduce(tile, tensors.moved(0, offset, sweep_.element_size), sweep_.target);
+    }
+  });
 }
 
 }  // namespace kernels::cpu

@@ -1,16 +1,9 @@
-// One worker's part of a sweep: it builds a tile's tables, moves the tile if need be, and calls the reducer.
+// One worker's part of a sweep: it builds a tile's tables, stages the tile if need be, and calls the reducer.
 #pragma once
 
 #include "pooling/sweep.hpp"
 
 namespace kernels::cpu {
-
-// Leaves the address of an absent tensor null.
-template <class Data>
-Data* advanced(Data* data, int64_t bytes) {
-  using Byte = std::conditional_t<std::is_const_v<Data>, const std::byte, std::byte>;
-  return data == nullptr ? nullptr : static_cast<Byte*>(data) + bytes;
-}
 
 class Sweeper {
  public:
@@ -27,11 +20,15 @@ class Sweeper {
   template <class T>
   T* take(int64_t count);
   void reduce_tile(const Region& region, const Operands& data, const Pitches& target, int64_t first_position);
-  void reduce_transposed(const Region& region, const Pitches& target);
-  void update_axis(size_t axis, Range targets);
+  void reduce_staged(int64_t channels, const Pitches& target);
+  bool update_axis(size_t axis, Range targets);
+  void build_rows(const Pitches& source, const Pitches& target);
   void build_groups(int64_t channels, const Pitches& source, const Pitches& target);
+  template <class Number>
+  void build_lanes();
   Group& open_group(const Reach& window);
   bool same_shape(const Group& group, const Reach& window) const;
+  bool weighted() const { return sweep_.reduction == Reduction::average_grad; }
 
   const Sweep& sweep_;
   const Windows& windows_;
@@ -44,9 +41,28 @@ class Sweeper {
   int64_t grouped_channels_ = 0;
   std::array<Reach*, 3> reaches_{};
   std::array<Real*, 3> weights_{};
-  Group* groups_;
+  Row* rows_ = nullptr;
+  Line* lines_ = nullptr;
+  Group* groups_ = nullptr;
   size_t group_count_ = 0;
-  Operands cached_;  // the transposed tile
+  int32_t* lane_sources_ = nullptr;
+  void* lane_weights_ = nullptr;
+  Operands staged_;
+};
+
+// Runs a whole sweep on several threads.
+class ParallelSweep {
+ public:
+  ParallelSweep(const Sweep& sweep, int threads);
+
+  const Sweep& sweep() const { return sweep_; }
+  size_t workspace_bytes() const;
+  void run(const Operands& tensors, void* workspace, float random_u = 0) const;
+
+ private:
+  Sweep sweep_;
+  ParallelLoop loop_;
+  size_t scratch_bytes_;
 };
 
 }  // namespace kernels::cpu

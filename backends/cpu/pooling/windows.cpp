@@ -65,7 +65,7 @@ Span AxisWindows::dilated_reversed(int64_t input) const {
 }
 
 Span AxisWindows::at(int64_t target) const {
-  if (kind_ != Window::sliding || axis_.dilation == 1) {
+  if (!dilated()) {
     const Range real = hull(target).within({0, sources()});
     return {real.begin, real.size()};
   }
@@ -85,6 +85,19 @@ int64_t AxisWindows::divisor(int64_t output) const {
 
 int64_t AxisWindows::most_taps() const {
   return std::min(ceil_div(most_reach(1), step_), kind_ == Window::sliding ? axis_.kernel : sources());
+}
+
+RowWindow AxisWindows::row_window() const {
+  if (kind_ != Window::sliding || reversed_ || dilated()) return RowWindow::other;
+  if (std::min(at(0).count, at(axis_.out - 1).count) < 2) return RowWindow::other;
+  if (axis_.kernel == 2 && axis_.stride == 2) return RowWindow::two_by_two;
+  if (axis_.kernel != 3 || axis_.stride > 2) return RowWindow::other;
+  return axis_.stride == 1 ? RowWindow::three_by_one : RowWindow::three_by_two;
+}
+
+bool AxisWindows::partitions() const {
+  return kind_ == Window::sliding && !dilated() && (axis_.out == 1 || axis_.stride == axis_.kernel) &&
+         hull(axis_.out - 1).end >= axis_.in;
 }
 
 Range AxisWindows::reach(Range targets) const {

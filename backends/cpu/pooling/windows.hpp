@@ -5,6 +5,7 @@
 #include <kernels/passes.hpp>
 
 #include "common/range.hpp"
+#include "pooling/tile.hpp"
 
 namespace kernels::cpu {
 
@@ -26,6 +27,10 @@ class AxisWindows {
   // What an average over an output's window divides by along this axis; at least 1.
   int64_t divisor(int64_t output) const;
   int64_t most_taps() const;
+  RowWindow row_window() const;
+  bool dilated() const { return kind_ == plugin::Window::sliding && axis_.dilation > 1; }
+  // Whether each input lies in exactly one window.
+  bool partitions() const;
 
   // A range with all the sources of some targets, and a bound on its size for any `count` targets.
   Range reach(Range targets) const;

@@ -1,0 +1,282 @@
+// A rule says how a window is reduced. A place is some vectors of targets that it does so for, and says where their
+// taps are. This place has channels in its lanes; row_place.hpp has the other.
+#if defined(KERNELS_CPU_POOLING_CHANNEL_PLACE) == defined(HWY_TARGET_TOGGLE)
+#ifdef KERNELS_CPU_POOLING_CHANNEL_PLACE
+#undef KERNELS_CPU_POOLING_CHANNEL_PLACE
+#else
+#define KERNELS_CPU_POOLING_CHANNEL_PLACE
+#endif
+
+#include <cstring>
+
+#include "common/simd.hpp"
+#include "pooling/tile.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+
+// The array of make(0), make(1), ..., in registers.
+template <int kCount, class Make>
+HWY_INLINE auto array_of(const Make& make) {
+  std::array<decltype(make(0)), kCount> values;
+  HWY_UNROLL(8)
+  for (int i = 0; i < kCount; ++i) values[i] = make(i);
+  return values;
+}
+
+struct Tap {
+  const Line& line;
+  int64_t x;
+};
+
+// Some lines of a window, and some taps of each.
+struct Taps {
+  std::span<const Line> lines;
+  int64_t begin;
+  int64_t end;
+
+  int64_t size() const { return std::ssize(lines) * (end - begin); }
+
+  template <class Visit>
+  HWY_INLINE void walk(const Visit& visit) const {
+    for (const Line& line : lines) {
+      for (int64_t x = begin; x < end; ++x) visit(Tap{line, x});
+    }
+  }
+};
+
+// A running sum of this many terms keeps the stated accuracy.
+inline constexpr int64_t kShortSum = 128;
+
+// Adds up sum_of(taps), an array of vectors, over parts of at most `most` taps.
+template <class Sum>
+HWY_NOINLINE auto sum_by_halves(const Taps& taps, int64_t most, const Sum& sum_of) -> decltype(sum_of(taps)) {
+  if (taps.size() <= most) return sum_of(taps);
+  Taps first = taps;
+  Taps second = taps;
+  if (const size_t half = taps.lines.size() / 2; half > 0) {
+    first.lines = taps.lines.first(half);
+    second.lines = taps.lines.subspan(half);
+  } else {
+    first.end = second.begin = (taps.begin + taps.end) / 2;
+  }
+  auto sums = sum_by_halves(first, most, sum_of);
+  const auto more = sum_by_halves(second, most, sum_of);
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] = hn::Add(sums[i], more[i]);
+  return sums;
+}
+
+template <class Index>
+HWY_INLINE hn::Vec<Index> load_mask(Index di, const uint32_t* from) {
+  if constexpr (sizeof(hn::TFromD<Index>) == sizeof(uint32_t)) {
+    return hn::LoadU(di, from);
+  } else {
+    return hn::PromoteTo(di, hn::LoadU(hn::Rebind<uint32_t, Index>(), from));
+  }
+}
+
+template <class Index>
+HWY_INLINE void store_mask(hn::Vec<Index> positions, Index di, uint32_t* to) {
+  if constexpr (sizeof(hn::TFromD<Index>) == sizeof(uint32_t)) {
+    hn::StoreU(positions, di, to);
+  } else {
+    const hn::Rebind<uint32_t, Index> d32;
+    hn::StoreU(hn::TruncateTo(d32, positions), d32, to);
+  }
+}
+
+// Whether values to store are known to fit their type.
+enum class Rounding { needed, none };
+
+// A vector of bfloat16 widens most cheaply into two: its even lanes, and its odd ones.
+template <class T, class D>
+inline constexpr bool kPaired = std::is_same_v<T, BFloat16> && std::is_same_v<D, Tag<T>>;
+
+// `kCount` slots of a group, from `first` on. With `kLong`, sums are split as their length needs.
+template <class T, class D, int kCount, bool kLong>
+struct ChannelPlace {
+  using Element = T;
+  using Lanes = D;
+  using Index = hn::RebindToUnsigned<D>;
+  static constexpr int kParts = kPaired<T, D> ? 2 : 1;
+  static constexpr int kVectors = kCount * kParts;
+  using Values = std::array<hn::Vec<D>, kVectors>;
+  using Positions = std::array<hn::Vec<Index>, kVectors>;
+
+  const Tile& tile;
+  const Row& row;
+  const Group& group;
+  int first;
+  int64_t channel;
+
+  Taps taps() const { return {row.lines, 0, group.taps}; }
+  bool empty() const { return taps().size() == 0; }
+
+  template <class Visit>
+  HWY_INLINE void walk(const Visit& visit) const {
+    taps().walk(visit);
+  }
+  // add(sums, tap) returns the sums with one more term.
+  template <class Add>
+  HWY_INLINE Values sum(const Add& add) const {
+    const auto sum_of = [&](const Taps& part) HWY_ATTR {
+      Values sums = array_of<kVectors>([](int) HWY_ATTR { return hn::Zero(D()); });
+      part.walk([&](const Tap& tap) HWY_ATTR { sums = add(sums, tap); });
+      return sums;
+    };
+    if constexpr (kLong) return sum_by_halves(taps(), kShortSum, sum_of);
+    return sum_of(taps());
+  }
+
+  // A lane that lacks the tap reads `missing`. Here none does.
+  HWY_INLINE Values read(const void* data, const Tap& tap, float /*missing*/ = 0) const {
+    return load_slots(static_cast<const T*>(data) + offset_of(tap), group.source);
+  }
+  // Writes values_of(tap) to each tap.
+  template <class ValuesOf>
+  HWY_INLINE void spread(void* data, const ValuesOf& values_of) const {
+    walk([&](const Tap& tap) HWY_ATTR {
+      store_slots<Rounding::none>(values_of(tap), static_cast<T*>(data) + offset_of(tap), group.source);
+    });
+  }
+
+  // These four are at the targets.
+  HWY_INLINE Values load_values(const void* data) const {
+    return load_slots(static_cast<const T*>(data) + row.target + channel, group.target);
+  }
+  template <Rounding kRounding = Rounding::needed>
+  HWY_INLINE void store_values(const Values& values, void* data) const {
+    store_slots<kRounding>(values, static_cast<T*>(data) + row.target + channel, group.target);
+  }
+  HWY_INLINE Positions load_positions(const void* data) const {
+    return array_of<kVectors>([&](int i) HWY_ATTR {
+      const uint32_t* from = static_cast<const uint32_t*>(data) + row.target + channel + group.target[slot_of(i)];
+      if constexpr (kParts == 2) {
+        const auto low = hn::LoadU(Index(), from);
+        const auto high = hn::LoadU(Index(), from + kLanes<T>);
+        return i % 2 == 0 ? hn::ConcatEven(Index(), high, low) : hn::ConcatOdd(Index(), high, low);
+      } else {
+        return load_mask(Index(), from);
+      }
+    });
+  }
+  HWY_INLINE void store_positions(const Positions& positions, void* data) const {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kCount; ++i) {
+      uint32_t* to = static_cast<uint32_t*>(data) + row.target + channel + group.target[first + i];
+      if constexpr (kParts == 2) {
+        hn::StoreInterleaved2(positions[2 * i], positions[2 * i + 1], Index(), to);
+      } else {
+        store_mask(positions[i], Index(), to);
+      }
+    }
+  }
+
+  // A tap's position in masks is origin + distance.
+  HWY_INLINE hn::Vec<Index> origin(int i) const {
+    return hn::Set(Index(), empty() ? -1 : tile.position + row.position + group.column[slot_of(i)]);
+  }
+  HWY_INLINE hn::Vec<Index> distance(const Tap& tap) const {
+    return hn::Set(Index(), tap.line.distance + tap.x * tile.step);
+  }
+  HWY_INLINE hn::Vec<Index> first_distance() const { return hn::Zero(Index()); }
+  HWY_INLINE hn::Vec<D> divisor(int i) const {
+    return hn::Set(D(), row.divisor.as<Compute<T>>() * group.divisor[slot_of(i)].template as<Compute<T>>());
+  }
+
+ private:
+  int slot_of(int vector) const { return first + vector / kParts; }
+  int64_t offset_of(const Tap& tap) const { return row.source + channel + tap.line.offset + tap.x * tile.stride; }
+
+  HWY_INLINE Values load_slots(const T* data, const std::array<int64_t, kSlots>& offsets) const {
+    return array_of<kVectors>([&](int i) HWY_ATTR {
+      if constexpr (kParts == 2) {
+        const auto* from = reinterpret_cast<const uint16_t*>(data + offsets[slot_of(i)]);
+        const auto pairs = hn::BitCast(Index(), hn::LoadU(hn::Repartition<uint16_t, D>(), from));
+        return hn::BitCast(D(), i % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Index(), 0xFFFF0000)));
+      } else {
+        return load_as(D(), data + offsets[slot_of(i)]);
+      }
+    });
+  }
+
+  template <Rounding kRounding>
+  HWY_INLINE void store_slots(const Values& values, T* data, const std::array<int64_t, kSlots>& offsets) const {
+    const auto targets = array_of<kCount>([&](int i) { return data + offsets[first + i]; });
+    HWY_UNROLL(4)
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (kParts == 2) {
+        const hn::Repartition<uint16_t, D> d16;
+        const auto bits = [&](hn::Vec<D> value) HWY_ATTR {
+          return kRounding == Rounding::none ? hn::BitCast(Index(), value) : round_result_to_bfloat16(D(), value);
+        };
+        const auto even = hn::BitCast(d16, hn::ShiftRight<16>(bits(values[2 * i])));
+        hn::StoreU(hn::OddEven(hn::BitCast(d16, bits(values[2 * i + 1])), even), d16, reinterpret_cast<uint16_t*>(targets[i]));
+      } else {
+        store_as(values[i], D(), targets[i]);
+      }
+    }
+  }
+};
+
+// What a rule does not say otherwise.
+struct Rule {
+  static constexpr int kMostVectors = 8;      // that it has registers for
+  static constexpr bool kCopiesRows = false;  // whether rows with the same windows are common, and equal
+};
+
+template <class SomeRule, class T, class D, bool kLong>
+Reducer across_channels() {
+  constexpr int kParts = kPaired<T, D> ? 2 : 1;
+  constexpr int kCount = std::min(kSlots, SomeRule::kMostVectors / kParts);
+  constexpr int64_t kWidth = hn::MaxLanes(D()) * kParts;
+  struct Loop {
+    static HWY_FLATTEN void reduce(const Tile& shared) {
+      const Tile tile = shared;
+      for (const Row row : tile.rows) {
+        if (SomeRule::kCopiesRows && row.repeats && tile.row_length > 0) {
+          T* to = static_cast<T*>(tile.data.values) + row.target;
+          std::memcpy(to, to - (tile.rows[1].target - tile.rows[0].target), tile.row_length * sizeof(T));
+          continue;
+        }
+        for (const Group& group : tile.groups) {
+          const int64_t end = group.repeats * kSlots * kWidth;
+          for (int64_t channel = 0; channel < end; channel += kSlots * kWidth) {
+            for (int first = 0; first < kSlots; first += kCount) {
+              SomeRule::reduce(ChannelPlace<T, D, kCount, kLong>{tile, row, group, first, channel});
+            }
+          }
+        }
+      }
+    }
+  };
+  return {Loop::reduce, kWidth, HWY_MAX_BYTES};
+}
+
+template <class T>
+using SingleTag = hn::CappedTag<Compute<T>, 1>;
+
+// For a rule that sums. Null unless the lanes asked for are channels or single.
+template <class SomeRule, class T>
+Reducer summing_across_channels(const ReducerKey& key) {
+  if (key.lanes == Lanes::single) return across_channels<SomeRule, T, SingleTag<T>, true>();
+  if (key.lanes != Lanes::channels) return {};
+  return key.most_taps > kShortSum ? across_channels<SomeRule, T, Tag<T>, true>() : across_channels<SomeRule, T, Tag<T>, false>();
+}
+
+// A reducer that calls reduce(tile, row, group, slot) for one window at a time.
+template <auto reduce>
+Reducer along_windows() {
+  return {[](const Tile& tile) {
+    for (const Row& row : tile.rows) {
+      for (const Group& group : tile.groups) {
+        for (int slot = 0; slot < group.used; ++slot) reduce(tile, row, group, slot);
+      }
+    }
+  }};
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

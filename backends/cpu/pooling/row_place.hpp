@@ -1,0 +1,186 @@
+// The place of channels-first tensors with a common window: one vector of neighbouring targets, read in place.
+// It offers rules what ChannelPlace does.
+#if defined(KERNELS_CPU_POOLING_ROW_PLACE) == defined(HWY_TARGET_TOGGLE)
+#ifdef KERNELS_CPU_POOLING_ROW_PLACE
+#undef KERNELS_CPU_POOLING_ROW_PLACE
+#else
+#define KERNELS_CPU_POOLING_ROW_PLACE
+#endif
+
+#include "pooling/channel_place.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+
+// At stride 2, even lanes hold the first half of the targets and odd lanes the second: in that order a tap takes
+// no shuffle across the vector. The first and the last target keep their lanes.
+template <class T, int kTaps, int kStride>
+struct RowPlace {
+  using Element = T;
+  using Lanes = Tag<T>;
+  using Index = hn::RebindToUnsigned<Lanes>;
+  static constexpr int kVectors = 1;
+  using Values = std::array<Vector<T>, 1>;
+  using Positions = std::array<hn::Vec<Index>, 1>;
+
+  const Tile& tile;
+  const Row& row;
+  int64_t source;  // of the first target's first tap, real or not
+  int64_t target;
+  int64_t position;
+  hn::Mask<Lanes> lacks_first;  // tap
+  hn::Mask<Lanes> lacks_last;
+
+  bool empty() const { return false; }
+
+  template <class Visit>
+  HWY_INLINE void walk(const Visit& visit) const {
+    for (const Line& line : row.lines) {
+      visit(Tap{line, 0});
+      visit(Tap{line, 1});
+      if constexpr (kTaps == 3) visit(Tap{line, 2});
+    }
+  }
+  template <class Add>
+  HWY_INLINE Values sum(const Add& add) const {
+    Values sums{hn::Zero(Lanes())};
+    walk([&](const Tap& tap) HWY_ATTR { sums = add(sums, tap); });
+    return sums;
+  }
+
+  HWY_INLINE Values read(const void* data, const Tap& tap, float missing = 0) const {
+    const Lanes d;
+    const T* line = static_cast<const T*>(data) + source + tap.line.offset;
+    Vector<T> taps;
+    if constexpr (kStride == 1) {
+      taps = load(d, line + tap.x);
+    } else if (tap.x == 2) {
+      taps = hn::OddEven(load(d, line + kLanes<T> + 1), load(d, line + 2));
+    } else {
+      const Vector<T> low = load(d, line);
+      const Vector<T> high = load(d, line + kLanes<T>);
+      taps = tap.x == 0 ? hn::InterleaveEven(d, low, high) : hn::InterleaveOdd(d, low, high);
+    }
+    if (kTaps == 2 || tap.x == 1) return {taps};
+    const auto lacks = tap.x == 0 ? lacks_first : lacks_last;
+    return {missing == 0 ? hn::IfThenZeroElse(lacks, taps) : hn::IfThenElse(lacks, hn::Set(d, missing), taps)};
+  }
+  template <class ValuesOf>
+  HWY_INLINE void spread(void* data, const ValuesOf& values_of) const {
+    static_assert(kTaps == 2 && kStride == 2);
+    const Lanes d;
+    for (const Line& line : row.lines) {
+      const Vector<T> even = values_of(Tap{line, 0})[0];
+      const Vector<T> odd = values_of(Tap{line, 1})[0];
+      T* to = static_cast<T*>(data) + source + line.offset;
+      store(hn::InterleaveEven(d, even, odd), d, to);
+      store(hn::InterleaveOdd(d, even, odd), d, to + kLanes<T>);
+    }
+  }
+
+  HWY_INLINE Values load_values(const void* data) const {
+    return {to_lanes(Lanes(), load(Lanes(), static_cast<const T*>(data) + target))};
+  }
+  template <Rounding = Rounding::needed>
+  HWY_INLINE void store_values(const Values& values, void* data) const {
+    store(from_lanes(Lanes(), values[0]), Lanes(), static_cast<T*>(data) + target);
+  }
+  HWY_INLINE Positions load_positions(const void* data) const {
+    return {to_lanes(Index(), load_mask(Index(), static_cast<const uint32_t*>(data) + target))};
+  }
+  HWY_INLINE void store_positions(const Positions& positions, void* data) const {
+    store_mask(from_lanes(Index(), positions[0]), Index(), static_cast<uint32_t*>(data) + target);
+  }
+
+  HWY_INLINE hn::Vec<Index> origin(int /*vector*/) const {
+    static constexpr auto kColumns = lane_table([](int64_t lane) { return kStride * target_in(lane); });
+    return hn::Add(hn::Set(Index(), position), hn::LoadU(Index(), kColumns.data()));
+  }
+  HWY_INLINE hn::Vec<Index> distance(const Tap& tap) const {
+    return hn::Add(hn::Set(Index(), tap.line.distance), hn::Set(Index(), tap.x));
+  }
+  HWY_INLINE hn::Vec<Index> first_distance() const {
+    return hn::IfThenElseZero(hn::RebindMask(Index(), lacks_first), hn::Set(Index(), 1));
+  }
+  HWY_INLINE Vector<T> divisor(int /*vector*/) const {
+    const auto of = [](const auto& window) HWY_ATTR { return hn::Set(Lanes(), window.divisor.template as<Compute<T>>()); };
+    if constexpr (kTaps == 2) return hn::Mul(of(row), hn::Set(Lanes(), kTaps));
+    const Vector<T> inner = hn::IfThenElse(lacks_last, of(tile.columns.back()), hn::Set(Lanes(), kTaps));
+    return hn::Mul(of(row), hn::IfThenElse(lacks_first, of(tile.columns.front()), inner));
+  }
+
+ private:
+  static constexpr int64_t kHalf = kLanes<T> / 2;
+
+  static constexpr int64_t target_in(int64_t lane) { return kStride == 1 ? lane : lane / 2 + lane % 2 * kHalf; }
+
+  template <class Of>
+  static constexpr auto lane_table(Of of) {
+    std::array<hn::TFromD<Index>, kLanes<T>> table{};
+    for (int64_t lane = 0; lane < kLanes<T>; ++lane) table[lane] = of(lane);
+    return table;
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> to_lanes(D d, hn::Vec<D> in_order) {
+    static constexpr auto kTargets = lane_table(target_in);
+    return kStride == 1 ? in_order : hn::TableLookupLanes(in_order, hn::SetTableIndices(d, kTargets.data()));
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> from_lanes(D d, hn::Vec<D> lanes) {
+    static constexpr auto kLanesOf = lane_table([](int64_t i) { return i % kHalf * 2 + i / kHalf; });
+    return kStride == 1 ? lanes : hn::TableLookupLanes(lanes, hn::SetTableIndices(d, kLanesOf.data()));
+  }
+};
+
+template <class SomeRule, class T, int kTaps, int kStride>
+HWY_FLATTEN void reduce_rows(const Tile& shared) {
+  const Tile tile = shared;
+  const Tag<T> d;
+  const int64_t last = std::ssize(tile.columns) - kLanes<T>;
+  // A missing tap is read all the same, from the neighbouring row, and replaced.
+  const int64_t lead = kTaps - tile.columns.front().count;
+  const int64_t trail = kTaps - tile.columns.back().count;
+  const int64_t length = (last + kLanes<T> - 1) * kStride + kTaps;
+  const auto first_lane = hn::FirstN(d, lead);
+  const auto last_lane = hn::Not(hn::FirstN(d, kLanes<T> - trail));
+  for (int64_t plane = 0; plane < tile.planes; ++plane) {
+    for (const Row& shared_row : tile.rows) {
+      const Row row = shared_row;
+      const int64_t source = plane * tile.source_plane + row.source - lead;
+      const auto leaves_tensor = [&] {
+        const T* data = static_cast<const T*>(tile.data.source);
+        return source < static_cast<const T*>(tile.source_begin) - data ||
+               source + row.lines.back().offset + length > static_cast<const T*>(tile.source_end) - data;
+      };
+      if (kTaps == 3 && HWY_UNLIKELY(leaves_tensor())) {
+        Tile one_row = shared;
+        one_row.rows = {&shared_row, 1};
+        one_row.data = shared.data.moved(plane * tile.source_plane, plane * tile.target_plane, sizeof(T));
+        tile.reduce_singly(one_row);
+        continue;
+      }
+      auto lacks_first = first_lane;
+      for (int64_t x = 0;; x = std::min(x + kLanes<T>, last)) {
+        SomeRule::reduce(RowPlace<T, kTaps, kStride>{
+            tile, row, source + x * kStride, plane * tile.target_plane + row.target + x,
+            tile.position + row.position - lead + x * kStride, lacks_first, x == last ? last_lane : hn::MaskFalse(d)});
+        if (x == last) break;
+        lacks_first = hn::MaskFalse(d);
+      }
+    }
+  }
+}
+
+template <class SomeRule, class T>
+Reducer along_rows(const ReducerKey& key) {
+  if (key.row_window == RowWindow::other || key.most_taps > kShortSum) return {};
+  return {key.row_window == RowWindow::two_by_two     ? reduce_rows<SomeRule, T, 2, 2>
+          : key.row_window == RowWindow::three_by_one ? reduce_rows<SomeRule, T, 3, 1>
+                                                      : reduce_rows<SomeRule, T, 3, 2>,
+          kLanes<T>};
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
