@@ -81,6 +81,7 @@ const std::initializer_list<KernelsKernel> kKernels = {
     // Pooling, patches and copies.
     entry<make_pool>("cpu.pool", "pool_max"),
     entry<make_pool>("cpu.pool", "pool_avg"),
+    entry<make_global_average_grad>("cpu.global_average_grad", "pool_avg_grad", -9),
     entry<make_pool>("cpu.pool", "pool_avg_grad"),
     entry<make_pool>("cpu.pool", "pool_lp"),
     entry<make_pool>("cpu.pool", "pool_lp_grad"),

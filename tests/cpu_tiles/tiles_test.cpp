@@ -3,6 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "compare.hpp"
 
@@ -32,6 +33,11 @@ struct Image {
                    std::max<int64_t>(1, c.one_of({fair, fair, fair - 1, 7 * fair / 2, fair / 5})));
       shape[2] = std::min(shape[2], room);
       room /= shape[2];
+    }
+    if (c.between(0, 7) == 0) {
+      const int64_t length = std::accumulate(shape.begin() + 2, shape.end(), int64_t{1}, std::multiplies());
+      std::fill(shape.begin() + 2, shape.end(), 1);
+      shape.back() = length;
     }
   }
 
@@ -63,7 +69,7 @@ struct Sliding {
       dilations.push_back(dilation);
       strides.push_back(style == 2 ? kernel
                         : large    ? c.between(kernel / 2 + 1, kernel + 1)
-                                   : c.one_of({1, 1, 2, 2, 3, 5}));
+                                   : c.one_of({1, 1, 2, 2, 2, 3, 5}));
       paddings.insert(paddings.end(), {c.between(0, most_padding), c.between(0, most_padding)});
     }
   }
@@ -80,7 +86,10 @@ Attrs pooling_window(Comparer& c, const Image& image) {
   }
   if (mode <= 4 && *std::min_element(image.shape.begin() + 2, image.shape.end()) >= 3) {
     const int64_t kernel = c.between(2, 3);
-    return {{"kernel_size", kernel}, {"strides", kernel == 2 ? 2 : c.between(1, 2)}, {"paddings", c.between(0, kernel - 2)}, {"ceil_mode", c.between(0, 1) == 1}};
+    return {{"kernel_size", kernel},
+            {"strides", kernel == 2 ? 2 : c.between(1, 2)},
+            {"paddings", c.between(0, kernel - 2)},
+            {"ceil_mode", c.between(0, 1) == 1}};
   }
   const Sliding window(c, image);
   return {{"kernel_size", window.kernels},
@@ -102,7 +111,8 @@ TEST_CASE("max pooling keeps the first maximum, its sign and its position") {
     const Tensor out_grad = c.like(found[0]);
     c.compare(image.named("max_pool", "_with_index_grad"), {x, found[1], out_grad}, attrs);
     const int64_t plane = x.size() / image.shape[0] / image.shape[1];
-    const Tensor anywhere = c.filled(out_grad.shape(), DType::int32, image.layout, [&] { return c.between(-1, plane - 1); });
+    const Tensor anywhere =
+        c.filled(out_grad.shape(), DType::int32, image.layout, [&] { return c.between(-1, plane - 1); });
     c.compare(image.named("max_pool", "_with_index_grad"), {x, anywhere, out_grad}, attrs);
     attrs.emplace_back("pooling_type", "max");
     c.compare(image.named("pool"), {x}, attrs);

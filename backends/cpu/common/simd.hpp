@@ -89,8 +89,8 @@ HWY_INLINE hn::Vec<D> widen(D d, Bits bits) {
   }
 }
 
-// Floats rounded to the nearest bfloat16, ties to even, in the upper half of each lane. The first is only for results
-// of arithmetic on bfloat16 values, where the lower half of a NaN is zero.
+// Floats rounded to the nearest bfloat16, ties to even, in the upper half of each lane. The first is only for
+// results of arithmetic on bfloat16 values, where the lower half of a NaN is zero.
 template <class D>
 HWY_INLINE hn::Vec<hn::RebindToUnsigned<D>> round_result_to_bfloat16(D /*d*/, hn::Vec<D> value) {
   const hn::RebindToUnsigned<D> du;
@@ -102,7 +102,8 @@ HWY_INLINE hn::Vec<hn::RebindToUnsigned<D>> round_result_to_bfloat16(D /*d*/, hn
 template <class D>
 HWY_INLINE hn::Vec<hn::RebindToUnsigned<D>> round_to_bfloat16(D d, hn::Vec<D> value) {
   const hn::RebindToUnsigned<D> du;
-  return hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(value)), hn::Set(du, 0x7FC00000), round_result_to_bfloat16(d, value));
+  return hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(value)), hn::Set(du, 0x7FC00000),
+                        round_result_to_bfloat16(d, value));
 }
 
 // The 16-bit patterns of type T nearest to floats, ties to even.

@@ -1,7 +1,8 @@
-// Copies of rows, in vectors where the steps are 1, 2 or -1.
+// Copies of rows, in vectors where the steps are 0, 1, 2 or -1.
 #include <bit>
 #include <cstring>
 
+#include "common/prefetch.hpp"
 #include "copy/blocks.hpp"
 
 #define HWY_TARGET_INCLUDE "copy/rows.cpp"
@@ -14,135 +15,160 @@ namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 // From here on, the C library's loops repay their call.
-constexpr int64_t kLongRow = 4096;
+constexpr int64_t kLongRow = 1024;
 
-// Covers `count` units with move(at, width): moves of the widest power of two that fits, the last
-// overlapping.
-template <int64_t kWidth, class Move>
-HWY_INLINE void cover(int64_t count, const Move& move) {
-  constexpr std::integral_constant<int64_t, kWidth> kConstant;
-  if (count >= kWidth) {
-    for (int64_t at = 0; at < count - kWidth; at += kWidth) move(at, kConstant);
-    move(count - kWidth, kConstant);
-  } else if constexpr (kWidth > 1) {
-    cover<kWidth / 2>(count, move);
-  }
+// Calls visit(width) with the widest power of two, up to kWidth, that `count` holds, if any.
+template <int64_t kWidth, class Visit>
+HWY_INLINE void with_width(int64_t count, const Visit& visit) {
+  if (count >= kWidth) return visit(std::integral_constant<int64_t, kWidth>());
+  if constexpr (kWidth > 1) with_width<kWidth / 2>(count, visit);
 }
 
-HWY_INLINE void copy_bytes(const std::byte* from, std::byte* to, int64_t count) {
-  if (count >= kLongRow) return static_cast<void>(std::memcpy(to, from, count));
-  cover<HWY_MAX_BYTES>(count, [&](int64_t at, auto width) HWY_ATTR {
-    const hn::CappedTag<uint8_t, width> d;
-    hn::StoreU(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + at)), d,
-               reinterpret_cast<uint8_t*>(to + at));
-  });
+// Covers `count` units with calls of move(at), of which the last overlaps.
+template <class Move>
+HWY_INLINE void cover(int64_t count, int64_t width, const Move& move) {
+  for (int64_t at = 0; at < count - width; at += width) move(at);
+  move(count - width);
 }
 
 HWY_INLINE void zero_bytes(std::byte* to, int64_t count) {
   if (count >= kLongRow) return static_cast<void>(std::memset(to, 0, count));
-  cover<HWY_MAX_BYTES>(count, [&](int64_t at, auto width) HWY_ATTR {
+  with_width<HWY_MAX_BYTES>(count, [&](auto width) HWY_ATTR {
     const hn::CappedTag<uint8_t, width> d;
-    hn::StoreU(hn::Zero(d), d, reinterpret_cast<uint8_t*>(to + at));
+    cover(count, width,
+          [&](int64_t at) HWY_ATTR { hn::StoreU(hn::Zero(d), d, reinterpret_cast<uint8_t*>(to + at)); });
   });
 }
 
-template <int64_t kSize>
-struct Mover {
+// With kGaps, it also zeroes what lies between the elements it writes.
+template <int64_t kSize, bool kGaps>
+class Mover {
+ public:
+  static HWY_FLATTEN void move(const std::byte* from, std::byte* to, const Rows& rows) {
+    const Mover mover{from, to, rows};
+    const auto steps = [&](int64_t in, int64_t out) { return rows.step.from == in && rows.step.to == out; };
+    if (steps(1, 1)) return mover.copy();
+    if constexpr (kSize <= 8) {
+      if (steps(-1, 1)) return mover.reverse();
+      if constexpr (kGaps) {
+        if (steps(1, 2) && rows.length > 1) return mover.open_gaps();
+      } else {
+        if (steps(2, 1) && rows.length > 1) return mover.close_gaps();
+        if (steps(0, 1)) return mover.fill();
+      }
+    }
+    Mover{from, to, rows}.one_by_one();
+  }
+
+ private:
   using Lane = hwy::UnsignedFromSize<HWY_MIN(kSize, 8)>;
-  static constexpr bool kHasLanes = kSize <= 8;
-  static constexpr int64_t kWidth = HWY_MAX_BYTES / sizeof(Lane);
 
-  static const Lane* lanes(const std::byte* bytes) { return reinterpret_cast<const Lane*>(bytes); }
-  static Lane* lanes(std::byte* bytes) { return reinterpret_cast<Lane*>(bytes); }
+  Mover(const std::byte* from, std::byte* to, const Rows& rows) : from_(from), to_(to), rows_(rows) {}
 
-  static HWY_INLINE void one_by_one(const std::byte* from, std::byte* to, int64_t length, Step step) {
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < length; ++i)
-      std::memcpy(to + i * step.to * kSize, from + i * step.from * kSize, kSize);
-  }
-
-  static HWY_INLINE void reverse(const std::byte* from, std::byte* to, int64_t length) {
-    cover<kWidth>(length, [&](int64_t at, auto width) HWY_ATTR {
-      const hn::CappedTag<Lane, width> d;
-      hn::StoreU(hn::Reverse(d, hn::LoadU(d, lanes(from) - at - (width - 1))), d, lanes(to) + at);
-    });
-  }
-
-  // Both of these pair each element with the gap before it, so that they stay inside the row.
-  static HWY_INLINE void close_gaps(const std::byte* from, std::byte* to, int64_t length) {
-    std::memcpy(to, from, kSize);
-    cover<kWidth>(length - 1, [&](int64_t at, auto width) HWY_ATTR {
-      const hn::CappedTag<Lane, width> d;
-      const Lane* pairs = lanes(from) + 2 * at + 1;
-      auto odd = hn::LoadU(d, pairs + width);
-      if constexpr (width > 1) odd = hn::ConcatOdd(d, odd, hn::LoadU(d, pairs));
-      hn::StoreU(odd, d, lanes(to) + at + 1);
-    });
-  }
-
-  static HWY_INLINE void open_gaps(const std::byte* from, std::byte* to, int64_t length) {
-    std::memcpy(to, from, kSize);
-    cover<kWidth>(length - 1, [&](int64_t at, auto width) HWY_ATTR {
-      const hn::CappedTag<Lane, width> d;
-      hn::StoreInterleaved2(hn::Zero(d), hn::LoadU(d, lanes(from) + at + 1), d, lanes(to) + 2 * at + 1);
-    });
-  }
+  int64_t extent() const { return ((rows_.length - 1) * rows_.step.to + 1) * kSize; }
 
   template <class MoveRow>
-  static HWY_INLINE void each_row(const std::byte* from, std::byte* to, const Rows& shared,
-                                  const MoveRow& move) {
-    const Rows rows = shared;
-    for (int64_t i = 0; i < rows.count; ++i) {
-      move(from + i * rows.pitch.from * kSize, to + i * rows.pitch.to * kSize, rows.length);
+  HWY_INLINE void each_row(const MoveRow& move_row) const {
+    for (int64_t i = 0; i < rows_.count; ++i) {
+      std::byte* out = to_ + i * rows_.pitch.to * kSize;
+      if (kGaps && i > 0)
+        zero_bytes(out - rows_.pitch.to * kSize + extent(), rows_.pitch.to * kSize - extent());
+      move_row(from_ + i * rows_.pitch.from * kSize, out);
     }
   }
 
-  static HWY_FLATTEN void copy(const std::byte* from, std::byte* to, const Rows& rows) {
-    const Step step = rows.step;
-    if (step.to == 1 && step.from == 1) {
-      each_row(from, to, rows,
-               [](auto* in, auto* out, int64_t n) HWY_ATTR { copy_bytes(in, out, n * kSize); });
-    } else if (kHasLanes && step.to == 1 && step.from == 2) {
-      each_row(from, to, rows, [](auto* in, auto* out, int64_t n) HWY_ATTR { close_gaps(in, out, n); });
-    } else if (kHasLanes && step.to == 1 && step.from == -1) {
-      each_row(from, to, rows, [](auto* in, auto* out, int64_t n) HWY_ATTR { reverse(in, out, n); });
-    } else {
-      each_row(from, to, rows,
-               [step](auto* in, auto* out, int64_t n) HWY_ATTR { one_by_one(in, out, n, step); });
-    }
+  // Calls move(d, in, out, at) for each vector of `length` units of each row.
+  template <class Unit, class MoveVector>
+  HWY_INLINE void each_vector(int64_t length, const MoveVector& move_vector) const {
+    with_width<HWY_MAX_BYTES / sizeof(Unit)>(length, [&](auto width) HWY_ATTR {
+      each_row([&](const std::byte* in, std::byte* out) HWY_ATTR {
+        cover(length, width, [&](int64_t at) HWY_ATTR {
+          move_vector(hn::CappedTag<Unit, width>(), reinterpret_cast<const Unit*>(in),
+                      reinterpret_cast<Unit*>(out), at);
+        });
+      });
+    });
   }
 
-  static HWY_FLATTEN void spread(const std::byte* from, std::byte* to, const Rows& rows) {
-    const Step step = rows.step;
-    const int64_t extent = ((rows.length - 1) * step.to + 1) * kSize;
-    const int64_t gap = rows.pitch.to * kSize - extent;
-    each_row(from, to, rows, [&](const std::byte* in, std::byte* out, int64_t length) HWY_ATTR {
-      if (out != to) zero_bytes(out - gap, gap);
-      if (step.to == 1 && step.from == 1) return copy_bytes(in, out, extent);
-      if (kHasLanes && step.to == 1 && step.from == -1) return reverse(in, out, length);
-      if (kHasLanes && step.to == 2 && step.from == 1) return open_gaps(in, out, length);
-      // In pieces, so that the zeros are still in cache when the values arrive.
-      const int64_t piece = std::max<int64_t>(1, 2 * kLongRow / kSize / step.to);
-      for (int64_t i = 0; i < length; i += piece) {
-        const int64_t at = i * step.to * kSize;
-        zero_bytes(out + at, std::min(piece * step.to * kSize, extent - at));
-        one_by_one(in + i * step.from * kSize, out + at, std::min(piece, length - i), step);
+  HWY_INLINE void copy() const {
+    const int64_t bytes = rows_.length * kSize;
+    if (bytes >= kLongRow)
+      return each_row([&](const std::byte* in, std::byte* out) { std::memcpy(out, in, bytes); });
+    each_vector<uint8_t>(bytes, [](auto d, auto* in, auto* out, int64_t at)
+                                    HWY_ATTR { hn::StoreU(hn::LoadU(d, in + at), d, out + at); });
+  }
+
+  HWY_INLINE void fill() const {
+    each_vector<Lane>(rows_.length, [](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
+      Lane value;
+      std::memcpy(&value, in, kSize);
+      hn::StoreU(hn::Set(d, value), d, out + at);
+    });
+  }
+
+  HWY_INLINE void reverse() const {
+    // The CPU does not foresee the jump from a row's start to the next one's end.
+    const int64_t next_row = rows_.pitch.from * kSize;
+    each_vector<Lane>(rows_.length, [&](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
+      prefetch(in - at, 2 * next_row);
+      hn::StoreU(hn::Reverse(d, hn::LoadU(d, in - at - (hn::MaxLanes(d) - 1))), d, out + at);
+    });
+  }
+
+  // Both of these pair each element but the first with the gap before it, so that they stay inside the row.
+  HWY_INLINE void close_gaps() const {
+    const int64_t ahead =
+        rows_.count > 1 && rows_.length * kSize < 4 * kLongRow ? rows_.pitch.from * kSize : 2 * kLongRow;
+    each_vector<Lane>(rows_.length - 1, [&](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
+      if (at == 0) std::memcpy(out, in, kSize);
+      const Lane* pairs = in + 2 * at + 1;
+      prefetch(pairs, ahead);
+      auto odd = hn::LoadU(d, pairs + hn::MaxLanes(d));
+      if constexpr (hn::MaxLanes(decltype(d)()) > 1) odd = hn::ConcatOdd(d, odd, hn::LoadU(d, pairs));
+      hn::StoreU(odd, d, out + at + 1);
+    });
+  }
+
+  HWY_INLINE void open_gaps() const {
+    each_vector<Lane>(rows_.length - 1, [](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
+      if (at == 0) std::memcpy(out, in, kSize);
+      hn::StoreInterleaved2(hn::Zero(d), hn::LoadU(d, in + at + 1), d, out + 2 * at + 1);
+    });
+  }
+
+  HWY_NOINLINE void one_by_one() const {
+    const Step step = rows_.step;
+    const int64_t length = rows_.length;
+    // Gaps are zeroed in pieces, so that the zeros are still in cache when the values arrive.
+    const int64_t piece = kGaps ? std::max<int64_t>(1, 8 * kLongRow / kSize / step.to) : length;
+    each_row([&](const std::byte* in, std::byte* out) HWY_ATTR {
+      for (int64_t first = 0; first < length; first += piece) {
+        const int64_t at = first * step.to * kSize;
+        if (kGaps) zero_bytes(out + at, std::min(piece * step.to * kSize, extent() - at));
+        const int64_t end = std::min(first + piece, length);
+        HWY_UNROLL(4)
+        for (int64_t i = first; i < end; ++i)
+          std::memcpy(out + i * step.to * kSize, in + i * step.from * kSize, kSize);
       }
     });
   }
+
+  const std::byte* from_;
+  std::byte* to_;
+  Rows rows_;
 };
+
+template <bool kGaps>
+MoveRows mover_of(size_t element_size) {
+  return std::array{Mover<1, kGaps>::move, Mover<2, kGaps>::move, Mover<4, kGaps>::move,
+                    Mover<8, kGaps>::move, Mover<16, kGaps>::move}
+      .at(std::countr_zero(element_size));
+}
 
 }  // namespace
 
-MoveRows row_copier(size_t element_size) {
-  return std::array{Mover<1>::copy, Mover<2>::copy, Mover<4>::copy, Mover<8>::copy, Mover<16>::copy}.at(
-      std::countr_zero(element_size));
-}
-
-MoveRows row_spreader(size_t element_size) {
-  return std::array{Mover<1>::spread, Mover<2>::spread, Mover<4>::spread, Mover<8>::spread, Mover<16>::spread}
-      .at(std::countr_zero(element_size));
-}
+MoveRows row_copier(size_t element_size) { return mover_of<false>(element_size); }
+MoveRows row_spreader(size_t element_size) { return mover_of<true>(element_size); }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -111,11 +111,11 @@ class Fold : public Kernel {
     const Step pitch{across_.out * parts_, std::min(down_.stride, band.size()) * phases_ * line_};
     std::memset(sums, 0, tile_elements() * sizeof(Compute<T>));
     for (int64_t i = 0; i < down_.kernel; ++i) {
-      const Range rows = steps_into(band, down_.taps[i].offset, down_.stride).within({0, down_.out});
+      const Range rows = steps_into(band, down_.tap(i).offset, down_.stride).within({0, down_.out});
       if (rows.empty()) continue;
-      const int64_t first_row = down_.taps[i].offset + rows.begin * down_.stride - band.begin;
+      const int64_t first_row = down_.tap(i).offset + rows.begin * down_.stride - band.begin;
       for (int64_t j = 0; j < across_.kernel; ++j) {
-        const Tap& tap = across_.taps[j];
+        const Tap tap = across_.tap(j);
         const int64_t shift = across_.stride == 1 ? tap.offset : floor_div(tap.offset, across_.stride);
         const Range run = tap.inside.within({periods.begin - shift, periods.end - shift});
         if (run.empty()) continue;

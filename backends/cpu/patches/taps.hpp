@@ -16,17 +16,22 @@ struct PatchAxis : plugin::Axis {
   explicit PatchAxis(const plugin::Axis& axis) : plugin::Axis(axis) {
     // With one patch no step is taken, and a huge stride would only overflow offsets.
     if (out == 1) stride = 1;
-    for (int64_t t = 0; t < kernel; ++t) {
-      const int64_t offset = t * dilation - pad_before;
-      taps.push_back({offset, steps_into({0, in}, offset, stride).within({0, out})});
-    }
+    for (int64_t t = 0; t < std::min(kernel, kMostKept); ++t) kept_.push_back(tap(t));
   }
 
+  Tap tap(int64_t t) const {
+    if (t < std::ssize(kept_)) return kept_[t];
+    const int64_t offset = t * dilation - pad_before;
+    return {offset, steps_into({0, in}, offset, stride).within({0, out})};
+  }
   // The distance between neighbouring patches' reads, where both are inside.
   int64_t step() const { return std::min(stride, in); }
-  size_t bytes() const { return taps.size() * sizeof(Tap); }
+  size_t bytes() const { return kept_.size() * sizeof(Tap); }
 
-  std::vector<Tap> taps;
+ private:
+  static constexpr int64_t kMostKept = 256;
+
+  std::vector<Tap> kept_;
 };
 
 }  // namespace kernels::cpu

@@ -19,7 +19,7 @@ class Unfold : public Kernel {
         transpose_(transposer(size_)),
         shifts_(down_.stride == 1 && across_.stride == 1 && across_.in == across_.out) {
     if (across_.stride > 2 && across_.dilation == 1 && across_.kernel > 1) {
-      transposed_ = across_.taps.front().inside.within(across_.taps.back().inside);
+      transposed_ = across_.tap(0).inside.within(across_.tap(across_.kernel - 1).inside);
     }
     const int64_t row_bytes = across_.kernel * across_.out * size_;
     bands_ = Tiling::even(down_.out, kBandBytes / row_bytes);
@@ -37,7 +37,7 @@ class Unfold : public Kernel {
         const int64_t i = item % down_.kernel;
         int64_t plane = item / down_.kernel;
         const Range band = bands_.take(plane);
-        unfold_band(image + plane * plane_bytes, image + planes_ * plane_bytes, down_.taps[i], band,
+        unfold_band(image + plane * plane_bytes, image + planes_ * plane_bytes, down_.tap(i), band,
                     columns + (plane * down_.kernel + i) * across_.kernel * matrix() * size_);
       }
     });
@@ -59,12 +59,12 @@ class Unfold : public Kernel {
     for (int64_t j = 0; j < across_.kernel; ++j) {
       std::byte* to = matrices + j * matrix() * size_;
       zero(to, {band.begin * width, rows.begin * width});
-      if (!rows.empty()) copy_tap(from, to + rows.begin * width * size_, across_.taps[j], rows.size(), pitch);
+      if (!rows.empty()) copy_tap(from, to + rows.begin * width * size_, across_.tap(j), rows.size(), pitch);
       zero(to, {rows.end * width, band.end * width});
     }
     if (rows.empty() || transposed_.empty()) return;
     transpose_(
-        from + (across_.taps[0].offset + transposed_.begin * across_.stride) * size_,
+        from + (across_.tap(0).offset + transposed_.begin * across_.stride) * size_,
         matrices + (rows.begin * width + transposed_.begin) * size_,
         {transposed_.size(), across_.kernel, {across_.step(), matrix()}, rows.size(), pitch, image_end});
   }

@@ -1,2 +1,3 @@
 target_sources(kernels_backend_cpu PRIVATE
-  band.cpp bands.cpp index.cpp kernels.cpp max_grad.cpp maxima.cpp norms.cpp sums.cpp sweep.cpp sweeper.cpp tables.cpp windows.cpp)
+  band.cpp bands.cpp global.cpp index.cpp kernels.cpp max_grad.cpp maxima.cpp norms.cpp
+  sums.cpp sweep.cpp sweeper.cpp tables.cpp windows.cpp)

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "common/prefetch.hpp"
+
 #define HWY_TARGET_INCLUDE "pooling/band.cpp"
 #include <hwy/foreach_target.h>
 
@@ -22,9 +24,21 @@ HWY_FLATTEN void add_entries(const Band& band, const Entries& entries) {
   std::array<uint32_t, kBatch + 2 * kStep> offsets;
   std::array<Compute<T>, kBatch + 2 * kStep> terms;
   int64_t waiting = 0;
+  // The scalar loop leaves the memory system idle, so it fetches the next band meanwhile.
+  constexpr int64_t kRound = 16;
+  const int64_t band_bytes = band.upcoming == nullptr ? 0 : band.positions.size() * band.channels * sizeof(T);
+  const int64_t lines =
+      std::min<int64_t>(8, ceil_div(band_bytes / kCacheLine * kRound, entries.count * band.channels));
+  int64_t fetched = 0;
   const auto flush = [&, sums = static_cast<Sum*>(band.data)] {
-    HWY_UNROLL(8)
-    for (int64_t i = 0; i < waiting; ++i) sums[offsets[i]] += terms[i];
+    int64_t i = 0;
+    for (; i + kRound <= waiting; i += kRound) {
+      for (int64_t line = 0; line < lines && fetched < band_bytes; ++line, fetched += kCacheLine)
+        prefetch(band.upcoming, fetched);
+      HWY_UNROLL(16)
+      for (int64_t j = 0; j < kRound; ++j) sums[offsets[i + j]] += terms[i + j];
+    }
+    for (; i < waiting; ++i) sums[offsets[i]] += terms[i];
     waiting = 0;
   };
 
@@ -77,7 +91,19 @@ void round_sums(const Band& sums, const Band& band) {
     const Sum* from = static_cast<const Sum*>(sums.data) + row * sums.pitch;
     T* to = static_cast<T*>(band.data) + row * band.pitch;
     if constexpr (std::is_same_v<Sum, Compute<T>>) {
-      convert_row(from, to, length);
+      int64_t i = 0;
+      if constexpr (std::is_same_v<T, BFloat16>) {
+        const Tag<T> d;
+        const hn::Repartition<uint16_t, Tag<T>> d16;
+        const auto rounded = [&](int64_t at) HWY_ATTR {
+          return hn::BitCast(d16, round_result_to_bfloat16(d, hn::LoadU(d, from + at)));
+        };
+        for (; i + 2 * kLanes<T> <= length; i += 2 * kLanes<T>) {
+          hn::StoreU(hn::ConcatOdd(d16, rounded(i + kLanes<T>), rounded(i)), d16,
+                     reinterpret_cast<uint16_t*>(to + i));
+        }
+      }
+      convert_row(from + i, to + i, length - i);
     } else {
       for (int64_t i = 0; i < length; ++i) store_one(static_cast<float>(from[i]), to + i);
     }
@@ -137,8 +163,11 @@ BandAdder::BandAdder(DType dtype, int64_t most_terms)
     : loops_(KERNELS_DISPATCH(adding_loops)(dtype, most_terms > kMostFloat32Terms)) {}
 
 Band BandAdder::open(const Band& band, void* scratch) const {
-  const Band sums =
-      loops_.round == nullptr ? band : Band{scratch, band.positions, band.channels, band.channels};
+  Band sums = loops_.round == nullptr ? band : Band{scratch, band.positions, band.channels, band.channels};
+  if (band.pitch == band.channels) {
+    const int64_t bytes = loops_.round == nullptr ? band.positions.size() * band.pitch * loops_.sum_size : 0;
+    sums.upcoming = static_cast<const std::byte*>(band.data) + bytes;
+  }
   zero_band(sums, loops_.sum_size);
   return sums;
 }

@@ -13,6 +13,8 @@ struct Band {
   Range positions;
   int64_t channels;
   int64_t pitch;  // between positions
+  // The part of the tensor that will be written next, if known.
+  const void* upcoming = nullptr;
 };
 
 // Pixels with the channels of a band, each with a position and a value.

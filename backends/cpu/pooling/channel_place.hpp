@@ -1,5 +1,5 @@
-// A rule says how a window is reduced. A place is some vectors of targets that it does so for, and says where their
-// taps are. This place has channels in its lanes; row_place.hpp has the other.
+// A rule says how a window is reduced. A place is some vectors of targets that it does so for, and says where
+// their taps are. This place has channels in its lanes; row_place.hpp has the other.
 #if defined(KERNELS_CPU_POOLING_CHANNEL_PLACE) == defined(HWY_TARGET_TOGGLE)
 #ifdef KERNELS_CPU_POOLING_CHANNEL_PLACE
 #undef KERNELS_CPU_POOLING_CHANNEL_PLACE
@@ -116,7 +116,7 @@ struct ChannelPlace {
   HWY_INLINE void walk(const Visit& visit) const {
     taps().walk(visit);
   }
-  // add(sums, tap) returns the sums with one more term.
+  // add(sums, tap) returns the sums with one more term. It sees the taps in scan order.
   template <class Add>
   HWY_INLINE Values sum(const Add& add) const {
     const auto sum_of = [&](const Taps& part) HWY_ATTR {
@@ -150,7 +150,8 @@ struct ChannelPlace {
   }
   HWY_INLINE Positions load_positions(const void* data) const {
     return array_of<kVectors>([&](int i) HWY_ATTR {
-      const uint32_t* from = static_cast<const uint32_t*>(data) + row.target + channel + group.target[slot_of(i)];
+      const uint32_t* from =
+          static_cast<const uint32_t*>(data) + row.target + channel + group.target[slot_of(i)];
       if constexpr (kParts == 2) {
         const auto low = hn::LoadU(Index(), from);
         const auto high = hn::LoadU(Index(), from + kLanes<T>);
@@ -186,14 +187,17 @@ struct ChannelPlace {
 
  private:
   int slot_of(int vector) const { return first + vector / kParts; }
-  int64_t offset_of(const Tap& tap) const { return row.source + channel + tap.line.offset + tap.x * tile.stride; }
+  int64_t offset_of(const Tap& tap) const {
+    return row.source + channel + tap.line.offset + tap.x * tile.stride;
+  }
 
   HWY_INLINE Values load_slots(const T* data, const std::array<int64_t, kSlots>& offsets) const {
     return array_of<kVectors>([&](int i) HWY_ATTR {
       if constexpr (kParts == 2) {
         const auto* from = reinterpret_cast<const uint16_t*>(data + offsets[slot_of(i)]);
         const auto pairs = hn::BitCast(Index(), hn::LoadU(hn::Repartition<uint16_t, D>(), from));
-        return hn::BitCast(D(), i % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Index(), 0xFFFF0000)));
+        return hn::BitCast(
+            D(), i % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Index(), 0xFFFF0000)));
       } else {
         return load_as(D(), data + offsets[slot_of(i)]);
       }
@@ -201,17 +205,20 @@ struct ChannelPlace {
   }
 
   template <Rounding kRounding>
-  HWY_INLINE void store_slots(const Values& values, T* data, const std::array<int64_t, kSlots>& offsets) const {
+  HWY_INLINE void store_slots(const Values& values, T* data,
+                              const std::array<int64_t, kSlots>& offsets) const {
     const auto targets = array_of<kCount>([&](int i) { return data + offsets[first + i]; });
     HWY_UNROLL(4)
     for (int i = 0; i < kCount; ++i) {
       if constexpr (kParts == 2) {
         const hn::Repartition<uint16_t, D> d16;
         const auto bits = [&](hn::Vec<D> value) HWY_ATTR {
-          return kRounding == Rounding::none ? hn::BitCast(Index(), value) : round_result_to_bfloat16(D(), value);
+          return kRounding == Rounding::none ? hn::BitCast(Index(), value)
+                                             : round_result_to_bfloat16(D(), value);
         };
         const auto even = hn::BitCast(d16, hn::ShiftRight<16>(bits(values[2 * i])));
-        hn::StoreU(hn::OddEven(hn::BitCast(d16, bits(values[2 * i + 1])), even), d16, reinterpret_cast<uint16_t*>(targets[i]));
+        hn::StoreU(hn::OddEven(hn::BitCast(d16, bits(values[2 * i + 1])), even), d16,
+                   reinterpret_cast<uint16_t*>(targets[i]));
       } else {
         store_as(values[i], D(), targets[i]);
       }
@@ -261,7 +268,8 @@ template <class SomeRule, class T>
 Reducer summing_across_channels(const ReducerKey& key) {
   if (key.lanes == Lanes::single) return across_channels<SomeRule, T, SingleTag<T>, true>();
   if (key.lanes != Lanes::channels) return {};
-  return key.most_taps > kShortSum ? across_channels<SomeRule, T, Tag<T>, true>() : across_channels<SomeRule, T, Tag<T>, false>();
+  return key.most_taps > kShortSum ? across_channels<SomeRule, T, Tag<T>, true>()
+                                   : across_channels<SomeRule, T, Tag<T>, false>();
 }
 
 // A reducer that calls reduce(tile, row, group, slot) for one window at a time.

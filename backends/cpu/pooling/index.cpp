@@ -14,7 +14,7 @@ class MaskGrad : public Kernel {
       : adder_(pooling.dtype, most_overlap(pooling)),
         plan_(problem, 0, 1, adder_.sum_size(), outer_stride(pooling)),
         scratch_bytes_(adder_.scratch_bytes(plan_.band_elements())),
- mask_(problem, 0, problem.output(0), false) {
+        mask_(problem, 0, problem.output(0), false) {
     workspace_bytes = plan_.workspace_bytes(scratch_bytes_);
     detail = "scatter by bands";
     if (pooling.window != plugin::Window::sliding) return;
@@ -30,7 +30,9 @@ class MaskGrad : public Kernel {
     if (spread_) {
       mask_.check(run.input(0), run.workspace());
       std::atomic<bool> strayed = false;
-      spread_->run({.spread = run.output(0), .given = run.input(1), .given_mask = run.input(0), .strayed = &strayed}, run.workspace());
+      spread_->run(
+          {.spread = run.output(0), .given = run.input(1), .given_mask = run.input(0), .strayed = &strayed},
+          run.workspace());
       if (!strayed) return;
     }
     plan_.run(

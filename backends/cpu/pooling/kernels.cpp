@@ -46,11 +46,14 @@ class Pool : public Kernel {
 
 }  // namespace
 
-KernelPtr make_pool(const Problem& problem) { return std::make_unique<Pool>(plan_sweep(problem), problem.threads()); }
+KernelPtr make_pool(const Problem& problem) {
+  return std::make_unique<Pool>(plan_sweep(problem), problem.threads());
+}
 
 KernelPtr make_pool_max_spread(const Problem& problem) {
   const Sweep sweep(plugin::Pooling(problem), Reduction::max_spread, problem.threads());
-  require(sweep.spreads(), "needs windows that hold each input once, and whole vectors of channels or of pairs");
+  require(sweep.spreads(),
+          "needs windows that hold each input once, and whole vectors of channels or of pairs");
   return std::make_unique<Pool>(sweep, problem.threads());
 }
 

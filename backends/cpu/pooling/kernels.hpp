@@ -6,6 +6,7 @@ namespace kernels::cpu {
 
 // pool_max, pool_avg, pool_lp, pool_avg_grad and pool_lp_grad.
 KernelPtr make_pool(const Problem& problem);
+KernelPtr make_global_average_grad(const Problem& problem);
 // Both are pool_max_grad. The first declines overlapping windows.
 KernelPtr make_pool_max_spread(const Problem& problem);
 KernelPtr make_pool_max_grad(const Problem& problem);

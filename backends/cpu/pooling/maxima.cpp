@@ -33,25 +33,28 @@ HWY_INLINE Winners<Place> find_winners(const Place& place) {
   auto best = array_of<kVectors>([&](int) HWY_ATTR { return hn::Set(d, -INFINITY); });
   auto distances = array_of<kVectors>([&](int) HWY_ATTR { return place.first_distance(); });
   const auto take_where = [&](const Tap& tap, const auto& wins) HWY_ATTR {
-    distances = array_of<kVectors>(
-        [&](int i) HWY_ATTR { return hn::IfThenElse(hn::RebindMask(di, wins(i)), place.distance(tap), distances[i]); });
+    distances = array_of<kVectors>([&](int i) HWY_ATTR {
+      return hn::IfThenElse(hn::RebindMask(di, wins(i)), place.distance(tap), distances[i]);
+    });
   };
-  auto total = hn::Zero(d);
-  place.walk([&](const Tap& tap) HWY_ATTR {
+  const auto totals = place.sum([&](auto so_far, const Tap& tap) HWY_ATTR {
     const auto taps = place.read(place.tile.data.source, tap, -INFINITY);
     take_where(tap, [&](int i) HWY_ATTR { return hn::Gt(taps[i], best[i]); });
     best = array_of<kVectors>([&](int i) HWY_ATTR { return later_if_greater(best[i], taps[i]); });
     auto sum = taps[0];
     HWY_UNROLL(8)
     for (int i = 1; i < kVectors; ++i) sum = hn::Add(sum, taps[i]);
-    total = hn::Add(total, sum);
+    so_far[0] = hn::Add(so_far[0], sum);
+    return so_far;
   });
-  if (HWY_UNLIKELY(!hn::AllFalse(d, hn::IsNaN(total)))) {
+  if (HWY_UNLIKELY(!hn::AllFalse(d, hn::IsNaN(totals[0])))) {
     place.walk([&](const Tap& tap) HWY_ATTR {
       const auto taps = place.read(place.tile.data.source, tap, -INFINITY);
-      const auto first_nan = [&](int i) HWY_ATTR { return hn::AndNot(hn::IsNaN(best[i]), hn::IsNaN(taps[i])); };
+      const auto first_nan = [&](int i)
+                                 HWY_ATTR { return hn::AndNot(hn::IsNaN(best[i]), hn::IsNaN(taps[i])); };
       take_where(tap, first_nan);
-      best = array_of<kVectors>([&](int i) HWY_ATTR { return hn::IfThenElse(first_nan(i), taps[i], best[i]); });
+      best =
+          array_of<kVectors>([&](int i) HWY_ATTR { return hn::IfThenElse(first_nan(i), taps[i], best[i]); });
     });
   }
   return {best, distances};
@@ -71,14 +74,15 @@ struct ArgMax : Rule {
   static HWY_INLINE void reduce(const Place& place) {
     const Operands& data = place.tile.data;
     const Winners<Place> winners = find_winners(place);
-    const auto positions =
-        array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Add(winners.distances[i], place.origin(i)); });
+    const auto positions = array_of<Place::kVectors>(
+        [&](int i) HWY_ATTR { return hn::Add(winners.distances[i], place.origin(i)); });
     if (data.values != nullptr) place.template store_values<Rounding::none>(winners.values, data.values);
     if (data.mask != nullptr) place.store_positions(positions, data.mask);
   }
 };
 
-// Gives each window's gradient to its tap at `distances`, and zero to the others. Returns where a tap took it.
+// Gives each window's gradient to its tap at `distances`, and zero to the others. Returns where a tap took
+// it.
 template <class Place>
 HWY_INLINE auto spread_gradient(const Place& place, const typename Place::Positions& distances) {
   constexpr int kVectors = Place::kVectors;
@@ -88,7 +92,8 @@ HWY_INLINE auto spread_gradient(const Place& place, const typename Place::Positi
   const auto gradients = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Add(given[i], hn::Zero(d)); });
   auto taken = array_of<kVectors>([&](int) HWY_ATTR { return hn::MaskFalse(d); });
   place.spread(place.tile.data.spread, [&](const Tap& tap) HWY_ATTR {
-    const auto wins = array_of<kVectors>([&](int i) HWY_ATTR { return hn::RebindMask(d, hn::Eq(distances[i], place.distance(tap))); });
+    const auto wins = array_of<kVectors>(
+        [&](int i) HWY_ATTR { return hn::RebindMask(d, hn::Eq(distances[i], place.distance(tap))); });
     taken = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Or(taken[i], wins[i]); });
     return array_of<kVectors>([&](int i) HWY_ATTR { return hn::IfThenElseZero(wins[i], gradients[i]); });
   });
@@ -112,7 +117,8 @@ struct MaskSpread : Rule {
   template <class Place>
   static HWY_INLINE void reduce(const Place& place) {
     const auto mask = place.load_positions(place.tile.data.given_mask);
-    const auto distances = array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Sub(mask[i], place.origin(i)); });
+    const auto distances =
+        array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Sub(mask[i], place.origin(i)); });
     if (!hn::AllTrue(typename Place::Lanes(), spread_gradient(place, distances))) {
       place.tile.data.strayed->store(true, std::memory_order_relaxed);
     }
@@ -127,7 +133,9 @@ Compute<T> greatest(const T* source, std::span<const Line> lines, int64_t width)
   auto nan = hn::MaskFalse(d);
   for (const Line& line : lines) {
     for (int64_t x = 0; x < width; x += 4 * kLanes<T>) {
-      const auto taps = array_of<4>([&](int i) HWY_ATTR { return load(d, source + line.offset + std::min(x + i * kLanes<T>, width - kLanes<T>)); });
+      const auto taps = array_of<4>([&](int i) HWY_ATTR {
+        return load(d, source + line.offset + std::min(x + i * kLanes<T>, width - kLanes<T>));
+      });
       best = array_of<4>([&](int i) HWY_ATTR { return hn::Max(best[i], taps[i]); });
       nan = hn::Or(nan, hn::Or(hn::IsEitherNaN(taps[0], taps[1]), hn::IsEitherNaN(taps[2], taps[3])));
     }
@@ -162,14 +170,16 @@ void maximum_along_window(const Tile& tile, const Row& row, const Group& group, 
   const int64_t distance = tile.data.mask != nullptr || best == 0 ? find_first() : 0;
   const Operands to = tile.data.moved(0, row.target + group.target[slot], sizeof(T));
   if (to.values != nullptr) store_one(best, static_cast<T*>(to.values));
-  if (to.mask != nullptr) *static_cast<int32_t*>(to.mask) = tile.position + row.position + group.column[slot] + distance;
+  if (to.mask != nullptr)
+    *static_cast<int32_t*>(to.mask) = tile.position + row.position + group.column[slot] + distance;
 }
 
 template <class SomeRule, class T>
 Reducer forward_reducer(const ReducerKey& key) {
   if (key.lanes == Lanes::channels) return across_channels<SomeRule, T, Tag<T>, false>();
   if (key.lanes == Lanes::row) return along_rows<SomeRule, T>(key);
-  return key.lanes == Lanes::window ? along_windows<maximum_along_window<T>>() : across_channels<ArgMax, T, SingleTag<T>, false>();
+  return key.lanes == Lanes::window ? along_windows<maximum_along_window<T>>()
+                                    : across_channels<ArgMax, T, SingleTag<T>, false>();
 }
 
 template <class SomeRule, class T>

@@ -23,7 +23,8 @@ struct Euclid : Rule {
     const auto sum_squares = [&](const auto& scaled) HWY_ATTR {
       return place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
         const auto taps = place.read(place.tile.data.source, tap);
-        return array_of<kVectors>([&](int i) HWY_ATTR { return hn::MulAdd(scaled(taps[i], i), scaled(taps[i], i), so_far[i]); });
+        return array_of<kVectors>(
+            [&](int i) HWY_ATTR { return hn::MulAdd(scaled(taps[i], i), scaled(taps[i], i), so_far[i]); });
       });
     };
     const auto sums = sum_squares([](auto value, int) HWY_ATTR { return value; });
@@ -37,7 +38,8 @@ struct Euclid : Rule {
       for (int i = 0; i < kVectors; ++i) any = hn::Or(any, hn::Or(tiny(i), huge(i)));
       if (HWY_UNLIKELY(!hn::AllFalse(d, any))) {
         const auto scales = array_of<kVectors>([&](int i) HWY_ATTR {
-          return hn::IfThenElse(tiny(i), hn::Set(d, 0x1p90F), hn::IfThenElse(huge(i), hn::Set(d, 0x1p-90F), hn::Set(d, 1)));
+          return hn::IfThenElse(tiny(i), hn::Set(d, 0x1p90F),
+                                hn::IfThenElse(huge(i), hn::Set(d, 0x1p-90F), hn::Set(d, 1)));
         });
         const auto again = sum_squares([&](auto value, int i) HWY_ATTR { return hn::Mul(value, scales[i]); });
         norms = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Div(hn::Sqrt(again[i]), scales[i]); });
@@ -55,9 +57,12 @@ HWY_INLINE void sum_gradient(const Place& place, const Factor& factor) {
   const auto sums = place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
     const auto gradients = place.read(data.source, tap);
     const auto norms = place.read(data.norm, tap);
+    const auto factors =
+        factor(array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Div(inputs[i], norms[i]); }));
     return array_of<Place::kVectors>([&](int i) HWY_ATTR {
-      const auto term = hn::Mul(gradients[i], factor(hn::Div(inputs[i], norms[i])));
-      return hn::Add(so_far[i], hn::IfThenZeroElse(hn::Eq(norms[i], hn::Zero(typename Place::Lanes())), term));
+      const auto term = hn::Mul(gradients[i], factors[i]);
+      return hn::Add(so_far[i],
+                     hn::IfThenZeroElse(hn::Eq(norms[i], hn::Zero(typename Place::Lanes())), term));
     });
   });
   place.store_values(sums, data.values);
@@ -68,9 +73,12 @@ struct EuclidGrad : Rule {
 
   template <class Place>
   static HWY_INLINE void reduce(const Place& place) {
-    sum_gradient(place, [](auto ratio) HWY_ATTR { return ratio; });
+    sum_gradient(place, [](const auto& ratios) HWY_ATTR { return ratios; });
   }
 };
+
+// Beyond this, an exponent or a logarithm would magnify rounding errors too much.
+constexpr double kLargest = 32;
 
 template <class D>
 HWY_NOINLINE hn::Vec<D> power_lane_by_lane(D d, hn::Vec<D> base, double exponent) {
@@ -80,20 +88,11 @@ HWY_NOINLINE hn::Vec<D> power_lane_by_lane(D d, hn::Vec<D> base, double exponent
   return hn::LoadU(d, lanes.data());
 }
 
-// C's pow, to within 1e-14.
+// C's pow, to within 1e-14, for an exponent that is no small integer.
 template <class D>
-HWY_NOINLINE hn::Vec<D> power(D d, hn::Vec<D> base, double exponent) {
-  constexpr double kLargest = 32;
+HWY_NOINLINE hn::Vec<D> real_power(D d, hn::Vec<D> base, double exponent) {
   const auto one = hn::Set(d, 1);
   if (std::abs(exponent) > kLargest) return power_lane_by_lane(d, base, exponent);
-  if (const int whole = static_cast<int>(exponent); whole == exponent) {
-    auto result = one;
-    auto square = whole < 0 ? hn::Div(one, base) : base;
-    for (int bits = std::abs(whole); bits != 0; bits /= 2, square = hn::Mul(square, square)) {
-      if (bits % 2 != 0) result = hn::Mul(result, square);
-    }
-    return result;
-  }
   const auto positive = hn::Gt(base, hn::Zero(d));
   const auto logarithm = hn::Mul(hn::Log(d, hn::IfThenElse(positive, base, one)), hn::Set(d, exponent));
   if (!hn::AllFalse(d, hn::Or(hn::IsInf(base), hn::Gt(hn::Abs(logarithm), hn::Set(d, kLargest))))) {
@@ -104,16 +103,28 @@ HWY_NOINLINE hn::Vec<D> power(D d, hn::Vec<D> base, double exponent) {
   return hn::IfThenElse(positive, hn::Exp(d, logarithm), otherwise);
 }
 
+template <class V>
+HWY_INLINE std::array<V, kSlots> powers(std::array<V, kSlots> bases, double exponent) {
+  const hn::DFromV<V> d;
+  if (std::abs(exponent) > kLargest || static_cast<int>(exponent) != exponent) {
+    for (V& base : bases) base = real_power(d, base, exponent);
+    return bases;
+  }
+  auto results = array_of<kSlots>([&](int) HWY_ATTR { return hn::Set(d, 1); });
+  auto squares =
+      exponent < 0 ? array_of<kSlots>([&](int i) HWY_ATTR { return hn::Div(results[i], bases[i]); }) : bases;
+  for (auto bits = static_cast<unsigned>(std::abs(exponent)); bits != 0; bits /= 2) {
+    if (bits % 2 != 0)
+      results = array_of<kSlots>([&](int i) HWY_ATTR { return hn::Mul(results[i], squares[i]); });
+    squares = array_of<kSlots>([&](int i) HWY_ATTR { return hn::Mul(squares[i], squares[i]); });
+  }
+  return results;
+}
+
 struct Norm : Rule {
   template <class Place>
   static HWY_INLINE void reduce(const Place& place) {
-    const typename Place::Lanes d;
     const double exponent = place.tile.exponent;
-    // Slots that repeat the first also repeat its powers.
-    const auto powers = [&](typename Place::Values values, double to) HWY_ATTR {
-      for (int i = 0; i < Place::kVectors; ++i) values[i] = i < place.group.used ? power(d, values[i], to) : values[0];
-      return values;
-    };
     const auto sums = place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
       const auto terms = powers(place.read(place.tile.data.source, tap), exponent);
       return array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Add(so_far[i], terms[i]); });
@@ -127,12 +138,14 @@ struct NormGrad : Rule {
   static HWY_INLINE void reduce(const Place& place) {
     const Tile& tile = place.tile;
     if (tile.exponent != 1) {
-      return sum_gradient(place, [&](auto ratio) HWY_ATTR { return power(typename Place::Lanes(), ratio, tile.exponent - 1); });
+      return sum_gradient(place,
+                          [&](const auto& ratios) HWY_ATTR { return powers(ratios, tile.exponent - 1); });
     }
     place.store_values(place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
       const auto gradients = place.read(tile.data.source, tap);
       return array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Add(so_far[i], gradients[i]); });
-    }), tile.data.values);
+    }),
+                       tile.data.values);
   }
 };
 
@@ -147,7 +160,8 @@ Reducer in_float64(Lanes lanes) {
 Reducer norm_reducer(const ReducerKey& key) {
   return with_float_type(key.dtype, [&]<class T>(std::type_identity<T>) {
     if (key.reduction == Reduction::norm_grad) {
-      return key.exponent == 2 ? summing_across_channels<EuclidGrad, T>(key) : in_float64<NormGrad, T>(key.lanes);
+      return key.exponent == 2 ? summing_across_channels<EuclidGrad, T>(key)
+                               : in_float64<NormGrad, T>(key.lanes);
     }
     if (key.exponent != 2) return in_float64<Norm, T>(key.lanes);
     return key.lanes == Lanes::row ? along_rows<Euclid, T>(key) : summing_across_channels<Euclid, T>(key);

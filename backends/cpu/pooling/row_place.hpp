@@ -1,5 +1,5 @@
-// The place of channels-first tensors with a common window: one vector of neighbouring targets, read in place.
-// It offers rules what ChannelPlace does.
+// The place of channels-first tensors with a common window: one vector of neighbouring targets, read in
+// place. It offers rules what ChannelPlace does.
 #if defined(KERNELS_CPU_POOLING_ROW_PLACE) == defined(HWY_TARGET_TOGGLE)
 #ifdef KERNELS_CPU_POOLING_ROW_PLACE
 #undef KERNELS_CPU_POOLING_ROW_PLACE
@@ -7,13 +7,14 @@
 #define KERNELS_CPU_POOLING_ROW_PLACE
 #endif
 
+#include "common/prefetch.hpp"
 #include "pooling/channel_place.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 
-// At stride 2, even lanes hold the first half of the targets and odd lanes the second: in that order a tap takes
-// no shuffle across the vector. The first and the last target keep their lanes.
+// At stride 2, even lanes hold the first half of the targets and odd lanes the second: in that order a tap
+// takes no shuffle across the vector. The first and the last target keep their lanes.
 template <class T, int kTaps, int kStride>
 struct RowPlace {
   using Element = T;
@@ -43,9 +44,11 @@ struct RowPlace {
   }
   template <class Add>
   HWY_INLINE Values sum(const Add& add) const {
-    Values sums{hn::Zero(Lanes())};
-    walk([&](const Tap& tap) HWY_ATTR { sums = add(sums, tap); });
-    return sums;
+    // One sum for each tap of a line, so that additions need not wait for each other.
+    auto sums = array_of<kTaps>([](int) HWY_ATTR { return Values{hn::Zero(Lanes())}; });
+    walk([&](const Tap& tap) HWY_ATTR { sums[tap.x] = add(sums[tap.x], tap); });
+    const Vector<T> two = hn::Add(sums[0][0], sums[1][0]);
+    return {kTaps == 2 ? two : hn::Add(two, sums.back()[0])};
   }
 
   HWY_INLINE Values read(const void* data, const Tap& tap, float missing = 0) const {
@@ -63,7 +66,8 @@ struct RowPlace {
     }
     if (kTaps == 2 || tap.x == 1) return {taps};
     const auto lacks = tap.x == 0 ? lacks_first : lacks_last;
-    return {missing == 0 ? hn::IfThenZeroElse(lacks, taps) : hn::IfThenElse(lacks, hn::Set(d, missing), taps)};
+    return {missing == 0 ? hn::IfThenZeroElse(lacks, taps)
+                         : hn::IfThenElse(lacks, hn::Set(d, missing), taps)};
   }
   template <class ValuesOf>
   HWY_INLINE void spread(void* data, const ValuesOf& values_of) const {
@@ -103,7 +107,8 @@ struct RowPlace {
     return hn::IfThenElseZero(hn::RebindMask(Index(), lacks_first), hn::Set(Index(), 1));
   }
   HWY_INLINE Vector<T> divisor(int /*vector*/) const {
-    const auto of = [](const auto& window) HWY_ATTR { return hn::Set(Lanes(), window.divisor.template as<Compute<T>>()); };
+    const auto of = [](const auto& window)
+                        HWY_ATTR { return hn::Set(Lanes(), window.divisor.template as<Compute<T>>()); };
     if constexpr (kTaps == 2) return hn::Mul(of(row), hn::Set(Lanes(), kTaps));
     const Vector<T> inner = hn::IfThenElse(lacks_last, of(tile.columns.back()), hn::Set(Lanes(), kTaps));
     return hn::Mul(of(row), hn::IfThenElse(lacks_first, of(tile.columns.front()), inner));
@@ -112,7 +117,9 @@ struct RowPlace {
  private:
   static constexpr int64_t kHalf = kLanes<T> / 2;
 
-  static constexpr int64_t target_in(int64_t lane) { return kStride == 1 ? lane : lane / 2 + lane % 2 * kHalf; }
+  static constexpr int64_t target_in(int64_t lane) {
+    return kStride == 1 ? lane : lane / 2 + lane % 2 * kHalf;
+  }
 
   template <class Of>
   static constexpr auto lane_table(Of of) {
@@ -159,11 +166,16 @@ HWY_FLATTEN void reduce_rows(const Tile& shared) {
         tile.reduce_singly(one_row);
         continue;
       }
+      const auto* newest =
+          static_cast<const T*>(tile.data.source != nullptr ? tile.data.source : tile.data.spread) +
+          row.lines.back().offset + source + lead;
       auto lacks_first = first_lane;
       for (int64_t x = 0;; x = std::min(x + kLanes<T>, last)) {
-        SomeRule::reduce(RowPlace<T, kTaps, kStride>{
-            tile, row, source + x * kStride, plane * tile.target_plane + row.target + x,
-            tile.position + row.position - lead + x * kStride, lacks_first, x == last ? last_lane : hn::MaskFalse(d)});
+        prefetch(newest + x * kStride, 2048);
+        SomeRule::reduce(RowPlace<T, kTaps, kStride>{tile, row, source + x * kStride,
+                                                     plane * tile.target_plane + row.target + x,
+                                                     tile.position + row.position - lead + x * kStride,
+                                                     lacks_first, x == last ? last_lane : hn::MaskFalse(d)});
         if (x == last) break;
         lacks_first = hn::MaskFalse(d);
       }

@@ -1,4 +1,6 @@
 // Averages and their gradient.
+#include <utility>
+
 #define HWY_TARGET_INCLUDE "pooling/sums.cpp"
 #include <hwy/foreach_target.h>
 
@@ -31,8 +33,10 @@ struct AverageGrad : Rule {
     const Real* weights = tile.weights + place.group.column[0];
     const auto sums = place.sum([&](const auto& so_far, const Tap& tap) HWY_ATTR {
       const auto taps = place.read(tile.data.source, tap);
-      const auto weight = hn::Set(typename Place::Lanes(), tap.line.weight.as<Number>() * weights[tap.x * tile.step].as<Number>());
-      return array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::MulAdd(taps[i], weight, so_far[i]); });
+      const auto weight = hn::Set(typename Place::Lanes(),
+                                  tap.line.weight.as<Number>() * weights[tap.x * tile.step].as<Number>());
+      return array_of<Place::kVectors>([&](int i)
+                                           HWY_ATTR { return hn::MulAdd(taps[i], weight, so_far[i]); });
     });
     place.store_values(sums, tile.data.values);
   }
@@ -48,7 +52,8 @@ void average_along_window(const Tile& tile, const Row& row, const Group& group, 
       const T* from = source + line.offset;
       int64_t x = taps.begin;
       for (; x + 4 * kLanes<T> <= taps.end; x += 4 * kLanes<T>) {
-        sums = array_of<4>([&](int i) HWY_ATTR { return hn::Add(sums[i], load(d, from + x + i * kLanes<T>)); });
+        sums =
+            array_of<4>([&](int i) HWY_ATTR { return hn::Add(sums[i], load(d, from + x + i * kLanes<T>)); });
       }
       for (; x < taps.end; x += kLanes<T>) sums[0] = hn::Add(sums[0], load_n(d, from + x, taps.end - x));
     }
@@ -59,56 +64,104 @@ void average_along_window(const Tile& tile, const Row& row, const Group& group, 
             static_cast<T*>(tile.data.values) + row.target + group.target[slot]);
 }
 
-// Sums a row's lines first, and then spreads the sums along it. Neighbouring targets start at most one source apart,
-// so a vector of them finds each tap in one vector of sums.
-template <class T>
-HWY_INLINE void average_grad_row(const Tile& tile, const Row& row, const T* from, T* to, Compute<T>* sums) {
-  const Tag<T> d;
-  const hn::RebindToUnsigned<Tag<T>> di;
-  const int64_t width = std::ssize(tile.columns);
-  for (int64_t x = 0; x < tile.source_columns; x += kLanes<T>) {
-    auto sum = hn::Zero(d);
-    for (const Line& line : row.lines) {
-      const T* taps = from + line.offset + x;
-      sum = hn::MulAdd(load_n(d, taps, static_cast<const T*>(tile.source_end) - taps), hn::Set(d, line.weight.as<Compute<T>>()), sum);
-    }
-    hn::StoreU(sum, d, sums + x);
-  }
-  for (int64_t next = 0; next < width; next += kLanes<T>) {
-    const int64_t x = std::min(next, width - kLanes<T>);
-    const auto* firsts = reinterpret_cast<const uint32_t*>(tile.lane_sources) + x;
-    const auto lanes = hn::IndicesFromVec(d, hn::Sub(load_mask(di, firsts), hn::Set(di, firsts[0])));
-    auto total = hn::Zero(d);
-    for (int64_t tap = 0; tap < tile.most_taps; ++tap) {
-      const auto weights = hn::LoadU(d, static_cast<const Compute<T>*>(tile.lane_weights) + tap * width + x);
-      const auto terms = hn::TableLookupLanes(hn::LoadU(d, sums + firsts[0] + tap), lanes);
-      total = hn::MulAdd(hn::IfThenZeroElse(hn::Eq(weights, hn::Zero(d)), terms), weights, total);
-    }
-    store(total, d, to + x);
-  }
+// Calls visit(count), with a constant for the counts that are worth unrolling.
+template <class Visit>
+HWY_INLINE void with_small_count(int64_t count, const Visit& visit) {
+  if (count == 1) return visit(std::integral_constant<int64_t, 1>());
+  if (count == 3) return visit(std::integral_constant<int64_t, 3>());
+  visit(count);
 }
 
+// The average's gradient with vectors along rows. For a batch of rows it first sums each row's lines, and
+// then spreads those sums along the row. Neighbouring targets start at most one source apart, so a vector of
+// them finds each tap in one vector of sums.
 template <class T>
-HWY_FLATTEN void average_grad_rows(const Tile& shared) {
-  const Tile tile = shared;
-  const hn::ScalableTag<hwy::MakeUnsigned<T>> bits;
-  constexpr int64_t kStep = hn::MaxLanes(bits);
-  const int64_t width = std::ssize(tile.columns);
-  std::array<Compute<T>, kLongestSide + 2 * kMostLaneTaps + 2 * kLanes<T>> sums{};
-  for (int64_t plane = 0; plane < tile.planes; ++plane) {
-    const hwy::MakeUnsigned<T>* computed = nullptr;
-    for (const Row row : tile.rows) {
-      T* to = static_cast<T*>(tile.data.values) + plane * tile.target_plane + row.target;
-      auto* to_bits = reinterpret_cast<hwy::MakeUnsigned<T>*>(to);
-      if (computed != nullptr && row.repeats && width >= kStep) {
-        for (int64_t x = 0; x < width - kStep; x += kStep) hn::StoreU(hn::LoadU(bits, computed + x), bits, to_bits + x);
-        hn::StoreU(hn::LoadU(bits, computed + width - kStep), bits, to_bits + width - kStep);
-      } else {
-        average_grad_row(tile, row, static_cast<const T*>(tile.data.source) + plane * tile.source_plane + row.source, to, sums.data());
-        computed = to_bits;
-      }
+class RowBatch {
+ public:
+  explicit RowBatch(const Tile& tile) : tile_(tile), pitch_(round_up(tile.source_columns, kLanes<T>)) {
+    std::fill_n(sums_.begin(), kRows * pitch_ + kSlack, 0);
+  }
+
+  HWY_INLINE void add(const Row& row, const T* from, T* to) {
+    if (rows_ == kRows) flush();
+    targets_[rows_] = to;
+    repeats_[rows_] = rows_ > 0 && row.repeats;
+    if (!repeats_[rows_]) sum_lines(row.lines, from, sums_.data() + rows_ * pitch_);
+    ++rows_;
+  }
+
+  HWY_NOINLINE HWY_FLATTEN void flush() {
+    const Tag<T> d;
+    const hn::RebindToUnsigned<Tag<T>> di;
+    const int64_t width = std::ssize(tile_.columns);
+    const int64_t rows = std::exchange(rows_, 0);
+    const int64_t pitch = pitch_;
+    for (int64_t next = 0; next < width; next += kLanes<T>) {
+      const int64_t x = std::min(next, width - kLanes<T>);
+      const auto* firsts = reinterpret_cast<const uint32_t*>(tile_.lane_sources) + x;
+      const auto lanes = hn::IndicesFromVec(d, hn::Sub(load_mask(di, firsts), hn::Set(di, firsts[0])));
+      const Compute<T>* all_weights = static_cast<const Compute<T>*>(tile_.lane_weights) + x;
+      const Compute<T>* sums = sums_.data() + firsts[0];
+      with_small_count(tile_.most_taps, [&](auto taps) HWY_ATTR {
+        auto total = hn::Zero(d);
+        for (int64_t row = 0; row < rows; ++row) {
+          if (!repeats_[row]) {
+            total = hn::Zero(d);
+            HWY_UNROLL(3)
+            for (int64_t tap = 0; tap < taps; ++tap) {
+              const auto weights = hn::LoadU(d, all_weights + tap * width);
+              const auto terms = hn::TableLookupLanes(hn::LoadU(d, sums + row * pitch + tap), lanes);
+              total = hn::MulAdd(hn::IfThenZeroElse(hn::Eq(weights, hn::Zero(d)), terms), weights, total);
+            }
+          }
+          prefetch(targets_[row] + x, kRows * width * sizeof(T));
+          store(total, d, targets_[row] + x);
+        }
+      });
     }
   }
+
+ private:
+  static constexpr int64_t kRows = 12;
+  static constexpr int64_t kSlack = kMostLaneTaps + kLanes<T>;  // that lanes without a tap read
+
+  HWY_INLINE void sum_lines(std::span<const Line> lines, const T* from, Compute<T>* sums) const {
+    const Tag<T> d;
+    const int64_t columns = tile_.source_columns;
+    const int64_t last = std::max<int64_t>(columns - kLanes<T>, 0);
+    const int64_t readable = static_cast<const T*>(tile_.source_end) - from;
+    with_small_count(std::ssize(lines), [&](auto count) HWY_ATTR {
+      const auto sum_at = [&](int64_t x, const auto& read) HWY_ATTR {
+        auto sum = hn::Zero(d);
+        HWY_UNROLL(3)
+        for (int64_t i = 0; i < count; ++i) {
+          sum = hn::MulAdd(read(lines[i].offset + x), hn::Set(d, lines[i].weight.as<Compute<T>>()), sum);
+        }
+        hn::StoreU(sum, d, sums + x);
+      };
+      for (int64_t x = 0; x < last; x += kLanes<T>)
+        sum_at(x, [&](int64_t at) HWY_ATTR { return load(d, from + at); });
+      if (columns > 0) sum_at(last, [&](int64_t at) HWY_ATTR { return load_n(d, from + at, readable - at); });
+    });
+  }
+
+  const Tile& tile_;
+  int64_t pitch_;
+  int64_t rows_ = 0;
+  std::array<T*, kRows> targets_;
+  std::array<bool, kRows> repeats_;
+  std::array<Compute<T>, kRows*(kLongestSide + 2 * kSlack) + kSlack> sums_;
+};
+
+template <class T>
+HWY_FLATTEN void average_grad_rows(const Tile& tile) {
+  RowBatch<T> batch(tile);
+  for (int64_t plane = 0; plane < tile.planes; ++plane) {
+    const T* from = static_cast<const T*>(tile.data.source) + plane * tile.source_plane;
+    T* to = static_cast<T*>(tile.data.values) + plane * tile.target_plane;
+    for (const Row& row : tile.rows) batch.add(row, from + row.source, to + row.target);
+  }
+  batch.flush();
 }
 
 }  // namespace
@@ -128,5 +181,7 @@ Reducer sum_reducer(const ReducerKey& key) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-kernels::cpu::Reducer kernels::cpu::sum_reducer(const ReducerKey& key) { return KERNELS_DISPATCH(sum_reducer)(key); }
+kernels::cpu::Reducer kernels::cpu::sum_reducer(const ReducerKey& key) {
+  return KERNELS_DISPATCH(sum_reducer)(key);
+}
 #endif

@@ -11,8 +11,8 @@ Reducer find_reducer(const ReducerKey& key) {
   switch (key.reduction) {
     case Reduction::max:
     case Reduction::argmax:
-case Reduction::max_spread:
-case Reduction::mask_spread:
+    case Reduction::max_spread:
+    case Reduction::mask_spread:
       return maximum_reducer(key);
     case Reduction::average:
     case Reduction::average_grad:
@@ -117,13 +117,16 @@ bool Sweep::plan_rows(const Reducer& along_rows) {
   const AxisWindows& across = windows[2];
   if (along_rows.reduce == nullptr || across.targets() < along_rows.width) return false;
   if (windows[0].dilated() || windows[1].dilated() || across.dilated()) return false;
-  if (reduction == Reduction::average_grad && (across.most_taps() > kMostLaneTaps || across.sources() > across.targets())) return false;
+  if (reduction == Reduction::average_grad &&
+      (across.most_taps() > kMostLaneTaps || across.sources() > across.targets()))
+    return false;
   Tiling columns = tiles[2];
-  while (columns.size >= along_rows.width && columns[columns.count() - 1].size() < along_rows.width) --columns.size;
+  while (columns.size >= along_rows.width && columns[columns.count() - 1].size() < along_rows.width)
+    --columns.size;
   if (columns.size < along_rows.width) return false;
   tiles[2] = columns;
   // Planes share their tables.
-  block = std::clamp<int64_t>(kSecondCache / cached_bytes(tiles), 1, channels);
+  block = std::clamp<int64_t>(2 * kFirstCache / cached_bytes(tiles), 1, channels);
   return true;
 }
 
@@ -136,7 +139,8 @@ bool Sweep::plan_staged() {
   const double budget = std::clamp(16 * one_window, kFirstCache, 2 * kSecondCache);
   while (cached_bytes(tiles) > budget && shrink()) {
   }
-  while (2 * block <= channels && block < kSlots * reducer.width && 2 * cached_bytes(tiles) <= kFirstCache) block *= 2;
+  while (2 * block <= channels && block < kSlots * reducer.width && 2 * cached_bytes(tiles) <= kFirstCache)
+    block *= 2;
   staged = true;
   return true;
 }
@@ -194,13 +198,14 @@ double Sweep::tile_cost() const {
 }
 
 bool Sweep::spreads() const {
-  return reducer.reduce != nullptr && windows[0].partitions() && windows[1].partitions() && windows[2].partitions() &&
-         source.image / channels <= INT32_MAX;
+  return reducer.reduce != nullptr && windows[0].partitions() && windows[1].partitions() &&
+         windows[2].partitions() && source.image / channels <= INT32_MAX;
 }
 
 const char* Sweep::method() const {
   if (staged) return "vectors across the channels of staged tiles";
-  return std::array{"vectors across channels", "vectors along rows", "vectors along windows", "one lane"}[static_cast<size_t>(lanes)];
+  return std::array{"vectors across channels", "vectors along rows", "vectors along windows",
+                    "one lane"}[static_cast<size_t>(lanes)];
 }
 
 }  // namespace kernels::cpu

@@ -1,8 +1,9 @@
 // The plan of a pooling pass: what the lanes of its vectors hold, and the tiles that it goes over.
 //
-// Channels-last tensors are read and written in place, with channels in the lanes. So are channels-first ones where
-// a vector can lie along a row or a window. Otherwise a tile of a few planes is staged: transposed into the cache
-// and back, which suits every window and every size of plane. Staging also pads too few channels to a vector.
+// Channels-last tensors are read and written in place, with channels in the lanes. So are channels-first ones
+// where a vector can lie along a row or a window. Otherwise a tile of a few planes is staged: transposed into
+// the cache and back, which suits every window and every size of plane. Staging also pads too few channels to
+// a vector.
 #pragma once
 
 #include "copy/blocks.hpp"
@@ -34,7 +35,8 @@ struct Region {
 };
 
 struct Mover {
-  explicit Mover(int64_t element_size) : size(element_size), copy(row_copier(size)), transpose(transposer(size)) {}
+  explicit Mover(int64_t element_size)
+      : size(element_size), copy(row_copier(size)), transpose(transposer(size)) {}
 
   int64_t size;
   MoveRows copy;
@@ -67,7 +69,7 @@ struct Sweep {
   Pitches target;
   Lanes lanes = Lanes::channels;
   Reducer reducer;
-  Reducer single;  // for rows at the ends of a tensor
+  Reducer single;  // for rows that are shorter than a vector, or at the ends of a tensor
   bool staged = false;
   int64_t block = 1;  // of channels
   std::array<Tiling, 3> tiles;

@@ -8,16 +8,19 @@ namespace {
 std::array<int64_t, 3> extents_of(const Box& box) { return {box[0].size(), box[1].size(), box[2].size()}; }
 
 // Moves some channels of a box of a tensor to a dense channels-last tile of `block` channels, or back.
-void move_box(const Mover& mover, const void* from, void* to, const Pitches& tensor, const Box& box, int64_t channels,
-              int64_t block, bool inwards) {
+void move_box(const Mover& mover, const void* from, void* to, const Pitches& tensor, const Box& box,
+              int64_t channels, int64_t block, bool inwards) {
   const std::array<int64_t, 3> extents = extents_of(box);
   // Rows, and then slices, join into one run for as long as they are whole.
   int64_t run = extents[2];
   size_t axis = 2;
-  while (axis > 0 && (run * tensor.axes[2] == tensor.axes[axis - 1] || extents[axis - 1] == 1)) run *= extents[--axis];
+  while (axis > 0 && (run * tensor.axes[2] == tensor.axes[axis - 1] || extents[axis - 1] == 1))
+    run *= extents[--axis];
   if (run * extents[0] * extents[1] == 0) return;
   const int64_t count = axis == 0 ? 1 : extents[axis - 1];
-  const auto directed = [&](int64_t in_tensor, int64_t in_tile) { return inwards ? Step{in_tensor, in_tile} : Step{in_tile, in_tensor}; };
+  const auto directed = [&](int64_t in_tensor, int64_t in_tile) {
+    return inwards ? Step{in_tensor, in_tile} : Step{in_tile, in_tensor};
+  };
   const Step next = directed(axis == 0 ? 0 : tensor.axes[axis - 1], run * block);
   for (int64_t slice = 0; slice < (axis == 2 ? extents[0] : 1); ++slice) {
     const Step start = directed(slice * tensor.axes[0], slice * count * run * block);
@@ -25,12 +28,13 @@ void move_box(const Mover& mover, const void* from, void* to, const Pitches& ten
     auto* target = static_cast<std::byte*>(to) + start.to * mover.size;
     if (tensor.axes[2] > 1) {
       for (int64_t i = 0; i < count; ++i) {
-        mover.copy(source + i * next.from * mover.size, target + i * next.to * mover.size, {run, channels, directed(tensor.axes[2], block), {1, 1}});
+        mover.copy(source + i * next.from * mover.size, target + i * next.to * mover.size,
+                   {run, channels, directed(tensor.axes[2], block), {1, 1}});
       }
     } else {
       mover.transpose(source, target,
-                      {inwards ? channels : run, inwards ? run : channels, directed(tensor.channel, block), count, next,
-                       inwards ? nullptr : source + count * run * block * mover.size});
+                      {inwards ? channels : run, inwards ? run : channels, directed(tensor.channel, block),
+                       count, next, inwards ? nullptr : source + count * run * block * mover.size});
     }
   }
 }
@@ -78,37 +82,54 @@ Sweeper::Sweeper(const Sweep& sweep, const Windows& windows, std::byte* scratch)
     staged_.given = take<std::byte>(targets * sweep.element_size);
   }
   // Lanes that no channel fills are computed too, and stray NaNs or subnormals would slow them down.
-  if (scratch != nullptr && sweep.channels % sweep.reducer.width != 0) std::memset(scratch + tables, 0, used_ - tables);
+  if (scratch != nullptr && sweep.channels % sweep.reducer.width != 0)
+    std::memset(scratch + tables, 0, used_ - tables);
 }
 
-void Sweeper::reduce(const Region& region, const Operands& data, const Pitches& target, int64_t first_position) {
+void Sweeper::reduce(const Region& region, const Operands& data, const Pitches& target,
+                     int64_t first_position) {
   const Box& box = region.box;
-  const auto part = [&](size_t axis, int64_t at) { return Range{at, std::min(at + sweep_.tiles[axis].size, box[axis].end)}; };
+  const auto part = [&](size_t axis, int64_t at) {
+    return Range{at, std::min(at + sweep_.tiles[axis].size, box[axis].end)};
+  };
   for (Range x = part(2, box[2].begin); !x.empty(); x = part(2, x.end)) {
     for (Range z = part(0, box[0].begin); !z.empty(); z = part(0, z.end)) {
       for (Range y = part(1, box[1].begin); !y.empty(); y = part(1, y.end)) {
         const int64_t offset = target.offset(0, 0, {z, y, x}) - target.offset(0, 0, box);
-        reduce_tile({region.image, region.channels, {z, y, x}}, data.moved(0, offset, sweep_.element_size), target, first_position);
+        reduce_tile({region.image, region.channels, {z, y, x}}, data.moved(0, offset, sweep_.element_size),
+                    target, first_position);
       }
     }
   }
 }
 
-void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitches& target, int64_t first_position) {
+void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitches& target,
+                          int64_t first_position) {
   std::array<bool, 3> changed{};
   for (size_t axis = 0; axis < 3; ++axis) changed[axis] = update_axis(axis, region.box[axis]);
   const Pitches from = sweep_.staged ? Pitches::of(true, sweep_.block, extents_of(sources_)) : sweep_.source;
   const Pitches to = sweep_.staged ? Pitches::of(true, sweep_.block, extents_of(targets_)) : target;
   const int64_t channels = region.channels.size();
-  const int64_t grouped = sweep_.lanes == Lanes::row ? 1 : sweep_.staged ? round_up(channels, sweep_.reducer.width) : channels;
+  const int64_t grouped = sweep_.lanes == Lanes::row ? 1
+                          : sweep_.staged            ? round_up(channels, sweep_.reducer.width)
+                                                     : channels;
   if (changed[0] || changed[1] || changed[2]) build_rows(from, to);
   if (changed[2] || grouped != grouped_channels_) build_groups(grouped, from, to);
 
   const bool reads = !sources_[0].empty() && !sources_[1].empty() && !sources_[2].empty();
-  tile_.data = data.moved(reads ? sweep_.source.offset(region.image, region.channels.begin, sources_) : 0, 0, sweep_.element_size);
-  tile_.position = (sources_[0].begin * windows_[1].sources() + sources_[1].begin) * windows_[2].sources() + sources_[2].begin - first_position;
+  tile_.data = data.moved(reads ? sweep_.source.offset(region.image, region.channels.begin, sources_) : 0, 0,
+                          sweep_.element_size);
+  tile_.position = (sources_[0].begin * windows_[1].sources() + sources_[1].begin) * windows_[2].sources() +
+                   sources_[2].begin - first_position;
   if (sweep_.staged) return reduce_staged(channels, target);
 
+  if (sweep_.lanes == Lanes::row && targets_[2].size() < sweep_.reducer.width) {
+    for (int64_t plane = 0; plane < channels; ++plane) {
+      sweep_.single.reduce(tile_);
+      tile_.data = tile_.data.moved(from.channel, to.channel, sweep_.element_size);
+    }
+    return;
+  }
   tile_.planes = channels;
   tile_.source_plane = from.channel;
   tile_.target_plane = to.channel;
@@ -120,7 +141,8 @@ void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitc
 void Sweeper::reduce_staged(int64_t channels, const Pitches& target) {
   const Operands tensors = tile_.data;
   const auto bring = [&](const void* from, const void* to, const Pitches& pitches, const Box& box) {
-    if (from != nullptr) move_box(sweep_.value_mover, from, const_cast<void*>(to), pitches, box, channels, sweep_.block, true);
+    if (from != nullptr)
+      move_box(sweep_.value_mover, from, const_cast<void*>(to), pitches, box, channels, sweep_.block, true);
   };
   const auto put_back = [&](const Mover& mover, const void* from, void* to) {
     if (to != nullptr) move_box(mover, from, to, target, targets_, channels, sweep_.block, false);
@@ -136,7 +158,9 @@ void Sweeper::reduce_staged(int64_t channels, const Pitches& target) {
 }
 
 ParallelSweep::ParallelSweep(const Sweep& sweep, int threads)
-    : sweep_(sweep), loop_(threads, sweep.tile_count(), sweep.tile_cost()), scratch_bytes_(Sweeper::scratch_bytes(sweep)) {}
+    : sweep_(sweep),
+      loop_(threads, sweep.tile_count(), sweep.tile_cost()),
+      scratch_bytes_(Sweeper::scratch_bytes(sweep)) {}
 
 size_t ParallelSweep::workspace_bytes() const {
   size_t bytes = loop_.workspace_bytes(scratch_bytes_);
@@ -152,7 +176,8 @@ void ParallelSweep::run(const Operands& tensors, void* workspace, float random_u
     starts += axis.drawn_size();
   }
   loop_.run([&](int64_t begin, int64_t end, int worker) {
-    Sweeper sweeper(sweep_, windows, ParallelLoop::workspace_of<std::byte>(worker, workspace, scratch_bytes_));
+    Sweeper sweeper(sweep_, windows,
+                    ParallelLoop::workspace_of<std::byte>(worker, workspace, scratch_bytes_));
     for (int64_t number = begin; number < end; ++number) {
       const Region tile = sweep_.tile(number);
       const int64_t offset = sweep_.target.offset(tile.image, tile.channels.begin, tile.box);

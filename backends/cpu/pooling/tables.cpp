@@ -36,8 +36,10 @@ void Sweeper::build_rows(const Pitches& source, const Pitches& target) {
         for (int64_t j = 0; j < down.count; ++j) {
           const int64_t slices = i * step[0];
           const int64_t rows = j * step[1];
-          *end++ = {slices * source.axes[0] + rows * source.axes[1], slices * position[0] + rows * position[1],
-                    Real(weighted() ? weights_[0][deep.first + slices].full * weights_[1][down.first + rows].full : 1)};
+          *end++ = {
+              slices * source.axes[0] + rows * source.axes[1], slices * position[0] + rows * position[1],
+              Real(weighted() ? weights_[0][deep.first + slices].full * weights_[1][down.first + rows].full
+                              : 1)};
         }
       }
       *row = {{end - deep.count * down.count, end},
@@ -55,7 +57,8 @@ bool Sweeper::same_shape(const Group& group, const Reach& window) const {
   if (group.taps != window.count) return false;
   for (int64_t i = 0; weighted() && i < window.count; ++i) {
     const int64_t distance = i * tile_.step;
-    if (weights_[2][group.column[0] + distance].full != weights_[2][window.first + distance].full) return false;
+    if (weights_[2][group.column[0] + distance].full != weights_[2][window.first + distance].full)
+      return false;
   }
   return true;
 }
@@ -99,7 +102,8 @@ void Sweeper::build_groups(int64_t channels, const Pitches& source, const Pitche
   tile_.stride = tile_.step * source.axes[2];
   tile_.row_length = channels == target.axes[2] ? channels * targets_[2].size() : 0;
   grouped_channels_ = channels;
-  if (sweep_.lanes == Lanes::row && weighted()) sweep_.element_size == 8 ? build_lanes<double>() : build_lanes<float>();
+  if (sweep_.lanes == Lanes::row && weighted())
+    sweep_.element_size == 8 ? build_lanes<double>() : build_lanes<float>();
 }
 
 template <class Number>
@@ -117,7 +121,8 @@ void Sweeper::build_lanes() {
   for (int64_t tap = 0; tap < tile_.most_taps; ++tap) {
     for (int64_t x = 0; x < width; ++x) {
       const Reach& window = reaches_[2][x];
-      static_cast<Number*>(lane_weights_)[tap * width + x] = tap < window.count ? weights_[2][window.first + tap].as<Number>() : 0;
+      static_cast<Number*>(lane_weights_)[tap * width + x] =
+          tap < window.count ? weights_[2][window.first + tap].as<Number>() : 0;
     }
   }
 }

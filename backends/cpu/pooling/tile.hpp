@@ -47,8 +47,8 @@ struct Row {
   bool repeats;  // its windows are those of the row before
 };
 
-// A slot is one vector of channels of one target in a row. The slots of a group have windows of one shape, and
-// are reduced together. Slots that are not needed repeat the first.
+// A slot is one vector of channels of one target in a row. The slots of a group have windows of one shape,
+// and are reduced together. Slots that are not needed repeat the first.
 inline constexpr int kSlots = 4;
 
 struct Group {
@@ -84,8 +84,9 @@ struct Operands {
 
   Operands moved(int64_t sources, int64_t targets, int64_t size) const {
     const int64_t positions = targets * static_cast<int64_t>(sizeof(int32_t));
-    return {advanced(source, sources * size), advanced(norm, sources * size), advanced(spread, sources * size),
-            advanced(given, targets * size),  advanced(given_mask, positions), advanced(values, targets * size),
+    return {advanced(source, sources * size), advanced(norm, sources * size),
+            advanced(spread, sources * size), advanced(given, targets * size),
+            advanced(given_mask, positions),  advanced(values, targets * size),
             advanced(mask, positions),        strayed};
   }
 };
@@ -95,10 +96,10 @@ struct Tile {
   std::span<const Row> rows;
   std::span<const Reach> columns;
   std::span<const Group> groups;
-  int64_t position;    // of the first source
-  int64_t step;        // columns between taps
-  int64_t stride;      // elements between them
-  int64_t row_length;  // the elements of a row of targets, or 0 if they are not contiguous
+  int64_t position;     // of the first source
+  int64_t step;         // columns between taps
+  int64_t stride;       // elements between them
+  int64_t row_length;   // the elements of a row of targets, or 0 if they are not contiguous
   const Real* weights;  // of each source column, in the average's gradient
   double exponent;
 
@@ -111,7 +112,7 @@ struct Tile {
   void (*reduce_singly)(const Tile&);
   int64_t source_columns;
   const int32_t* lane_sources;  // each column's first source
-  const void* lane_weights;     // for each tap, each column's weight in the compute type; 0 if it lacks the tap
+  const void* lane_weights;  // for each tap, each column's weight in the compute type; 0 if it lacks the tap
   int64_t most_taps;
 };
 
@@ -127,8 +128,8 @@ struct Reducer {
   int64_t vector_bytes = 0;               // of the instruction set
 };
 
-// Windows along W that have loops of their own, by taps and stride. One of three taps may miss an outer tap at
-// either end of a row.
+// Windows along W that have loops of their own, by taps and stride. One of three taps may miss an outer tap
+// at either end of a row.
 enum class RowWindow { other, two_by_two, three_by_one, three_by_two };
 
 struct ReducerKey {

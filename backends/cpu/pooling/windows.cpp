@@ -52,14 +52,21 @@ int64_t AxisWindows::taps_below(int64_t output, int64_t position) const {
   return steps_into({0, position}, start, axis_.dilation).within({0, axis_.kernel}).end;
 }
 
+// Solves output * stride + tap * dilation = position, by trying outputs or taps, whichever are fewer.
 Span AxisWindows::dilated_reversed(int64_t input) const {
   const int64_t position = input + axis_.pad_before;
-  const Range taps = steps_into({position - (axis_.out - 1) * axis_.stride, position + 1}, 0, axis_.dilation)
-                         .within({0, axis_.kernel});
-  const int64_t period = axis_.stride / common_factor(axis_);
-  for (int64_t tap = taps.end - 1; tap >= std::max(taps.begin, taps.end - period); --tap) {
-    const int64_t start = position - tap * axis_.dilation;
-    if (start % axis_.stride == 0) return {start / axis_.stride, (tap - taps.begin) / period + 1};
+  const Range outputs = hull(input).within({0, axis_.out});
+  const auto from = [&](int64_t first) { return Span{first, (outputs.end - 1 - first) / step_ + 1}; };
+  if (outputs.size() <= axis_.kernel) {
+    for (int64_t output = outputs.begin; output < std::min(outputs.end, outputs.begin + step_); ++output) {
+      if ((position - output * axis_.stride) % axis_.dilation == 0) return from(output);
+    }
+  } else {
+    for (int64_t tap = std::min(axis_.kernel - 1, position / axis_.dilation); tap >= 0; --tap) {
+      const int64_t start = position - tap * axis_.dilation;
+      if (start % axis_.stride == 0)
+        return start / axis_.stride < outputs.end ? from(start / axis_.stride) : Span();
+    }
   }
   return {};
 }
@@ -148,12 +155,16 @@ void AxisWindows::draw(float u, int64_t* starts) {
   starts[out] = in;
 }
 
-Windows windows_of(const plugin::Pooling& pooling, bool reversed, bool counts_padding) {
-  std::array<plugin::Axis, 3> axes = pooling.axes;
+bool is_global(const plugin::Pooling& pooling) {
   const auto covers = [](const plugin::Axis& axis) {
     return axis.kernel == axis.in && axis.out == 1 && axis.dilation == 1 && axis.pad_before == 0;
   };
-  if (pooling.window == Window::sliding && std::all_of(axes.begin(), axes.end(), covers)) {
+  return pooling.window == Window::sliding && std::all_of(pooling.axes.begin(), pooling.axes.end(), covers);
+}
+
+Windows windows_of(const plugin::Pooling& pooling, bool reversed, bool counts_padding) {
+  std::array<plugin::Axis, 3> axes = pooling.axes;
+  if (is_global(pooling)) {
     axes = {{{}, {}, {.in = pooling.in_plane(), .kernel = pooling.in_plane(), .stride = pooling.in_plane()}}};
   }
   Windows windows;

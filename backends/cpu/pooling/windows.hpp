@@ -55,7 +55,10 @@ class AxisWindows {
 
 using Windows = std::array<AxisWindows, 3>;
 
-// A problem's windows. One that covers the whole image becomes one long row.
+// Whether the only window is the image.
+bool is_global(const plugin::Pooling& pooling);
+
+// A problem's windows. A global one becomes one long row.
 Windows windows_of(const plugin::Pooling& pooling, bool reversed, bool counts_padding = false);
 
 // A bound on the windows that hold one input.
