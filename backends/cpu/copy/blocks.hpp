@@ -15,14 +15,16 @@ struct Step {
 struct Rows {
   int64_t count;
   int64_t length;
-  Step pitch;  // between rows
-  Step step;   // along a row
+  Step pitch;          // between rows
+  Step step;           // along a row
+  int64_t layers = 1;  // each with `count` rows
+  Step next = {};
 };
 
 using MoveRows = void (*)(const std::byte* from, std::byte* to, const Rows& rows);
 
 MoveRows row_copier(size_t element_size);
-// Also zeroes all that lies between the elements it writes, which must be in ascending order.
+// Also zeroes all that lies between the elements it writes, which must be one layer, in ascending order.
 MoveRows row_spreader(size_t element_size);
 
 // to[column * pitch.to + row] = from[row * pitch.from + column], for each of `count` matrices.

@@ -57,7 +57,7 @@ class Mover {
         if (steps(0, 1)) return mover.fill();
       }
     }
-    Mover{from, to, rows}.one_by_one();
+    mover.one_by_one();
   }
 
  private:
@@ -69,11 +69,13 @@ class Mover {
 
   template <class MoveRow>
   HWY_INLINE void each_row(const MoveRow& move_row) const {
-    for (int64_t i = 0; i < rows_.count; ++i) {
-      std::byte* out = to_ + i * rows_.pitch.to * kSize;
-      if (kGaps && i > 0)
-        zero_bytes(out - rows_.pitch.to * kSize + extent(), rows_.pitch.to * kSize - extent());
-      move_row(from_ + i * rows_.pitch.from * kSize, out);
+    for (int64_t layer = 0; layer < (kGaps ? 1 : rows_.layers); ++layer) {
+      for (int64_t i = 0; i < rows_.count; ++i) {
+        std::byte* out = to_ + (layer * rows_.next.to + i * rows_.pitch.to) * kSize;
+        if (kGaps && i > 0)
+          zero_bytes(out - rows_.pitch.to * kSize + extent(), rows_.pitch.to * kSize - extent());
+        move_row(from_ + (layer * rows_.next.from + i * rows_.pitch.from) * kSize, out);
+      }
     }
   }
 
@@ -136,7 +138,7 @@ class Mover {
     });
   }
 
-  HWY_NOINLINE void one_by_one() const {
+  HWY_INLINE void one_by_one() const {
     const Step step = rows_.step;
     const int64_t length = rows_.length;
     // Gaps are zeroed in pieces, so that the zeros are still in cache when the values arrive.

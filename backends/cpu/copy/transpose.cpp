@@ -85,7 +85,6 @@ void transpose_patches(D d, const Lane* from, Lane* to, const Matrices& shared) 
   // Rows that lie far apart are more streams than the CPU follows by itself.
   constexpr int64_t kLine = kCacheLine / sizeof(Lane);
   constexpr int64_t kAhead = 6 * kCacheLine;
-  const bool fetch_from = m.pitch.from > 4 * kLine;
   const bool fetch_to = m.pitch.to > 4 * kLine;
   for (int64_t matrix = 0; matrix < m.count; ++matrix) {
     for (int64_t next_row = 0; next_row < m.rows; next_row += kRows) {
@@ -96,10 +95,6 @@ void transpose_patches(D d, const Lane* from, Lane* to, const Matrices& shared) 
         for (int64_t column = 0; column < m.columns; ++column) prefetch(out + column * m.pitch.to, kAhead);
       }
       for (int64_t column = 0; column < last_column; column += kSide) {
-        if (fetch_from && column % kLine == 0) {
-          HWY_UNROLL(8)
-          for (int64_t i = 0; i < kRows; ++i) prefetch(in + i * m.pitch.from + column, kAhead);
-        }
         transpose_patch(d, in + column, out + column * m.pitch.to, m.pitch, kSide);
       }
       transpose_patch(d, in + last_column, out + last_column * m.pitch.to, m.pitch, m.columns);

@@ -83,7 +83,7 @@ class Fold : public Kernel {
   }
 
  private:
-  static constexpr int64_t kTileBytes = 24 << 10;
+  static constexpr int64_t kTileBytes = 96 << 10;
 
   static bool abuts(const PatchAxis& axis) {
     return axis.dilation == 1 && axis.pad_before == 0 && axis.in == axis.out * axis.kernel &&

@@ -100,6 +100,7 @@ struct ChannelPlace {
   using Index = hn::RebindToUnsigned<D>;
   static constexpr int kParts = kPaired<T, D> ? 2 : 1;
   static constexpr int kVectors = kCount * kParts;
+  static constexpr int kChains = 1;
   using Values = std::array<hn::Vec<D>, kVectors>;
   using Positions = std::array<hn::Vec<Index>, kVectors>;
 
@@ -116,7 +117,7 @@ struct ChannelPlace {
   HWY_INLINE void walk(const Visit& visit) const {
     taps().walk(visit);
   }
-  // add(sums, tap) returns the sums with one more term. It sees the taps in scan order.
+  // add(sums, tap) returns the sums with one more term.
   template <class Add>
   HWY_INLINE Values sum(const Add& add) const {
     const auto sum_of = [&](const Taps& part) HWY_ATTR {
@@ -133,10 +134,10 @@ struct ChannelPlace {
     return load_slots(static_cast<const T*>(data) + offset_of(tap), group.source);
   }
   // Writes values_of(tap) to each tap.
-  template <class ValuesOf>
+  template <Rounding kRounding, class ValuesOf>
   HWY_INLINE void spread(void* data, const ValuesOf& values_of) const {
     walk([&](const Tap& tap) HWY_ATTR {
-      store_slots<Rounding::none>(values_of(tap), static_cast<T*>(data) + offset_of(tap), group.source);
+      store_slots<kRounding>(values_of(tap), static_cast<T*>(data) + offset_of(tap), group.source);
     });
   }
 
@@ -266,10 +267,14 @@ using SingleTag = hn::CappedTag<Compute<T>, 1>;
 // For a rule that sums. Null unless the lanes asked for are channels or single.
 template <class SomeRule, class T>
 Reducer summing_across_channels(const ReducerKey& key) {
-  if (key.lanes == Lanes::single) return across_channels<SomeRule, T, SingleTag<T>, true>();
+  const bool is_long = key.most_taps > kShortSum;
+  if (key.lanes == Lanes::single) {
+    return is_long ? across_channels<SomeRule, T, SingleTag<T>, true>()
+                   : across_channels<SomeRule, T, SingleTag<T>, false>();
+  }
   if (key.lanes != Lanes::channels) return {};
-  return key.most_taps > kShortSum ? across_channels<SomeRule, T, Tag<T>, true>()
-                                   : across_channels<SomeRule, T, Tag<T>, false>();
+  return is_long ? across_channels<SomeRule, T, Tag<T>, true>()
+                 : across_channels<SomeRule, T, Tag<T>, false>();
 }
 
 // A reducer that calls reduce(tile, row, group, slot) for one window at a time.

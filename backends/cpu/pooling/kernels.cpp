@@ -34,6 +34,8 @@ class Pool : public Kernel {
     switch (sweep_.sweep().reduction) {
       case Reduction::norm_grad:
         return {.source = run.input(2), .norm = run.input(1), .given = run.input(0), .values = run.output(0)};
+      case Reduction::average_spread:
+        return {.spread = run.output(0), .given = run.input(0)};
       case Reduction::max_spread:
         return {.source = run.input(0), .spread = run.output(0), .given = run.input(2)};
       default:
@@ -50,8 +52,10 @@ KernelPtr make_pool(const Problem& problem) {
   return std::make_unique<Pool>(plan_sweep(problem), problem.threads());
 }
 
-KernelPtr make_pool_max_spread(const Problem& problem) {
-  const Sweep sweep(plugin::Pooling(problem), Reduction::max_spread, problem.threads());
+KernelPtr make_pool_spread(const Problem& problem) {
+  const bool average = problem.op() == "pool_avg_grad";
+  const Sweep sweep(plugin::Pooling(problem), average ? Reduction::average_spread : Reduction::max_spread,
+                    problem.threads(), average && !problem.flag("exclusive"));
   require(sweep.spreads(),
           "needs windows that hold each input once, and whole vectors of channels or of pairs");
   return std::make_unique<Pool>(sweep, problem.threads());

@@ -7,8 +7,8 @@ namespace kernels::cpu {
 // pool_max, pool_avg, pool_lp, pool_avg_grad and pool_lp_grad.
 KernelPtr make_pool(const Problem& problem);
 KernelPtr make_global_average_grad(const Problem& problem);
-// Both are pool_max_grad. The first declines overlapping windows.
-KernelPtr make_pool_max_spread(const Problem& problem);
+// pool_avg_grad and pool_max_grad, for windows that hold each input once.
+KernelPtr make_pool_spread(const Problem& problem);
 KernelPtr make_pool_max_grad(const Problem& problem);
 KernelPtr make_pool_mask_grad(const Problem& problem);
 KernelPtr make_index_scatter(const Problem& problem);

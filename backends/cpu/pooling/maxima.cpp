@@ -37,16 +37,19 @@ HWY_INLINE Winners<Place> find_winners(const Place& place) {
       return hn::IfThenElse(hn::RebindMask(di, wins(i)), place.distance(tap), distances[i]);
     });
   };
-  const auto totals = place.sum([&](auto so_far, const Tap& tap) HWY_ATTR {
+  auto totals = array_of<Place::kChains>([&](int) HWY_ATTR { return hn::Zero(d); });
+  place.walk([&](const Tap& tap) HWY_ATTR {
     const auto taps = place.read(place.tile.data.source, tap, -INFINITY);
     take_where(tap, [&](int i) HWY_ATTR { return hn::Gt(taps[i], best[i]); });
     best = array_of<kVectors>([&](int i) HWY_ATTR { return later_if_greater(best[i], taps[i]); });
     auto sum = taps[0];
     HWY_UNROLL(8)
     for (int i = 1; i < kVectors; ++i) sum = hn::Add(sum, taps[i]);
-    so_far[0] = hn::Add(so_far[0], sum);
-    return so_far;
+    auto& total = totals[Place::kChains == 1 ? 0 : tap.x];
+    total = hn::Add(total, sum);
   });
+  HWY_UNROLL(2)
+  for (int i = 1; i < Place::kChains; ++i) totals[0] = hn::Add(totals[0], totals[i]);
   if (HWY_UNLIKELY(!hn::AllFalse(d, hn::IsNaN(totals[0])))) {
     place.walk([&](const Tap& tap) HWY_ATTR {
       const auto taps = place.read(place.tile.data.source, tap, -INFINITY);
@@ -91,7 +94,7 @@ HWY_INLINE auto spread_gradient(const Place& place, const typename Place::Positi
   // A sum that starts from zero has no negative zero.
   const auto gradients = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Add(given[i], hn::Zero(d)); });
   auto taken = array_of<kVectors>([&](int) HWY_ATTR { return hn::MaskFalse(d); });
-  place.spread(place.tile.data.spread, [&](const Tap& tap) HWY_ATTR {
+  place.template spread<Rounding::none>(place.tile.data.spread, [&](const Tap& tap) HWY_ATTR {
     const auto wins = array_of<kVectors>(
         [&](int i) HWY_ATTR { return hn::RebindMask(d, hn::Eq(distances[i], place.distance(tap))); });
     taken = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Or(taken[i], wins[i]); });
@@ -180,13 +183,6 @@ Reducer forward_reducer(const ReducerKey& key) {
   if (key.lanes == Lanes::row) return along_rows<SomeRule, T>(key);
   return key.lanes == Lanes::window ? along_windows<maximum_along_window<T>>()
                                     : across_channels<ArgMax, T, SingleTag<T>, false>();
-}
-
-template <class SomeRule, class T>
-Reducer spreading_reducer(const ReducerKey& key) {
-  if (key.lanes == Lanes::channels) return across_channels<SomeRule, T, Tag<T>, false>();
-  if (key.lanes != Lanes::row || key.row_window != RowWindow::two_by_two) return {};
-  return {reduce_rows<SomeRule, T, 2, 2>, kLanes<T>};
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 #define KERNELS_CPU_POOLING_ROW_PLACE
 #endif
 
-#include "common/prefetch.hpp"
 #include "pooling/channel_place.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,6 +20,8 @@ struct RowPlace {
   using Lanes = Tag<T>;
   using Index = hn::RebindToUnsigned<Lanes>;
   static constexpr int kVectors = 1;
+  // A sum is kept for each tap of a line, so that additions need not wait for each other.
+  static constexpr int kChains = kTaps;
   using Values = std::array<Vector<T>, 1>;
   using Positions = std::array<hn::Vec<Index>, 1>;
 
@@ -44,8 +45,7 @@ struct RowPlace {
   }
   template <class Add>
   HWY_INLINE Values sum(const Add& add) const {
-    // One sum for each tap of a line, so that additions need not wait for each other.
-    auto sums = array_of<kTaps>([](int) HWY_ATTR { return Values{hn::Zero(Lanes())}; });
+    auto sums = array_of<kChains>([](int) HWY_ATTR { return Values{hn::Zero(Lanes())}; });
     walk([&](const Tap& tap) HWY_ATTR { sums[tap.x] = add(sums[tap.x], tap); });
     const Vector<T> two = hn::Add(sums[0][0], sums[1][0]);
     return {kTaps == 2 ? two : hn::Add(two, sums.back()[0])};
@@ -69,7 +69,7 @@ struct RowPlace {
     return {missing == 0 ? hn::IfThenZeroElse(lacks, taps)
                          : hn::IfThenElse(lacks, hn::Set(d, missing), taps)};
   }
-  template <class ValuesOf>
+  template <Rounding, class ValuesOf>
   HWY_INLINE void spread(void* data, const ValuesOf& values_of) const {
     static_assert(kTaps == 2 && kStride == 2);
     const Lanes d;
@@ -166,12 +166,8 @@ HWY_FLATTEN void reduce_rows(const Tile& shared) {
         tile.reduce_singly(one_row);
         continue;
       }
-      const auto* newest =
-          static_cast<const T*>(tile.data.source != nullptr ? tile.data.source : tile.data.spread) +
-          row.lines.back().offset + source + lead;
       auto lacks_first = first_lane;
       for (int64_t x = 0;; x = std::min(x + kLanes<T>, last)) {
-        prefetch(newest + x * kStride, 2048);
         SomeRule::reduce(RowPlace<T, kTaps, kStride>{tile, row, source + x * kStride,
                                                      plane * tile.target_plane + row.target + x,
                                                      tile.position + row.position - lead + x * kStride,
@@ -190,6 +186,14 @@ Reducer along_rows(const ReducerKey& key) {
           : key.row_window == RowWindow::three_by_one ? reduce_rows<SomeRule, T, 3, 1>
                                                       : reduce_rows<SomeRule, T, 3, 2>,
           kLanes<T>};
+}
+
+// For a rule that spreads.
+template <class SomeRule, class T>
+Reducer spreading_reducer(const ReducerKey& key) {
+  if (key.lanes == Lanes::channels) return across_channels<SomeRule, T, Tag<T>, false>();
+  if (key.lanes != Lanes::row || key.row_window != RowWindow::two_by_two) return {};
+  return {reduce_rows<SomeRule, T, 2, 2>, kLanes<T>};
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

@@ -1,6 +1,8 @@
 // Averages and their gradient.
 #include <utility>
 
+#include "common/prefetch.hpp"
+
 #define HWY_TARGET_INCLUDE "pooling/sums.cpp"
 #include <hwy/foreach_target.h>
 
@@ -42,6 +44,17 @@ struct AverageGrad : Rule {
   }
 };
 
+struct AverageSpread : Rule {
+  template <class Place>
+  static HWY_INLINE void reduce(const Place& place) {
+    const auto gradients = place.load_values(place.tile.data.given);
+    const auto shares =
+        array_of<Place::kVectors>([&](int i) HWY_ATTR { return hn::Div(gradients[i], place.divisor(i)); });
+    place.template spread<Rounding::needed>(place.tile.data.spread,
+                                            [&](const Tap&) HWY_ATTR { return shares; });
+  }
+};
+
 template <class T>
 void average_along_window(const Tile& tile, const Row& row, const Group& group, int slot) {
   const Tag<T> d;
@@ -68,6 +81,7 @@ void average_along_window(const Tile& tile, const Row& row, const Group& group, 
 template <class Visit>
 HWY_INLINE void with_small_count(int64_t count, const Visit& visit) {
   if (count == 1) return visit(std::integral_constant<int64_t, 1>());
+  if (count == 2) return visit(std::integral_constant<int64_t, 2>());
   if (count == 3) return visit(std::integral_constant<int64_t, 3>());
   visit(count);
 }
@@ -102,7 +116,8 @@ class RowBatch {
       const auto lanes = hn::IndicesFromVec(d, hn::Sub(load_mask(di, firsts), hn::Set(di, firsts[0])));
       const Compute<T>* all_weights = static_cast<const Compute<T>*>(tile_.lane_weights) + x;
       const Compute<T>* sums = sums_.data() + firsts[0];
-      with_small_count(tile_.most_taps, [&](auto taps) HWY_ATTR {
+      with_small_count(tile_.most_taps, [&](auto count) HWY_ATTR {
+        const int64_t taps = count;
         auto total = hn::Zero(d);
         for (int64_t row = 0; row < rows; ++row) {
           if (!repeats_[row]) {
@@ -130,8 +145,9 @@ class RowBatch {
     const int64_t columns = tile_.source_columns;
     const int64_t last = std::max<int64_t>(columns - kLanes<T>, 0);
     const int64_t readable = static_cast<const T*>(tile_.source_end) - from;
-    with_small_count(std::ssize(lines), [&](auto count) HWY_ATTR {
+    with_small_count(std::ssize(lines), [&](auto small) HWY_ATTR {
       const auto sum_at = [&](int64_t x, const auto& read) HWY_ATTR {
+        const int64_t count = small;
         auto sum = hn::Zero(d);
         HWY_UNROLL(3)
         for (int64_t i = 0; i < count; ++i) {
@@ -168,6 +184,7 @@ HWY_FLATTEN void average_grad_rows(const Tile& tile) {
 
 Reducer sum_reducer(const ReducerKey& key) {
   return with_float_type(key.dtype, [&]<class T>(std::type_identity<T>) {
+    if (key.reduction == Reduction::average_spread) return spreading_reducer<AverageSpread, T>(key);
     if (key.reduction == Reduction::average_grad) {
       if (key.lanes != Lanes::row) return summing_across_channels<AverageGrad, T>(key);
       return key.most_taps > kShortSum ? Reducer() : Reducer{average_grad_rows<T>, kLanes<T>};

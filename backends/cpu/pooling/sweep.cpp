@@ -15,6 +15,7 @@ Reducer find_reducer(const ReducerKey& key) {
     case Reduction::mask_spread:
       return maximum_reducer(key);
     case Reduction::average:
+    case Reduction::average_spread:
     case Reduction::average_grad:
       return sum_reducer(key);
     default:
@@ -135,7 +136,7 @@ bool Sweep::plan_staged() {
   block = channels_last ? reducer.width : reducer.vector_bytes / element_size;
   const double one_window = cached_bytes({});
   const bool sparse = sources_of(tiles) > 4 * targets_of(tiles) * most_taps();
-  if (channels == 1 || sparse || one_window > 2 * kSecondCache) return false;
+  if (channels < 4 || sparse || one_window > 2 * kSecondCache) return false;
   const double budget = std::clamp(16 * one_window, kFirstCache, 2 * kSecondCache);
   while (cached_bytes(tiles) > budget && shrink()) {
   }

@@ -9,9 +9,11 @@ bool Sweeper::update_axis(size_t axis, Range targets) {
   const Range sources = windows.reach(targets);
   targets_[axis] = targets;
   sources_[axis] = sources;
+  const bool divides =
+      sweep_.reduction == Reduction::average || sweep_.reduction == Reduction::average_spread;
   for (int64_t i = 0; i < targets.size(); ++i) {
     const Span span = windows.at(targets.begin + i);
-    const int64_t divisor = sweep_.reduction == Reduction::average ? windows.divisor(targets.begin + i) : 1;
+    const int64_t divisor = divides ? windows.divisor(targets.begin + i) : 1;
     reaches_[axis][i] = {span.count == 0 ? 0 : span.first - sources.begin, span.count, Real(divisor)};
   }
   for (int64_t i = 0; weighted() && i < sources.size(); ++i) {

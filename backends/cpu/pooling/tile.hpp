@@ -116,8 +116,18 @@ struct Tile {
   int64_t most_taps;
 };
 
-// The last two need windows that hold each input once.
-enum class Reduction { max, argmax, average, average_grad, norm, norm_grad, max_spread, mask_spread };
+// The last three need windows that hold each input once.
+enum class Reduction {
+  max,
+  argmax,
+  average,
+  average_grad,
+  norm,
+  norm_grad,
+  average_spread,
+  max_spread,
+  mask_spread
+};
 
 // What the lanes of a vector hold: channels, neighbouring targets, neighbouring taps, or just one value.
 enum class Lanes { channels, row, window, single };
