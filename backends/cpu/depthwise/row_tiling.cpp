@@ -4,6 +4,8 @@ namespace kernels::cpu::depthwise {
 namespace {
 
 constexpr int64_t kBandBytes = 48 << 10;
+// A strided job mostly copies, which is faster in tiles that stay in the first-level cache.
+constexpr int64_t kStridedBandBytes = 16 << 10;
 constexpr int64_t kLeastWidth = 32;
 // These two bound a band of one strip.
 constexpr int64_t kMostWidth = 4096;
@@ -60,8 +62,9 @@ RowTiling::RowTiling(const Job& job, int64_t lanes, int64_t element_bytes, int t
   const auto band_bytes = [&](int64_t count) {
     return (job.height.most_needed(count) * source.pitch() + count * target.pitch()) * element_bytes;
   };
+  const int64_t most_bytes = axis.stride > 1 ? kStridedBandBytes : kBandBytes;
   rows = unit;
-  while (rows < height && band_bytes(std::min(rows + unit, height)) <= kBandBytes &&
+  while (rows < height && band_bytes(std::min(rows + unit, height)) <= most_bytes &&
          job.batch * job.channels * ceil_div(height, rows + unit) >= threads) {
     rows += unit;
   }
