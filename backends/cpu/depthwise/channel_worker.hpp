@@ -78,7 +78,7 @@ class ChannelWorker {
         sweeps_(arena.take<Sweep>(job_.width.most_sweeps(tiling_.columns))),
         pairs_(arena.take<RowPair>(tiling_.rows * job_.depth.taps() * job_.height.taps())),
         pairs_end_(arena.take<const RowPair*>(tiling_.rows)),
-        prefetch_(arena.take<const char*>(PrefetchQueue::kCapacity)) {}
+        prefetch_(arena.take<PrefetchQueue::Run>(PrefetchQueue::kCapacity)) {}
 
   void work(int64_t chunk, Range steps, Real* total) {
     channels_ = tiling_.channels_of(chunk, job_);

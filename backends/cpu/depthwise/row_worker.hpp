@@ -74,7 +74,7 @@ class RowWorker {
         sums_(arena, plan.sums_size()),
         sweeps_(arena.take<Sweep>(job_.height.most_sweeps(tiling_.rows))),
         pairs_(arena.take<RowPair>(job_.width.taps())),
-        prefetch_(arena.take<const char*>(PrefetchQueue::kCapacity)) {
+        prefetch_(arena.take<PrefetchQueue::Run>(PrefetchQueue::kCapacity)) {
     if (run == nullptr) return;
     std::fill_n(source_, source_size(), Real{0});
     std::fill_n(partner_, partner_size(), Real{0});

@@ -55,6 +55,13 @@ HWY_INLINE void unroll(const Body& body) {
       __attribute__((always_inline)) { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
 }
 
+// Makes the compiler forget what it knows about a value.
+template <class T>
+HWY_INLINE T& hide(T& value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Up to kStrip targets of a sweep, and the source columns under them. A plain strip is a whole one that lacks
 // at most half a window of columns at either end, and so needs few tests.
 template <class Real, int kTaps, int kStride, bool kPlain>
@@ -72,10 +79,9 @@ struct Strip {
   // Loads each column once, and calls visit(value, target, tap) for each term that it is in.
   template <class Visit>
   HWY_INLINE void for_each_term(const Real* source, const Visit& visit) const {
+    // In the open, each test would be moved out of the loops, into a stack slot of its own.
     uint32_t present = columns;
-    // Keeps the compiler from moving each test out of the loops, into a stack slot of its own.
-    asm volatile("" : "+r"(present));
-    if (kPlain) present |= kPlainColumns;
+    present = hide(present) | (kPlain ? kPlainColumns : 0);
 #pragma GCC unroll 32
     for (int column = 0; column < kColumns; ++column, source += source_step) {
       if (HWY_UNLIKELY((present & (1U << column)) == 0)) continue;
@@ -96,10 +102,12 @@ struct Strip {
     const auto start = adds ? hn::Zero(d) : hn::Load(d, bias);
     unroll<kStrip>([&](int i) HWY_ATTR { sums[i] = start; });
     for (; pair != end; ++pair) {
+      const Real* taps = filter + pair->filter;
       Vector<Real> weights[kTaps];
-      unroll<kTaps>([&](int tap)
-                        HWY_ATTR { weights[tap] = hn::Load(d, filter + pair->filter + tap * tap_step); });
+      unroll<kTaps>([&](int tap) HWY_ATTR { weights[tap] = hn::Load(d, taps + tap * tap_step); });
       for_each_term(source + pair->source, [&](auto value, int i, int tap) HWY_ATTR {
+        // With every register in use the compiler spills a sum, so the longest window reloads one weight.
+        if (kPlain && kTaps == kMostTaps && tap == 0) weights[0] = hn::Load(d, hide(taps));
         sums[i] = hn::MulAdd(value, weights[tap], sums[i]);
       });
     }
