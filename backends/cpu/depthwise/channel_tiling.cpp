@@ -18,9 +18,6 @@ constexpr int64_t kMostColumns = 128;
 constexpr int64_t kMostRows = 64;
 constexpr int64_t kStepsPerThread = 4;
 
-// The size of the equal parts, of at most `most` each, that `extent` falls into.
-int64_t even_part(int64_t extent, int64_t most) { return ceil_div(extent, ceil_div(extent, most)); }
-
 Range part_at(int64_t begin, int64_t size, int64_t end) { return {begin, std::min(begin + size, end)}; }
 
 // Whether the pixels under a strip would evict each other from a cache of 8 ways of 4 KiB, as they do when
@@ -65,7 +62,7 @@ ChannelTiling::ChannelTiling(const Job& job, int64_t vector_lanes, int64_t eleme
     return source_bytes(count) + count * columns * vector_bytes;
   };
 
-  columns = std::min(width, round_up(even_part(width, kMostColumns), 2 * kStrip));
+  columns = std::min(width, round_up(Tiling::even(width, kMostColumns).size, 2 * kStrip));
   while (columns > 2 * kStrip && block_bytes(1) > kRingBytes) columns = round_up(columns / 2, 2 * kStrip);
   plugin::require(block_bytes(1) <= kMostTileBytes, "needs a window whose rows fit in a tile of 8 MiB");
 
@@ -77,7 +74,7 @@ ChannelTiling::ChannelTiling(const Job& job, int64_t vector_lanes, int64_t eleme
   rows = 1;
   while (rows < most_rows && block_bytes(rows + 1) <= kBlockBytes * (source_in_place ? 1 : ring_slices))
     ++rows;
-  rows = even_part(height, rows);
+  rows = Tiling::even(height, rows).size;
 
   // A chunk of channels-last data has two blocks or more, so that a last, partial one can overlap.
   const int64_t most_chunks = std::max<int64_t>(1, all_blocks / (channels_last ? 2 : 1));
@@ -153,8 +150,8 @@ void ChannelTiling::advance(Step& step, const Job& job) const {
 std::string ChannelTiling::describe() const {
   return "vectors across channels, " + std::to_string(chunks * chunk_steps) + " steps of " +
          std::to_string(blocks * lanes) + " channels x " + std::to_string(rows) + " rows x " +
-         std::to_string(columns) + " columns, " + (source_in_place ? "in place" : "staged") + ", on " +
-         std::to_string(loop.workers()) + " threads";
+         std::to_string(columns) + " columns, " + (source_in_place ? "in place" : "staged") +
+         ", threads: " + std::to_string(loop.workers());
 }
 
 }  // namespace kernels::cpu::depthwise

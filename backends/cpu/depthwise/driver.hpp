@@ -16,7 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 
 using depthwise::Job;
-using depthwise::Range;
 
 // Hands out arrays from a worker's part of the workspace. With a null base, it only counts the bytes.
 class Arena {

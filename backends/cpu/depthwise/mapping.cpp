@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "common/parallel.hpp"
-
 namespace kernels::cpu::depthwise {
 
 // The gcd is unsigned because GCC 12.2 can miscompile the absolute values that the signed one takes.
@@ -34,7 +32,9 @@ int64_t Mapping::most_needed(int64_t count) const {
 
 int64_t Mapping::period() const { return axis_.dilation / common_ * (adjoint_ ? axis_.stride : 1); }
 
-int64_t Mapping::most_sweeps(int64_t count) const { return std::min(count, period()) * taps(); }
+int64_t Mapping::most_sweeps(int64_t count) const {
+  return std::min(count, period()) * (adjoint_ ? ceil_div(taps(), axis_.stride / common_) : taps());
+}
 
 bool Mapping::has_adding_sweeps() const {
   const int64_t stride = axis_.stride / common_;
@@ -62,8 +62,7 @@ int64_t Mapping::plan_sweeps(Range range, int most_taps, Sweep* sweeps) const {
         sweep.taps = static_cast<int>(std::min<int64_t>(most_taps, taps - done));
         sweep.first_tap = first_tap + done * sweep.tap_step;
         sweep.first_source = first_source + done * sweep.source_step - window.begin;
-        sweep.inside = {ceil_div(-sweep.first_source, sweep.source_step),
-                        ceil_div(window.size() - sweep.first_source, sweep.source_step)};
+        sweep.inside = steps_into({0, window.size()}, sweep.first_source, sweep.source_step);
         sweeps[count++] = sweep;
         sweep.adds = true;
       }

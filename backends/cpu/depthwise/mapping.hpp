@@ -3,15 +3,9 @@
 
 #include <kernels/passes.hpp>
 
+#include "common/range.hpp"
+
 namespace kernels::cpu::depthwise {
-
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-  bool operator==(const Range&) const = default;
-};
 
 // An inner loop makes kStrip targets at once, from at most kMostTaps taps, which fills 16 registers.
 inline constexpr int kStrip = 8;

@@ -7,9 +7,10 @@ constexpr int64_t kBandBytes = 48 << 10;
 // A strided job mostly copies, which is faster in tiles that stay in the first-level cache.
 constexpr int64_t kStridedBandBytes = 16 << 10;
 constexpr int64_t kLeastWidth = 32;
-// These two bound a band of one strip.
+// These bound a band of one strip.
 constexpr int64_t kMostWidth = 4096;
 constexpr int64_t kMostSpan = 64;
+constexpr int64_t kMostPeriod = 8;
 
 }  // namespace
 
@@ -20,8 +21,9 @@ bool RowTiling::suits(const Job& job, int64_t lanes) {
   const int64_t least_width = job.channels < lanes ? lanes : std::max(lanes, kLeastWidth);
   return job.layout == Layout::NCHW && job.is_flat() && across.stride <= 2 && across.out >= least_width &&
          across.in >= least_width * across.stride && std::max(across.in, across.out) <= kMostWidth &&
-         std::max({across.span(), across.pad_before, across.pad_after, down.span(), down.stride,
-                   down.pad_before, down.pad_after}) <= kMostSpan &&
+         std::max({across.span(), across.pad_before, across.pad_after, down.span(), down.pad_before,
+                   down.pad_after}) <= kMostSpan &&
+         job.height.period() <= kMostPeriod && down.stride <= kMostPeriod &&
          job.height.targets() >= (kStrip - 1) * job.height.period();
 }
 
@@ -78,7 +80,7 @@ RowTiling::RowTiling(const Job& job, int64_t lanes, int64_t element_bytes, int t
 
 std::string RowTiling::describe() const {
   return "vectors along rows, " + std::to_string(loop.items()) + " steps of " + std::to_string(rows) +
-         " rows, on " + std::to_string(loop.workers()) + " threads";
+         " rows, threads: " + std::to_string(loop.workers());
 }
 
 }  // namespace kernels::cpu::depthwise

@@ -19,7 +19,6 @@ using depthwise::kMostStride;
 using depthwise::kMostTaps;
 using depthwise::kStrip;
 using depthwise::PrefetchQueue;
-using depthwise::Range;
 using depthwise::RowPair;
 using depthwise::Sweep;
 
