@@ -30,6 +30,7 @@ def run(*command, cwd, **variables):
     environment = {
         name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "KERNELS_PLUGIN_PATH")
     }
+    environment = {"CC": "cc", "CXX": "c++"} | environment  # CMake's own choice, so that ccache knows them
     return subprocess.run(
         command, cwd=cwd, env=environment | variables, check=True, stdout=subprocess.PIPE, text=True
     ).stdout
