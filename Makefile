@@ -20,7 +20,7 @@ override BACKEND := $(value BACKEND)
 export PREFIX IMAGE BACKEND
 MAKEOVERRIDES =
 
-.PHONY: build configure test demo install package format lint release-check clean
+.PHONY: build configure test demo install package docs format lint release-check clean
 .NOTPARALLEL:
 
 build: $(BUILD)/.configured
@@ -44,6 +44,10 @@ install: $(BUILD)/.configured
 package: $(BUILD)/.configured
 	$(COMPILE) --target kernels_package
 
+docs: $(BUILD)/.configured
+	$(COMPILE) --target kernels_product
+	$(PYTHON) -B tools/dtype_table.py $(BUILD)/bin/kernelctl
+
 format:
 	$(PYTHON) -B cmake/lint.py --format $(FILES)
 
@@ -55,6 +59,7 @@ release-check: test test-python test-torch test-paddle test-install lint
 	$(MAKE) test PRESET=asan
 
 include python/python.mk
+include tests/reliability/reliability.mk
 
 clean:
 	rm -rf build dist

@@ -1,0 +1,28 @@
+# The checks of docs/reliability.md that need a build of their own, or a long time.
+
+FUZZ_SECONDS ?= 1200
+
+.PHONY: dispatch-cost test-threads test-aarch64 fuzz soak soak-tests
+
+dispatch-cost: $(BUILD)/.configured
+	$(COMPILE) --target dispatch_cost
+	ctest --preset slow --verbose -R '^dispatch cost'
+
+test-threads:
+	$(MAKE) build PRESET=tsan TARGET=sharing_test
+	build/tsan/tests/bin/sharing_test
+
+test-aarch64: $(BUILD)/.configured
+	$(PYTHON) -B tests/reliability/cross_compile.py $(BUILD) --jobs $(JOBS)
+
+fuzz:
+	$(MAKE) build PRESET=fuzz TARGET=fuzz_calls
+	mkdir -p build/fuzz/corpus
+	ASAN_OPTIONS=allocator_may_return_null=1 OMP_WAIT_POLICY=passive build/fuzz/bin/fuzz_calls \
+	  -max_total_time=$(FUZZ_SECONDS) -max_len=64 -timeout=60 -artifact_prefix=tests/fuzz/findings/ build/fuzz/corpus
+
+soak-tests: $(BUILD)/.configured
+	$(COMPILE) --target sharing_test reliability_test out_of_memory_test
+	for test in sharing reliability out_of_memory; do KERNELS_SOAK=1 $(BUILD)/tests/bin/$${test}_test -d yes || exit; done
+
+soak: soak-tests test-threads test-aarch64 fuzz
