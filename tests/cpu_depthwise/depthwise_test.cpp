@@ -92,6 +92,7 @@ TEST_CASE("depthwise layers match the reference") {
 
 TEST_CASE("depthwise layers that need several chunks, bands or prefetching match the reference") {
   const Layer layer = GENERATE(Layer{{1, 1030, 5, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},
+                               Layer{{2, 12, 300, 1}, {9, 1}, {1, 1}, {1, 1}, {4, 0}},
                                Layer{{1, 512, 9, 11}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},
                                Layer{{1, 9, 3, 45, 140}, {3, 2, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 0}},
                                Layer{{1, 10, 330, 270}, {2, 1}, {2, 2}, {1, 1}, {0, 0}});

@@ -63,7 +63,7 @@ class ChannelSource {
   }
 
   void stage() const {
-    if (tiling_.source_in_place || columns_.size() == 0) return;
+    if (tiling_.source_in_place || columns_.empty()) return;
     for (int64_t slice = slices_.begin; slice < slices_.end; ++slice) stage(slice);
   }
 

@@ -53,6 +53,8 @@ Job::Job(const plugin::Problem& problem)
   depth = {convolution.axes[0], roles.adjoint};
   height = {convolution.axes[1], roles.adjoint};
   width = {convolution.axes[2], roles.adjoint};
+  // A single column lies in memory as a single row does, and the inner loops run along rows.
+  if (width.is_point()) std::swap(height, width);
   multiplier = convolution.group_out();
   if (multiplier > 1) use_depth_for_multiplier();
   exceeds_caches =
@@ -60,7 +62,7 @@ Job::Job(const plugin::Problem& problem)
 }
 
 void Job::use_depth_for_multiplier() {
-  plugin::require(is_flat(), "needs one output channel per group in three dimensions");
+  plugin::require(depth.is_point(), "needs one output channel per group in three dimensions");
   plugin::require(channels >= kLeastGroups && multiplier <= std::min(channels, kMostMultiplier) &&
                       taps() * multiplier <= kMostFilterTaps,
                   "needs many groups of few output channels");

@@ -32,9 +32,6 @@ struct Job {
   int64_t taps() const { return depth.taps() * height.taps() * width.taps(); }
   bool has_sums() const { return sums_taps || sums_source; }
   int64_t stencil_passes() const { return convolves && sums_taps ? 2 : 1; }
-  bool is_flat() const {
-    return depth.sources() == 1 && depth.targets() == 1 && depth.taps() == 1 && depth.source(0, 0) == 0;
-  }
   int64_t source_multiplier() const { return roles.adjoint ? multiplier : 1; }
   int64_t target_multiplier() const { return roles.adjoint ? 1 : multiplier; }
 

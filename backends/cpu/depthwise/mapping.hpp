@@ -45,6 +45,8 @@ class Mapping {
   int64_t sources() const { return adjoint_ ? axis_.out : axis_.in; }
   int64_t targets() const { return adjoint_ ? axis_.in : axis_.out; }
   int64_t taps() const { return axis_.kernel; }
+  // One target, which is its one source times one tap.
+  bool is_point() const { return sources() == 1 && targets() == 1 && taps() == 1 && source(0, 0) == 0; }
 
   // Negative where the tap reads nothing.
   int64_t source(int64_t target, int64_t tap) const {

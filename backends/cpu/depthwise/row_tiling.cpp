@@ -19,8 +19,9 @@ bool RowTiling::suits(const Job& job, int64_t lanes) {
   const plugin::Axis& down = job.height.axis();
   // Short rows cost more to stage than to transpose, unless there are too few channels to fill a vector.
   const int64_t least_width = job.channels < lanes ? lanes : std::max(lanes, kLeastWidth);
-  return job.layout == Layout::NCHW && job.is_flat() && across.stride <= 2 && across.out >= least_width &&
-         across.in >= least_width * across.stride && std::max(across.in, across.out) <= kMostWidth &&
+  return job.layout == Layout::NCHW && job.depth.is_point() && across.stride <= 2 &&
+         across.out >= least_width && across.in >= least_width * across.stride &&
+         std::max(across.in, across.out) <= kMostWidth &&
          std::max({across.span(), across.pad_before, across.pad_after, down.span(), down.pad_before,
                    down.pad_after}) <= kMostSpan &&
          job.height.period() <= kMostPeriod && down.stride <= kMostPeriod &&
