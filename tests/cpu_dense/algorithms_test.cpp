@@ -41,6 +41,7 @@ void try_layers(const std::string& kernel, int per_pass, const Make& make) {
   Draw draw;
   for (const std::string pass : kPasses) {
     if (kernel == "cpu.onednn" && pass == "conv_input_grad_bias") continue;
+    if (kernel == "cpu.pointwise" && pass == "conv_filter_grad") continue;
     for (int taken = 0, tried = 0; taken < per_pass; ++tried) {
       INFO(kernel << " hardly ever takes " << pass);
       REQUIRE(tried < 100 * per_pass);
@@ -69,6 +70,17 @@ TEST_CASE("the direct product is exact", "[algorithms]") { try_layers("cpu.direc
 
 TEST_CASE("oneDNN is exact", "[onednn]") { try_layers("cpu.onednn", 50, any_layer); }
 
+TEST_CASE("the pointwise product is exact", "[algorithms]") {
+  try_layers("cpu.pointwise", 25, [](Draw& draw) {
+    const auto channels = [&] { return draw.between(1, draw.one_of({8, 40, 130})); };
+    return Case{draw.between(1, 2),
+                channels(),
+                channels(),
+                {{draw.between(8, 20)}, {draw.one_of({32, 33, 47, 64})}},
+                draw.one_of({1, 1, 2})};
+  });
+}
+
 TEST_CASE("narrow groups are exact", "[algorithms]") {
   try_layers("cpu.grouped", 50, [](Draw& draw) {
     return Case{draw.between(1, 3), draw.between(1, 9), draw.between(1, 9), draw.axes(), draw.between(2, 35)};
@@ -85,11 +97,18 @@ TEST_CASE("thin results are exact", "[algorithms]") {
 }
 
 TEST_CASE("Winograd is exact", "[algorithms]") {
-  try_layers("cpu.winograd", 20, [](Draw& draw) {
+  try_layers("cpu.winograd", 24, [](Draw& draw) {
     const auto axis = [&] {
-      const int64_t dilation = draw.one_of({1, 1, 1, 2, 3});
-      return Axis{draw.between(2 * dilation + 1, 20), 3, 1, dilation, draw.between(0, dilation + 2),
-                  draw.between(0, dilation + 2)};
+      const int64_t stride = draw.one_of({1, 1, 1, 2, 2, 3}),
+                    dilation = stride == 1 ? draw.one_of({1, 1, 2, 3}) : 1;
+      Axis drawn{1, stride == 1 ? draw.one_of({1, 2, 3, 3, 3, 4, 5}) : stride + draw.between(1, 4), stride,
+                 dilation};
+      if (drawn.kernel == 1) drawn.dilation = 1;
+      drawn.in = drawn.span() + draw.between(1, 12) * stride - draw.between(0, 1);
+      drawn.before = draw.between(0, 4);
+      drawn.after = draw.between(-1, 4);
+      if (drawn.in + drawn.before + drawn.after < drawn.span()) drawn.after = 0;
+      return drawn;
     };
     const auto channels = [&] {
       return draw.between(0, 1) == 0 ? draw.between(16, 40) : draw.one_of({16, 32, 80});

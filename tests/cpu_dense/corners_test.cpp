@@ -7,7 +7,8 @@
 namespace dense_test {
 namespace {
 
-constexpr std::array kKernels{"", "cpu.winograd", "cpu.grouped", "cpu.thin", "cpu.direct", "cpu.onednn"};
+constexpr std::array kKernels{"",         "cpu.winograd", "cpu.pointwise", "cpu.grouped",
+                              "cpu.thin", "cpu.direct",   "cpu.onednn"};
 
 // Calls visit(case) for the three passes, both layouts, and each kernel by name as well as the default
 // choice.
@@ -49,11 +50,14 @@ TEST_CASE("huge strides, dilations, paddings and counts are exact", "[algorithms
 TEST_CASE("an infinity or a NaN reaches just the results that read it", "[algorithms]") {
   const Axis same{10, 3, 1, 1, 1, 1}, valid{12, 3}, strided{15, 7, 2, 1, 3, 3};
   std::mt19937 random(1);
-  for (const Case& layer : std::initializer_list<Case>{{2, 17, 19, {same, same}},
-                                                       {2, 16, 16, {valid, valid}},
-                                                       {1, 3, 24, {strided, strided}},
-                                                       {1, 24, 3, {same, same}},
-                                                       {1, 3, 3, {same, same}, 15}}) {
+  for (const Case& layer :
+       std::initializer_list<Case>{{2, 17, 19, {same, same}},
+                                   {2, 16, 16, {valid, valid}},
+                                   {2, 32, 32, {{17, 4, 2, 1, 1, 1}, {16, 4, 2, 1, 1, 1}}},
+                                   {1, 5, 7, {{23}, {23}}},
+                                   {1, 3, 24, {strided, strided}},
+                                   {1, 24, 3, {same, same}},
+                                   {1, 3, 3, {same, same}, 15}}) {
     for_each_variant(layer, [&](const Case& test) {
       Values inputs = small_integers(test, random);
       inputs[0].front() = INFINITY;
@@ -64,20 +68,24 @@ TEST_CASE("an infinity or a NaN reaches just the results that read it", "[algori
   }
 }
 
-TEST_CASE("a float32 filter gradient of a million positive terms keeps its accuracy") {
-  for (const Case& layer : std::initializer_list<Case>{
-           {1, 2, 2, {{1024}, {1024}}}, {64, 2, 2, {{128}, {128}}}, {1, 16, 16, {{514, 3}, {1026, 3}}}}) {
-    Case test = layer;
-    test.pass = "conv_filter_grad";
+TEST_CASE("float32 sums of a million equal terms keep their accuracy") {
+  for (Case test : std::initializer_list<Case>{{1, 2, 2, {{1024}, {1024}}, 1, "conv_filter_grad"},
+                                               {64, 2, 2, {{128}, {128}}, 1, "conv_filter_grad"},
+                                               {1, 16, 16, {{514, 3}, {1026, 3}}, 1, "conv_filter_grad"},
+                                               {1, 2, 1, {{1024, 1024}, {1024, 1024}}, 1, "conv_forward"},
+                                               {1, 1, 1 << 20, {{}, {2}}, 1, "conv_input_grad"}}) {
     test.layout = Layout::NHWC;
     test.options.threads = 1;
     std::mt19937 random(1);
     Values inputs = small_integers(test, random);
     std::ranges::fill(inputs[0], 0.1F);
     std::ranges::fill(inputs[1], 1.1F);
-    const double sum = double{0.1F} * 1.1F * test.batch * test.axes[0].out() * test.axes[1].out();
+    const std::vector<double> sums = Call(test, inputs).run();
+    const int64_t products = test.batch * test.group_in * test.group_out * test.axes[0].out() *
+                             test.axes[1].out() * test.axes[0].kernel * test.axes[1].kernel;
+    const double sum = double{0.1F} * 1.1F * products / sums.size();
     INFO(test.text());
-    for (const double value : Call(test, inputs).run()) REQUIRE(std::abs(value - sum) <= 1e-5 * sum);
+    for (const double value : sums) REQUIRE(std::abs(value - sum) <= 1e-5 * sum);
   }
 }
 

@@ -32,8 +32,8 @@ void check_layer(const nlohmann::json& layer, DType dtype, Layout layout) {
                          << line.detail);
       ++chosen;
       CHECK(line.detail.find("ref") == std::string::npos);
-      // Far less than the unfolded input of the larger layers.
-      CHECK(line.workspace_bytes <= (2 * (x.size() + out.size()) + 4 * filter.size()) * sizeof(double));
+      // A transformed filter and each thread's tiles, whatever the batch.
+      CHECK(line.workspace_bytes <= (4 * filter.size() + (1 << 21)) * sizeof(double));
     }
     CHECK(chosen > 0);
   }

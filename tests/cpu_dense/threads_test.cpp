@@ -1,6 +1,7 @@
 // A plan gives the same results wherever it runs, and leaves OpenMP's settings alone.
 #include <omp.h>
 
+#include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <filesystem>
@@ -46,9 +47,10 @@ TEST_CASE("a plan runs wherever it is called from", "[threads]") {
   });
   auto in_region = trial([&] {
     std::atomic<bool> right = true;
+    std::array<std::optional<Call>, 2> made_inside;
 #pragma omp parallel num_threads(2)
-    if (!is_right() || Call(test, inputs).run() != wanted) right = false;
-    return right.load();
+    if (!is_right() || made_inside[omp_get_thread_num()].emplace(test, inputs).run() != wanted) right = false;
+    return right && made_inside[0]->run() == wanted;
   });
   CHECK(plain.get());
   CHECK(fewer_threads.get());

@@ -10,10 +10,13 @@ namespace kernels::cpu::dense {
 // width.
 KernelPtr make_direct(const Problem& problem, const Layer& layer, Columns columns);
 
+// The same two passes for one tap, stride 1, no padding, channels first, and a plane of at least a vector.
+KernelPtr make_pointwise(const Problem& problem, const Layer& layer);
+
 // With `transposed`, vectors hold input channels.
 KernelPtr make_direct_filter_grad(const Layer& layer, Columns columns, bool transposed);
 
-// Both need strides of 1, a 3x3 window in height and width, and at most 7 undilated taps in depth.
+// Both need a window that make_winograd_conv accepts.
 KernelPtr make_winograd(const Problem& problem, const Layer& layer);
 KernelPtr make_winograd_filter_grad(const Layer& layer);
 
@@ -26,7 +29,15 @@ constexpr double kCacheBytes = 256 * 1024;
 
 // How much longer work takes when its data outgrow that cache.
 constexpr double spill_factor(double bytes) {
-  return bytes <= kCacheBytes ? 1 : 1.2 - 0.2 * kCacheBytes / bytes + 0.002 * bytes / kCacheBytes;
+  return bytes <= kCacheBytes ? 1 : 1.2 - 0.2 * kCacheBytes / bytes + 0.005 * bytes / kCacheBytes;
+}
+
+// kMoveCycles for a box. With channels first, a move also transposes, and each run of a plane starts a
+// stream.
+inline double move_cycles(const Layer& layer, const Grid& grid) {
+  if (layer.layout == Layout::NHWC) return kMoveCycles;
+  const int64_t run = grid.box[kWidth] * (grid.box[kWidth] == grid.positions[kWidth] ? grid.box[kHeight] : 1);
+  return kMoveCycles * (2 + 32.0 / run);
 }
 
 // The unit of ParallelLoop's costs.

@@ -6,12 +6,14 @@
 
 namespace kernels::cpu {
 
-// Winograd's F(2x2, 3x3).
+// Winograd's F(2x2, 3x3), and its kin for other windows and strides.
 KernelPtr make_winograd_conv(const Problem& problem);
 // Narrow groups, one to a vector lane.
 KernelPtr make_grouped_conv(const Problem& problem);
 // Results of few channels, such as the gradient of an RGB image.
 KernelPtr make_thin_conv(const Problem& problem);
+// 1x1 convolution with channels first, but for its filter gradient.
+KernelPtr make_pointwise_conv(const Problem& problem);
 // An implicit matrix product over tiles. The first declines where oneDNN is as fast; the second never does.
 KernelPtr make_preferred_direct_conv(const Problem& problem);
 KernelPtr make_direct_conv(const Problem& problem);

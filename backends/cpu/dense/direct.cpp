@@ -5,9 +5,13 @@
 
 #include "dense/algorithms.hpp"
 #include "dense/packed_filter.hpp"
+#include "dense/tasks.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
+
+// So many channels are too few to transpose, and few enough to read from planes of their own.
+constexpr int64_t kFewChannels = 16;
 
 // A task is a box of positions and a run of panels.
 struct Tiling {
@@ -48,7 +52,8 @@ Tiling choose_tiling(const Layer& layer, const Stencil& stencil, const Panels& p
       // Rows short of a tile, and the first rows to read a panel, are slower.
       const double multiply_adds = (volume(rows) + 4) * steps * vectors;
       const double cycles =
-          kTaskCycles + (source + target + (packs_in_task ? steps * vectors : 0)) * kMoveCycles +
+          kTaskCycles + (source + target) * move_cycles(layer, grid) +
+          (packs_in_task ? steps * vectors : 0) * kMoveCycles +
           multiply_adds * kMultiplyAddCycles * spill_factor((source + target) * vector_bytes);
       const int64_t tasks = panels.bundles() * grid.size() * ceil_div(panels.count(), count);
       const bool packs_first = layer.constant_filter == nullptr && !packs_in_task;
@@ -78,19 +83,17 @@ class Direct final : public Kernel {
         panels_(layer, columns, layer.pass == Pass::input_grad),
         tiling_(choose_tiling(layer, stencil_, panels_, columns)),
         source_(layer, layer.source(), stencil_.source, tiling_.grid, panels_.rows(),
-                columns == Columns::lanewise ? Access::lanewise : Access::elements),
+                columns == Columns::lanewise     ? Access::lanewise
+                : panels_.rows() <= kFewChannels ? Access::planes
+                                                 : Access::elements),
         target_(layer, layer.target(), stencil_.target, tiling_.grid,
                 panels_.column_channels(0, {0, tiling_.panels}).count,
                 columns == Columns::lanewise ? Access::lanewise
                 : folded_                    ? Access::elements
                                              : Access::vectors),
-        panel_runs_(ceil_div(panels_.count(), tiling_.panels)),
-        loop_(layer.threads, panels_.bundles() * tiling_.grid.size() * panel_runs_,
-              loop_cost(tiling_.task_cycles)),
-        filter_(problem, layer, panels_, arithmetic_.bytes(panels_.panel_elements()),
-                [this](const void* filter, int64_t bundle, int64_t panel, std::byte* packed) {
-                  panels_.pack(filter, bundle, panel, {0, panels_.rows()}, packed);
-                }) {
+        tasks_{tiling_.grid, panels_, tiling_.panels},
+        loop_(layer.threads, tasks_.size(), loop_cost(tiling_.task_cycles)),
+        filter_(problem, layer, panels_) {
     list_phases();
     const Box box = product_rows(tiling_.grid.box);
     const int64_t row_count = volume(box) * std::ssize(phases_);
@@ -117,7 +120,9 @@ class Direct final : public Kernel {
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       std::byte* own = workspace + worker * worker_.bytes;
       source_.open(own + source_at_);
-      for (int64_t task = begin; task < end; ++task) run_task(run, task, packed, own);
+      for (int64_t task = begin; task < end; ++task) {
+        run_task(run, tasks_[task], packed, own);
+      }
     });
   }
 
@@ -175,15 +180,9 @@ class Direct final : public Kernel {
     return count;
   }
 
-  void run_task(const Run& run, int64_t task, const std::byte* packed, std::byte* own) const {
-    const int64_t boxes = tiling_.grid.size(), bundles = panels_.bundles();
-    const Region region = tiling_.grid[task / bundles % boxes];
-    const int64_t bundle = task % bundles;
-    const Range panels = part(task / bundles / boxes, tiling_.panels, panels_.count());
-    const Channels channels = panels_.column_channels(bundle, panels);
-
-    const std::byte* source = source_.load(
-        run.input(0), region, panels_.row_channels(bundle, {0, panels_.rows()}), own + source_at_);
+  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
+    const auto& [region, bundle, panels, source_channels, channels] = task;
+    const std::byte* source = source_.load(run.input(0), region, source_channels, own + source_at_);
     std::byte* target = target_.place(run.output(0), region, channels, own + target_at_);
     std::byte* bias = own + bias_at_;
     panels_.pack_bias(has_bias_ ? run.input(2) : nullptr, bundle, panels, bias);
@@ -209,7 +208,8 @@ class Direct final : public Kernel {
                    .start = folded_ ? kZeros.data() : bias + column,
                    .rows = {rows + i * phase_rows, static_cast<size_t>(volume(count))},
                    .steps = std::span(steps_).subspan(phase.steps.first, phase.steps.count),
-                   .vectors = panels_.vectors(panel)});
+                   .vectors = panels_.vectors(panel),
+                   .right_streams = !tiling_.packs_in_task});
       }
     }
     if (folded_) unfold(region, channels.count, own + sums_at_, bias, target);
@@ -254,7 +254,7 @@ class Direct final : public Kernel {
   Panels panels_;
   Tiling tiling_;
   Stage source_, target_;
-  int64_t panel_runs_;
+  Tasks tasks_;
   ParallelLoop loop_;
   PackedFilter filter_;
   std::vector<Phase> phases_;

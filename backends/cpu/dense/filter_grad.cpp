@@ -14,11 +14,11 @@ class DirectFilterGrad final : public FilterSum {
         transposed_(transposed),
         left_(layer, transposed ? layer.out_image() : layer.in_image(),
               transposed ? stencil.target : stencil.source, tiling_.grid, tiling_.rows,
-              columns == Columns::lanewise ? Access::lanewise : Access::elements),
+              columns == Columns::lanewise ? Access::lanewise : Access::planes, Steps::across_pixels),
         right_(layer, transposed ? layer.in_image() : layer.out_image(),
                transposed ? stencil.source : stencil.target, tiling_.grid,
                panels_.column_channels(0, {0, tiling_.panels}).count,
-               columns == Columns::lanewise ? Access::lanewise : Access::vectors) {
+               columns == Columns::lanewise ? Access::lanewise : Access::vectors, Steps::across_pixels) {
     for (const Stencil::Tap& d : stencil.taps[kDepth]) {
       for (const Stencil::Tap& h : stencil.taps[kHeight]) {
         for (const Stencil::Tap& w : stencil.taps[kWidth]) {
@@ -38,16 +38,18 @@ class DirectFilterGrad final : public FilterSum {
   static BoxCycles box_cycles(const Layer& layer, const Stencil& stencil, Columns columns, bool transposed) {
     const Arithmetic arithmetic = arithmetic_for(layer.dtype);
     const double row_lanes = columns == Columns::lanewise ? 1 : arithmetic.lanes;
-    return [=, &layer, &stencil](const Box& box, int64_t rows, double vectors) {
+    return [=, &layer, &stencil](const Grid& grid, int64_t rows, double vectors) {
+      const Box& box = grid.box;
       const double inputs = held(stencil.source, box), outputs = volume(box);
       // Less than a cache line of each pixel costs as much as all of it.
       const double row_vectors = rows / row_lanes + 1;
       const double operands = transposed ? outputs * row_vectors + inputs * (vectors + 1)
                                          : inputs * row_vectors + outputs * (vectors + 1);
+      // Sums that outgrow the cache cost little, as they are read once for a whole box.
       const double sums = layer.taps() * rows * vectors;
-      return operands * kMoveCycles +
+      return operands * move_cycles(layer, grid) +
              (outputs + 6) * (sums + 2 * vectors) * kMultiplyAddCycles *
-                 spill_factor((operands + sums) * arithmetic.bytes(arithmetic.lanes));
+                 spill_factor((operands + sums / 4) * arithmetic.bytes(arithmetic.lanes));
     };
   }
 
@@ -66,9 +68,12 @@ class DirectFilterGrad final : public FilterSum {
     const auto steps = list_positions(region.count, {}, left_.position_strides(), right_.position_strides(),
                                       reinterpret_cast<Offsets*>(own + steps_at_));
     const std::span rows(reinterpret_cast<Offsets*>(own + rows_at_), taps_.size() * block.rows.count);
+    // The rows of a tile share cache lines: they are taps if channels are first, and channels if not.
+    const bool taps_inner = !transposed_ && left_.channel_stride() > arithmetic_.lanes;
     for (int64_t tap = 0, i = 0; fresh && tap < std::ssize(taps_); ++tap) {
       for (int64_t row = 0; row < block.rows.count; ++row, ++i) {
-        rows[i] = {(transposed_ ? 0 : taps_[tap]) + row * left_.channel_stride(), i * panels_.width()};
+        rows[taps_inner ? row * std::ssize(taps_) + tap : i] = {
+            (transposed_ ? 0 : taps_[tap]) + row * left_.channel_stride(), i * panels_.width()};
       }
     }
     // Taps that shift the right operand need a product each.

@@ -30,7 +30,7 @@ FilterSum::FilterSum(const Layer& layer, const Panels& panels, int64_t planes, c
       const double vectors = static_cast<double>(panels.vectors()) * panel_count / panels.count();
       const int64_t blocks = count_blocks(panels, rows, panel_count);
       for (const Grid& grid : grids) {
-        const double cycles = kTaskCycles + box_cycles(grid.box, rows, vectors);
+        const double cycles = kTaskCycles + box_cycles(grid, rows, vectors);
         const int64_t boxes = grid.size();
         for (const int64_t wanted :
              {int64_t{1}, std::max<int64_t>(1, threads / blocks),

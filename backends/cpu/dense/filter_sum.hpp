@@ -30,7 +30,7 @@ class FilterSum : public Kernel {
   };
 
   // The cycles that one box takes for one block of so many rows and vectors of columns.
-  using BoxCycles = std::function<double(const Box& box, int64_t rows, double vectors)>;
+  using BoxCycles = std::function<double(const Grid& grid, int64_t rows, double vectors)>;
 
   // Sums are panels [plane][row][column]: a plane is a tap, or what stands for one in a transformed space.
   FilterSum(const Layer& layer, const Panels& panels, int64_t planes, const std::vector<Grid>& grids,

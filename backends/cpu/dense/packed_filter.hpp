@@ -22,6 +22,13 @@ class PackedFilter {
     pack_all(layer.constant_filter, static_cast<std::byte*>(kept_.get()));
   }
 
+  // The panels as they are. `panels` must outlive this.
+  PackedFilter(const Problem& problem, const Layer& layer, const Panels& panels)
+      : PackedFilter(problem, layer, panels, arithmetic_for(layer.dtype).bytes(panels.panel_elements()),
+                     [&panels](const void* filter, int64_t bundle, int64_t panel, std::byte* packed) {
+                       panels.pack(filter, bundle, panel, {0, panels.rows()}, packed);
+                     }) {}
+
   int64_t workspace_bytes() const { return kept_ ? 0 : bytes(); }
   int64_t state_bytes() const { return kept_ ? bytes() : 0; }
 

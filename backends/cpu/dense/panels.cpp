@@ -23,9 +23,7 @@ Panels::Panels(const Layer& layer, Columns columns, bool transposed)
     taps_ = {taps_.count / within_channel_.count, taps_.stride * within_channel_.count};
   }
   vectors_ = ceil_div(channels_.count * within_channel_.count, arithmetic_.lanes);
-  // One vector less, where that spares a narrow last panel.
-  const int64_t most = arithmetic_.most_vectors;
-  panel_vectors_ = std::min(vectors_, vectors_ % most != 0 && vectors_ % (most - 1) == 0 ? most - 1 : most);
+  panel_vectors_ = arithmetic_.next_vectors(vectors_);
 }
 
 Channels Panels::row_channels(int64_t bundle, Range rows) const {

@@ -38,6 +38,10 @@ class Panels {
   int64_t vectors(int64_t panel) const { return part(panel, panel_vectors_, vectors_).count; }
   int64_t panel_elements() const { return taps() * rows() * width(); }
 
+  int64_t column_offset(int64_t column) const {
+    return column / width() * panel_elements() + column % width();
+  }
+
   Channels row_channels(int64_t bundle, Range rows) const;
   Channels column_channels(int64_t bundle, Range panels) const;
 

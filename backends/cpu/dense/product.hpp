@@ -1,6 +1,7 @@
 // The microkernel that every dense algorithm shares: a matrix product whose operands are tables of offsets.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <kernels/types.hpp>
@@ -28,6 +29,7 @@ struct Product {
   std::span<const Offsets> rows;
   std::span<const Offsets> steps;
   int64_t vectors;
+  bool right_streams = false;  // what follows `right` in memory is needed next
 };
 
 // The vector unit, for float32 or float64. Everything above it is independent of the instruction set.
@@ -40,6 +42,11 @@ struct Arithmetic {
   void (*multiply_lanewise)(const Product&);
 
   int64_t bytes(int64_t elements) const { return elements * element_bytes; }
+  // How many of so many vectors a Product takes: one less than the most, where that spares a narrow last one.
+  int64_t next_vectors(int64_t left) const {
+    return std::min(
+        left, left % most_vectors != 0 && left % (most_vectors - 1) == 0 ? most_vectors - 1 : most_vectors);
+  }
 };
 
 // 16-bit tensors are computed in float32.

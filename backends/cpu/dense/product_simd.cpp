@@ -13,14 +13,22 @@ using dense::Offsets;
 using dense::Product;
 
 constexpr int kMostVectors = HWY_REGISTERS >= 32 ? 4 : 3;
-// Sums start afresh after this many terms, which keeps long ones accurate.
+// Sums start afresh after this many terms, and those sums after so many of them, which keeps long ones
+// accurate.
 constexpr int64_t kLongestSum = 384;
+constexpr int64_t kLongestRound = 64 * kLongestSum;
 
 // As many rows as leave registers for the operands. Each row also takes an address register.
 constexpr int tile_rows(int vectors) { return std::min(8, (HWY_REGISTERS - 1 - vectors) / vectors); }
 
+// What to fetch into the cache, a few bytes with every step.
+struct Ahead {
+  uintptr_t address;
+  uintptr_t stride;
+};
+
 template <class T, bool kLanewise, int kRows, int kVectors>
-HWY_NOINLINE void multiply_tiles(const Product& product, const Offsets* rows, int64_t tiles) {
+HWY_NOINLINE void multiply_tiles(const Product& product, const Offsets* rows, int64_t tiles, Ahead ahead) {
   const Tag<T> d;
   const auto* right = reinterpret_cast<const T*>(product.right);
   for (; tiles > 0; --tiles, rows += kRows) {
@@ -29,6 +37,8 @@ HWY_NOINLINE void multiply_tiles(const Product& product, const Offsets* rows, in
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       left[row] = reinterpret_cast<const T*>(product.left) + rows[row].left;
+      __builtin_prefetch(reinterpret_cast<const T*>(product.out) + rows[row].other + kVectors * kLanes<T> - 1,
+                         1);
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::Zero(d);
     }
@@ -36,6 +46,7 @@ HWY_NOINLINE void multiply_tiles(const Product& product, const Offsets* rows, in
     const Offsets* step = product.steps.data();
     const Offsets* const end = step + product.steps.size();
     do {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.stride), 0, 2);
       Vector<T> columns[kVectors];
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) columns[i] = hn::LoadU(d, right + step->other + i * kLanes<T>);
@@ -62,29 +73,71 @@ HWY_NOINLINE void multiply_tiles(const Product& product, const Offsets* rows, in
   }
 }
 
-// Whole tiles first, then the rows that are left, by ever smaller tiles.
-template <class T, bool kLanewise, int kVectors, int kRows = tile_rows(kVectors)>
-void multiply_rows(const Product& product, const Offsets* rows, int64_t count) {
-  if (count >= kRows) multiply_tiles<T, kLanewise, kRows, kVectors>(product, rows, count / kRows);
-  if constexpr (kRows > 1) {
-    constexpr int kFewer = kRows > 4 ? 4 : kRows / 2;
-    multiply_rows<T, kLanewise, kVectors, kFewer>(product, rows + count / kRows * kRows, count % kRows);
-  }
+template <class T, bool kLanewise, int kVectors, int... kRows>
+constexpr auto tiles_by_rows(std::integer_sequence<int, kRows...> /*rows*/) {
+  return std::array{multiply_tiles<T, kLanewise, kRows + 1, kVectors>...};
+}
+
+// Cuts the rows into tiles of nearly equal size, since a small one would wait on its own sums.
+template <class T, bool kLanewise, int kVectors>
+void multiply_rows(const Product& product) {
+  static constexpr auto kTiles =
+      tiles_by_rows<T, kLanewise, kVectors>(std::make_integer_sequence<int, tile_rows(kVectors)>());
+  const int64_t rows = std::ssize(product.rows), tiles = ceil_div(rows, tile_rows(kVectors));
+  if (rows == 0) return;
+  const int64_t size = rows / tiles, larger = rows % tiles;
+  Ahead ahead{
+      reinterpret_cast<uintptr_t>(product.right + product.steps.back().other * sizeof(T)),
+      product.right_streams ? static_cast<uintptr_t>(ceil_div(kVectors * sizeof(Vector<T>), tiles)) : 0};
+  if (larger > 0) kTiles[size](product, product.rows.data(), larger, ahead);
+  ahead.address += larger * product.steps.size() * ahead.stride;
+  kTiles[size - 1](product, product.rows.data() + larger * (size + 1), tiles - larger, ahead);
 }
 
 template <class T, bool kLanewise, int kVectors = kMostVectors>
-void multiply(const Product& product) {
+void multiply_round(const Product& product) {
   if constexpr (kVectors > 1) {
-    if (product.vectors < kVectors) return multiply<T, kLanewise, kVectors - 1>(product);
+    if (product.vectors < kVectors) return multiply_round<T, kLanewise, kVectors - 1>(product);
   }
   const int64_t steps = std::ssize(product.steps);
   const int64_t length = steps <= kLongestSum ? steps : ceil_div(steps, ceil_div(steps, kLongestSum));
   Product part = product;
   for (int64_t first = 0; first < steps; first += length) {
     part.steps = product.steps.subspan(first, std::min(length, steps - first));
-    multiply_rows<T, kLanewise, kVectors>(part, part.rows.data(), std::ssize(part.rows));
+    multiply_rows<T, kLanewise, kVectors>(part);
     part.start = nullptr;
   }
+}
+
+// Sums each round apart, for a few rows at a time, and adds it to the result.
+template <class T, bool kLanewise>
+HWY_NOINLINE void multiply_by_rounds(const Product& product) {
+  constexpr int64_t kRows = 24, kWidth = kMostVectors * kLanes<T>;
+  HWY_ALIGN T sums[kRows * kWidth];
+  Offsets rows[kRows];
+  for (int64_t first = 0; first < std::ssize(product.rows); first += kRows) {
+    const int64_t count = std::min(kRows, std::ssize(product.rows) - first);
+    for (int64_t row = 0; row < count; ++row) rows[row] = {product.rows[first + row].left, row * kWidth};
+    for (int64_t step = 0; step < std::ssize(product.steps); step += kLongestRound) {
+      multiply_round<T, kLanewise>(
+          {product.left, product.right, reinterpret_cast<std::byte*>(sums), dense::kZeros.data(),
+           std::span(rows, count),
+           product.steps.subspan(step, std::min(kLongestRound, std::ssize(product.steps) - step)),
+           product.vectors});
+      for (int64_t row = 0; row < count; ++row) {
+        T* out = reinterpret_cast<T*>(product.out) + product.rows[first + row].other;
+        const T* before =
+            step == 0 && product.start != nullptr ? reinterpret_cast<const T*>(product.start) : out;
+        for (int64_t i = 0; i < product.vectors * kLanes<T>; ++i) out[i] = before[i] + sums[row * kWidth + i];
+      }
+    }
+  }
+}
+
+template <class T, bool kLanewise>
+void multiply(const Product& product) {
+  if (std::ssize(product.steps) > kLongestRound) return multiply_by_rounds<T, kLanewise>(product);
+  multiply_round<T, kLanewise>(product);
 }
 
 template <class T>

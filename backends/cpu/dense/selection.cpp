@@ -9,44 +9,91 @@ namespace {
 
 using namespace dense;
 
+// Plans hold tables with an entry for each tap, and for each term of one result.
+Layer checked_layer(const Problem& problem) {
+  const Layer layer(problem);
+  require(layer.taps() <= int64_t{1} << 23, "the window has more than 2^23 taps");
+  require(layer.taps() * layer.source().group_channels <= int64_t{1} << 27,
+          "taps times channels exceed 2^27");
+  require(layer.out_channels * layer.out_stride() <= int64_t{1} << 40,
+          "the filter has more than 2^40 elements");
+  return layer;
+}
+
 // The share of the lanes that `count` things in vectors keep busy.
 double lane_use(const Layer& layer, int64_t count) {
   return static_cast<double>(count) / round_up(count, arithmetic_for(layer.dtype).lanes);
 }
 
+// The time that Winograd's algorithm takes over that of a direct product, roughly.
+double winograd_cost(const Layer& layer) {
+  const Arithmetic arithmetic = arithmetic_for(layer.dtype);
+  const TileLattice lattice(layer);
+  const double rows = lattice.rows(lattice.positions()).target;
+  const double source_vectors = ceil_div(layer.source().group_channels, arithmetic.lanes);
+  const double target_vectors = ceil_div(layer.target().group_channels, arithmetic.lanes);
+  const double steps = layer.axes[0].kernel * layer.source().group_channels;
+  // The transformed filter is larger than the filter, and may be too large for the last-level cache.
+  const double filter = lattice.planes() * steps * target_vectors;
+  const double filter_cycles = (layer.constant_filter != nullptr ? 4 : 12) *
+                               (filter * arithmetic.bytes(arithmetic.lanes) > 8e6 ? 2.5 : 1);
+  const double cycles = rows * ((steps + 4) * target_vectors * kMultiplyAddCycles +
+                                (source_vectors + target_vectors) * kTransformCycles);
+  return (cycles + filter * filter_cycles) /
+         ((volume(lattice.stencil.positions) + 8.0) * layer.taps() * layer.source().group_channels *
+          target_vectors * kMultiplyAddCycles);
+}
+
 KernelPtr make_with(const Problem& problem, const Layer& layer, Columns columns) {
-  return layer.pass == Pass::filter_grad ? make_direct_filter_grad(layer, columns, false)
-                                         : make_direct(problem, layer, columns);
+  if (layer.pass != Pass::filter_grad) return make_direct(problem, layer, columns);
+  // With one tap the two images play the same part, and the one in vectors is dearer to stage.
+  const bool transposed = layer.taps() == 1 && layer.group_in() < layer.group_out() &&
+                          lane_use(layer, layer.group_in()) >= 0.95 * lane_use(layer, layer.group_out());
+  return make_direct_filter_grad(layer, columns, transposed);
 }
 
 }  // namespace
 
 KernelPtr make_winograd_conv(const Problem& problem) {
-  const Layer layer(problem);
+  const Layer layer = checked_layer(problem);
   const auto& [depth, height, width] = layer.axes;
-  require(height.kernel == 3 && width.kernel == 3, "needs a 3x3 window");
-  require(depth.stride == 1 && height.stride == 1 && width.stride == 1, "needs stride 1");
-  require(depth.kernel <= 7 && depth.dilation == 1, "needs at most 7 undilated taps in depth");
-  require(std::max(height.dilation, width.dilation) <= 16,
-          "the dilation is too large for tiles to stay in cache");
+  require(height.kernel * width.kernel > 1, "the window has one tap in height and width");
+  require(layer.taps() <= kMostWindowTaps, "the window is too large");
+  require(depth.stride == 1 && depth.dilation == 1, "needs stride and dilation 1 in depth");
+  for (const plugin::Axis& axis : {height, width}) {
+    require(axis.stride == 1 || (axis.stride < axis.kernel && axis.dilation == 1),
+            "needs stride 1, or undilated windows that overlap");
+    require(axis.stride == 1 || (axis.out > 1 && axis.in >= axis.stride), "the image is too small");
+    require(axis.dilation <= 16, "the dilation is too large for tiles to stay in cache");
+  }
   require(!has_native_arithmetic(layer.dtype), "oneDNN has instructions for this dtype");
   require(std::min(layer.group_in(), layer.group_out()) >= 16, "too few channels to repay the transforms");
-  const TileLattice lattice(layer);
-  const int64_t tiles = volume(lattice.tiles(lattice.positions()));
-  require(3 * tiles <= volume(lattice.stencil.positions), "too many tiles hang over the image");
-  require(tiles >= (layer.constant_filter != nullptr ? 32 : 48), "too few tiles to repay the larger filter");
+  require(winograd_cost(layer) < 0.9, "the transforms would cost about as much as they save");
   return layer.pass == Pass::filter_grad ? make_winograd_filter_grad(layer) : make_winograd(problem, layer);
 }
 
+KernelPtr make_pointwise_conv(const Problem& problem) {
+  const Layer layer = checked_layer(problem);
+  require(layer.layout == Layout::NCHW, "needs channels first");
+  for (const plugin::Axis& axis : layer.axes) {
+    require(axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0,
+            "needs one tap, stride 1 and no padding");
+  }
+  require(!has_native_arithmetic(layer.dtype), "oneDNN has instructions for this dtype");
+  require(layer.in_plane() >= 32 * arithmetic_for(layer.dtype).lanes, "the plane is too small");
+  require(layer.source().group_channels <= 192, "beside products this long, transposing costs little");
+  return make_pointwise(problem, layer);
+}
+
 KernelPtr make_grouped_conv(const Problem& problem) {
-  const Layer layer(problem);
+  const Layer layer = checked_layer(problem);
   require(lane_use(layer, layer.groups) > 1.2 * lane_use(layer, layer.target().group_channels),
           "a group's channels fill vectors as well as the groups do");
   return make_with(problem, layer, Columns::lanewise);
 }
 
 KernelPtr make_thin_conv(const Problem& problem) {
-  const Layer layer(problem);
+  const Layer layer = checked_layer(problem);
   const int64_t lanes = arithmetic_for(layer.dtype).lanes;
   const int64_t channels = layer.target().group_channels;
   require(2 * channels <= lanes, "the result has enough channels to fill vectors");
@@ -60,7 +107,7 @@ KernelPtr make_thin_conv(const Problem& problem) {
   const Stencil stencil(layer);
   const Reach& width = stencil.source[kWidth];
   require(width.step == 1, "needs stride 1 along the width");
-  require(width.range() <= stencil.positions[kWidth], "the window is wider than the image");
+  require(width.range() <= std::min<int64_t>(128, stencil.positions[kWidth]), "the window is too wide");
   // The cycles of one position and one phase of depth and height.
   const int64_t taps = layer.axes[2].kernel;
   const double steps = static_cast<double>(layer.source().group_channels) * layer.axes[0].kernel *
@@ -75,16 +122,20 @@ KernelPtr make_thin_conv(const Problem& problem) {
 }
 
 KernelPtr make_preferred_direct_conv(const Problem& problem) {
-  const Layer layer(problem);
+  const Layer layer = checked_layer(problem);
   require(!has_native_arithmetic(layer.dtype), "oneDNN has instructions for this dtype");
-  require(layer.dtype != DType::float32 || layer.layout != Layout::NHWC || layer.pass == Pass::filter_grad ||
-              layer.group_in() % 16 != 0 || layer.group_out() % 16 != 0,
-          "oneDNN is near the peak on whole vectors of channels last");
+  // oneDNN reorders a filter more slowly, which shows beside few positions, and slows down at long strides.
+  const bool suits_onednn = layer.dtype == DType::float32 && layer.layout == Layout::NHWC &&
+                            layer.pass != Pass::filter_grad && layer.group_in() % 16 == 0 &&
+                            layer.group_out() % 16 == 0 &&
+                            (layer.constant_filter != nullptr || layer.batch * layer.out_plane() >= 1024) &&
+                            std::ranges::max(layer.axes, {}, &plugin::Axis::stride).stride <= 2;
+  require(!suits_onednn, "oneDNN is near the peak on whole vectors of channels last");
   return make_with(problem, layer, Columns::channels);
 }
 
 KernelPtr make_direct_conv(const Problem& problem) {
-  return make_with(problem, Layer(problem), Columns::channels);
+  return make_with(problem, checked_layer(problem), Columns::channels);
 }
 
 }  // namespace kernels::cpu

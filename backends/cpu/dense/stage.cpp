@@ -4,8 +4,27 @@
 
 namespace kernels::cpu::dense {
 
+namespace {
+
+bool has_staged_form(const Layer& layer, const Image& image, const Reaches& reaches, const Box& positions,
+                     Access access, Steps steps) {
+  const Arithmetic arithmetic = arithmetic_for(layer.dtype);
+  if (layer.dtype != arithmetic.dtype || access == Access::lanewise) return false;
+  if (image.channel_stride != 1 && access != Access::planes) return false;
+  if (access == Access::vectors && image.group_channels % arithmetic.lanes != 0) return false;
+  const int64_t pixel = image.strides[kWidth] * std::min(reaches[kWidth].step, image.extents[kWidth]);
+  if (steps == Steps::across_pixels && spread(pixel, arithmetic) != pixel) return false;
+  for (size_t axis = 0; axis < kAxes; ++axis) {
+    const int64_t first = reaches[axis].offsets.front();
+    if (first < 0 || first + reaches[axis].span(positions[axis]) > image.extents[axis]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
 Stage::Stage(const Layer& layer, const Image& image, Reaches reaches, const Grid& grid, int64_t channels,
-             Access access)
+             Access access, Steps steps)
     : arithmetic_(arithmetic_for(layer.dtype)),
       tensor_bytes_(size_of(layer.dtype)),
       loader_(Mover::copying(layer.dtype, arithmetic_.dtype)),
@@ -14,11 +33,15 @@ Stage::Stage(const Layer& layer, const Image& image, Reaches reaches, const Grid
       image_(image),
       reaches_(std::move(reaches)),
       box_(grid.box),
-      in_place_(in_place(layer, image, reaches_, grid.positions, access)),
-      channel_stride_(access == Access::lanewise ? arithmetic_.lanes : 1) {
+      in_place_(has_staged_form(layer, image, reaches_, grid.positions, access, steps)),
+      channel_stride_(in_place_                    ? image.channel_stride
+                      : access == Access::lanewise ? arithmetic_.lanes
+                                                   : 1) {
+  const bool channels_first = access == Access::planes && image.channel_stride != 1;
   const int64_t width =
       access == Access::vectors ? round_up(channels, arithmetic_.lanes) : channels * channel_stride_;
-  int64_t stride = spread(width, arithmetic_);
+  int64_t stride = channels_first ? 1 : spread(width, arithmetic_);
+  pixel_ = {stride, 0, 1};
   for (size_t axis = kAxes; axis-- > 0;) {
     const Reach& reach = reaches_[axis];
     spans_[axis] = in_place_ || reach.held(box_[axis]) == reach.span(box_[axis]);
@@ -27,23 +50,14 @@ Stage::Stage(const Layer& layer, const Image& image, Reaches reaches, const Grid
     stride *= reach.held(box_[axis]);
   }
   if (in_place_) return;
-  buffer_bytes_ = arithmetic_.bytes(stride);
-  has_idle_lanes_ =
-      access != Access::elements &&
-      (access == Access::vectors ? image.group_channels : layer.groups) % arithmetic_.lanes != 0;
-}
-
-bool Stage::in_place(const Layer& layer, const Image& image, const Reaches& reaches, const Box& positions,
-                     Access access) {
-  const Arithmetic arithmetic = arithmetic_for(layer.dtype);
-  if (layer.dtype != arithmetic.dtype || image.channel_stride != 1 || access == Access::lanewise)
-    return false;
-  if (access == Access::vectors && image.group_channels % arithmetic.lanes != 0) return false;
-  for (size_t axis = 0; axis < kAxes; ++axis) {
-    const int64_t first = reaches[axis].offsets.front();
-    if (first < 0 || first + reaches[axis].span(positions[axis]) > image.extents[axis]) return false;
+  if (channels_first) {
+    channel_stride_ = spread(round_up(stride, arithmetic_.lanes), arithmetic_);
+    pixel_ = {channels, 0, channel_stride_};
+    stride = channels * channel_stride_;
   }
-  return true;
+  buffer_bytes_ = arithmetic_.bytes(stride);
+  has_idle_lanes_ = (access == Access::vectors && image.group_channels % arithmetic_.lanes != 0) ||
+                    (access == Access::lanewise && layer.groups % arithmetic_.lanes != 0);
 }
 
 // Idle lanes are computed and dropped. Garbage in them could be subnormal, which is slow.
@@ -109,7 +123,7 @@ int64_t Stage::corner(const Region& region, const Channels& channels) const {
 
 // Peels the slabs before and after the inside off the piece, one axis after another.
 void Stage::zero_padding(const Piece& piece, std::byte* buffer) const {
-  Block slab{{{strides_[kWidth], 0, 1}}};
+  Block slab{pixel_};
   for (size_t axis = 0; axis < kAxes; ++axis) slab[1 + axis] = {piece.count[axis], 0, strides_[axis]};
   buffer += arithmetic_.bytes(piece.buffer_offset);
   for (size_t axis = 0; axis < kAxes; ++axis) {

@@ -15,17 +15,22 @@ struct Channels {
   int64_t count;
 };
 
-// What the microkernel reads at once: one channel, a vector of channels, or a channel of a vector of groups.
-enum class Access { elements, vectors, lanewise };
+// How products read an image.
+enum class Access {
+  elements,  // one at a time, channel after channel
+  planes,    // one at a time, in any order, so that channels may stay first
+  vectors,   // of channels
+  lanewise,  // a channel of a vector of groups
+};
+
+// Which way products run through an image. Across pixels, a stride that crowds a few cache sets is slow.
+enum class Steps { within_pixels, across_pixels };
 
 class Stage {
  public:
   // Holds up to `channels` of each group at a time. With Access::vectors, each part starts at a whole vector.
   Stage(const Layer& layer, const Image& image, Reaches reaches, const Grid& grid, int64_t channels,
-        Access access);
-
-  static bool in_place(const Layer& layer, const Image& image, const Reaches& reaches, const Box& positions,
-                       Access access);
+        Access access, Steps steps = Steps::within_pixels);
 
   // A worker's buffer, which it hands to `open` before its first box.
   int64_t buffer_bytes() const { return buffer_bytes_; }
@@ -75,6 +80,7 @@ class Stage {
   Box strides_{};
   Box position_strides_{};
   int64_t channel_stride_;
+  Dimension pixel_;  // all that the buffer holds of one position
   int64_t buffer_bytes_ = 0;
 };
 

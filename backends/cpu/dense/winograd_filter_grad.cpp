@@ -1,4 +1,4 @@
-// The filter gradient by Winograd's F(2x2, 3x3) run backwards: sums over tiles in each plane, transformed
+// The filter gradient by Winograd's algorithms run backwards: sums over tiles in each plane, transformed
 // once.
 #include "dense/filter_sum.hpp"
 #include "dense/winograd_tiles.hpp"
@@ -9,43 +9,56 @@ namespace {
 class WinogradFilterGrad final : public FilterSum {
  public:
   WinogradFilterGrad(const Layer& layer, const TileLattice& lattice)
-      : FilterSum(layer, Panels(layer, Columns::channels, false), kPlanes * layer.axes[0].kernel,
+      : FilterSum(layer, Panels(layer, Columns::channels, false), lattice.planes() * layer.axes[0].kernel,
                   lattice.grids(), arithmetic_for(layer.dtype).lanes, box_cycles(layer, lattice)),
-        transforms_(transforms_for(arithmetic_.dtype)),
         lattice_(lattice),
-        depth_(layer.axes[0].kernel),
+        depths_(layer.axes[0].kernel),
         input_(layer, layer.in_image(), lattice.stencil.source, tiling_.grid, tiling_.rows, Access::vectors),
         out_grad_(layer, layer.out_image(), lattice.stencil.target, tiling_.grid,
                   panels_.column_channels(0, {0, tiling_.panels}).count, Access::vectors) {
-    const Box input_tiles = lattice.source_tiles(tiling_.grid.box), tiles = lattice.tiles(tiling_.grid.box);
-    left_strides_ =
-        dense_strides(input_tiles, spread(round_up(tiling_.rows, arithmetic_.lanes), arithmetic_));
-    right_strides_ = dense_strides(tiles, spread(tiling_.panels * panels_.width(), arithmetic_));
-    left_plane_ = spread(input_tiles[0] * left_strides_[0], arithmetic_);
-    right_plane_ = spread(tiles[0] * right_strides_[0], arithmetic_);
+    int64_t left = 0, right = 0;
+    for (const Piece& piece : lattice.pieces) {
+      left = std::max(left, piece.planes() * left_planes(piece).plane_stride);
+      right = std::max(right, piece.planes() * right_planes(piece).plane_stride);
+    }
     input_at_ = worker_.take(input_.buffer_bytes());
     out_grad_at_ = worker_.take(out_grad_.buffer_bytes());
-    left_at_ = worker_.take(arithmetic_.bytes(kPlanes * left_plane_));
-    right_at_ = worker_.take(arithmetic_.bytes(kPlanes * right_plane_));
-    list_at_ = worker_.take(volume(input_tiles) * sizeof(Offsets));
-    rows_at_ = worker_.take(depth_ * tiling_.rows * sizeof(Offsets));
-    state_bytes = sizeof *this;
+    left_at_ = worker_.take(arithmetic_.bytes(left));
+    right_at_ = worker_.take(arithmetic_.bytes(right));
+    list_at_ = worker_.take(volume(lattice.source_tiles({}, tiling_.grid.box)) * sizeof(Offsets));
+    rows_at_ = worker_.take(depths_ * tiling_.rows * sizeof(Offsets));
+    state_bytes = sizeof *this + lattice.pieces.size() * sizeof(Piece);
     report();
   }
 
  private:
   static BoxCycles box_cycles(const Layer& layer, const TileLattice& lattice) {
     const Arithmetic arithmetic = arithmetic_for(layer.dtype);
-    return [=, &layer, &lattice](const Box& box, int64_t rows, double vectors) {
-      const double row_vectors = ceil_div(rows, arithmetic.lanes), tiles = volume(lattice.tiles(box));
-      const double staged = held(lattice.stencil.source, box) * (row_vectors + 1) + 4 * tiles * (vectors + 1);
-      const double transformed = volume(lattice.source_tiles(box)) * row_vectors + tiles * vectors;
+    const double vector_bytes = arithmetic.bytes(arithmetic.lanes), planes = lattice.planes(),
+                 pieces = lattice.pieces.size();
+    return [=, &layer, &lattice](const Grid& grid, int64_t rows, double vectors) {
+      const Box& box = grid.box;
+      const TileLattice::Rows tiles = lattice.rows(box);
+      const double row_vectors = ceil_div(rows, arithmetic.lanes);
+      const double staged =
+          held(lattice.stencil.source, box) * (row_vectors + 1) + volume(box) * (vectors + 1);
+      const double transformed = tiles.source * row_vectors + tiles.target * vectors;
       const double sums = layer.axes[0].kernel * rows * vectors;
-      return staged * kMoveCycles +
+      // All of a box's data is read once, and each plane many times.
+      const double spill = spill_factor((transformed / pieces + planes * sums / 4) * vector_bytes) *
+                           spill_factor(4 * transformed / planes * vector_bytes);
+      return pieces * kTaskCycles + staged * move_cycles(layer, grid) +
              (transformed * kTransformCycles +
-              kPlanes * (tiles + 6) * (sums + 2 * vectors) * kMultiplyAddCycles) *
-                 spill_factor(kPlanes * (transformed + sums) * arithmetic.bytes(arithmetic.lanes));
+              (tiles.target + 6 * planes) * (sums + 2 * vectors) * kMultiplyAddCycles) *
+                 spill;
     };
+  }
+
+  Planes left_planes(const Piece& piece) const {
+    return {lattice_.source_tiles(piece, tiling_.grid.box), tiling_.rows, arithmetic_};
+  }
+  Planes right_planes(const Piece& piece) const {
+    return {lattice_.tiles(piece, tiling_.grid.box), tiling_.panels * panels_.width(), arithmetic_};
   }
 
   void open(std::byte* own) const override {
@@ -57,51 +70,67 @@ class WinogradFilterGrad final : public FilterSum {
                   std::byte* own) const override {
     auto* list = reinterpret_cast<Offsets*>(own + list_at_);
     const Channels columns = panels_.column_channels(block.bundle, block.panels);
-    const Box tiles = lattice_.tiles(region.count);
-    transforms_.source(
-        lattice_.list(lattice_.source_tiles(region.count), input_, left_strides_, left_plane_,
-                      ceil_div(block.rows.count, arithmetic_.lanes), list),
-        input_.load(run.input(0), region, panels_.row_channels(block.bundle, block.rows), own + input_at_),
-        own + left_at_);
-    transforms_.out_grad(lattice_.list(tiles, out_grad_, right_strides_, right_plane_,
-                                       ceil_div(columns.count, arithmetic_.lanes), list),
-                         out_grad_.load(run.input(1), region, columns, own + out_grad_at_), own + right_at_);
+    const std::byte* input =
+        input_.load(run.input(0), region, panels_.row_channels(block.bundle, block.rows), own + input_at_);
+    const std::byte* out_grad = out_grad_.load(run.input(1), region, columns, own + out_grad_at_);
+    Box transformed_for{};
+    for (const Piece& piece : lattice_.pieces) {
+      const Planes left = left_planes(piece), right = right_planes(piece);
+      const Box tiles = lattice_.tiles(piece, region.count);
+      if (std::exchange(transformed_for, piece.taps) != piece.taps) {
+        piece.transforms.out_grad(
+            lattice_.list(piece, tiles, out_grad_, right, ceil_div(columns.count, arithmetic_.lanes), list),
+            out_grad, own + right_at_);
+      }
+      piece.transforms.source(lattice_.list(piece, lattice_.source_tiles(piece, region.count), input_, left,
+                                            ceil_div(block.rows.count, arithmetic_.lanes), list),
+                              input + arithmetic_.bytes(input_.offset(piece.source)), own + left_at_);
 
-    const auto steps = list_positions(tiles, {}, left_strides_, right_strides_, list);
-    const Box filter_rows{1, 1, depth_, block.rows.count};
-    const auto rows = list_positions(filter_rows, {}, {0, 0, left_strides_[kDepth], 1},
-                                     dense_strides(filter_rows, panels_.width()),
-                                     reinterpret_cast<Offsets*>(own + rows_at_));
-    for (int64_t plane = 0; plane < kPlanes; ++plane) {
-      for (int64_t panel = 0; panel < block.panels.count; ++panel) {
-        arithmetic_.multiply(
-            {.left = own + left_at_ + arithmetic_.bytes(plane * left_plane_),
-             .right = own + right_at_ + arithmetic_.bytes(plane * right_plane_ + panel * panels_.width()),
-             .out =
-                 sums + panel * panel_bytes_ + arithmetic_.bytes(plane * std::ssize(rows) * panels_.width()),
-             .start = fresh ? kZeros.data() : nullptr,
-             .rows = rows,
-             .steps = steps,
-             .vectors = panels_.vectors(block.panels.first + panel)});
+      const auto steps = list_positions(tiles, {}, left.strides, right.strides, list);
+      const Box filter_rows{1, 1, depths_, block.rows.count};
+      const auto rows = list_positions(filter_rows, {}, {0, 0, left.strides[kDepth], 1},
+                                       dense_strides(filter_rows, panels_.width()),
+                                       reinterpret_cast<Offsets*>(own + rows_at_));
+      for (int64_t plane = 0; plane < piece.planes(); ++plane) {
+        for (int64_t panel = 0; panel < block.panels.count; ++panel) {
+          arithmetic_.multiply(
+              {.left = own + left_at_ + arithmetic_.bytes(plane * left.plane_stride),
+               .right =
+                   own + right_at_ + arithmetic_.bytes(plane * right.plane_stride + panel * panels_.width()),
+               .out = sums + panel * panel_bytes_ +
+                      arithmetic_.bytes((piece.first_plane + plane) * std::ssize(rows) * panels_.width()),
+               .start = fresh ? kZeros.data() : nullptr,
+               .rows = rows,
+               .steps = steps,
+               .vectors = panels_.vectors(block.panels.first + panel)});
+        }
       }
     }
   }
 
   bool deliver(const Run& run, const FilterBlock& block, int64_t panel,
                const std::byte* sums) const override {
-    alignas(64) std::array<std::byte, kTapBufferBytes> taps;
-    const int64_t width = panels_.width(), most = kTapBufferBytes / arithmetic_.bytes(panels_.taps() * width);
+    alignas(64) TapBuffer taps;
+    const int64_t width = panels_.width(),
+                  most = std::ssize(taps) / arithmetic_.bytes(panels_.taps() * width);
+    const int64_t plane = depths_ * block.rows.count * width;
     bool finite = true;
     for (int64_t i = 0; i < ceil_div(block.rows.count, most); ++i) {
       const Range rows = part(i, most, block.rows.count);
       const int64_t tap = rows.count * width;
-      for (int64_t depth = 0; depth < depth_; ++depth) {
-        for (int64_t row = 0; row < rows.count; ++row) {
-          const Offsets corner{9 * depth * tap + row * width,
-                               (depth * block.rows.count + rows.first + row) * width};
-          finite &= transforms_.filter_grad(
-              {{&corner, 1}, 3 * tap, tap, depth_ * block.rows.count * width, panels_.vectors(panel)}, sums,
-              nullptr, taps.data());
+      for (const Piece& piece : lattice_.pieces) {
+        for (int64_t depth = 0; depth < depths_; ++depth) {
+          for (int64_t row = 0; row < rows.count; ++row) {
+            const Offsets corner{
+                (depth * panels_.taps() / depths_ + piece.first_tap) * tap + row * width,
+                piece.first_plane * plane + (depth * block.rows.count + rows.first + row) * width};
+            finite &= piece.transforms.filter_grad({{&corner, 1},
+                                                    piece.tap_strides[kHeight] * tap,
+                                                    piece.tap_strides[kWidth] * tap,
+                                                    plane,
+                                                    panels_.vectors(panel)},
+                                                   sums, kZeros.data(), taps.data());
+          }
         }
       }
       panels_.unpack(taps.data(), block.bundle, panel, {block.rows.first + rows.first, rows.count},
@@ -110,12 +139,9 @@ class WinogradFilterGrad final : public FilterSum {
     return finite;
   }
 
-  Transforms transforms_;
   TileLattice lattice_;
-  int64_t depth_;
+  int64_t depths_;
   Stage input_, out_grad_;
-  Box left_strides_, right_strides_;
-  int64_t left_plane_, right_plane_;
   int64_t input_at_, out_grad_at_, left_at_, right_at_, list_at_, rows_at_;
 };
 

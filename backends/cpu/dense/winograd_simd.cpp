@@ -10,129 +10,168 @@ namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 using dense::Offsets;
+using dense::planes_of;
+using dense::results_of;
 using dense::Tiles;
 
+template <class V>
+HWY_INLINE V half(V value) {
+  return hn::Mul(value, hn::Set(hn::DFromV<V>(), 0.5));
+}
+
 // Each transform along one axis, from kIn values to kOut.
+template <int kTaps>
 struct Source {
-  static constexpr int kIn = 4, kOut = 4;
+  static constexpr int kIn = planes_of(kTaps), kOut = kIn;
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
-    out[0] = hn::Sub(in[0], in[2]);
-    out[1] = hn::Add(in[1], in[2]);
-    out[2] = hn::Sub(in[2], in[1]);
-    out[3] = hn::Sub(in[3], in[1]);
+    if constexpr (kTaps == 3) {
+      out[0] = hn::Sub(in[0], in[2]);
+      out[1] = hn::Add(in[1], in[2]);
+      out[2] = hn::Sub(in[2], in[1]);
+    } else if constexpr (kTaps == 2) {
+      out[0] = hn::Sub(in[0], in[1]);
+      out[1] = in[1];
+    }
+    out[kOut - 1] = kTaps == 1 ? in[0] : hn::Sub(in[kIn - 1], in[1]);
   }
 };
 
+template <int kTaps>
 struct Filter {
-  static constexpr int kIn = 3, kOut = 4;
+  static constexpr int kIn = kTaps, kOut = planes_of(kTaps);
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
-    const V half = hn::Set(hn::DFromV<V>(), 0.5), ends = hn::Add(in[0], in[2]);
     out[0] = in[0];
-    out[1] = hn::Mul(hn::Add(ends, in[1]), half);
-    out[2] = hn::Mul(hn::Sub(ends, in[1]), half);
-    out[3] = in[2];
+    out[kOut - 1] = in[kIn - 1];
+    if constexpr (kTaps == 3) {
+      out[1] = half(hn::Add(hn::Add(in[0], in[2]), in[1]));
+      out[2] = half(hn::Sub(hn::Add(in[0], in[2]), in[1]));
+    } else if constexpr (kTaps == 2) {
+      out[1] = hn::Add(in[0], in[1]);
+    }
   }
 };
 
+template <int kTaps>
 struct Target {
-  static constexpr int kIn = 4, kOut = 2;
+  static constexpr int kIn = planes_of(kTaps), kOut = results_of(kTaps);
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
-    out[0] = hn::Add(in[0], hn::Add(in[1], in[2]));
-    out[1] = hn::Add(in[3], hn::Sub(in[1], in[2]));
+    if constexpr (kTaps == 1) {
+      out[0] = in[0];
+    } else {
+      out[0] = hn::Add(in[0], kTaps == 3 ? hn::Add(in[1], in[2]) : in[1]);
+      out[1] = hn::Add(in[kIn - 1], kTaps == 3 ? hn::Sub(in[1], in[2]) : in[1]);
+    }
   }
 };
 
+template <int kTaps>
 struct OutGrad {
-  static constexpr int kIn = 2, kOut = 4;
+  static constexpr int kIn = results_of(kTaps), kOut = planes_of(kTaps);
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
     out[0] = in[0];
-    out[1] = hn::Add(in[0], in[1]);
-    out[2] = hn::Sub(in[0], in[1]);
-    out[3] = in[1];
+    out[kOut - 1] = in[kIn - 1];
+    if constexpr (kTaps >= 2) out[1] = hn::Add(in[0], in[1]);
+    if constexpr (kTaps == 3) out[2] = hn::Sub(in[0], in[1]);
   }
 };
 
+template <int kTaps>
 struct FilterGrad {
-  static constexpr int kIn = 4, kOut = 3;
+  static constexpr int kIn = planes_of(kTaps), kOut = kTaps;
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
-    const V half = hn::Set(hn::DFromV<V>(), 0.5), mean = hn::Mul(hn::Add(in[1], in[2]), half);
-    out[0] = hn::Add(in[0], mean);
-    out[1] = hn::Mul(hn::Sub(in[1], in[2]), half);
-    out[2] = hn::Add(in[3], mean);
+    if constexpr (kTaps == 1) {
+      out[0] = in[0];
+    } else {
+      const V shared = kTaps == 3 ? half(hn::Add(in[1], in[2])) : in[1];
+      out[0] = hn::Add(in[0], shared);
+      out[kOut - 1] = hn::Add(in[kIn - 1], shared);
+      if constexpr (kTaps == 3) out[1] = half(hn::Sub(in[1], in[2]));
+    }
   }
 };
 
-// Applies a transform along the rows and then the columns of one vector of channels.
-template <class Transform, class T, class Write>
+// Transforms the rows and then the columns of one vector of channels.
+template <class Height, class Width, class T, class Write>
 HWY_INLINE void transform_tile(const T* from, int64_t row_stride, int64_t column_stride, const Write& write) {
-  Vector<T> rows[Transform::kIn][Transform::kOut], in[Transform::kIn], out[Transform::kOut];
+  Vector<T> rows[Height::kIn][Width::kOut], in[planes_of(dense::kMostTaps)], out[Height::kOut];
 #pragma GCC unroll 4
-  for (int i = 0; i < Transform::kIn; ++i) {
+  for (int i = 0; i < Height::kIn; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < Transform::kIn; ++j)
+    for (int j = 0; j < Width::kIn; ++j)
       in[j] = hn::LoadU(Tag<T>(), from + i * row_stride + j * column_stride);
-    Transform::apply(in, rows[i]);
+    Width::apply(in, rows[i]);
   }
 #pragma GCC unroll 4
-  for (int j = 0; j < Transform::kOut; ++j) {
+  for (int j = 0; j < Width::kOut; ++j) {
 #pragma GCC unroll 4
-    for (int i = 0; i < Transform::kIn; ++i) in[i] = rows[i][j];
-    Transform::apply(in, out);
+    for (int i = 0; i < Height::kIn; ++i) in[i] = rows[i][j];
+    Height::apply(in, out);
 #pragma GCC unroll 4
-    for (int i = 0; i < Transform::kOut; ++i) write(i, j, out[i]);
+    for (int i = 0; i < Height::kOut; ++i) write(i, j, out[i]);
   }
 }
 
-template <class T, class Transform>
+template <class T, class Height, class Width>
 void to_planes(const Tiles& given, const std::byte* space, std::byte* planes) {
   const Tiles tiles = given;  // stores of vectors may alias anything but a local
   for (const Offsets corner : tiles.corners) {
     const T* from = reinterpret_cast<const T*>(space) + corner.left;
     T* to = reinterpret_cast<T*>(planes) + corner.other;
     for (int64_t vector = 0; vector < tiles.vectors; ++vector, from += kLanes<T>, to += kLanes<T>) {
-      transform_tile<Transform>(from, tiles.row_stride, tiles.column_stride,
-                                [&](int i, int j, Vector<T> value) HWY_ATTR {
-                                  hn::StoreU(value, Tag<T>(), to + (4 * i + j) * tiles.plane_stride);
-                                });
+      transform_tile<Height, Width>(
+          from, tiles.row_stride, tiles.column_stride, [&](int i, int j, Vector<T> value) HWY_ATTR {
+            hn::StoreU(value, Tag<T>(), to + (Width::kOut * i + j) * tiles.plane_stride);
+          });
     }
   }
 }
 
-template <class T, class Transform>
+template <class T, class Height, class Width>
 bool to_space(const Tiles& given, const std::byte* planes, const std::byte* start, std::byte* space) {
   const Tiles tiles = given;
   const Tag<T> d;
+  const int64_t row_before = start != nullptr ? 0 : tiles.row_stride,
+                column_before = start != nullptr ? 0 : tiles.column_stride;
   auto spoilt = hn::Zero(d);  // x - x is zero for just the finite values
   for (const Offsets corner : tiles.corners) {
     const T* from = reinterpret_cast<const T*>(planes) + corner.other;
     T* to = reinterpret_cast<T*>(space) + corner.left;
-    for (int64_t vector = 0; vector < tiles.vectors; ++vector, from += kLanes<T>, to += kLanes<T>) {
-      const auto bias = start != nullptr
-                            ? hn::LoadU(d, reinterpret_cast<const T*>(start) + vector * kLanes<T>)
-                            : hn::Zero(d);
-      transform_tile<Transform>(
-          from, 4 * tiles.plane_stride, tiles.plane_stride, [&](int i, int j, Vector<T> value) HWY_ATTR {
+    const T* before = start != nullptr ? reinterpret_cast<const T*>(start) : to;
+    for (int64_t lane = 0; lane < tiles.vectors * kLanes<T>; lane += kLanes<T>) {
+      transform_tile<Height, Width>(
+          from + lane, Width::kIn * tiles.plane_stride, tiles.plane_stride,
+          [&](int i, int j, Vector<T> value) HWY_ATTR {
             spoilt = hn::Or(spoilt, hn::Sub(value, value));
-            hn::StoreU(hn::Add(value, bias), d, to + i * tiles.row_stride + j * tiles.column_stride);
+            hn::StoreU(hn::Add(value, hn::LoadU(d, before + lane + i * row_before + j * column_before)), d,
+                       to + lane + i * tiles.row_stride + j * tiles.column_stride);
           });
     }
   }
   return hn::AllFalse(d, hn::IsNaN(spoilt));
 }
 
-template <class T>
-constexpr dense::Transforms kTransforms{to_planes<T, Source>, to_planes<T, Filter>, to_space<T, Target>,
-                                        to_planes<T, OutGrad>, to_space<T, FilterGrad>};
+template <class T, int kHeight = dense::kMostTaps, int kWidth = dense::kMostTaps>
+dense::Transforms transforms(int64_t height, int64_t width) {
+  if constexpr (kHeight > 1) {
+    if (height < kHeight) return transforms<T, kHeight - 1, kWidth>(height, width);
+  }
+  if constexpr (kWidth > 1) {
+    if (width < kWidth) return transforms<T, kHeight, kWidth - 1>(height, width);
+  }
+  return {to_planes<T, Source<kHeight>, Source<kWidth>>, to_planes<T, Filter<kHeight>, Filter<kWidth>>,
+          to_space<T, Target<kHeight>, Target<kWidth>>, to_planes<T, OutGrad<kHeight>, OutGrad<kWidth>>,
+          to_space<T, FilterGrad<kHeight>, FilterGrad<kWidth>>};
+}
 
 }  // namespace
 
-dense::Transforms winograd_transforms(DType dtype) {
-  return dtype == DType::float64 ? kTransforms<double> : kTransforms<float>;
+dense::Transforms winograd_transforms(DType dtype, int64_t height, int64_t width) {
+  return dtype == DType::float64 ? transforms<double>(height, width) : transforms<float>(height, width);
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
@@ -140,8 +179,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace kernels::cpu {
-dense::Transforms dense::transforms_for(DType compute_type) {
-  return KERNELS_DISPATCH(winograd_transforms)(compute_type);
+dense::Transforms dense::transforms_for(DType compute_type, int64_t height_taps, int64_t width_taps) {
+  return KERNELS_DISPATCH(winograd_transforms)(compute_type, height_taps, width_taps);
 }
 }  // namespace kernels::cpu
 #endif

@@ -1,25 +1,67 @@
 #include "dense/winograd_tiles.hpp"
 
 namespace kernels::cpu::dense {
+namespace {
 
-TileLattice::TileLattice(const Layer& layer)
-    : stencil(layer), spacing_{1, 1, layer.axes[1].dilation, layer.axes[2].dilation} {}
+// Cuts the taps of an axis into runs, whose taps are a stride apart.
+std::vector<Range> tap_runs(const plugin::Axis& axis) {
+  std::vector<Range> runs;
+  for (int64_t residue = 0; residue < axis.stride; ++residue) {
+    const int64_t taps = ceil_div(axis.kernel - residue, axis.stride);
+    for (int64_t i = 0; i < ceil_div(taps, kMostTaps); ++i) {
+      const Range run = part(i, kMostTaps, taps);
+      runs.push_back({residue + run.first * axis.stride, run.count});
+    }
+  }
+  return runs;
+}
+
+}  // namespace
+
+TileLattice::TileLattice(const Layer& layer) : stencil(layer) {
+  // An input gradient reads its source in the opposite order of the taps.
+  const int64_t direction = layer.pass == Pass::input_grad ? -1 : 1;
+  for (const Range height : tap_runs(layer.axes[1])) {
+    for (const Range width : tap_runs(layer.axes[2])) {
+      Piece& piece = pieces.emplace_back();
+      piece.source[kDepth] = stencil.source[kDepth].offsets.front();
+      for (const auto& [axis, run, unit] :
+           {std::tuple(kHeight, height, layer.axes[2].kernel), std::tuple(kWidth, width, int64_t{1})}) {
+        const plugin::Axis& window = layer.axes[axis - 1];
+        const int64_t first = run.first + (direction < 0 ? (run.count - 1) * window.stride : 0);
+        piece.taps[axis] = run.count;
+        piece.source[axis] = stencil.taps[axis][first].source;
+        piece.phase[axis] = stencil.taps[axis][first].phase;
+        piece.first_tap += first * unit;
+        piece.tap_strides[axis] = direction * window.stride * unit;
+        if (run.count > 1) spacing_[axis] = window.dilation;
+      }
+      piece.transforms = transforms_for(arithmetic_for(layer.dtype).dtype, height.count, width.count);
+    }
+  }
+  std::ranges::stable_sort(pieces, {}, &Piece::taps);
+  for (size_t i = 1; i < pieces.size(); ++i)
+    pieces[i].first_plane = pieces[i - 1].first_plane + pieces[i - 1].planes();
+}
 
 Box TileLattice::positions() const {
   Box count = stencil.positions;
   for (const size_t axis : {kHeight, kWidth}) {
-    const int64_t rest = count[axis] % (2 * spacing_[axis]);
+    const int64_t rest = spacing_[axis] == 0 ? 0 : count[axis] % (2 * spacing_[axis]);
     if (rest > 0) count[axis] += spacing_[axis] + std::min(rest, spacing_[axis]) - rest;
   }
   return count;
 }
 
 std::vector<Grid> TileLattice::grids() const {
-  return candidate_grids(positions(), 2048, {1, 1, 2 * spacing_[kHeight], 2 * spacing_[kWidth]});
+  Box granule;
+  for (size_t axis = 0; axis < kAxes; ++axis) granule[axis] = std::max<int64_t>(1, 2 * spacing_[axis]);
+  return candidate_grids(positions(), 1536, granule);
 }
 
-Box TileLattice::tiles(Box count) const {
+Box TileLattice::tiles(const Piece& piece, Box count) const {
   for (const size_t axis : {kHeight, kWidth}) {
+    if (piece.taps[axis] == 1) continue;
     const int64_t spacing = spacing_[axis];
     count[axis] =
         count[axis] / (2 * spacing) * spacing + std::max<int64_t>(0, count[axis] % (2 * spacing) - spacing);
@@ -27,27 +69,36 @@ Box TileLattice::tiles(Box count) const {
   return count;
 }
 
-Box TileLattice::source_tiles(Box count) const {
+Box TileLattice::source_tiles(const Piece& piece, Box count) const {
   count[kDepth] = stencil.source[kDepth].span(count[kDepth]);
-  return tiles(count);
+  return tiles(piece, count);
 }
 
-Tiles TileLattice::list(const Box& tiles, const Stage& stage, const Box& strides, int64_t plane_stride,
+TileLattice::Rows TileLattice::rows(const Box& count) const {
+  Rows sum;
+  for (const Piece& piece : pieces) sum.target += piece.planes() * volume(tiles(piece, count));
+  sum.source = sum.target / count[kDepth] * stencil.source[kDepth].span(count[kDepth]);
+  return sum;
+}
+
+Tiles TileLattice::list(const Piece& piece, const Box& tiles, const Stage& stage, const Planes& planes,
                         int64_t vectors, Offsets* corners) const {
   const Box& pixel = stage.position_strides();
-  const std::span<Offsets> listed = list_positions(tiles, {}, pixel, strides, corners);
+  const std::span<Offsets> listed = list_positions(tiles, {}, pixel, planes.strides, corners);
   // After every d tiles along an axis, skips the d positions of their second results.
+  const auto period = [&](size_t axis) { return piece.taps[axis] == 1 ? tiles[axis] : spacing_[axis]; };
+  const int64_t height_period = period(kHeight), width_period = period(kWidth);
   for (int64_t row = 0; row < std::ssize(listed) / tiles[kWidth]; ++row) {
-    int64_t skipped = row % tiles[kHeight] / spacing_[kHeight] * spacing_[kHeight] * pixel[kHeight];
-    for (int64_t w = 0, next_skip = spacing_[kWidth]; w < tiles[kWidth]; ++w) {
+    int64_t skipped = row % tiles[kHeight] / height_period * height_period * pixel[kHeight];
+    for (int64_t w = 0, next_skip = width_period; w < tiles[kWidth]; ++w) {
       if (w == next_skip) {
-        skipped += spacing_[kWidth] * pixel[kWidth];
-        next_skip += spacing_[kWidth];
+        skipped += width_period * pixel[kWidth];
+        next_skip += width_period;
       }
       listed[row * tiles[kWidth] + w].left += skipped;
     }
   }
-  return {listed, spacing_[kHeight] * pixel[kHeight], spacing_[kWidth] * pixel[kWidth], plane_stride,
+  return {listed, spacing_[kHeight] * pixel[kHeight], spacing_[kWidth] * pixel[kWidth], planes.plane_stride,
           vectors};
 }
 

@@ -1,11 +1,41 @@
-// Where Winograd's tiles lie. Along an axis with dilation d, a tile's two results are d apart, so that d
-// tiles interleave to cover 2d positions. Depth is not transformed: its taps are steps of the products.
+// A window as a sum of pieces of at most 3x3 taps, and where their tiles lie.
+//
+// The taps of a piece are a stride apart, so that it is a convolution of stride 1 on a sublattice. Along an
+// axis with dilation d, a tile's two results are d apart, and d tiles interleave to cover 2d positions. Depth
+// is not transformed: its taps are steps of the products.
 #pragma once
 
 #include "dense/algorithms.hpp"
 #include "dense/winograd_transforms.hpp"
 
 namespace kernels::cpu::dense {
+
+// Filters are transformed a few rows of a panel at a time, in a buffer that holds at least one row.
+constexpr int64_t kMostWindowTaps = 128;
+using TapBuffer = std::array<std::byte, kMostWindowTaps * sizeof kZeros>;
+
+struct Piece {
+  Box taps{1, 1, 1, 1};
+  Box source{};  // the Stencil's offsets of its first tap, and of the first depth
+  Box phase{};
+  // Among the taps of the filter, at one depth.
+  int64_t first_tap = 0;
+  Box tap_strides{};
+  int64_t first_plane = 0;  // among those of all pieces
+  Transforms transforms{};
+
+  int64_t planes() const { return planes_of(taps[kHeight]) * planes_of(taps[kWidth]); }
+};
+
+// The tiles of one piece and one box, as rows of channels in each plane.
+struct Planes {
+  Planes(const Box& tiles, int64_t channels, const Arithmetic& arithmetic)
+      : strides(dense_strides(tiles, spread(round_up(channels, arithmetic.lanes), arithmetic))),
+        plane_stride(spread(tiles[0] * strides[0], arithmetic)) {}
+
+  Box strides;
+  int64_t plane_stride;
+};
 
 class TileLattice {
  public:
@@ -16,24 +46,30 @@ class TileLattice {
   std::vector<Grid> grids() const;
 
   // The tiles of a box of such a grid. The source has a slice of them for every depth that the box touches.
-  Box tiles(Box count) const;
-  Box source_tiles(Box count) const;
+  Box tiles(const Piece& piece, Box count) const;
+  Box source_tiles(const Piece& piece, Box count) const;
 
-  // Lists tiles in a staged image, and in planes that have the given strides.
-  Tiles list(const Box& tiles, const Stage& stage, const Box& strides, int64_t plane_stride, int64_t vectors,
+  // The rows of all the products of a box: over all pieces, tiles times planes.
+  struct Rows {
+    double source = 0;
+    double target = 0;
+  };
+  Rows rows(const Box& count) const;
+  int64_t planes() const { return pieces.back().first_plane + pieces.back().planes(); }
+
+  // Lists tiles in a staged image and in planes.
+  Tiles list(const Piece& piece, const Box& tiles, const Stage& stage, const Planes& planes, int64_t vectors,
              Offsets* corners) const;
 
   Stencil stencil;
+  std::vector<Piece> pieces;  // those of equal taps are neighbours
 
  private:
-  Box spacing_;
+  Box spacing_{};  // 0 along an axis of one tap
 };
 
-// Filters are transformed a few rows of a panel at a time, in a buffer of this size.
-constexpr int64_t kTapBufferBytes = 16384;
-
-// To transform a vector of channels of one tile, in either direction.
-constexpr double kTransformCycles = 40;
+// To move a vector into a plane, or out of one.
+constexpr double kTransformCycles = 2.5;
 
 // Runs `exact` again whenever `fast` meets a value that is not finite. Winograd's differences would turn an
 // infinity into NaN, and in a filter gradient carry it to other taps.

@@ -1,13 +1,17 @@
-// The transforms of Winograd's F(2x2, 3x3), on vectors of channels. A tile of 2x2 results reads 4x4 elements
-// and becomes 16 planes, in each of which the convolution is a plain matrix product. All factors are powers
-// of two, so sums of small integers stay exact.
+// The transforms of Winograd's algorithms, on vectors of channels. Along one axis, 2 results of 3 taps take 4
+// products, and 2 results of 2 taps take 3. A tile thus becomes up to 4x4 planes, in each of which the
+// convolution is a plain matrix product. All factors are powers of two, so sums of small integers stay exact.
 #pragma once
 
 #include "dense/product.hpp"
 
 namespace kernels::cpu::dense {
 
-constexpr int64_t kPlanes = 16;
+constexpr int kMostTaps = 3;
+
+// Along one axis. One tap is no transform: its tile is one position.
+constexpr int results_of(int64_t taps) { return taps == 1 ? 1 : 2; }
+constexpr int planes_of(int64_t taps) { return static_cast<int>(taps) + results_of(taps) - 1; }
 
 // Tiles in space and in planes. Strides count elements.
 struct Tiles {
@@ -20,17 +24,17 @@ struct Tiles {
 
 struct Transforms {
   using ToPlanes = void (*)(const Tiles& tiles, const std::byte* space, std::byte* planes);
-  // Adds `start`, if there is one, to each pixel, and says whether all the results are finite.
+  // Adds the results to the pixel `start`, or without one to `space`. Says whether they are all finite.
   using ToSpace = bool (*)(const Tiles& tiles, const std::byte* planes, const std::byte* start,
                            std::byte* space);
 
-  ToPlanes source;      // 4x4
-  ToPlanes filter;      // 3x3
-  ToSpace target;       // 2x2
+  ToPlanes source;
+  ToPlanes filter;
+  ToSpace target;
   ToPlanes out_grad;    // the transpose of `target`
   ToSpace filter_grad;  // the transpose of `filter`
 };
 
-Transforms transforms_for(DType compute_type);
+Transforms transforms_for(DType compute_type, int64_t height_taps, int64_t width_taps);
 
 }  // namespace kernels::cpu::dense

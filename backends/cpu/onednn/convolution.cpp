@@ -51,10 +51,10 @@ int64_t choose_slice(const Layer& layer) {
   if (layer.layout == Layout::NCHW)
     most = std::clamp<int64_t>((int64_t{layer.threads} << 21) / image / channels, 1, most);
   if (layer.pass == Pass::filter_grad) most = std::min(most, most_terms(layer.dtype) / layer.out_plane());
-  int64_t slice = std::min(most, layer.batch);
-  while (layer.batch % slice != 0) --slice;
-  require(layer.batch / slice <= 1024, "the batch would need too many slices");
-  return slice;
+  for (int64_t slices = ceil_div(layer.batch, most); slices <= 1024; ++slices) {
+    if (layer.batch % slices == 0) return layer.batch / slices;
+  }
+  throw Error(KERNELS_DECLINED, "the batch does not divide into few enough slices");
 }
 
 // A primitive hangs at a barrier, or leaves work undone, in a smaller team than it was made for.
@@ -65,7 +65,7 @@ bool can_have_team(int threads) {
 class OneDnnConvolution final : public Kernel {
  public:
   OneDnnConvolution(const Problem& problem, const Layer& layer, int64_t slice)
-      : team_(layer, slice, omp_in_parallel() != 0 ? 1 : std::min(layer.threads, omp_get_thread_limit())) {
+      : team_(layer, slice, std::min(layer.threads, omp_get_thread_limit())) {
     team_.compile();
     if (layer.constant_filter != nullptr) team_.keep_filter(problem, layer.constant_filter);
     if (team_.threads() > 1) {
