@@ -38,12 +38,15 @@ async def install(pins: Sequence[str], prefix: Path) -> None:
             shutil.copytree(texts, prefix / "share" / "licenses" / record.name.normalized, dirs_exist_ok=True)
 
 
-def main(pins: Sequence[str]) -> None:
+def main(pins: Sequence[str]) -> int:
     try:
-        print(cache.entry(pins, lambda prefix: asyncio.run(install(pins, prefix))))
+        print(cache.entry(pins, lambda prefix: asyncio.run(install(pins, prefix))), flush=True)
     except Exception as error:  # The solver's errors share no narrower base class.
-        sys.exit(f"{type(error).__name__}: {error}")
+        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    # The solver's threads outlive its calls, and can crash an interpreter that shuts down under them.
+    os._exit(main(sys.argv[1:]))
