@@ -162,14 +162,26 @@ constexpr int64_t kMostFloat32Terms = 128;
 BandAdder::BandAdder(DType dtype, int64_t most_terms)
     : loops_(KERNELS_DISPATCH(adding_loops)(dtype, most_terms > kMostFloat32Terms)) {}
 
-Band BandAdder::open(const Band& band, void* scratch) const {
+Band BandAdder::open(const Band& band, void* scratch, int64_t carried) const {
   Band sums = loops_.round == nullptr ? band : Band{scratch, band.positions, band.channels, band.channels};
   if (band.pitch == band.channels) {
     const int64_t bytes = loops_.round == nullptr ? band.positions.size() * band.pitch * loops_.sum_size : 0;
     sums.upcoming = static_cast<const std::byte*>(band.data) + bytes;
   }
-  zero_band(sums, loops_.sum_size);
+  zero_band({static_cast<std::byte*>(sums.data) + carried * sums.pitch * loops_.sum_size,
+             {carried, sums.positions.size()},
+             sums.channels,
+             sums.pitch},
+            loops_.sum_size);
   return sums;
+}
+
+void BandAdder::close(const Band& sums, const Band& band, int64_t finished) const {
+  if (loops_.round == nullptr) return;
+  loops_.round(sums, {band.data, {0, finished}, band.channels, band.pitch});
+  const int64_t position_bytes = sums.pitch * loops_.sum_size;
+  std::memmove(sums.data, static_cast<std::byte*>(sums.data) + finished * position_bytes,
+               (sums.positions.size() - finished) * position_bytes);
 }
 
 void zero_band(const Band& band, int64_t element_size) {

@@ -45,12 +45,12 @@ class BandAdder {
     return loops_.round == nullptr ? 0 : elements * loops_.sum_size;
   }
 
-  Band open(const Band& band, void* scratch) const;
+  // The first `carried` positions keep the sums that the last `close` left unfinished.
+  Band open(const Band& band, void* scratch, int64_t carried = 0) const;
   // Skips entries outside the band. Positions are int32.
   void add(const Band& sums, const Entries& entries) const { loops_.add(sums, entries); }
-  void close(const Band& sums, const Band& band) const {
-    if (loops_.round != nullptr) loops_.round(sums, band);
-  }
+  // Finishes the first `finished` positions.
+  void close(const Band& sums, const Band& band, int64_t finished) const;
 
  private:
   Loops loops_;

@@ -9,6 +9,7 @@
 
 #include <cstring>
 
+#include "common/prefetch.hpp"
 #include "common/simd.hpp"
 #include "pooling/tile.hpp"
 
@@ -131,7 +132,13 @@ struct ChannelPlace {
 
   // A lane that lacks the tap reads `missing`. Here none does.
   HWY_INLINE Values read(const void* data, const Tap& tap, float /*missing*/ = 0) const {
-    return load_slots(static_cast<const T*>(data) + offset_of(tap), group.source);
+    const T* taps = static_cast<const T*>(data) + offset_of(tap);
+    if constexpr (kLong) {
+      // A large window is too many streams for the CPU to follow from one group of channels to the next.
+      prefetch(taps + group.source[first], kSlots * HWY_MAX_BYTES);
+      prefetch(taps + group.source[first], kSlots * HWY_MAX_BYTES + kCacheLine);
+    }
+    return load_slots(taps, group.source);
   }
   // Writes values_of(tap) to each tap.
   template <Rounding kRounding, class ValuesOf>
@@ -244,7 +251,7 @@ Reducer across_channels() {
       for (const Row row : tile.rows) {
         if (SomeRule::kCopiesRows && row.repeats && tile.row_length > 0) {
           T* to = static_cast<T*>(tile.data.values) + row.target;
-          std::memcpy(to, to - (tile.rows[1].target - tile.rows[0].target), tile.row_length * sizeof(T));
+          std::memcpy(to, to - tile.row_pitch, tile.row_length * sizeof(T));
           continue;
         }
         for (const Group& group : tile.groups) {

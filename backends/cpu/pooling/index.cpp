@@ -39,7 +39,7 @@ class MaskGrad : public Kernel {
         run, scratch_bytes_, false,
         [&](const Band& band, void* scratch) { return adder_.open(band, scratch); },
         [&](const Band& sums, const Entries& entries) { adder_.add(sums, entries); },
-        [&](const Band& sums, const Band& band) { adder_.close(sums, band); });
+        [&](const Band& sums, const Band& band) { adder_.close(sums, band, band.positions.size()); });
   }
 
  private:
@@ -83,10 +83,12 @@ struct Moves {
   template <class Visit>
   static void for_each_entry(int64_t pixels, int64_t channels, int64_t pitch, const Visit& visit) {
     if (pitch == 1) {
+#pragma GCC unroll 4
       for (int64_t pixel = 0; pixel < pixels; ++pixel) visit(pixel, 0);
       return;
     }
     for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+#pragma GCC unroll 4
       for (int64_t channel = 0; channel < channels; ++channel) visit(pixel * pitch + channel, channel);
     }
   }

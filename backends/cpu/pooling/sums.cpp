@@ -1,7 +1,5 @@
 // Averages and their gradient.
-#include <utility>
-
-#include "common/prefetch.hpp"
+#include <cstring>
 
 #define HWY_TARGET_INCLUDE "pooling/sums.cpp"
 #include <hwy/foreach_target.h>
@@ -97,43 +95,27 @@ class RowBatch {
   }
 
   HWY_INLINE void add(const Row& row, const T* from, T* to) {
+    if (row.repeats) {
+      ++copies_[rows_ - 1];
+      return;
+    }
     if (rows_ == kRows) flush();
     targets_[rows_] = to;
-    repeats_[rows_] = rows_ > 0 && row.repeats;
-    if (!repeats_[rows_]) sum_lines(row.lines, from, sums_.data() + rows_ * pitch_);
-    ++rows_;
+    copies_[rows_] = 0;
+    sum_lines(row.lines, from, sums_.data() + rows_++ * pitch_);
   }
 
   HWY_NOINLINE HWY_FLATTEN void flush() {
-    const Tag<T> d;
-    const hn::RebindToUnsigned<Tag<T>> di;
-    const int64_t width = std::ssize(tile_.columns);
-    const int64_t rows = std::exchange(rows_, 0);
-    const int64_t pitch = pitch_;
-    for (int64_t next = 0; next < width; next += kLanes<T>) {
-      const int64_t x = std::min(next, width - kLanes<T>);
-      const auto* firsts = reinterpret_cast<const uint32_t*>(tile_.lane_sources) + x;
-      const auto lanes = hn::IndicesFromVec(d, hn::Sub(load_mask(di, firsts), hn::Set(di, firsts[0])));
-      const Compute<T>* all_weights = static_cast<const Compute<T>*>(tile_.lane_weights) + x;
-      const Compute<T>* sums = sums_.data() + firsts[0];
-      with_small_count(tile_.most_taps, [&](auto count) HWY_ATTR {
-        const int64_t taps = count;
-        auto total = hn::Zero(d);
-        for (int64_t row = 0; row < rows; ++row) {
-          if (!repeats_[row]) {
-            total = hn::Zero(d);
-            HWY_UNROLL(3)
-            for (int64_t tap = 0; tap < taps; ++tap) {
-              const auto weights = hn::LoadU(d, all_weights + tap * width);
-              const auto terms = hn::TableLookupLanes(hn::LoadU(d, sums + row * pitch + tap), lanes);
-              total = hn::MulAdd(hn::IfThenZeroElse(hn::Eq(weights, hn::Zero(d)), terms), weights, total);
-            }
-          }
-          prefetch(targets_[row] + x, kRows * width * sizeof(T));
-          store(total, d, targets_[row] + x);
+    with_small_count(tile_.most_taps, [&](auto taps) HWY_ATTR {
+      for (int64_t row = 0; row < rows_; ++row) {
+        spread_sums(sums_.data() + row * pitch_, taps, targets_[row]);
+        for (int64_t copy = 1; copy <= copies_[row]; ++copy) {
+          std::memcpy(targets_[row] + copy * tile_.row_pitch, targets_[row],
+                      tile_.columns.size() * sizeof(T));
         }
-      });
-    }
+      }
+    });
+    rows_ = 0;
   }
 
  private:
@@ -161,11 +143,31 @@ class RowBatch {
     });
   }
 
+  HWY_INLINE void spread_sums(const Compute<T>* sums, int64_t taps, T* to) const {
+    const Tag<T> d;
+    const hn::RebindToUnsigned<Tag<T>> di;
+    const int64_t width = std::ssize(tile_.columns);
+    const auto* firsts = reinterpret_cast<const uint32_t*>(tile_.lane_sources);
+    const auto* all_weights = static_cast<const Compute<T>*>(tile_.lane_weights);
+    for (int64_t next = 0; next < width; next += kLanes<T>) {
+      const int64_t x = std::min(next, width - kLanes<T>);
+      const auto lanes = hn::IndicesFromVec(d, hn::Sub(load_mask(di, firsts + x), hn::Set(di, firsts[x])));
+      auto total = hn::Zero(d);
+      HWY_UNROLL(3)
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const auto weights = hn::LoadU(d, all_weights + tap * width + x);
+        const auto terms = hn::TableLookupLanes(hn::LoadU(d, sums + firsts[x] + tap), lanes);
+        total = hn::MulAdd(hn::IfThenZeroElse(hn::Eq(weights, hn::Zero(d)), terms), weights, total);
+      }
+      store(total, d, to + x);
+    }
+  }
+
   const Tile& tile_;
   int64_t pitch_;
   int64_t rows_ = 0;
   std::array<T*, kRows> targets_;
-  std::array<bool, kRows> repeats_;
+  std::array<int64_t, kRows> copies_;  // the rows after each that equal it
   std::array<Compute<T>, kRows*(kLongestSide + 2 * kSlack) + kSlack> sums_;
 };
 

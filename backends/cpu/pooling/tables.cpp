@@ -53,6 +53,7 @@ void Sweeper::build_rows(const Pitches& source, const Pitches& target) {
     }
   }
   tile_.rows = {rows_, row};
+  tile_.row_pitch = target.axes[1];
 }
 
 bool Sweeper::same_shape(const Group& group, const Reach& window) const {

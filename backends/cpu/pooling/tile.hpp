@@ -100,6 +100,7 @@ struct Tile {
   int64_t step;         // columns between taps
   int64_t stride;       // elements between them
   int64_t row_length;   // the elements of a row of targets, or 0 if they are not contiguous
+  int64_t row_pitch;    // and between two rows
   const Real* weights;  // of each source column, in the average's gradient
   double exponent;
 
