@@ -89,12 +89,16 @@ class Converted:
         values = list(value) if isinstance(value, tuple | list) else [value]
         return [neutral] * (self.rank == 1) + values * (self.rank if len(values) == 1 else 1)
 
+    def _keeps_channels_last(self, image: Any) -> bool:
+        """Whether PyTorch's module would. Where its result is row-major, the model may go on to view() it."""
+        return self.rank == 2
+
     def _to_image(self, x: Any, channels_last: bool = False) -> Any:
         """A batch of images, in the memory order that PyTorch's result would have."""
         x = x.unsqueeze(0) if x.ndim == self.rank + 1 else x
         if self.rank == 1:
             return x.contiguous().unsqueeze(2)
-        if channels_last or _is_channels_last(x):
+        if (channels_last or _is_channels_last(x)) and self._keeps_channels_last(x):
             return x.contiguous(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
         return x.contiguous()
 
@@ -114,6 +118,14 @@ class Convolution(Converted):
     def compute(self: Any, input: Any) -> Any:
         return self._convolve("conv{}d", input, {})
 
+    def _keeps_channels_last(self, image: Any) -> bool:
+        if image.is_cuda:
+            return image.dtype != torch.float64
+        # In 3-D only oneDNN does, and PyTorch keeps other dtypes and small single images from it.
+        return self.rank == 2 or (
+            image.dtype == torch.float32 and (image.shape[0] > 1 or image.numel() > 20480)
+        )
+
     def _convolve(self: Any, op: str, input: Any, attrs: dict[str, Any]) -> Any:
         attrs["strides"], attrs["dilations"] = self._axes(self.stride, 1), self._axes(self.dilation, 1)
         attrs["groups"] = self.groups
@@ -122,7 +134,8 @@ class Convolution(Converted):
         else:
             attrs["paddings"] = self._axes(self.padding, 0)
         weight = self.weight.unsqueeze(2) if self.rank == 1 else self.weight
-        tensors = autocast([self._to_image(input, _is_channels_last(weight)), weight, self.bias])
+        x, weight, bias = autocast([input, weight, self.bias])
+        tensors = [self._to_image(x, _is_channels_last(weight)), weight, bias]
         return self._from_image(apply(self._name(op), tensors, attrs, ("out",))[0], input)
 
 
@@ -159,6 +172,9 @@ class Pooling(Converted):
 
 
 class MaxPooling(Pooling):
+    def _keeps_channels_last(self, image: Any) -> bool:
+        return True
+
     def compute(self: Any, input: Any) -> Any:
         attrs = {**self._sliding(), "dilations": self._axes(self.dilation, 1)}
         return self._maximum(input, self._to_image(input), attrs)

@@ -112,8 +112,7 @@ def test_every_option_batched_and_not(kind, rank, device):
         ours, theirs = run(converted, arguments), run(module, arguments)
         assert (kernel_calls() > before) == bool(lk.torch.report(converted).converted), module
         torch.testing.assert_close(ours, theirs, msg=lambda text, m=module, f=form: f"{m}, {f}: {text}")
-        if form != "channels last":
-            assert ours[0][0].is_contiguous()
+        assert ours[0][0].is_contiguous() or not theirs[0][0].is_contiguous(), "view() would fail"
         if "Fractional" not in kind:
             with torch.no_grad():
                 torch.testing.assert_close(converted(*arguments), module(*arguments))
