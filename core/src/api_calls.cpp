@@ -8,8 +8,7 @@ using namespace kernels::core;
 namespace {
 
 const KernelsRunOptions* run_options(const KernelsRunOptions* given) {
-  static constexpr KernelsRunOptions kDefaults{};
-  return &sized(given, kDefaults, "the run options");
+  return &sized(given, "the run options");
 }
 
 std::span<const DLTensor* const> tensor_list(const DLTensor* const* tensors, size_t count) {

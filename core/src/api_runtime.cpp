@@ -50,9 +50,8 @@ KernelsStatus kernels_parse_layout(const char* name, KernelsLayout* layout) {
 
 KernelsStatus kernels_runtime_create(const KernelsRuntimeOptions* options, KernelsRuntime** runtime) {
   return api([&] {
-    static constexpr KernelsRuntimeOptions kDefaults{};
     required(runtime, "the place for the runtime");
-    *runtime = new KernelsRuntime(sized(options, kDefaults, "the runtime options"));
+    *runtime = new KernelsRuntime(sized(options, "the runtime options"));
   });
 }
 

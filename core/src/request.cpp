@@ -133,7 +133,7 @@ void check_threads(int32_t threads) {
 }
 
 const KernelsCall& checked_call(const KernelsCall* given) {
-  const KernelsCall& call = sized(given, required(given, "the call"), "the call");
+  const KernelsCall& call = sized(&required(given, "the call"), "the call");
   required(call.op, "the op's name");
   if (call.num_inputs > 0) required(call.inputs, "the list of inputs");
   if (call.num_outputs > 0) required(call.outputs, "the list of outputs");
@@ -148,8 +148,7 @@ const KernelsCall& checked_call(const KernelsCall* given) {
 }
 
 const KernelsOptions& options_of(const KernelsCall& call) {
-  static constexpr KernelsOptions kDefaults{};
-  return sized(call.options, kDefaults, "the options");
+  return sized(call.options, "the options");
 }
 
 Request read_request(const Registry& registry, const KernelsCall& call) {

@@ -32,10 +32,11 @@ T& required(T* pointer, const char* name) {
   return *pointer;
 }
 
-// A caller's struct, or `fallback` for null. A longer one, from newer headers, is read as far as it is known.
+// A caller's struct, or zeros for null. A longer one, from newer headers, is read as far as it is known.
 template <class T>
-const T& sized(const T* given, const T& fallback, const char* name) {
-  if (given == nullptr) return fallback;
+const T& sized(const T* given, const char* name) {
+  static constexpr T kDefaults{};
+  if (given == nullptr) return kDefaults;
   if (given->struct_size < sizeof(T)) [[unlikely]]
     refuse("struct_size of ", name, " is not set to its sizeof");
   return *given;
