@@ -1,0 +1,150 @@
+// The forms in which a body is compiled: its element, index and sum types, and how many lanes a thread has.
+// A run picks the form, since only then is the alignment of its pointers known.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstring>
+
+#include "divisor.hpp"
+
+namespace kernels::gpu {
+
+inline constexpr int kAccessBytes = 16;
+// A thread that would add up more terms than this does so in float64.
+inline constexpr int64_t kLongestFloatSum = 4096;
+
+template <class T>
+using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <class ElementType, class IndexType, class SumType, int lanes, bool adjacent>
+struct Form {
+  using Element = ElementType;
+  using Index = IndexType;
+  using Sum = SumType;
+  static constexpr int kLanes = lanes;
+  static constexpr bool kAdjacent = adjacent;
+};
+
+// Sixteen aligned bytes, moved in one access.
+template <class T>
+using Packed = Form<T, int32_t, Real<T>, kAccessBytes / sizeof(T), true>;
+// Four channels that lie apart. They share the index arithmetic, and their loads are in flight together.
+template <class T>
+using Spread = Form<T, int32_t, Real<T>, 4, false>;
+template <class T>
+using Single = Form<T, int32_t, Real<T>, 1, false>;
+// For tensors of any size and sums of any length.
+template <class T>
+using Wide = Form<T, int64_t, double, 1, false>;
+
+template <class T, int lanes>
+struct Pack {
+  T lane[lanes];
+};
+
+// What the hardware moves in one access of this size.
+template <size_t bytes>
+using Access = std::conditional_t<bytes >= 16, uint4, std::conditional_t<bytes == 8, uint2, uint32_t>>;
+
+// Several lanes must be aligned to their joint size, or to kAccessBytes if that is less.
+template <int lanes, class T>
+GPU_INLINE Pack<T, lanes> load(const T* from) {
+  if constexpr (lanes == 1) {
+    return {{*from}};
+  } else {
+    Pack<T, lanes> pack;
+    using Unit = Access<sizeof pack>;
+    Unit units[sizeof pack / sizeof(Unit)];
+    GPU_UNROLL
+    for (size_t i = 0; i < sizeof pack / sizeof(Unit); ++i) units[i] = reinterpret_cast<const Unit*>(from)[i];
+    memcpy(static_cast<void*>(&pack), units, sizeof pack);
+    return pack;
+  }
+}
+
+template <int lanes, class T>
+GPU_INLINE void store(T* to, const Pack<T, lanes>& pack) {
+  if constexpr (lanes == 1) {
+    *to = pack.lane[0];
+  } else {
+    using Unit = Access<sizeof pack>;
+    Unit units[sizeof pack / sizeof(Unit)];
+    memcpy(static_cast<void*>(units), &pack, sizeof pack);
+    GPU_UNROLL
+    for (size_t i = 0; i < sizeof pack / sizeof(Unit); ++i) reinterpret_cast<Unit*>(to)[i] = units[i];
+  }
+}
+
+// Between an element and a sum, in either direction.
+template <class To, class From>
+GPU_INLINE To convert(From value) {
+  if constexpr (sizeof(To) == 2 || sizeof(From) == 2) {
+    return static_cast<To>(static_cast<float>(value));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class To, class From, int lanes>
+GPU_INLINE Pack<To, lanes> convert(const Pack<From, lanes>& pack) {
+  Pack<To, lanes> converted;
+  GPU_UNROLL
+  for (int i = 0; i < lanes; ++i) converted.lane[i] = convert<To>(pack.lane[i]);
+  return converted;
+}
+
+// The largest power of two, up to kAccessBytes, that divides every number whose bits are in `bits`.
+constexpr int64_t common_alignment(uint64_t bits) {
+  return int64_t{1} << std::countr_zero(bits | kAccessBytes);
+}
+
+inline int64_t alignment_of(std::initializer_list<const void*> pointers) {
+  uint64_t bits = 0;
+  for (const void* pointer : pointers) bits |= reinterpret_cast<uintptr_t>(pointer);
+  return common_alignment(bits);
+}
+
+// Whether rows of `length` elements that start at these pointers are made of whole packs.
+inline bool can_pack(DType dtype, int64_t length, std::initializer_list<const void*> pointers) {
+  return length * size_of(dtype) % kAccessBytes == 0 && alignment_of(pointers) == kAccessBytes;
+}
+
+// Calls visit(T{}) with the type of one of kFloats, or of one component of kComplexes.
+template <class Visit>
+void with_float(DType dtype, const Visit& visit) {
+  if (dtype == DType::float16) return visit(__half{});
+  if (dtype == DType::bfloat16) return visit(__nv_bfloat16{});
+  if (dtype == DType::float32 || dtype == DType::complex64) return visit(float{});
+  return visit(double{});
+}
+
+// Calls visit(F{}) with the best form that the problem allows.
+template <template <class> class Unpacked, class Visit>
+void with_form(DType dtype, bool narrow, bool packed, const Visit& visit) {
+  with_float(dtype, [&](auto element) {
+    using T = decltype(element);
+    if (!narrow) return visit(Wide<T>{});
+    if (packed) return visit(Packed<T>{});
+    return visit(Unpacked<T>{});
+  });
+}
+
+// Calls visit(Word{}) with an integer of 1, 2, 4 or 8 bytes, or with 16 aligned bytes.
+template <class Visit>
+void with_word(int64_t bytes, const Visit& visit) {
+  if (bytes == 1) return visit(uint8_t{});
+  if (bytes == 2) return visit(uint16_t{});
+  if (bytes == 4) return visit(uint32_t{});
+  if (bytes == 8) return visit(uint64_t{});
+  return visit(uint4{});
+}
+
+template <class Visit>
+void with_index(bool narrow, const Visit& visit) {
+  if (narrow) return visit(int32_t{});
+  return visit(int64_t{});
+}
+
+}  // namespace kernels::gpu

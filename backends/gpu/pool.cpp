@@ -1,0 +1,268 @@
+// Forward pooling. A thread reduces one window or, where windows are large and few, a share of one.
+#include "sites.hpp"
+#include "windows.hpp"
+
+namespace kernels::gpu {
+namespace {
+
+constexpr int64_t kMostParts = 256;
+constexpr int64_t kFewestTapsPerPart = 32;
+constexpr int64_t kWarpThreads = 32;
+
+// What a thread has made of its share of a window.
+struct Partial {
+  double value;
+  int64_t position;
+};
+
+// NaN beats every number, and nothing beats NaN or its equal.
+template <class Sum>
+GPU_INLINE bool beats(Sum challenger, Sum holder) {
+  return !(challenger <= holder) && !std::isnan(holder);
+}
+
+// The last step of a reduction, and its stores.
+template <class F, Reduction kind>
+struct Results {
+  using Index = typename F::Index;
+  using Sum = typename F::Sum;
+
+  Windows<Index> windows;
+  Coordinates<Index> coordinates;
+  bool exclusive;
+  double power;
+  typename F::Element* out;
+  int32_t* mask;
+
+  GPU_INLINE void write(const Channels<F>& channels, Index position, Pack<Sum, F::kLanes> values,
+                        const Pack<Index, F::kLanes>& winners) const {
+    Sum taps = 1;
+    if constexpr (kind == Reduction::mean) {
+      Index at[3];
+      coordinates.split(position, at);
+      GPU_UNROLL
+      for (int i = 0; i < 3; ++i) taps *= most<Index>(windows.axes[i].counted_taps(at[i], exclusive), 1);
+    }
+    GPU_UNROLL
+    for (int i = 0; i < F::kLanes; ++i) {
+      Sum& value = values.lane[i];
+      if constexpr (kind == Reduction::mean) value /= taps;
+      if constexpr (kind == Reduction::euclidean) value = std::sqrt(value);
+      if constexpr (kind == Reduction::power) value = winners.lane[i] < 0 ? 0 : std::pow(value, 1 / power);
+    }
+    if (out) channels.store(out, position, convert<typename F::Element>(values));
+    if constexpr (kind == Reduction::max) {
+      if (mask) channels.store(mask, position, convert<int32_t>(winners));
+    }
+  }
+};
+
+template <class F, Reduction kind>
+struct ReduceWindows {
+  using Index = typename F::Index;
+  using Sum = typename F::Sum;
+  using Elements = Pack<typename F::Element, F::kLanes>;
+
+  Sites<F> sites;
+  Results<F, kind> results;
+  Divisor<Index> parts[3];
+  const typename F::Element* x;
+  Partial* partials;  // null where a thread has a whole window
+
+  // Leaves the window's output position in `position`.
+  GPU_INLINE Box<Index> share(Index& position) const {
+    Index part[3] = {};
+    if (partials) {
+      GPU_UNROLL
+      for (int i = 2; i >= 0; --i) part[i] = parts[i].take(position);
+    }
+    Index at[3];
+    results.coordinates.split(position, at);
+    Box<Index> box;
+    GPU_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      Reach<Index>& reach = box.axes[i];
+      reach = results.windows.axes[i].inputs(at[i]);
+      if (!partials) continue;
+      reach = reach.part(part[i], reach.count);
+      reach.count = parts[i].ceil(reach.count);
+      if (reach.count > 1) reach.step *= parts[i].value();
+    }
+    return box;
+  }
+
+  GPU_INLINE void operator()(Index item) const {
+    const auto site = sites.locate(item);
+    const Windows<Index>& windows = results.windows;
+    const Index height = windows.axes[1].in;
+    const Index width = windows.axes[2].in;
+    Index position = site.position;
+    const Box<Index> box = share(position);
+    const bool empty = box.axes[0].count == 0 || box.axes[1].count == 0 || box.axes[2].count == 0;
+
+    Pack<Sum, F::kLanes> values;
+    Pack<Index, F::kLanes> winners;
+    GPU_UNROLL
+    for (int i = 0; i < F::kLanes; ++i) {
+      values.lane[i] = kind == Reduction::max ? -INFINITY : 0;
+      winners.lane[i] =
+          empty ? -1 : (box.axes[0].first * height + box.axes[1].first) * width + box.axes[2].first;
+    }
+    const Channels<F> source = sites.channels(site, windows.in_plane);
+    const auto take = [&](const Elements& elements, Index tap) {
+      GPU_UNROLL
+      for (int i = 0; i < F::kLanes; ++i) {
+        const auto element = convert<Sum>(elements.lane[i]);
+        if constexpr (kind == Reduction::mean) values.lane[i] += element;
+        if constexpr (kind == Reduction::euclidean) values.lane[i] += element * element;
+        if constexpr (kind == Reduction::power) values.lane[i] += std::pow(element, results.power);
+        if (kind == Reduction::max && beats(element, values.lane[i])) {
+          values.lane[i] = element;
+          winners.lane[i] = tap;
+        }
+      }
+    };
+    box.for_each_row([&](Index z, Index y) {
+      const Index row = (z * height + y) * width;
+      box.template for_each_column<kFetchBatch<F>>(
+          [&](Index column) { return source.load(x, row + column); },
+          [&](const Elements& elements, Index column) { take(elements, row + column); });
+    });
+
+    if (!partials) return results.write(sites.channels(site, windows.out_plane), position, values, winners);
+    const Channels<F> shares =
+        sites.channels(site, windows.out_plane * parts[0].value() * parts[1].value() * parts[2].value());
+    GPU_UNROLL
+    for (int i = 0; i < F::kLanes; ++i) {
+      if (i < shares.lanes) partials[shares.offset(site.position, i)] = {values.lane[i], winners.lane[i]};
+    }
+  }
+};
+
+template <class F, Reduction kind>
+struct MergePartials {
+  using Index = typename F::Index;
+
+  Sites<F> sites;
+  Results<F, kind> results;
+  Index parts;
+  const Partial* partials;
+
+  GPU_INLINE void operator()(Index item) const {
+    const auto site = sites.locate(item);
+    const Channels<F> shares = sites.channels(site, results.windows.out_plane * parts);
+    Partial whole = partials[shares.offset(site.position * parts)];
+    for (Index i = 1; i < parts; ++i) {
+      const Partial next = partials[shares.offset(site.position * parts + i)];
+      if (kind != Reduction::max) {
+        whole.value += next.value;
+      } else if (next.position >= 0 && !beats(whole.value, next.value) &&
+                 (beats(next.value, whole.value) || next.position < whole.position)) {
+        whole = next;
+      }
+    }
+    results.write(sites.channels(site, results.windows.out_plane), site.position, {{whole.value}},
+                  {{whole.position}});
+  }
+};
+
+// No window has more taps than this on an axis.
+int64_t most_taps(const plugin::Axis& axis, Window window) {
+  const bool fixed = window == Window::sliding || (window == Window::fractional && axis.kernel > 0);
+  return std::min(axis.in, fixed ? axis.kernel : axis.in / axis.out + 2);
+}
+
+}  // namespace
+
+PoolingPass::PoolingPass(const Problem& problem)
+    : pooling(problem),
+      planes(Planes::merged(pooling.batch, pooling.channels, pooling.layout)),
+      narrow(fits_narrow({largest_index(pooling)})) {
+  if (problem.op().starts_with("pool_avg")) {
+    reduction = Reduction::mean;
+    exclusive = problem.flag("exclusive");
+  } else if (problem.op().starts_with("pool_lp")) {
+    power = problem.real("norm_type");
+    reduction = power == 2 ? Reduction::euclidean : Reduction::power;
+  }
+}
+
+Pool::Pool(const Problem& problem) : PoolingPass(problem) {
+  std::array<int64_t, 3> taps{};
+  for (size_t i = 0; i < 3; ++i) {
+    taps[i] = most_taps(pooling.axes[i], pooling.window);
+    if (pooling.window == Window::fractional) starts_bytes_ += (pooling.axes[i].out + 1) * sizeof(int64_t);
+  }
+  const auto share = [&](size_t i) { return ceil_divide(taps[i], parts_[i]); };
+  const auto taps_per_part = [&] { return share(0) * share(1) * share(2); };
+  while (parts() < kMostParts && taps_per_part() >= 2 * kFewestTapsPerPart &&
+         (outputs() * parts() < 4 * kFullDevice || taps_per_part() > kLongestFloatSum)) {
+    // Where channels are first, sharing a row among a warp is what coalesces its loads.
+    size_t axis = 2;
+    if (planes.channels_last || parts_[2] >= kWarpThreads || share(2) < 2) {
+      for (size_t i = 0; i < 2; ++i) axis = share(i) > share(axis) ? i : axis;
+    }
+    parts_[axis] *= 2;
+    if (workspace_bytes() > problem.raw().workspace_limit) {
+      parts_[axis] /= 2;
+      break;
+    }
+  }
+  narrow = narrow && fits_narrow({outputs() * parts()}) &&
+           (reduction == Reduction::max || taps_per_part() <= kLongestFloatSum);
+}
+
+size_t Pool::partials_bytes() const { return parts() > 1 ? outputs() * parts() * sizeof(Partial) : 0; }
+
+template <class F, Reduction kind>
+void Pool::run_as(const Run& run) const {
+  using T = typename F::Element;
+  using Index = typename F::Index;
+  auto* const starts = run.workspace<int64_t>();
+  const auto results = [&](auto form) {
+    using Other = decltype(form);
+    Results<Other, kind> made{Windows<typename Other::Index>(pooling),
+                              {pooling.axes[1].out, pooling.axes[2].out},
+                              exclusive,
+                              power,
+                              run.output<T>(0),
+                              run.output<int32_t>(1)};
+    const int64_t* next = starts;
+    for (size_t i = 0; i < 3 && starts_bytes_ > 0; next += pooling.axes[i++].out + 1) {
+      made.windows.axes[i].starts = next;
+    }
+    return made;
+  };
+
+  const Queue queue = Queue::of(run);
+  if (starts_bytes_ > 0) place_fractional_windows(queue, pooling, run.random_u(), starts);
+  auto* const partials =
+      parts() > 1 ? reinterpret_cast<Partial*>(run.workspace<char>() + starts_bytes_) : nullptr;
+  const Sites<F> sites(planes, pooling.out_plane() * parts());
+  launch(queue, sites.items(),
+         ReduceWindows<F, kind>{
+             sites,
+             results(F{}),
+             {Divisor<Index>(parts_[0]), Divisor<Index>(parts_[1]), Divisor<Index>(parts_[2])},
+             run.input<T>(0),
+             partials});
+  if (!partials) return;
+  const Sites<Wide<T>> windows(planes, pooling.out_plane());
+  launch(queue, windows.items(),
+         MergePartials<Wide<T>, kind>{windows, results(Wide<T>{}), parts(), partials});
+}
+
+void Pool::run(const Run& run) const {
+  const bool packed = planes.channels_last &&
+                      can_pack(pooling.dtype, planes.channels, {run.input(0), run.output(0), run.output(1)});
+  with_form<Spread>(pooling.dtype, narrow, packed, [&](auto form) {
+    using F = decltype(form);
+    if (reduction == Reduction::max) return run_as<F, Reduction::max>(run);
+    if (reduction == Reduction::mean) return run_as<F, Reduction::mean>(run);
+    if (reduction == Reduction::euclidean) return run_as<F, Reduction::euclidean>(run);
+    // Other powers leave the range of float32 too easily.
+    return run_as<Wide<typename F::Element>, Reduction::power>(run);
+  });
+}
+
+}  // namespace kernels::gpu
