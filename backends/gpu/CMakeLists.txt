@@ -36,7 +36,7 @@ target_link_libraries(kernels_gpu_headers INTERFACE kernels::plugin)
 
 # These are plain C++ that nvcc compiles as CUDA. The tests compile them again, for the host.
 set(bodies bias.cpp direct_convolution.cpp direct_filter_grad.cpp fractional.cpp indexing.cpp partial_sums.cpp
-           patches.cpp pool.cpp pool_grad.cpp strided_copy.cpp strided_scatter.cpp)
+           patches.cpp pool.cpp pool_grad.cpp pool_rows.cpp strided_copy.cpp strided_scatter.cpp)
 list(TRANSFORM bodies PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set_source_files_properties(${bodies} PROPERTIES LANGUAGE CUDA)
 

@@ -58,6 +58,10 @@ class Pool : PoolingPass {
 // Writes the starts of a run's fractional windows: for each axis in turn, one per output and then its extent.
 void place_fractional_windows(const Queue& queue, const plugin::Pooling& pooling, float u, int64_t* starts);
 
+// These run the pass with 16-byte accesses along rows and return true, if its problem and pointers allow.
+bool try_pool_rows(const PoolingPass& pass, const Run& run);
+bool try_pool_grad_rows(const PoolingPass& pass, const Run& run);
+
 // pool_mask_grad, pool_avg_grad and pool_lp_grad.
 class PoolGrad : PoolingPass {
  public:

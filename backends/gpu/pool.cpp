@@ -15,12 +15,6 @@ struct Partial {
   int64_t position;
 };
 
-// NaN beats every number, and nothing beats NaN or its equal.
-template <class Sum>
-GPU_INLINE bool beats(Sum challenger, Sum holder) {
-  return !(challenger <= holder) && !std::isnan(holder);
-}
-
 // The last step of a reduction, and its stores.
 template <class F, Reduction kind>
 struct Results {
@@ -253,6 +247,7 @@ void Pool::run_as(const Run& run) const {
 }
 
 void Pool::run(const Run& run) const {
+  if (parts() == 1 && try_pool_rows(*this, run)) return;
   const bool packed = planes.channels_last &&
                       can_pack(pooling.dtype, planes.channels, {run.input(0), run.output(0), run.output(1)});
   with_form<Spread>(pooling.dtype, narrow, packed, [&](auto form) {

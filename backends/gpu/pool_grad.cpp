@@ -59,11 +59,18 @@ struct GatherGradient {
         const Sum weight = taps == usual_taps ? usual_weight : 1 / taps;
         GPU_UNROLL
         for (int i = 0; i < F::kLanes; ++i) {
-          sums.lane[i] += share(convert<Sum>(fetched.gradient.lane[i]), fetched.witness.lane[i],
-                                site.position, own.lane[i], weight);
+          const auto gradient = convert<Sum>(fetched.gradient.lane[i]);
+          Sum& sum = sums.lane[i];
+          if constexpr (kind == Reduction::max) {
+            if (fetched.witness.lane[i] == site.position) sum += gradient;
+          } else if constexpr (kind == Reduction::mean) {
+            sum = std::fma(gradient, weight, sum);
+          } else {
+            sum += norm_gradient(own.lane[i], convert<Sum>(fetched.witness.lane[i]), gradient);
+          }
         }
       };
-      box.template for_each_column<kind == Reduction::euclidean ? 1 : kFetchBatch<F>>(fetch, add);
+      box.template for_each_column<kind == Reduction::max ? kFetchBatch<F> : 1>(fetch, add);
     });
     inputs.store(x_grad, site.position, convert<T>(sums));
   }
@@ -72,18 +79,12 @@ struct GatherGradient {
     return kind == Reduction::mean ? static_cast<Sum>(windows.axes[axis].counted_taps(output, exclusive)) : 1;
   }
 
-  // What one window passes to the input at `position`.
-  GPU_INLINE Sum share(Sum gradient, Witness witness, Index position, Sum input, Sum weight) const {
-    if constexpr (kind == Reduction::max) {
-      return witness == position ? gradient : 0;
-    } else if constexpr (kind == Reduction::mean) {
-      return gradient * weight;
+  GPU_INLINE Sum norm_gradient(Sum input, Sum norm, Sum gradient) const {
+    if constexpr (kind == Reduction::power) {
+      if (power == 1) return gradient;
+      return norm == 0 ? 0 : gradient * std::pow(input / norm, power - 1);
     } else {
-      const auto norm = convert<Sum>(witness);
-      if (kind == Reduction::power && power == 1) return gradient;
-      if (norm == 0) return 0;
-      if constexpr (kind == Reduction::power) return gradient * std::pow(input / norm, power - 1);
-      return gradient * (input / norm);
+      return norm == 0 ? 0 : gradient * (input / norm);
     }
   }
 };
@@ -123,6 +124,7 @@ PoolGrad::PoolGrad(const Problem& problem) : PoolingPass(problem) {
 }
 
 void PoolGrad::run(const Run& run) const {
+  if (try_pool_grad_rows(*this, run)) return;
   const bool packed =
       planes.channels_last &&
       can_pack(pooling.dtype, planes.channels, {run.input(0), run.input(1), run.input(2), run.output(0)});

@@ -9,6 +9,12 @@ namespace kernels::gpu {
 
 using plugin::Window;
 
+// NaN beats every number, and nothing beats NaN or its equal.
+template <class Sum>
+GPU_INLINE bool beats(Sum challenger, Sum holder) {
+  return !(challenger <= holder) && !std::isnan(holder);
+}
+
 template <class Index>
 struct WindowAxis : SlidingAxis<Index> {
   using SlidingAxis<Index>::in;

@@ -1,6 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
-#include <cstring>
+#include <catch2/generators/catch_generators_range.hpp>
 #include <random>
 
 #include "gpu/subject.hpp"
@@ -88,6 +88,31 @@ TEST_CASE("threads share large windows, with or without room for it") {
   check("pool2d", DType::float32, Fill::positives, {{"pooling_type", "avg"}, {"global_pooling", true}});
   check("lp_pool2d", DType::bfloat16, Fill::reals, {{"kernel_size", 33}, {"strides", 20}, {"paddings", 30}});
   check("lp_pool2d", DType::float32, Fill::positives, {{"global_pooling", true}, {"norm_type", -1.5}});
+}
+
+TEST_CASE("rows of whole packs are pooled with any of the usual windows") {
+  const Subject subject = open_subject();
+  const DType dtype = GENERATE(DType::float16, DType::bfloat16, DType::float32, DType::float64);
+  const int64_t stride = GENERATE(1, 2);
+  const int64_t kernel = GENERATE(1, 2, 3, 4);
+  const int64_t before = GENERATE_COPY(range<int64_t>(0, std::min<int64_t>(kernel, 2)));
+  const int64_t after = GENERATE_COPY(range<int64_t>(0, kernel));
+  const Attrs window{{"kernel_size", {2, kernel}},
+                     {"strides", {1, stride}},
+                     {"dilations", {4, 1}},
+                     {"paddings", {3, 2, before, after}},
+                     {"ceil_mode", after == 0}};
+  const Input x{{2, 1, 3, 32}, kernel % 2 == 0 ? Fill::lowest : Fill::extremes};
+  const Shape out =
+      subject.runtime.op("max_pool2d_with_index").infer({Tensor(nullptr, dtype, x.shape)}, window)[0].shape();
+  check_call(subject, "max_pool2d_with_index", dtype, Layout::NCHW, {x}, window);
+  check_call(subject, "max_pool2d_with_index_grad", dtype, Layout::NCHW,
+             {x, {out, Fill::forward_mask}, {out}}, window);
+  Attrs average = window;
+  average.insert(average.end(),
+                 {{"pooling_type", "avg"}, {"exclusive", size_of(dtype) == 4 || dtype == DType::float16}});
+  check_call(subject, "pool2d", dtype, Layout::NCHW, {{x.shape}}, average);
+  check_call(subject, "pool2d_grad", dtype, Layout::NCHW, {{x.shape}, {out}, {out}}, average);
 }
 
 TEST_CASE("long reductions keep their accuracy, with or without room for partial sums") {
