@@ -3,6 +3,7 @@
 PRESET ?= release
 JOBS ?= $(shell nproc)
 PYTHON ?= python3
+BUNDLE_PYTHON ?= 3.12
 BUILD := build/$(PRESET)
 COMPILE := cmake --build --preset $(PRESET) --parallel $(JOBS)
 
@@ -20,7 +21,7 @@ override BACKEND := $(value BACKEND)
 export PREFIX IMAGE BACKEND
 MAKEOVERRIDES =
 
-.PHONY: build configure test demo install package docs format lint release-check clean
+.PHONY: build configure test demo install package gpu-bundle docs format lint release-check clean
 .NOTPARALLEL:
 
 build: $(BUILD)/.configured
@@ -47,6 +48,10 @@ package: $(BUILD)/.configured
 docs: $(BUILD)/.configured
 	$(COMPILE) --target kernels_product
 	$(PYTHON) -B tools/dtype_table.py $(BUILD)/bin/kernelctl
+
+# pyenv needs to be told which of its versions has that command.
+gpu-bundle:
+	PYENV_VERSION=$(BUNDLE_PYTHON) python$(BUNDLE_PYTHON) -B tools/gpu_bundle/pack.py --jobs $(JOBS)
 
 format:
 	$(PYTHON) -B cmake/lint.py --format $(FILES)

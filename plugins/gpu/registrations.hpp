@@ -9,8 +9,7 @@ inline constexpr int32_t kOwnPriority = -10;
 inline constexpr int32_t kCudnnPriority = -20;
 inline constexpr int32_t kLastResortPriority = -30;
 
-inline constexpr DTypeSet kEveryDType =
-    kFloats | kComplexes | kIntegers | DTypeSet{DType::uint16, DType::uint32, DType::uint64};
+inline constexpr DTypeSet kEveryDType = kFloats | kComplexes | kIntegers;
 
 // All that is written as bodies of our own.
 inline std::vector<KernelsKernel> own_kernels(const char* backend) {

@@ -102,6 +102,13 @@ std::shared_ptr<CUstream_st> independent_stream() {
 
 }  // namespace
 
+// Short enough to finish under compute-sanitizer.
+TEST_CASE("a few cases of every op pass", "[brief]") {
+  check_suites(open_subject(), {.seed = 3, .cases = 4}, [](conformance::Case& drawn) {
+    if (drawn.data_seed % 2 == 0) align(drawn);
+  });
+}
+
 TEST_CASE("two streams run at once", "[streams]") {
   const Runtime runtime = open_subject().runtime;
   const auto start = [&](int seed) {

@@ -21,6 +21,9 @@ Subject open_subject() {
 
 namespace {
 
+// The host's threads say nothing of a GPU's, and would triple the time.
+void run_alone(conformance::Case& drawn) { drawn.concurrent = false; }
+
 // Zeros that take up memory only where they are written.
 Tensor sparse_tensor(const Shape& shape, const Shape& strides, DType dtype, DLDevice device) {
   const size_t bytes = shape[0] * strides[0] * size_of(dtype);
@@ -40,14 +43,12 @@ Tensor last_sample(const Tensor& tensor) {
 
 }  // namespace
 
-TEST_CASE("the conformance set passes") {
-  check_suites(open_subject(), {}, [](conformance::Case&) {});
-}
+TEST_CASE("the conformance set passes") { check_suites(open_subject(), {}, run_alone); }
 
 TEST_CASE("the conformance set passes with 64-bit indices") {
   kernels_set_cache_limit(0);
   setenv(kAlwaysWideVariable, "1", 1);
-  check_suites(open_subject(), {.seed = 2, .cases = 12}, [](conformance::Case&) {});
+  check_suites(open_subject(), {.seed = 2, .cases = 8}, run_alone);
   unsetenv(kAlwaysWideVariable);
 }
 

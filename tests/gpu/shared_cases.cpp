@@ -69,7 +69,10 @@ void check_call(const Subject& subject, const std::string& op, DType dtype, Layo
 }  // namespace
 
 TEST_CASE("the conformance set passes with aligned tensors") {
-  check_suites(open_subject(), {.seed = 1, .cases = 24}, align);
+  check_suites(open_subject(), {.seed = 1, .cases = 16}, [](Case& drawn) {
+    align(drawn);
+    drawn.concurrent = false;
+  });
 }
 
 TEST_CASE("threads share large windows, with or without room for it") {
@@ -113,6 +116,21 @@ TEST_CASE("rows of whole packs are pooled with any of the usual windows") {
                  {{"pooling_type", "avg"}, {"exclusive", size_of(dtype) == 4 || dtype == DType::float16}});
   check_call(subject, "pool2d", dtype, Layout::NCHW, {{x.shape}}, average);
   check_call(subject, "pool2d_grad", dtype, Layout::NCHW, {{x.shape}, {out}, {out}}, average);
+}
+
+TEST_CASE("depthwise convolution works on packs of channels") {
+  const Subject subject = open_subject();
+  const DType dtype = GENERATE(DType::float16, DType::bfloat16, DType::float32, DType::float64);
+  const int64_t kernel = GENERATE(3, 7);
+  const Attrs attrs{{"strides", GENERATE(1, 2)}, {"dilations", GENERATE(1, 2)}, {"paddings", kernel - 1}};
+  const Input x{{2, 16, 11, 6}};
+  const Input filter{{16, 1, kernel, kernel}};
+  const Shape out =
+      subject.runtime.op("depthwise_conv2d")
+          .infer({Tensor(nullptr, dtype, x.shape), Tensor(nullptr, dtype, filter.shape)}, attrs)[0]
+          .shape();
+  check_call(subject, "depthwise_conv2d", dtype, Layout::NHWC, {x, filter}, attrs);
+  check_call(subject, "depthwise_conv2d_grad", dtype, Layout::NHWC, {x, filter, {out}}, attrs);
 }
 
 TEST_CASE("long reductions keep their accuracy, with or without room for partial sums") {

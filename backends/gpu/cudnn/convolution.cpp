@@ -102,7 +102,7 @@ void Convolution::plan_for_unaligned_images(const Problem& problem, Request requ
   } catch (const Error& error) {
     if (error.status() != KERNELS_DECLINED) throw;
   }
-  const auto fall_back = [&](auto direct) {
+  const auto fall_back = [&](const auto& direct) {
     workspace_bytes_ = std::max(workspace_bytes_, direct.workspace_bytes());
     direct_ = [direct](const Run& run) { direct.run(run); };
   };

@@ -38,15 +38,17 @@ void Session::attach(Descriptor& descriptor, cudnnBackendDescriptorType_t type) 
   }
 }
 
-Session::Use::Use(Session& session) {
+Session::Use::Use(Session& session, void* stream) {
   // The scope comes first: it refuses a forked child, which may have inherited the mutex locked.
   if (session.handle_) scope_.emplace(session.device_);
   lock_ = std::unique_lock(session.mutex_);
+  if (!session.handle_) return;
+  // For planning too, since the handle's last stream may have been destroyed.
+  check(library().set_stream(session.handle_, static_cast<cudaStream_t>(stream)), "setting the stream");
 }
 
 void Session::execute(void* stream, const Descriptor& plan, const Descriptor& pointers) {
-  const Use use(*this);
-  check(library().set_stream(handle_, static_cast<cudaStream_t>(stream)), "setting the stream");
+  const Use use(*this, stream);
   check(library().execute(handle_, plan.raw(), pointers.raw()), "running a convolution");
 }
 

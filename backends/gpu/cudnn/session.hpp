@@ -23,7 +23,7 @@ class Session {
   // Held while planning or running, since neither a handle nor a plan is safe on two threads.
   class Use {
    public:
-    explicit Use(Session& session);
+    explicit Use(Session& session, void* stream = nullptr);
 
    private:
     std::optional<DeviceScope> scope_;
