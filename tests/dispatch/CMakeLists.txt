@@ -1,3 +1,7 @@
+if(NOT TARGET kernels_cpu)
+  return()
+endif()
+
 kernels_add_plugin(idle idle_plugin.cpp NO_INSTALL OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 add_executable(dispatch_cost dispatch_cost.cpp)
 target_link_libraries(dispatch_cost PRIVATE kernels::kernels)
