@@ -23,7 +23,11 @@ cudnn::Session& described_session() {
 }
 
 struct DescribedConvolution : cudnn::Convolution {
-  explicit DescribedConvolution(const Problem& problem) : Convolution(problem, described_session()) {}
+  explicit DescribedConvolution(const Problem& problem) : Convolution(problem, described_session()) {
+    // The last step of a run that needs no device.
+    alignas(16) std::array<char, 48> tensors{};
+    cudnn::bind(&tensors[0], &tensors[16], &tensors[32], nullptr);
+  }
 };
 
 constexpr KernelsBackend planning_backend() {
