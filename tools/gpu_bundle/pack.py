@@ -23,6 +23,7 @@ LARGEST_ARCHIVE = 50_000_000
 TARGETS = {
     "kernelctl": "bin/kernelctl",
     "gpu_device_test": "tests/bin/gpu_device_test",
+    "operators_test": "tests/bin/operators_test",
     "kernels": "lib/libkernels.so.[0-9]",
     "kernels_gpu": "lib/kernels/plugins/libkernels_gpu.so",
     "kernels_reference": "lib/kernels/plugins/libkernels_reference.so",

@@ -22,6 +22,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 KERNELCTL = str(HERE / "bin/kernelctl")
 DEVICE_TEST = str(HERE / "tests/bin/gpu_device_test")
+OPERATORS_TEST = str(HERE / "tests/bin/operators_test")
 BENCH = [sys.executable, "-m", "bench", "--build", str(HERE)]
 # Between them, these match every op once.
 OP_PATTERNS = ("conv2d*", "conv3d*", "depthwise*", "*pool*", "*fold*", "strided*")
@@ -113,6 +114,7 @@ def test(runner: Runner) -> None:
         commands["compute-sanitizer"] = [sanitizer, *options, DEVICE_TEST, "[brief]"]
     else:
         runner.record(Step("compute-sanitizer", SKIPPED, output="It is not installed."))
+    commands["known cases"] = [OPERATORS_TEST, "*on gpu", "~Every kernel*"]
     commands |= {f"conformance {ops}": [*check, "--op", ops] for ops in OP_PATTERNS}
     with ThreadPoolExecutor(len(commands)) as pool:
         list(pool.map(lambda name: runner.run(name, commands[name], until=0.3), commands))
