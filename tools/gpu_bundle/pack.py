@@ -1,4 +1,4 @@
-"""Build dist/libkernels-gpu-bundle.tar.gz, which tests and times the GPU plugin on a machine with no network.
+"""Build an archive that tests and times the GPU plugin on a machine with no network.
 
 The bundle's Python extension is built for the Python that runs this script.
 """

@@ -121,7 +121,7 @@ def test(runner: Runner) -> None:
 
 
 def benchmark(runner: Runner) -> None:
-    """The most used columns go first. Results are saved after every case, so a late stop loses only the rest."""
+    """The most used columns go first. Every case is saved, so a stop loses only those after it."""
     results = runner.folder / "bench.json"
     results.unlink(missing_ok=True)
     options = ["--device", "gpu", "--set", "layers", "--batch", "16", "--budget", "0.02"]
