@@ -24,7 +24,7 @@ TARGETS = {
     "kernelctl": "bin/kernelctl",
     "gpu_device_test": "tests/bin/gpu_device_test",
     "operators_test": "tests/bin/operators_test",
-    "kernels": "lib/libkernels.so.[0-9]",
+    "kernels": "lib/libkernels.so",
     "kernels_gpu": "lib/kernels/plugins/libkernels_gpu.so",
     "kernels_reference": "lib/kernels/plugins/libkernels_reference.so",
     "_core": f"python/libkernels/_core.{sys.implementation.cache_tag}*.so",
