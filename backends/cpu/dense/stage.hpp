@@ -53,10 +53,10 @@ class Stage {
  private:
   // A strided block of the buffer, of which `inside` lies within the image.
   struct Piece {
-    int64_t buffer_offset = 0;
+    int64_t buffer_offset;
     Box count;
     Region inside;
-    int64_t tensor_offset = 0;
+    int64_t tensor_offset;
     Box tensor_strides;
   };
 
