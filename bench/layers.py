@@ -9,7 +9,7 @@ from .sides import Unsupported
 from .worker import Crashed, Worker
 
 ROUNDS = 3
-# A call this slow is timed once: next to it, cold caches and set-up are within the noise.
+# A call this slow is timed once: next to it, cold caches are within the noise.
 SLOW_SECONDS = 0.5
 WRONG, CRASHED = "wrong result", "crashed"
 
@@ -31,7 +31,7 @@ def measure(case: Case, workers: dict[str, Worker], expected: Any, budget: float
     notes = {}
     for name, worker in workers.items():
         try:
-            digests, first, notes[name] = worker.ask("bind", case)
+            digests, notes[name] = worker.ask("bind", case)
         except Unsupported as refusal:
             notes[name] = str(refusal)
         except Crashed:
@@ -40,7 +40,7 @@ def measure(case: Case, workers: dict[str, Worker], expected: Any, budget: float
             if name != "floor" and not agree(digests, expected, case.dtype):
                 notes[name] = WRONG
             else:
-                samples[name] = [first] if first > SLOW_SECONDS and name != "kernels" else []
+                samples[name] = []
 
     for _ in range(ROUNDS):
         for name, taken in samples.items():

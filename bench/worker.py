@@ -33,13 +33,13 @@ class Session:
     def version(self) -> str:
         return self.side.version
 
-    def bind(self, case: Case) -> tuple[list[list[float]], float, str]:
-        """Make the first call. Returns the digests of its results, its time and the side's remark."""
+    def bind(self, case: Case) -> tuple[list[list[float]], str]:
+        """Make the first call, which is never timed. Returns its results' digests and the side's remark."""
         self.call = self.side.bind(case)
         self.side.synchronize()
-        results: list[Any] = []
-        first = time_calls(lambda: results.extend(self.call()), self.side.synchronize)
-        return [digest(self.side.to_numpy(result, case)) for result in results], first, self.side.remark()
+        results = list(self.call())
+        self.side.synchronize()
+        return [digest(self.side.to_numpy(result, case)) for result in results], self.side.remark()
 
     def sample(self, seconds: float) -> list[float]:
         """Time calls for about this long. The first warms the caches, and counts only if none follows."""
