@@ -80,7 +80,7 @@ KernelPtr make_pointwise_conv(const Problem& problem) {
             "needs one tap, stride 1 and no padding");
   }
   require(!has_native_arithmetic(layer.dtype), "oneDNN has instructions for this dtype");
-  require(layer.in_plane() >= 32 * arithmetic_for(layer.dtype).lanes, "the plane is too small");
+  require(layer.in_plane() >= 20 * arithmetic_for(layer.dtype).lanes, "the plane is too small");
   require(layer.source().group_channels <= 192, "beside products this long, transposing costs little");
   return make_pointwise(problem, layer);
 }
@@ -98,10 +98,9 @@ KernelPtr make_thin_conv(const Problem& problem) {
   const int64_t channels = layer.target().group_channels;
   require(2 * channels <= lanes, "the result has enough channels to fill vectors");
   if (layer.pass == Pass::filter_grad) {
-    // A tile needs four rows to hide the latency of its multiply-adds.
-    require(
-        lane_use(layer, layer.group_in()) * std::min(1.0, channels / 4.0) > 1.2 * lane_use(layer, channels),
-        "the input has too few channels to fill vectors");
+    // Multiply-adds per tap and position. A tile of under three rows waits on its own sums.
+    require(ceil_div(layer.group_in(), lanes) * std::max<int64_t>(channels, 3) < 0.9 * layer.group_in(),
+            "the input has too few channels to fill vectors");
     return make_direct_filter_grad(layer, Columns::channels, true);
   }
   const Stencil stencil(layer);

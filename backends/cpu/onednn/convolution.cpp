@@ -15,7 +15,7 @@ using dense::Pass;
 // oneDNN indexes with 32 bits, and has been silently wrong some way below their limit.
 constexpr int64_t kMostElements = int64_t{1} << 28;
 // The resident code and tables of a convolution and its reorders.
-constexpr size_t kPrimitiveBytes = size_t{256} << 10;
+constexpr size_t kPrimitiveBytes = size_t{160} << 10;
 
 // oneDNN adds all the terms of a sum to one float32.
 int64_t most_terms(DType dtype) { return int64_t{1} << (dtype == DType::float32 ? 15 : 18); }

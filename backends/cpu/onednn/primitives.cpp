@@ -83,7 +83,7 @@ dnnl::primitive_desc describe_pass(const Layer& layer, const Description& in, co
   for (int64_t& gap : gaps) --gap;
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 
-  const dnnl::convolution_forward::primitive_desc forward(
+  dnnl::convolution_forward::primitive_desc forward(
       engine(),
       layer.pass == Pass::forward ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training,
       kDirect, image(in), any_format(filter, type),
