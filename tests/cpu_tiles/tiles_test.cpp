@@ -86,6 +86,11 @@ Attrs pooling_window(Comparer& c, const Image& image) {
   }
   if (mode <= 4 && *std::min_element(image.shape.begin() + 2, image.shape.end()) >= 3) {
     const int64_t kernel = c.between(2, 3);
+    if (c.between(0, 4) == 0) {
+      Shape upright(image.rank, kernel);
+      upright.back() = 1;
+      return {{"kernel_size", upright}, {"strides", upright}, {"ceil_mode", true}};
+    }
     return {{"kernel_size", kernel},
             {"strides", kernel == 2 ? 2 : c.between(1, 2)},
             {"paddings", c.between(0, kernel - 2)},

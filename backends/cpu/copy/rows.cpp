@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// From here on, the C library's loops repay their call.
+// From here on, the C library's zeroing repays its call; its copying does so much later.
 constexpr int64_t kLongRow = 1024;
 
 // Calls visit(width) with the widest power of two, up to kWidth, that `count` holds, if any.
@@ -38,6 +38,24 @@ HWY_INLINE void zero_bytes(std::byte* to, int64_t count) {
     cover(count, width,
           [&](int64_t at) HWY_ATTR { hn::StoreU(hn::Zero(d), d, reinterpret_cast<uint8_t*>(to + at)); });
   });
+}
+
+// Writes whole cache lines of the target, and fetches the source `ahead` meanwhile. Needs a line or more.
+HWY_INLINE void copy_lines(const std::byte* from, std::byte* to, int64_t count, int64_t ahead) {
+  const hn::ScalableTag<uint8_t> d;
+  const auto copy_line = [&](int64_t at) HWY_ATTR {
+    prefetch(from + at, ahead);
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < kCacheLine; i += HWY_MAX_BYTES) {
+      hn::StoreU(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + at + i)), d,
+                 reinterpret_cast<uint8_t*>(to + at + i));
+    }
+  };
+  copy_line(0);
+  for (int64_t at = kCacheLine - reinterpret_cast<uintptr_t>(to) % kCacheLine; at < count - kCacheLine;
+       at += kCacheLine)
+    copy_line(at);
+  copy_line(count - kCacheLine);
 }
 
 // With kGaps, it also zeroes what lies between the elements it writes.
@@ -94,8 +112,13 @@ class Mover {
 
   HWY_INLINE void copy() const {
     const int64_t bytes = rows_.length * kSize;
-    if (bytes >= kLongRow)
+    if (bytes >= 16 * kLongRow)
       return each_row([&](const std::byte* in, std::byte* out) { std::memcpy(out, in, bytes); });
+    if (bytes >= 4 * kCacheLine) {
+      const int64_t next_row = (rows_.count > 1 ? rows_.pitch.from : rows_.next.from) * kSize;
+      return each_row([&](const std::byte* in, std::byte* out)
+                          HWY_ATTR { copy_lines(in, out, bytes, next_row); });
+    }
     each_vector<uint8_t>(bytes, [](auto d, auto* in, auto* out, int64_t at)
                                     HWY_ATTR { hn::StoreU(hn::LoadU(d, in + at), d, out + at); });
   }

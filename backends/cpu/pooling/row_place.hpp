@@ -39,7 +39,7 @@ struct RowPlace {
   HWY_INLINE void walk(const Visit& visit) const {
     for (const Line& line : row.lines) {
       visit(Tap{line, 0});
-      visit(Tap{line, 1});
+      if constexpr (kTaps > 1) visit(Tap{line, 1});
       if constexpr (kTaps == 3) visit(Tap{line, 2});
     }
   }
@@ -47,8 +47,9 @@ struct RowPlace {
   HWY_INLINE Values sum(const Add& add) const {
     auto sums = array_of<kChains>([](int) HWY_ATTR { return Values{hn::Zero(Lanes())}; });
     walk([&](const Tap& tap) HWY_ATTR { sums[tap.x] = add(sums[tap.x], tap); });
-    const Vector<T> two = hn::Add(sums[0][0], sums[1][0]);
-    return {kTaps == 2 ? two : hn::Add(two, sums.back()[0])};
+    HWY_UNROLL(2)
+    for (int i = 1; i < kChains; ++i) sums[0][0] = hn::Add(sums[0][0], sums[i][0]);
+    return sums[0];
   }
 
   HWY_INLINE Values read(const void* data, const Tap& tap, float missing = 0) const {
@@ -64,21 +65,25 @@ struct RowPlace {
       const Vector<T> high = load(d, line + kLanes<T>);
       taps = tap.x == 0 ? hn::InterleaveEven(d, low, high) : hn::InterleaveOdd(d, low, high);
     }
-    if (kTaps == 2 || tap.x == 1) return {taps};
+    if (kTaps < 3 || tap.x == 1) return {taps};
     const auto lacks = tap.x == 0 ? lacks_first : lacks_last;
     return {missing == 0 ? hn::IfThenZeroElse(lacks, taps)
                          : hn::IfThenElse(lacks, hn::Set(d, missing), taps)};
   }
   template <Rounding, class ValuesOf>
   HWY_INLINE void spread(void* data, const ValuesOf& values_of) const {
-    static_assert(kTaps == 2 && kStride == 2);
+    static_assert(kTaps == kStride);
     const Lanes d;
     for (const Line& line : row.lines) {
       const Vector<T> even = values_of(Tap{line, 0})[0];
-      const Vector<T> odd = values_of(Tap{line, 1})[0];
       T* to = static_cast<T*>(data) + source + line.offset;
-      store(hn::InterleaveEven(d, even, odd), d, to);
-      store(hn::InterleaveOdd(d, even, odd), d, to + kLanes<T>);
+      if constexpr (kTaps == 1) {
+        store(even, d, to);
+      } else {
+        const Vector<T> odd = values_of(Tap{line, 1})[0];
+        store(hn::InterleaveEven(d, even, odd), d, to);
+        store(hn::InterleaveOdd(d, even, odd), d, to + kLanes<T>);
+      }
     }
   }
 
@@ -109,7 +114,7 @@ struct RowPlace {
   HWY_INLINE Vector<T> divisor(int /*vector*/) const {
     const auto of = [](const auto& window)
                         HWY_ATTR { return hn::Set(Lanes(), window.divisor.template as<Compute<T>>()); };
-    if constexpr (kTaps == 2) return hn::Mul(of(row), hn::Set(Lanes(), kTaps));
+    if constexpr (kTaps < 3) return hn::Mul(of(row), hn::Set(Lanes(), kTaps));
     const Vector<T> inner = hn::IfThenElse(lacks_last, of(tile.columns.back()), hn::Set(Lanes(), kTaps));
     return hn::Mul(of(row), hn::IfThenElse(lacks_first, of(tile.columns.front()), inner));
   }
@@ -180,20 +185,24 @@ HWY_FLATTEN void reduce_rows(const Tile& shared) {
 }
 
 template <class SomeRule, class T>
+Reducer along_disjoint_rows(RowWindow window) {
+  if (window == RowWindow::one_by_one) return {reduce_rows<SomeRule, T, 1, 1>, kLanes<T>};
+  return window == RowWindow::two_by_two ? Reducer{reduce_rows<SomeRule, T, 2, 2>, kLanes<T>} : Reducer();
+}
+
+template <class SomeRule, class T>
 Reducer along_rows(const ReducerKey& key) {
-  if (key.row_window == RowWindow::other || key.most_taps > kShortSum) return {};
-  return {key.row_window == RowWindow::two_by_two     ? reduce_rows<SomeRule, T, 2, 2>
-          : key.row_window == RowWindow::three_by_one ? reduce_rows<SomeRule, T, 3, 1>
-                                                      : reduce_rows<SomeRule, T, 3, 2>,
-          kLanes<T>};
+  if (key.most_taps > kShortSum) return {};
+  if (key.row_window == RowWindow::three_by_one) return {reduce_rows<SomeRule, T, 3, 1>, kLanes<T>};
+  if (key.row_window == RowWindow::three_by_two) return {reduce_rows<SomeRule, T, 3, 2>, kLanes<T>};
+  return along_disjoint_rows<SomeRule, T>(key.row_window);
 }
 
 // For a rule that spreads.
 template <class SomeRule, class T>
 Reducer spreading_reducer(const ReducerKey& key) {
   if (key.lanes == Lanes::channels) return across_channels<SomeRule, T, Tag<T>, false>();
-  if (key.lanes != Lanes::row || key.row_window != RowWindow::two_by_two) return {};
-  return {reduce_rows<SomeRule, T, 2, 2>, kLanes<T>};
+  return key.lanes == Lanes::row ? along_disjoint_rows<SomeRule, T>(key.row_window) : Reducer();
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

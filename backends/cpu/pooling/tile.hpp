@@ -141,7 +141,7 @@ struct Reducer {
 
 // Windows along W that have loops of their own, by taps and stride. One of three taps may miss an outer tap
 // at either end of a row.
-enum class RowWindow { other, two_by_two, three_by_one, three_by_two };
+enum class RowWindow { other, one_by_one, two_by_two, three_by_one, three_by_two };
 
 struct ReducerKey {
   Reduction reduction;

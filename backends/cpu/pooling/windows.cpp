@@ -96,6 +96,7 @@ int64_t AxisWindows::most_taps() const {
 
 RowWindow AxisWindows::row_window() const {
   if (kind_ != Window::sliding || reversed_ || dilated()) return RowWindow::other;
+  if (axis_.kernel == 1 && axis_.stride == 1) return RowWindow::one_by_one;
   if (std::min(at(0).count, at(axis_.out - 1).count) < 2) return RowWindow::other;
   if (axis_.kernel == 2 && axis_.stride == 2) return RowWindow::two_by_two;
   if (axis_.kernel != 3 || axis_.stride > 2) return RowWindow::other;
