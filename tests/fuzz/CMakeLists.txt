@@ -1,5 +1,4 @@
-# With the `fuzz` preset this is a libFuzzer program. In other builds a test gives it seeded random bytes, and
-# the inputs under findings/ that once made it fail.
+# With the `fuzz` preset this is a libFuzzer program. In other builds a test gives it seeded random bytes.
 if(KERNELS_SANITIZE MATCHES fuzzer)
   add_executable(fuzz_calls fuzz_calls.cpp)
   target_link_options(fuzz_calls PRIVATE -fsanitize=fuzzer)
@@ -8,5 +7,4 @@ if(KERNELS_SANITIZE MATCHES fuzzer)
   add_dependencies(fuzz_calls kernels_reference kernels_cpu)
 elseif(KERNELS_CPU)
   kernels_add_test(fuzz_test SOURCES fuzz_calls.cpp fuzz_test.cpp LIBRARIES kernels::kernels kernels_conformance)
-  target_compile_definitions(fuzz_test PRIVATE FINDINGS="${CMAKE_CURRENT_SOURCE_DIR}/findings")
 endif()

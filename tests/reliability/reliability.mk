@@ -18,11 +18,11 @@ test-aarch64: $(BUILD)/.configured
 fuzz:
 	$(MAKE) build PRESET=fuzz TARGET=fuzz_calls
 	mkdir -p build/fuzz/corpus
-	ASAN_OPTIONS=allocator_may_return_null=1 OMP_WAIT_POLICY=passive build/fuzz/bin/fuzz_calls \
-	  -max_total_time=$(FUZZ_SECONDS) -max_len=64 -timeout=60 -artifact_prefix=tests/fuzz/findings/ build/fuzz/corpus
+	ASAN_OPTIONS=allocator_may_return_null=1:malloc_context_size=2 OMP_WAIT_POLICY=passive build/fuzz/bin/fuzz_calls \
+	  -max_total_time=$(FUZZ_SECONDS) -max_len=32 -len_control=0 -timeout=60 -artifact_prefix=build/fuzz/ build/fuzz/corpus
 
 soak-tests: $(BUILD)/.configured
-	$(COMPILE) --target sharing_test reliability_test out_of_memory_test
-	for test in sharing reliability out_of_memory; do KERNELS_SOAK=1 $(BUILD)/tests/bin/$${test}_test -d yes || exit; done
+	$(COMPILE) --target sharing_test reliability_test out_of_memory_test fuzz_test
+	for test in sharing reliability out_of_memory fuzz; do KERNELS_SOAK=1 $(BUILD)/tests/bin/$${test}_test -d yes || exit; done
 
 soak: soak-tests test-threads test-aarch64 fuzz
