@@ -25,7 +25,7 @@ struct Call {
   uint32_t scalars = 0;  // bit i: list attribute i was given as one integer
   Attrs pass_attrs;      // what inference has worked out for the lowering
 
-  const Value& input(size_t i) const { return *inputs[i]; }  
+  const Value& input(size_t i) const { return *inputs[i]; }
   const Value& output(size_t i) const { return *outputs[i]; }
   bool has_attr(std::string_view name) const;
   const Attr& attr(std::string_view name) const;

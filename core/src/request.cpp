@@ -147,9 +147,7 @@ const KernelsCall& checked_call(const KernelsCall* given) {
   return call;
 }
 
-const KernelsOptions& options_of(const KernelsCall& call) {
-  return sized(call.options, "the options");
-}
+const KernelsOptions& options_of(const KernelsCall& call) { return sized(call.options, "the options"); }
 
 Request read_request(const Registry& registry, const KernelsCall& call) {
   const ops::Op& op = registry.op(call.op);

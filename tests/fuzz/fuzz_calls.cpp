@@ -309,8 +309,11 @@ bool fuzz_call(std::span<const uint8_t> bytes) {
   KernelsPlan* prepared = nullptr;
   const KernelsStatus status = kernels_prepare_cached(runtime().get(), &call, &prepared);
   // The CPU backend's stated limits start at filters of 2^23 elements.
-  const bool past_limits = std::any_of(tensors.begin(), tensors.end(), [](const DLTensor& tensor) { return element_count(tensor) >= 1 << 23; });
-  const bool wrongly_declined = status == KERNELS_DECLINED && draft.options.limit_workspace == 0 && !past_limits;
+  const bool past_limits = std::any_of(tensors.begin(), tensors.end(), [](const DLTensor& tensor) {
+    return element_count(tensor) >= 1 << 23;
+  });
+  const bool wrongly_declined =
+      status == KERNELS_DECLINED && draft.options.limit_workspace == 0 && !past_limits;
   if (status == KERNELS_FAILED || wrongly_declined) throw std::logic_error(kernels_last_error());
   if (status != KERNELS_OK) return false;
   const Plan plan(nullptr, prepared);

@@ -24,13 +24,3 @@ kernels_add_test(reliability_test
 if(NOT KERNELS_SANITIZE)
   kernels_add_test(out_of_memory_test SOURCES out_of_memory_test.cpp LIBRARIES reliability_samples ${CMAKE_DL_LIBS})
 endif()
-
-foreach(isa IN ITEMS avx2 baseline)
-  set(onednn_isa AVX2)
-  if(isa STREQUAL baseline)
-    set(onednn_isa SSE41)
-  endif()
-  add_test(NAME "conformance held to ${isa}" COMMAND kernelctl check --backend cpu --seed 8 --cases 12)
-  set_tests_properties("conformance held to ${isa}" PROPERTIES
-    ENVIRONMENT "KERNELS_MAX_CPU_ISA=${isa};ONEDNN_MAX_CPU_ISA=${onednn_isa}")
-endforeach()

@@ -14,7 +14,9 @@ COMPILER = "aarch64-linux-gnu-g++"  # Debian's g++-aarch64-linux-gnu
 
 
 def compiles(entry):
-    flags = [word for word in shlex.split(entry["command"])[1:] if not word.startswith("-DHWY_BASELINE_TARGETS")]
+    flags = [
+        word for word in shlex.split(entry["command"])[1:] if not word.startswith("-DHWY_BASELINE_TARGETS")
+    ]
     flags[flags.index("-o") + 1] = "/dev/null"
     return subprocess.run([COMPILER, *flags, "-O0"], cwd=entry["directory"], check=False).returncode == 0
 

@@ -27,13 +27,15 @@ bool is_ours(const void* caller) {
   static std::array<std::pair<const void*, Owner>, 4096> known;  // dladdr is slow
   const auto owner = [](const void* code) {
     auto& entry = known[reinterpret_cast<uintptr_t>(code) % known.size()];
-    if (entry.first != code) entry = {code, is_in(code, "stdc++") ? kCppLibrary : is_in(code, "dnnl") ? kOneDnn : kOurs};
+    if (entry.first != code)
+      entry = {code, is_in(code, "stdc++") ? kCppLibrary : is_in(code, "dnnl") ? kOneDnn : kOurs};
     return entry.second;
   };
   if (owner(caller) != kCppLibrary) return owner(caller) == kOurs;
   std::array<void*, 10> frames{};
   const int count = backtrace(frames.data(), frames.size());
-  return std::none_of(frames.begin(), frames.begin() + count, [&](const void* code) { return owner(code) == kOneDnn; });
+  return std::none_of(frames.begin(), frames.begin() + count,
+                      [&](const void* code) { return owner(code) == kOneDnn; });
 }
 
 void* allocate(size_t bytes, const void* caller) {
