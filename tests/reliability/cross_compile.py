@@ -1,4 +1,4 @@
-"""Compiles the sources of the runtime, the host plugins and the tools for aarch64, with a build tree's flags."""
+"""Compiles the runtime, the host plugins and the tools for aarch64, with a build tree's flags."""
 
 import argparse
 import json
