@@ -49,8 +49,9 @@ std::string choose(const KernelsAttrSpec& spec, std::string_view text) {
 
 Attr convert(const KernelsAttrSpec& spec, const KernelsAttr& given) {
   if (given.kind == KERNELS_ATTR_INTS) {
-    if (given.count > kLongestList)
+    if (given.count > kLongestList) {
       refuse(spec.name, " has ", given.count, " entries; the limit is ", kLongestList);
+    }
     if (given.count > 0 && given.ints == nullptr) refuse(spec.name, " is a null list");
     if (spec.kind == KERNELS_ATTR_INTS) return {spec.name, Shape(given.ints, given.ints + given.count)};
   } else if (given.kind == KERNELS_ATTR_INT) {

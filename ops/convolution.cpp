@@ -59,8 +59,9 @@ void transpose_axes(Call& call, Axes& axes) {
     }
     axis.out = axis.in;
     axis.in = checked_add(least, extra[i]);
-    if (axis.in < 1)
+    if (axis.in < 1) {
       refuse("the output would be empty: paddings leave spatial axis ", i, " an extent of ", axis.in);
+    }
     // Extra positions must not make room for one more window.
     axis.pad_after -= std::max<int64_t>(extra[i] - (axis.stride - 1), 0);
   }
@@ -83,8 +84,9 @@ ConvolutionShapes resolve(Call& call, const Family& family) {
   const int64_t needed = transposed ? filter.shape[0] : grouped;
   const int64_t produced = transposed ? grouped : filter.shape[0];
   // With no channels on either side, the depthwise filter [0, 1, k...] is as good as [0, 0, k...].
-  if (needed != channels && (channels != 0 || produced != 0 || !family.depthwise))
+  if (needed != channels && (channels != 0 || produced != 0 || !family.depthwise)) {
     refuse_channels(call, needed, groups);
+  }
   if (filter.shape[0] % groups != 0) {
     refuse("groups=", groups, " must divide the first extent of ", call.describe_input(1));
   }

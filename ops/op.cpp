@@ -23,8 +23,9 @@ void check_inputs(Call& call) {
     }
     const DType dtype = call.input(i).dtype;
     if ((spec.flags & kIndex) != 0) {
-      if (dtype != DType::int32 && dtype != DType::int64)
+      if (dtype != DType::int32 && dtype != DType::int64) {
         refuse(spec.name, " must be int32 or int64, not ", dtype);
+      }
     } else if (first == nullptr) {
       first = spec.name;
       call.dtype = dtype;
@@ -40,8 +41,9 @@ void apply_data_format(Call& call) {
   call.channels_last = equal_ignoring_case(format, "NHWC") || equal_ignoring_case(format, "NDHWC");
   if (call.attr("data_format").kind == KERNELS_ATTR_STRING) call.set({"data_format", "NCHW"});
   for (size_t i = 0; call.channels_last && i < call.inputs.size(); ++i) {
-    if (call.inputs[i] && (call.op->inputs[i].flags & kImage) != 0)
+    if (call.inputs[i] && (call.op->inputs[i].flags & kImage) != 0) {
       call.inputs[i] = call.input(i).channels_to_front();
+    }
   }
 }
 

@@ -23,8 +23,9 @@ PatchShapes shapes_from_columns(const Call& call, const Axes& axes) {
   const Shape& columns = call.input(0).shape;
   if (columns.size() != 3) refuse(call.describe_input(0), " must have rank 3: ", kColumnsDoc);
   const int64_t taps = checked_product(column(axes, &Axis::kernel));
-  if (columns[1] % taps != 0)
+  if (columns[1] % taps != 0) {
     refuse(call.describe_input(0), ": the window's ", taps, " taps must divide ", columns[1]);
+  }
   if (columns[2] != checked_product(column(axes, &Axis::out))) {
     refuse(call.describe_input(0), " has ", columns[2], " patches, but the image has ", axes[0].out, " x ",
            axes[1].out);

@@ -43,8 +43,9 @@ PoolingShapes resolve_adaptive(Call& call, const Value& x, const Shape& counts) 
 PoolingShapes resolve_window(Call& call, const Value& x) {
   const size_t rank = x.rank() - 2;
   if (call.flag("global_pooling")) return resolve_adaptive(call, x, Shape(rank, 1));
-  if (call.attr("kernel_size").ints.empty())
+  if (call.attr("kernel_size").ints.empty()) {
     refuse("attribute kernel_size is required without global_pooling");
+  }
   const Shape kernel = per_axis(call, "kernel_size", rank, 1);
   if (call.flag("adaptive")) return resolve_adaptive(call, x, kernel);
   Axes axes = padded_axes(call, x.spatial(), kernel);

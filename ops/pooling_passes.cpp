@@ -58,8 +58,9 @@ Results PoolingShapes::match(const Call& call, std::string_view inputs, std::str
     results.push_back({letter == 'x' ? x : y, letter == 'm' ? DType::int32 : DType::any});
   }
   const int64_t plane = checked_product(std::span(x).subspan(2));
-  if (uses_mask && plane > INT32_MAX)
+  if (uses_mask && plane > INT32_MAX) {
     refuse("a plane of ", plane, " elements is too large for an int32 mask");
+  }
   return results;
 }
 

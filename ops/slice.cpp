@@ -42,11 +42,13 @@ Shape axis_list(Call& call, const char* name) {
   const auto rank = static_cast<int64_t>(call.input(0).rank());
   Shape axes;
   for (const int64_t axis : given) {
-    if (axis < -rank || axis >= rank)
+    if (axis < -rank || axis >= rank) {
       refuse(name, " ", given, ": ", call.describe_input(0), " has no axis ", axis);
+    }
     const int64_t resolved = axis < 0 ? axis + rank : axis;
-    if (std::count(axes.begin(), axes.end(), resolved) > 0)
+    if (std::count(axes.begin(), axes.end(), resolved) > 0) {
       refuse(name, " ", given, " repeats axis ", resolved);
+    }
     axes.push_back(resolved);
   }
   call.set({name, axes});
@@ -56,8 +58,9 @@ Shape axis_list(Call& call, const char* name) {
 Shape list_per_axis(const Call& call, const char* name, size_t count) {
   const Shape& given = call.attr(name).ints;
   if (call.is_scalar(name)) return Shape(count, given[0]);  // NOLINT(modernize-return-braced-init-list)
-  if (given.size() != count)
+  if (given.size() != count) {
     refuse(name, " ", given, " has ", given.size(), " entries, but axes has ", count);
+  }
   return given;
 }
 

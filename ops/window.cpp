@@ -59,8 +59,9 @@ Shape per_axis(Call& call, std::string_view name, size_t spatial_rank, int64_t l
   if (given.size() != 1 && given.size() != spatial_rank) {
     refuse(name, " ", given, " has ", given.size(), " entries, but needs 1 or ", spatial_rank);
   }
-  if (*std::min_element(given.begin(), given.end()) < least)
+  if (*std::min_element(given.begin(), given.end()) < least) {
     refuse(name, " ", given, " must be at least ", least);
+  }
   Shape list = given.size() == 1 ? Shape(spatial_rank, given[0]) : given;
   call.set({std::string(name), list});
   return list;
@@ -159,15 +160,17 @@ Axes read_geometry(Call& call, size_t spatial_rank, int64_t least_kernel, int64_
   Axes axes = unpadded_axes(call, extents, per_axis(call, "kernel_size", spatial_rank, least_kernel));
   const Shape counts = per_axis(call, "output_size", spatial_rank, 1);
   const Shape& paddings = call.attr("paddings").ints;
-  if (paddings.size() != 2 * spatial_rank)
+  if (paddings.size() != 2 * spatial_rank) {
     refuse("paddings ", paddings, " needs ", 2 * spatial_rank, " entries");
+  }
   for (size_t i = 0; i < spatial_rank; ++i) {
     Axis& axis = axes[i];
     axis.out = counts[i];
     axis.pad_before = paddings[2 * i];
     axis.pad_after = paddings[2 * i + 1];
-    if (axis.pad_before < 0 || axis.pad_after < least_padding_after)
+    if (axis.pad_before < 0 || axis.pad_after < least_padding_after) {
       refuse("paddings ", paddings, " must not be negative");
+    }
     // A step that is never taken may be of any size: bring it within the bound on positions.
     if (axis.kernel <= 1) axis.dilation = 1;
     if (axis.out == 1) axis.stride = std::min(axis.stride, std::max(padded_extent(axis), axis.span()));

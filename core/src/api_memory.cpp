@@ -81,8 +81,9 @@ void copy(const KernelsRuntime& runtime, const DLTensor& from, const DLTensor& t
     copy(runtime, from, staged.tensor(), stream);
     copy(runtime, staged.tensor(), to, stream);
   };
-  if (!one_device && !from_host && !to_host)
+  if (!one_device && !from_host && !to_host) {
     refuse("cannot copy from ", from.device, " to ", to.device, ": go through the host");
+  }
 
   const bool same_bytes = source.is_dense_in_any_order() && source.has_strides(target.strides);
   const DLDevice device = from_host ? to.device : from.device;
@@ -96,8 +97,9 @@ void copy(const KernelsRuntime& runtime, const DLTensor& from, const DLTensor& t
   }
   const Backend& backend = memory_backend(&runtime, device);
   const auto bytes = static_cast<size_t>(source.dense_bytes());
-  if (one_device && overlap(backend, from, to, bytes))
+  if (one_device && overlap(backend, from, to, bytes)) {
     refuse("cannot copy: the destination overlaps the source in memory");
+  }
   const KernelsCopyKind kind = from_host ? KERNELS_HOST_TO_DEVICE
                                : to_host ? KERNELS_DEVICE_TO_HOST
                                          : KERNELS_DEVICE_TO_DEVICE;
@@ -155,7 +157,8 @@ KernelsStatus kernels_stream_create(KernelsRuntime* runtime, DLDevice device, vo
 KernelsStatus kernels_stream_destroy(KernelsRuntime* runtime, DLDevice device, void* stream) {
   return api([&] {
     const Backend& backend = memory_backend(runtime, device);
-    if (stream != nullptr && backend.destroy_stream != nullptr)
+    if (stream != nullptr && backend.destroy_stream != nullptr) {
       backend.destroy_stream(device.device_id, stream);
+    }
   });
 }

@@ -88,12 +88,14 @@ const DLTensor* Bindings::output(size_t index) const {
 }
 
 void Bindings::check_presence(RunArguments arguments) const {
-  if (std::max(arguments.inputs.size(), arguments.outputs.size()) > KERNELS_MAX_TENSORS)
+  if (std::max(arguments.inputs.size(), arguments.outputs.size()) > KERNELS_MAX_TENSORS) {
     refuse("no op has that many tensors");
+  }
   uint32_t given = 0;
   for (size_t i = 0; i < arguments.inputs.size(); ++i) given |= uint32_t{arguments.inputs[i] != nullptr} << i;
-  for (size_t i = 0; i < arguments.outputs.size(); ++i)
+  for (size_t i = 0; i < arguments.outputs.size(); ++i) {
     given |= uint32_t{arguments.outputs[i] != nullptr} << (kFirstOutputSlot + i);
+  }
   if (given == present_) return;
   const auto slot = static_cast<size_t>(std::countr_zero(given ^ present_));
   refuse(name_in(*op_, slot),
@@ -113,8 +115,9 @@ Bindings::Extent Bindings::check_unusual(const Binding& binding, const DLTensor*
     return {};
   }
   const uint64_t start = position({given->data, given->byte_offset});
-  if ((start & binding.alignment_mask) != 0)
+  if ((start & binding.alignment_mask) != 0) {
     refuse(name, " is not aligned to its ", binding.value.dtype, " elements");
+  }
   return {start + static_cast<uint64_t>(binding.range.begin),
           start + static_cast<uint64_t>(binding.range.end)};
 }

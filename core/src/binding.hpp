@@ -92,8 +92,9 @@ class Bindings {
   if (given.ndim == 4 || given.ndim == 5) [[likely]] {
     differences |= (pair_at(shape) ^ form[1]) | (pair_at(shape + 2) ^ form[2]) |
                    (pair_at(strides) ^ form[3]) | (pair_at(strides + 2) ^ form[4]);
-    if (given.ndim == 5) [[unlikely]]
+    if (given.ndim == 5) [[unlikely]] {
       differences |= Pair{shape[4], strides[4]} ^ form[5];
+    }
   } else if (given.ndim == binding.descriptor.ndim) {
     for (int32_t i = 0; i < given.ndim; ++i) {
       differences |= Pair{shape[i] ^ binding.descriptor.shape[i], strides[i] ^ binding.descriptor.strides[i]};
@@ -123,16 +124,18 @@ class Bindings {
   for (const Extent* other = first; other != written; ++other) {
     if (written->begin < other->end && other->begin < written->end) [[unlikely]] {
       const Binding& binding = bindings_[static_cast<size_t>(other - first)];
-      if (address_mask_ != 0 || slots[slot].data == slots[binding.value.slot].data)
+      if (address_mask_ != 0 || slots[slot].data == slots[binding.value.slot].data) {
         check_either_empty(slot, binding);
+      }
     }
   }
 }
 
 [[gnu::always_inline]] inline void Bindings::bind(const RunArguments& arguments, size_t workspace_bytes,
                                                   KernelsBuffer* slots) const {
-  if (arguments.inputs.size() != plain_inputs_ || arguments.outputs.size() != plain_outputs_)
+  if (arguments.inputs.size() != plain_inputs_ || arguments.outputs.size() != plain_outputs_) {
     check_presence(arguments);
+  }
   std::array<Extent, kWorkspaceSlot + 1> extents;
   Extent* next = extents.data();
   const Binding* binding = bindings_.data();

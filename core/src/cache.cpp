@@ -170,8 +170,9 @@ void PlanCache::insert(const Key& key, const std::shared_ptr<const Plan>& plan) 
   const auto entry = dropped.begin();
   const std::lock_guard lock(locks().cache);
   // Another thread may have made the same plan meanwhile.
-  if (entry->bytes > info_.limit_bytes || !index_.emplace(Key{entry->words, entry->hash}, entry).second)
+  if (entry->bytes > info_.limit_bytes || !index_.emplace(Key{entry->words, entry->hash}, entry).second) {
     return;
+  }
   entries_.splice(entries_.begin(), dropped);
   info_.bytes += entry->bytes;
   trim(dropped);

@@ -11,8 +11,9 @@ namespace kernels::core {
 Context::Context(const KernelsAllocator* allocator)
     : random_state_(std::random_device()()), tracing_(logs(KERNELS_LOG_DEBUG)) {
   if (allocator == nullptr) return;
-  if (allocator->allocate == nullptr || allocator->deallocate == nullptr)
+  if (allocator->allocate == nullptr || allocator->deallocate == nullptr) {
     refuse("the allocator has a null function");
+  }
   allocator_ = *allocator;
 }
 

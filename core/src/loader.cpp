@@ -38,11 +38,13 @@ void check_whole_library(const fs::path& file) {
 
   ElfW(Ehdr) header{};
   const size_t read = std::fread(&header, 1, sizeof header, stream.get());
-  if (std::memcmp(header.e_ident, ELFMAG, std::min<size_t>(read, SELFMAG)) != 0)
+  if (std::memcmp(header.e_ident, ELFMAG, std::min<size_t>(read, SELFMAG)) != 0) {
     refuse("it is not a shared library");
+  }
   const auto need = [&](uintmax_t offset, uintmax_t bytes) {
-    if (offset > size || bytes > size - offset)
+    if (offset > size || bytes > size - offset) {
       refuse("the file is truncated: it ends after ", size, " bytes. Is it still being copied?");
+    }
   };
   need(0, sizeof header);
   if (header.e_ident[EI_CLASS] != ELFCLASS64) refuse("it is not a 64-bit library");

@@ -29,8 +29,9 @@ void declare_filter_constant(ops::Call& call, const KernelsCall& given) {
     ops::MaybeValue& input = call.inputs[i];
     if (!input || (call.op->inputs[i].flags & ops::kFilter) == 0) continue;
     input->constant = {given.inputs[i]->data, given.inputs[i]->byte_offset};
-    if (input->constant.data == nullptr && !input->empty())
+    if (input->constant.data == nullptr && !input->empty()) {
       refuse("a constant filter needs its data, but that is null");
+    }
     return;
   }
 }
@@ -79,11 +80,13 @@ Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const Kernel
 
   in_context([&] { return description_; },
              [&] {
-               if (!settings.utility)
+               if (!settings.utility) {
                  registry.require_kernel(*op_, backend_, Layout{call.layout}, request.call.dtype);
+               }
                backend_->check_available();
-               if (type_of(device_) != backend_->device_type)
+               if (type_of(device_) != backend_->device_type) {
                  refuse("the tensors are on ", device_, ", where that backend does not work");
+               }
                make_steps(registry, request, call, settings,
                           runtime.threads_for(*backend_, threads != 0 ? threads : options_of(call).threads));
              });
@@ -136,8 +139,9 @@ const DLTensor* Plan::output(size_t index) const { return bindings_.output(index
 
 size_t Plan::footprint() const {
   size_t bytes = kPlanBytes;
-  for (const auto& step : steps_)
+  for (const auto& step : steps_) {
     bytes += kStepBytes + std::min<size_t>(step->prepared().state_bytes, ops::kLargestSize / 64);
+  }
   return bytes;
 }
 
@@ -150,8 +154,9 @@ void Plan::run_in_workspace(RunArguments arguments) const {
   Slots slots;
   bindings_.bind(arguments, workspace.data == nullptr ? 0 : workspace_bytes_, slots.data());
   std::optional<Allocation> own;
-  if (workspace.data == nullptr)
+  if (workspace.data == nullptr) {
     workspace = {own.emplace(*context_, *backend_, device_, workspace_bytes_, options.stream).data(), 0};
+  }
   workspace.byte_offset += (0 - bindings_.position(workspace)) % KERNELS_WORKSPACE_ALIGNMENT;
   run_steps(arguments, slots.data(), workspace);
 }

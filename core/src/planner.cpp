@@ -75,8 +75,9 @@ ops::Call Planner::bind_pass(std::string_view pass, std::vector<MaybeValue> inpu
 
 void Planner::emit(std::string_view pass, std::vector<MaybeValue> inputs, std::vector<MaybeValue> outputs,
                    const Attrs& attrs) {
-  if (std::none_of(outputs.begin(), outputs.end(), [](const MaybeValue& out) { return out.has_value(); }))
+  if (std::none_of(outputs.begin(), outputs.end(), [](const MaybeValue& out) { return out.has_value(); })) {
     return;
+  }
   plan(bind_pass(pass, std::move(inputs), std::move(outputs), attrs));
 }
 

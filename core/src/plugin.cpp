@@ -61,14 +61,16 @@ Backend read_backend(const KernelsBackend& given) {
 
 void check_kernel(const KernelsKernel& kernel) {
   check_name(kernel.name, "a kernel");
-  if (kernel.op == nullptr || kernel.backend == nullptr)
+  if (kernel.op == nullptr || kernel.backend == nullptr) {
     refuse("kernel ", kernel.name, " names no op or no backend");
+  }
   if (kernel.run == nullptr) refuse("kernel ", kernel.name, " has a null run function");
   if (kernel.layout < KERNELS_ALL_LAYOUT || kernel.layout > KERNELS_NHWC) {
     refuse("kernel ", kernel.name, " has the unknown layout ", kernel.layout);
   }
-  if (DTypeSet(kernel.dtypes).list().empty())
+  if (DTypeSet(kernel.dtypes).list().empty()) {
     refuse("kernel ", kernel.name, " has no dtype that this host knows");
+  }
 }
 
 template <class Spec>
@@ -110,8 +112,9 @@ ops::Results infer_in_plugin(const KernelsOp& op, const ops::Call& call) {
     const bool valid =
         shape.rank >= 0 && shape.rank <= KERNELS_MAX_RANK && size_of(DType{shape.dtype}) > 0 &&
         std::all_of(shape.extents, shape.extents + shape.rank, [](int64_t extent) { return extent >= 0; });
-    if (!valid)
+    if (!valid) {
       fail(KERNELS_FAILED, "its plugin gave no valid shape for ", call.op->outputs[results.size()].name);
+    }
     results.push_back({Shape(shape.extents, shape.extents + shape.rank), DType{shape.dtype}});
   }
   return results;
@@ -123,8 +126,9 @@ void read_op(const KernelsOp& given, ops::OpTable& table) {
   in_context([&] { return cat("op ", schema.name); },
              [&] {
                if (given.infer == nullptr) refuse("its infer function is null");
-               if (schema.num_inputs == 0 || schema.num_outputs == 0)
+               if (schema.num_inputs == 0 || schema.num_outputs == 0) {
                  refuse("it needs an input and an output");
+               }
                ops::Op op{
                    .name = schema.name,
                    .doc = schema.doc == nullptr ? "" : schema.doc,
@@ -138,14 +142,17 @@ void read_op(const KernelsOp& given, ops::OpTable& table) {
                    .gradient = schema.gradient == nullptr ? "" : schema.gradient,
                    .pass = (schema.flags & KERNELS_OP_PASS) != 0};
                for (const KernelsTensorSpec& output : op.outputs) {
-                 if (static_cast<size_t>(output.like) >= op.inputs.size())
+                 if (static_cast<size_t>(output.like) >= op.inputs.size()) {
                    refuse(output.name, " is like input ", output.like, ", which it lacks");
+                 }
                }
                for (const KernelsAttrSpec& attr : op.attrs) {
-                 if (attr.kind < KERNELS_ATTR_INT || attr.kind > KERNELS_ATTR_STRING)
+                 if (attr.kind < KERNELS_ATTR_INT || attr.kind > KERNELS_ATTR_STRING) {
                    refuse(attr.name, " has the unknown kind ", attr.kind);
-                 if (attr.name == std::string_view("random_u") && attr.kind != KERNELS_ATTR_FLOAT)
+                 }
+                 if (attr.name == std::string_view("random_u") && attr.kind != KERNELS_ATTR_FLOAT) {
                    refuse("random_u must be a float");
+                 }
                }
                ops::add_op(table, std::move(op));
              });
@@ -178,8 +185,9 @@ void read_table(const KernelsPlugin* table, Plugin& plugin) {
     plugin.backends.push_back(read_backend(backend));
     plugin.backends.back().plugin = given.name;
   }
-  for (const KernelsOp& op : read_array(given.ops, given.num_ops, sizeof(KernelsOp), "ops"))
+  for (const KernelsOp& op : read_array(given.ops, given.num_ops, sizeof(KernelsOp), "ops")) {
     read_op(op, plugin.ops);
+  }
   for (const KernelsKernel& kernel :
        read_array(given.kernels, given.num_kernels, offsetof(KernelsKernel, release), "kernels")) {
     check_kernel(kernel);

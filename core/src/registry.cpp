@@ -42,8 +42,9 @@ Registry Registry::with(const Plugin& plugin) const {
     if (!next.ops_.emplace(op.name, OpEntry{&op, {}}).second) refuse("op ", op.name, " is already defined");
   }
   for (const ops::Op& op : plugin.ops) {
-    if (!op.gradient.empty())
+    if (!op.gradient.empty()) {
       in_context([&] { return cat("the gradient of ", op.name); }, [&] { next.op(op.gradient); });
+    }
   }
   for (const Registration& kernel : plugin.kernels) {
     in_context([&] { return cat("kernel ", kernel.name); }, [&] { next.add(kernel); });
@@ -172,8 +173,9 @@ void Registry::require_kernel(const ops::Op& whole, const Backend* backend, Layo
                [&](const Backend* other) { return serves(dtypes(whole, other, layout)); });
   ops::Names missing;
   for (const ops::Op* part : with_parts(whole)) {
-    if (part != &whole && !part->lower && !serves(dtypes(*part, backend, layout)))
+    if (part != &whole && !part->lower && !serves(dtypes(*part, backend, layout))) {
       missing.push_back(part->name);
+    }
   }
   fail(KERNELS_NOT_FOUND, "no kernel is registered. ",
        missing.empty() ? "" : "Missing passes: " + ops::join(missing) + ". ",

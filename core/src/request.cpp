@@ -38,8 +38,9 @@ void read_tensors(Request& request, std::span<const DLTensor* const> tensors, co
 }
 
 uint32_t wanted_outputs(const Request& request, const ops::Op& op, uint32_t asked) {
-  if (asked >> op.outputs.size() != 0)
+  if (asked >> op.outputs.size() != 0) {
     refuse("the mask of wanted outputs is ", asked, ", but it has only ", op.outputs.size());
+  }
   uint32_t usual = 0;
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     if (request.tensors[kFirstOutputSlot + i]) asked |= 1U << i;
@@ -73,8 +74,9 @@ void bind_output(Request& request, size_t index, const ops::Result& result) {
     given = permuted ? laid_out.channels_to_back() : laid_out;
   }
   if (given->shape != shape) refuse(spec.name, " ", given->shape, " must have shape ", shape);
-  if (given->dtype != dtype)
+  if (given->dtype != dtype) {
     refuse("mixed dtypes: ", spec.name, " is ", given->dtype, ", but must be ", dtype);
+  }
   if (!given->strides_nest()) {
     refuse(spec.name, " ", shape, " has strides ", given->strides,
            ", which do not nest: its elements may overlap");
@@ -128,8 +130,9 @@ void check_key(KernelsLayout layout, KernelsDType dtype) {
 }
 
 void check_threads(int32_t threads) {
-  if (threads < 0 || threads > KERNELS_MAX_THREADS)
+  if (threads < 0 || threads > KERNELS_MAX_THREADS) {
     refuse("threads is ", threads, "; it must be 0 to ", int{KERNELS_MAX_THREADS});
+  }
 }
 
 const KernelsCall& checked_call(const KernelsCall* given) {

@@ -40,8 +40,9 @@ void KernelsRuntime::discover(const KernelsRuntimeOptions& options) {
          0) {
   }
   for (const PluginRecord& record : plugins_) {
-    if (!record.refusal.empty())
+    if (!record.refusal.empty()) {
       log(KERNELS_LOG_WARNING, cat("plugin ", quote(record.path), " is refused: ", record.refusal));
+    }
   }
 }
 
@@ -79,8 +80,9 @@ void KernelsRuntime::load_plugin(const fs::path& file) {
   if (file.empty()) refuse("the plugin's path is empty");
   const std::lock_guard lock(locks().loader);
   const PluginRecord record = try_load(file, true);
-  if (!record.refusal.empty())
+  if (!record.refusal.empty()) {
     fail(KERNELS_BAD_PLUGIN, "plugin ", quote(record.path), " is refused: ", record.refusal);
+  }
 }
 
 std::vector<PluginRecord> KernelsRuntime::plugins() const {

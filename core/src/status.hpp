@@ -27,8 +27,9 @@ template <class Body>
 
 template <class T>
 T& required(T* pointer, const char* name) {
-  if (pointer == nullptr) [[unlikely]]
+  if (pointer == nullptr) [[unlikely]] {
     refuse(name, " is null");
+  }
   return *pointer;
 }
 
@@ -37,8 +38,9 @@ template <class T>
 const T& sized(const T* given, const char* name) {
   static constexpr T kDefaults{};
   if (given == nullptr) return kDefaults;
-  if (given->struct_size < sizeof(T)) [[unlikely]]
+  if (given->struct_size < sizeof(T)) [[unlikely]] {
     refuse("struct_size of ", name, " is not set to its sizeof");
+  }
   return *given;
 }
 
@@ -73,8 +75,9 @@ template <class Function>
 void call_plugin(const Function& function) {
   KernelsMessage why;
   const KernelsStatus status = try_plugin(why, function);
-  if (status != KERNELS_OK) [[unlikely]]
+  if (status != KERNELS_OK) [[unlikely]] {
     throw_plugin_failure(status, why);
+  }
 }
 
 // For a plugin's functions that have no way to fail, called where nothing may throw.

@@ -31,8 +31,9 @@ Step::Step(const Registration& kernel, ops::Call call, const KernelsProblem& set
 }
 
 Step::~Step() {
-  if (owns_state_ && kernel_.release != nullptr)
+  if (owns_state_ && kernel_.release != nullptr) {
     call_plugin_quietly([&] { kernel_.release(prepared_.state); });
+  }
 }
 
 void Step::prepare(const Backend& backend) {

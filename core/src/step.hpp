@@ -66,8 +66,9 @@ class Step {
   KernelsMessage why;
   const KernelsStatus status =
       try_plugin(why, [&](KernelsMessage* message) { return kernel_.run(prepared_.state, &run, message); });
-  if (status != KERNELS_OK) [[unlikely]]
+  if (status != KERNELS_OK) [[unlikely]] {
     throw_failure(status, why);
+  }
 }
 
 }  // namespace kernels::core

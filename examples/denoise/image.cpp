@@ -36,8 +36,9 @@ Image read_png(const std::string& path) {
   const png_byte* next = bytes.data();
   for (int64_t y = 0; y < image.height; ++y) {
     for (int64_t x = 0; x < image.width; ++x) {
-      for (int64_t channel = 0; channel < Image::kChannels; ++channel)
+      for (int64_t channel = 0; channel < Image::kChannels; ++channel) {
         image.at(channel, y, x) = *next++ / 255.0F;
+      }
     }
   }
   return image;

@@ -23,8 +23,9 @@ Result shell(const std::string& command) {
   FILE* pipe = popen(("ulimit -c 0; " + command).c_str(), "r");
   REQUIRE(pipe != nullptr);
   std::string output;
-  for (int letter = std::fgetc(pipe); letter != EOF; letter = std::fgetc(pipe))
+  for (int letter = std::fgetc(pipe); letter != EOF; letter = std::fgetc(pipe)) {
     output += static_cast<char>(letter);
+  }
   const int status = pclose(pipe);
   UNSCOPED_INFO(command << '\n' << output);
   return {WEXITSTATUS(status), output};

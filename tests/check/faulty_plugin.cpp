@@ -64,8 +64,9 @@ class Gather {
     if (kFault == Fault::underrun) out[-1] = 0;
     if (kFault == Fault::workspace_overrun) scratch[count_] = 0;
     if (kFault == Fault::changed_input) const_cast<float*>(source)[0] = 0;
-    if (kFault == Fault::overread)
+    if (kFault == Fault::overread) {
       scratch[0] = *static_cast<const volatile float*>(source + planes_ * source_plane_);
+    }
   }
 
  private:
@@ -106,8 +107,9 @@ constexpr KernelsKernel twice(const char* name) {
 }
 
 void infer_twice(const Problem& problem, KernelsShape* outputs) {
-  if (problem.input(0).ndim != problem.integer("rank"))
+  if (problem.input(0).ndim != problem.integer("rank")) {
     throw Error(KERNELS_INVALID_ARGUMENT, "x has another rank");
+  }
   outputs[0].rank = problem.input(0).ndim;
   std::ranges::copy(shape_of(problem.input(0)), outputs[0].extents);
 }

@@ -37,8 +37,9 @@ double compare(const kernels::Runtime& runtime, const Layer& layer, const std::s
   const auto filled = [&](const Memory::dims& dims, Tag tag) {
     Memory memory({dims, Memory::data_type::f32, tag}, engine);
     auto* data = static_cast<float*>(memory.get_data_handle());
-    for (size_t i = 0; i < memory.get_desc().get_size() / sizeof(float); ++i)
+    for (size_t i = 0; i < memory.get_desc().get_size() / sizeof(float); ++i) {
       data[i] = static_cast<float>(i % 23) / 23 - 0.5F;
+    }
     return memory;
   };
   const Memory input = filled({1, layer.in_channels, layer.size, layer.size}, Tag::nhwc);
@@ -68,8 +69,9 @@ double compare(const kernels::Runtime& runtime, const Layer& layer, const std::s
   double ours = INFINITY, theirs = INFINITY;
   for (int turn = 0; turn < 4; ++turn) {
     for (int i = 0; i < 6; ++i) ours = std::min(ours, microseconds([&] { plan.run({x, w}, {y}); }));
-    for (int i = 0; i < 6; ++i)
+    for (int i = 0; i < 6; ++i) {
       theirs = std::min(theirs, microseconds([&] { convolution.execute(stream, arguments); }));
+    }
   }
   std::printf("%4ld -> %4ld at %3ld, kernel %ld, stride %ld: %6.0f us, oneDNN %6.0f us, %.2fx  %s\n",
               layer.in_channels, layer.out_channels, layer.size, layer.kernel, layer.stride, ours, theirs,

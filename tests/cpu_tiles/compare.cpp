@@ -96,8 +96,9 @@ Tensor Comparer::garbage(const Shape& shape, const Shape& strides, DType dtype) 
 Tensor Comparer::filled(const Shape& shape, DType dtype, Layout layout, const std::function<double()>& next) {
   Tensor tensor = garbage(shape, kernels::dense_strides(shape, layout), dtype);
   with_elements(tensor, [&, count = reals_in(tensor)]<class T>(T* data) {
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       data[i] = std::is_same_v<T, uint16_t> ? to_16_bits(next(), dtype) : static_cast<T>(next());
+    }
   });
   return tensor;
 }

@@ -83,8 +83,9 @@ Draft draw(Input& input) {
   draft.attrs = drawn.attrs;
   draft.inputs.resize(drawn.inputs.size());
   for (size_t i = 0; i < drawn.inputs.size(); ++i) {
-    if (const auto& given = drawn.inputs[i])
+    if (const auto& given = drawn.inputs[i]) {
       draft.inputs[i] = {true, true, to_dlpack(given->dtype), kHost, given->shape, given->strides};
+    }
   }
   return draft;
 }
@@ -179,8 +180,9 @@ void edit(Input& input, Draft& draft) {
 
 double element_count(const DLTensor& tensor) {
   double count = 1;
-  for (const int64_t extent : std::span(tensor.shape, static_cast<size_t>(tensor.ndim)))
+  for (const int64_t extent : std::span(tensor.shape, static_cast<size_t>(tensor.ndim))) {
     count *= static_cast<double>(extent);
+  }
   return count;
 }
 
@@ -250,8 +252,9 @@ std::optional<std::vector<Array>> run_on(const char* backend, KernelsCall call, 
   if (status == KERNELS_OK) return arrays;
   if (status != KERNELS_INVALID_ARGUMENT) throw std::logic_error(kernels_last_error());
   for (size_t i = 0; i < arrays.size(); ++i) {
-    if (!conformance::is_same(arrays[i].bytes, before[i].bytes))
+    if (!conformance::is_same(arrays[i].bytes, before[i].bytes)) {
       throw std::logic_error(std::string("wrote, then refused: ") + kernels_last_error());
+    }
   }
   return std::nullopt;
 }
@@ -259,17 +262,21 @@ std::optional<std::vector<Array>> run_on(const char* backend, KernelsCall call, 
 // A bound on the steps of the reference, which visits every tap of every window, padding included.
 bool is_small(const Draft& draft, const std::vector<DLTensor>& inputs, const Plan& plan) {
   double largest = 0;
-  for (const DLTensor& tensor : inputs)
+  for (const DLTensor& tensor : inputs) {
     largest = std::max(largest, tensor.ndim > 0 ? element_count(tensor) : 0);
-  for (size_t i = 0; i < KERNELS_MAX_TENSORS; ++i)
+  }
+  for (size_t i = 0; i < KERNELS_MAX_TENSORS; ++i) {
     largest = std::max(largest, plan.output(i) ? element_count(*plan.output(i)) : 0);
+  }
   double taps = 1;
-  if (draft.op.find("conv") != std::string::npos)
+  if (draft.op.find("conv") != std::string::npos) {
     taps = element_count(inputs[1]) / static_cast<double>(std::max<int64_t>(inputs[1].shape[0], 1));
+  }
   for (const Attr& attr : draft.attrs) {
     if (!attr.name.starts_with("kernel_size")) continue;
-    if (attr.kind == KERNELS_ATTR_INT || attr.ints.size() == 1)
+    if (attr.kind == KERNELS_ATTR_INT || attr.ints.size() == 1) {
       taps *= std::pow(attr.kind == KERNELS_ATTR_INT ? attr.integer : attr.ints[0], 2);
+    }
     for (const int64_t extent : attr.ints) taps *= std::max(std::abs(static_cast<double>(extent)), 1.0);
   }
   return largest <= kMostElements && largest * taps <= kMostWork && plan.workspace_bytes() < size_t{1} << 28U;
@@ -339,10 +346,12 @@ bool fuzz_call(std::span<const uint8_t> bytes) {
 
   draft.options.limit_workspace = 0;
   const auto expected = run_on("reference", call, plan);
-  if (found.has_value() != expected.has_value())
+  if (found.has_value() != expected.has_value()) {
     throw std::logic_error(std::string("only one backend refuses: ") + kernels_last_error());
-  for (size_t i = 0; found && expected && i < found->size(); ++i)
+  }
+  for (size_t i = 0; found && expected && i < found->size(); ++i) {
     compare(draft.op, (*found)[i], (*expected)[i]);
+  }
   return found.has_value();
 }
 

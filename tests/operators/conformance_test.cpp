@@ -68,8 +68,9 @@ TEST_CASE("A case is decided by its identity") {
 TEST_CASE("The generator reaches the corners") {
   const auto reaches = [](const std::string& op, std::initializer_list<const char*> features) {
     std::string calls;
-    for (int64_t index = 0; index < 300; ++index)
+    for (int64_t index = 0; index < 300; ++index) {
       calls += describe(draw_case(runtime(), {op, DType::float32, 0, index}));
+    }
     for (const char* feature : features) {
       INFO(op << ": " << feature);
       CHECK(calls.find(feature) != std::string::npos);

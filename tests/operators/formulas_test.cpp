@@ -48,8 +48,9 @@ Array to_channels_last(const Array& array) {
   };
   const Numbers from = array.numbers();
   Numbers to(from.size());
-  for (const Shape& index : indices(array.shape))
+  for (const Shape& index : indices(array.shape)) {
     to[flat(moved(array.shape), moved(index))] = from[flat(array.shape, index)];
+  }
   return {array.dtype, moved(array.shape), to};
 }
 
@@ -278,8 +279,9 @@ Numbers python_slice(int64_t extent, int64_t start, int64_t end, int64_t step) {
   };
   Numbers picked;
   for (int64_t distance = 0; distance < (bound(end) - bound(start)) * (step > 0 ? 1 : -1); ++distance) {
-    if (distance % step == 0)
+    if (distance % step == 0) {
       picked.push_back(static_cast<double>(bound(start) + (step > 0 ? distance : -distance)));
+    }
   }
   return picked;
 }

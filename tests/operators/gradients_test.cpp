@@ -32,8 +32,9 @@ Named call(const Target& target, const std::string& op, const Named& given, cons
     inputs.push_back(found == given.end() ? Array() : found->second);
   }
   Options all;
-  for (const KernelsTensorSpec& spec : std::span(schema.outputs, schema.num_outputs))
+  for (const KernelsTensorSpec& spec : std::span(schema.outputs, schema.num_outputs)) {
     all.outputs.emplace_back(spec.name);
+  }
   const Arrays outputs = target.call(op, inputs, attrs, all);
   Named results;
   for (size_t i = 0; i < outputs.size(); ++i) results[all.outputs[i]] = outputs[i];
@@ -58,8 +59,9 @@ Named check_gradient(const Target& target, Random& random, const std::string& op
   const Named outputs = call(target, op, tensors, attrs);
   for (const auto& [name, output] : outputs) {
     tensors[name] = output;
-    if (name != "mask" && name != "bias_grad")
+    if (name != "mask" && name != "bias_grad") {
       tensors[cotangent_name(name)] = spread_values(random, output.shape);
+    }
   }
   for (const auto& [name, gradient] : call(target, runtime().schema(op).gradient, tensors, attrs)) {
     const std::string input = name == "grad_out_grad" ? "out_grad" : name.substr(0, name.size() - 5);
@@ -117,8 +119,9 @@ void check_gradients(const std::string& backend) {
     for (int64_t index = 0, left = 16; left > 0; ++index) {
       const Case drawn = conformance::draw_case(runtime(), {op, DType::float64, 1, index});
       const auto is_large = [](const auto& operand) { return operand && operand->size() > 3000; };
-      if (std::ranges::any_of(drawn.inputs, is_large) || std::ranges::any_of(drawn.outputs, is_large))
+      if (std::ranges::any_of(drawn.inputs, is_large) || std::ranges::any_of(drawn.outputs, is_large)) {
         continue;
+      }
       INFO(describe(drawn));
       const Target target{backend, --left % 2 == 0 ? Layout::NCHW : Layout::NHWC};
       Named tensors = draw_inputs(random, drawn);

@@ -16,8 +16,9 @@ std::string available(const std::string& backend) {
   for (const PluginInfo& plugin : runtime().plugins()) {
     if (!plugin.loaded && plugin.path.ends_with(backend + ".so")) FAIL(plugin.refusal);
   }
-  if (std::ranges::count(runtime().backends(), backend, &BackendInfo::name) == 0)
+  if (std::ranges::count(runtime().backends(), backend, &BackendInfo::name) == 0) {
     SKIP(backend << " is not built");
+  }
   const Availability availability = runtime().probe(backend);
   if (!availability.available) SKIP(availability.message);
   return backend;

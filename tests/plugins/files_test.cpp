@@ -76,8 +76,9 @@ TEST_CASE("a file is loaded once under all its names, and started once in all ru
   fs::create_symlink(file, folder / "soft.so");
   fs::create_hard_link(file, folder / "hard.so");
   for (const Runtime& runtime : {runtime_with({}), discovered(folder.string() + ":" + file.string())}) {
-    for (const char* name : {"plugin.so", "plugin.so", "soft.so", "hard.so"})
+    for (const char* name : {"plugin.so", "plugin.so", "soft.so", "hard.so"}) {
       runtime.load_plugin(folder / name);
+    }
     CHECK(runtime.plugins().size() == 1);
     CHECK(runtime.kernels().size() == 1);
   }

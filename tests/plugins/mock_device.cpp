@@ -63,8 +63,9 @@ struct Add {
     const int64_t count = plugin::element_count(run.problem().output(0));
     enqueue(run.stream(),
             [count, a = run.raw().inputs[0], b = run.raw().inputs[1], out = run.raw().outputs[0]] {
-              for (int64_t i = 0; i < count; ++i)
+              for (int64_t i = 0; i < count; ++i) {
                 mock_device().at(out, i) = mock_device().at(a, i) + mock_device().at(b, i);
+              }
             });
   }
 };

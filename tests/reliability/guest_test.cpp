@@ -108,8 +108,9 @@ TEST_CASE("a child forked while other threads plan and run finds no lock held") 
   const std::vector<Sample> calls = samples(runtime, "cpu", 12, {DType::float32});
   const size_t expected = calls[1].call(2);
   const std::jthread busy([&](const std::stop_token& stop) {
-    for (size_t i = 0; !stop.stop_requested(); ++i)
+    for (size_t i = 0; !stop.stop_requested(); ++i) {
       calls[i % calls.size()].prepare(2)(calls[i % calls.size()].inputs);
+    }
   });
   for (int i = 0; i < (soaking() ? 500 : 20); ++i) {
     REQUIRE(succeeds_in_child([&] {

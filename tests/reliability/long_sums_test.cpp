@@ -26,8 +26,9 @@ TEST_CASE("sums of a million positive terms keep their accuracy") {
     const Plan plan = runtime.find(op, "cpu").prepare(inputs, attrs, {.outputs = {output}});
     CAPTURE(op, plan.summary());
     double worst = 0;
-    for (const double value : numbers(runtime, plan(inputs).back()))
+    for (const double value : numbers(runtime, plan(inputs).back())) {
       worst = std::max(worst, std::abs(value / sum - 1));
+    }
     CHECK(worst <= 1e-5);
   };
   const Tensor image = filled({1, 3, space[0], space[1]});

@@ -35,8 +35,9 @@ void call_with_new_shape(const Runtime& runtime, const Tensor& memory, int64_t n
   const Shape shape = {1, channels, 3 + n / 96 % 33, 3 + n / 96 / 33};
   const Tensor x = memory.view(shape, dense_strides(shape, n % 3 == 0 ? Layout::NHWC : Layout::NCHW));
   if (n % 4 == 0) runtime.op("conv2d")({x, memory.view({16, channels, 3, 3})});
-  if (n % 4 == 1)
+  if (n % 4 == 1) {
     runtime.op("conv2d_grad")({x, memory.view({channels, channels, 3, 3}), x}, {{"paddings", 1}});
+  }
   if (n % 4 == 2) runtime.op("depthwise_conv2d")({x, memory.view({channels, 1, 3, 3})});
   if (n % 4 == 3) runtime.op("pool2d")({x}, {{"kernel_size", 3}, {"pooling_type", "max"}});
 }
@@ -56,8 +57,9 @@ TEST_CASE("resident memory levels off over ever new shapes") {
     for (std::thread& thread : threads) {
       thread = std::thread([&] {
         // Scattered, so that late shapes are no larger than early ones.
-        for (int64_t n = next++; n < end; n = next++)
+        for (int64_t n = next++; n < end; n = next++) {
           call_with_new_shape(runtime, memory, n * 7919 % 100'003);
+        }
       });
     }
     for (std::thread& thread : threads) thread.join();

@@ -27,8 +27,9 @@ bool is_ours(const void* caller) {
   static std::array<std::pair<const void*, Owner>, 4096> known;  // dladdr is slow
   const auto owner = [](const void* code) {
     auto& entry = known[reinterpret_cast<uintptr_t>(code) % known.size()];
-    if (entry.first != code)
+    if (entry.first != code) {
       entry = {code, is_in(code, "stdc++") ? kCppLibrary : is_in(code, "dnnl") ? kOneDnn : kOurs};
+    }
     return entry.second;
   };
   if (owner(caller) != kCppLibrary) return owner(caller) == kOurs;

@@ -64,8 +64,9 @@ std::vector<Tensor> gradient_inputs(const KernelsSchema& gradient, const std::ve
       {"bias", {}},     {"out", outputs[0]},  {"mask", outputs.back()},  {"out_grad", out_grad}};
   std::vector<Tensor> picked;
   picked.reserve(gradient.num_inputs);
-  for (const KernelsTensorSpec& spec : std::span(gradient.inputs, gradient.num_inputs))
+  for (const KernelsTensorSpec& spec : std::span(gradient.inputs, gradient.num_inputs)) {
     picked.push_back(by_name.at(spec.name));
+  }
   return picked;
 }
 

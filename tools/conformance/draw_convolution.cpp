@@ -65,8 +65,9 @@ Shape add_output_extents(Random& random, Slides& slides, Attrs& attrs) {
   for (Slide& slide : slides) {
     const int64_t extent = slide.out();
     int64_t padding = (slide.in + slide.before + slide.after - slide.span()) % slide.stride;
-    if (slide.dilation > slide.stride && random.percent(50))
+    if (slide.dilation > slide.stride && random.percent(50)) {
       padding = random.between(padding, slide.dilation - 1);
+    }
     if (same) slide.pad_same(extent);
     slide.in = (extent - 1) * slide.stride - slide.before - slide.after + slide.span() + padding;
     within_stride = within_stride && padding < slide.stride;

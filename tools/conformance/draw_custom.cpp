@@ -76,8 +76,10 @@ void draw_custom(const Runtime& runtime, Random& random, Case& drawn) {
     try {
       const std::vector<Tensor> outputs =
           runtime.op(drawn.id.op).infer(descriptors(drawn.inputs, kHost), drawn.attrs);
-      if (std::ranges::all_of(outputs, [](const Tensor& out) { return !out || product(out.shape()) < 1e6; }))
+      if (std::ranges::all_of(outputs,
+                              [](const Tensor& out) { return !out || product(out.shape()) < 1e6; })) {
         return;
+      }
     } catch (const Error& error) {
       refusal = error.what();
     }

@@ -73,8 +73,9 @@ void take_maxima(Random& random, Sketch& sketch) {
 
 // Odd powers of mixed signs can cancel to nothing, and then no tolerance holds.
 Fill draw_bases(Random& random, double p) {
-  if (p == 1 || p == 2 || p == 4)
+  if (p == 1 || p == 2 || p == 4) {
     return random.pick({Fill::reals, Fill::reals, Fill::integers, Fill::sparse});
+  }
   if (random.percent(15)) return p == std::floor(p) ? Fill::negatives : Fill::reals;
   return p > 1 && random.percent(30) ? Fill::sparse : Fill::positives;
 }

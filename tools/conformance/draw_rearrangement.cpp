@@ -32,13 +32,15 @@ Range draw_range(Random& random, int64_t extent) {
 }
 
 Shape draw_sliced_shape(Random& random) {
-  if (random.percent(45))
+  if (random.percent(45)) {
     return {draw_batch(random), draw_channels(random), random.between(1, 30), draw_channels(random)};
+  }
   Shape shape(random.percent(93) ? random.between(1, 6) : random.pick({0, 9, 16}));
   for (int64_t& extent : shape) extent = random.between(1, shape.size() > 6 ? 2 : 9);
   if (shape.empty()) return shape;
-  if (random.percent(60))
+  if (random.percent(60)) {
     shape.back() = random.percent(60) ? draw_channels(random) : random.between(100, 5000);
+  }
   if (random.percent(30)) shape.front() = random.between(10, 600);
   if (random.percent(2)) shape[random.between(0, std::ssize(shape) - 1)] = 0;
   return shape;

@@ -103,14 +103,16 @@ void draw_inputs(const Runtime& runtime, Random& random, const Sketch& sketch, C
     if (input->name == "mask" || input->name == "indices") {
       drawn.damage = random.percent(75) ? Damage::none
                                         : random.pick({Damage::skipped, Damage::outside, Damage::scrambled});
-      if (input->size() == 0 || (input->name == "indices" && drawn.damage == Damage::scrambled))
+      if (input->size() == 0 || (input->name == "indices" && drawn.damage == Damage::scrambled)) {
         drawn.damage = Damage::none;
+      }
     }
   }
   // The gradient of fractional pooling follows its mask, whatever u it is given.
   for (Attr& attr : drawn.attrs) {
-    if (attr.name == "random_u" && !is_forward && random.percent(50))
+    if (attr.name == "random_u" && !is_forward && random.percent(50)) {
       attr.real = random.pick({0.0, 0.125, 0.875});
+    }
   }
 }
 

@@ -97,8 +97,9 @@ std::string Oracle::judge(size_t index, const Array& result) {
   const std::vector<double> got = result.numbers();
   const std::vector<double> expected = expected_[index].numbers();
   return report(*case_.outputs[index], got, expected, [&](size_t i) {
-    if (case_.accuracy != Accuracy::bits)
+    if (case_.accuracy != Accuracy::bits) {
       return got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]));
+    }
     const size_t size = result.bytes.size() / got.size();
     return std::memcmp(&result.bytes[i * size], &expected_[index].bytes[i * size], size) == 0;
   });

@@ -47,18 +47,21 @@ void add_suites(const Runtime& runtime, const Selection& selection, const std::s
     Reach of_op{{}, {op}};
     const std::vector<DType> dtypes = runtime.dtypes(op, backend);
     for (const KernelInfo& kernel : runtime.kernels(op)) {
-      if (kernel.backend != backend || (!selection.plugin.empty() && kernel.plugin != selection.plugin))
+      if (kernel.backend != backend || (!selection.plugin.empty() && kernel.plugin != selection.plugin)) {
         continue;
+      }
       for (const DType dtype : dtypes) {
-        if (!kernel.dtypes.contains(dtype) || (selection.dtype != DType::any && dtype != selection.dtype))
+        if (!kernel.dtypes.contains(dtype) || (selection.dtype != DType::any && dtype != selection.dtype)) {
           continue;
+        }
         of_op.keys.emplace(op, dtype);
         by_kernel[kernel.name].keys.emplace(op, dtype);
         by_kernel[kernel.name].passes.insert(kernel.op);
       }
     }
-    if (!of_op.keys.empty() && selection.kernels.empty())
+    if (!of_op.keys.empty() && selection.kernels.empty()) {
       suites.push_back(suite_of(selection, backend, "", of_op));
+    }
   }
   if (selection.index && selection.kernels.empty()) return;
   for (const auto& [kernel, reach] : by_kernel) {

@@ -108,8 +108,9 @@ class Report {
     tallies_.resize(suites_.size());
     last_reasons_.resize(suites_.size());
     for (size_t i = 0; i < suites_.size(); ++i) title_width_ = std::max(title_width_, title(i).size());
-    for (const auto& [backend, reason] : skipped_.items())
+    for (const auto& [backend, reason] : skipped_.items()) {
       print(printable(backend + "  skipped: " + reason.get<std::string>()));
+    }
   }
 
   void begin_case(const json& event) {
@@ -156,8 +157,9 @@ class Report {
       line << std::left << std::setw(static_cast<int>(title_width_)) << title(suite_) << std::right
            << std::setw(7) << tally.passed << " passed" << std::setw(7) << tally.declined << " declined";
       if (tally.failed > 0) line << "  " << tally.failed << " FAILED";
-      if (tally.declined > 0 && tally.declined == tally.drawn())
+      if (tally.declined > 0 && tally.declined == tally.drawn()) {
         line << "  not reached: " << printable(last_reasons_[suite_]);
+      }
       if (tally.drawn() > 0) print(line.str());
     }
   }

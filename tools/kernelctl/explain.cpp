@@ -78,17 +78,19 @@ Call parse_call(const kernels::Runtime& runtime, const Query& query) {
   size_t next = 0;
   bool channels_last = false;
   for (const std::string& word : query.arguments) {
-    if (word.starts_with("--"))
+    if (word.starts_with("--")) {
       throw Error(KERNELS_INVALID_ARGUMENT,
                   "unknown option " + in_quotes(word) + "; attributes are written name=value");
+    }
     const size_t equals = word.find('=');
     const std::string name = word.substr(0, equals);
     const auto input =
         std::find_if(specs.begin(), specs.end(), [&](const auto& spec) { return name == spec.name; });
     if (equals == std::string::npos) {
-      if (next == shapes.size())
+      if (next == shapes.size()) {
         throw Error(KERNELS_INVALID_ARGUMENT,
                     query.op + ": too many shapes; attributes are written name=value");
+      }
       shapes[next++] = word;
     } else if (input != specs.end()) {
       shapes[static_cast<size_t>(input - specs.begin())] = word.substr(equals + 1);
@@ -97,8 +99,9 @@ Call parse_call(const kernels::Runtime& runtime, const Query& query) {
       channels_last |= name == "data_format" && (word.ends_with('C') || word.ends_with('c'));
     }
   }
-  for (size_t i = 0; i < specs.size(); ++i)
+  for (size_t i = 0; i < specs.size(); ++i) {
     call.inputs.push_back(parse_tensor(runtime, query, specs[i], shapes[i], channels_last));
+  }
   return call;
 }
 

@@ -166,8 +166,9 @@ void plugins(const Runtime& runtime, const Query& query) {
     rows.push_back(
         {plugin.name, plugin.version, plugin.path, plugin.loaded ? "loaded" : "refused: " + plugin.refusal});
   }
-  if (rows.size() == 1)
+  if (rows.size() == 1) {
     report.line("No plugin is in kernels/plugins/ beside libkernels.so, or in KERNELS_PLUGIN_PATH.");
+  }
   report.table(rows);
 
   rows = {{"BACKEND", "PLUGIN", "STATE"}};

@@ -30,8 +30,9 @@ void Report::table(const std::vector<Row>& rows) {
   }
   for (const Row& row : rows) {
     std::string text;
-    for (size_t i = 0; i < row.size(); ++i)
+    for (size_t i = 0; i < row.size(); ++i) {
       text.append(row[i]).append(widths[i] - characters(row[i]) + 2, ' ');
+    }
     line(text.substr(0, text.find_last_not_of(' ') + 1));
   }
 }

@@ -90,8 +90,9 @@ class Mover {
     for (int64_t layer = 0; layer < (kGaps ? 1 : rows_.layers); ++layer) {
       for (int64_t i = 0; i < rows_.count; ++i) {
         std::byte* out = to_ + (layer * rows_.next.to + i * rows_.pitch.to) * kSize;
-        if (kGaps && i > 0)
+        if (kGaps && i > 0) {
           zero_bytes(out - rows_.pitch.to * kSize + extent(), rows_.pitch.to * kSize - extent());
+        }
         move_row(from_ + (layer * rows_.next.from + i * rows_.pitch.from) * kSize, out);
       }
     }
@@ -112,8 +113,9 @@ class Mover {
 
   HWY_INLINE void copy() const {
     const int64_t bytes = rows_.length * kSize;
-    if (bytes >= 16 * kLongRow)
+    if (bytes >= 16 * kLongRow) {
       return each_row([&](const std::byte* in, std::byte* out) { std::memcpy(out, in, bytes); });
+    }
     if (bytes >= 4 * kCacheLine) {
       const int64_t next_row = (rows_.count > 1 ? rows_.pitch.from : rows_.next.from) * kSize;
       return each_row([&](const std::byte* in, std::byte* out)
@@ -172,8 +174,9 @@ class Mover {
         if (kGaps) zero_bytes(out + at, std::min(piece * step.to * kSize, extent() - at));
         const int64_t end = std::min(first + piece, length);
         HWY_UNROLL(4)
-        for (int64_t i = first; i < end; ++i)
+        for (int64_t i = first; i < end; ++i) {
           std::memcpy(out + i * step.to * kSize, in + i * step.from * kSize, kSize);
+        }
       }
     });
   }

@@ -191,8 +191,9 @@ class Direct final : public Kernel {
     auto* rows = reinterpret_cast<Offsets*>(own + rows_at_);
     const int64_t phase_rows = volume(product_rows(tiling_.grid.box));
     for (int64_t panel = panels.first; panel < panels.first + panels.count; ++panel) {
-      if (tiling_.packs_in_task)
+      if (tiling_.packs_in_task) {
         panels_.pack(run.input(1), bundle, panel, {0, panels_.rows()}, own + panel_at_);
+      }
       const int64_t column = arithmetic_.bytes((panel - panels.first) * panels_.width());
       for (int64_t i = 0; i < std::ssize(phases_); ++i) {
         const Phase& phase = phases_[i];
@@ -223,8 +224,9 @@ class Direct final : public Kernel {
     const auto block = [&](const Box& offsets, int64_t channel_stride, const Box& strides) {
       const Box count = within_target(region, offsets);
       Block result{{{channels, channel_stride, 1}}};
-      for (size_t axis = 0; axis < kAxes; ++axis)
+      for (size_t axis = 0; axis < kAxes; ++axis) {
         result[1 + axis] = {count[axis], strides[axis], target_.position_strides()[axis]};
+      }
       return result;
     };
     for (const Phase& phase : phases_) {

@@ -65,8 +65,9 @@ class Pointwise final : public Kernel {
     // Rows a multiple of 4 KiB apart share one of the first-level cache's sets, which holds eight lines.
     const int64_t sets = 4096 >> std::countr_zero<uint64_t>(arithmetic_.bytes(plane_) | 4096);
     reads_in_place_ = writes_in_place_ && panels_.rows() <= 12 * sets;
-    for (int64_t row = 0; row < panels_.rows(); ++row)
+    for (int64_t row = 0; row < panels_.rows(); ++row) {
       steps_.push_back({row * panels_.width(), row * (reads_in_place_ ? plane_ : pitch_)});
+    }
     source_at_ = worker_.take(reads_in_place_ ? 0 : arithmetic_.bytes(panels_.rows() * pitch_));
     target_at_ = worker_.take(writes_in_place_ ? 0 : arithmetic_.bytes(kRowsAtOnce * pitch_));
     workspace_bytes = loop_.workers() * worker_.bytes + filter_.workspace_bytes();
@@ -78,8 +79,9 @@ class Pointwise final : public Kernel {
     auto* workspace = run.workspace<std::byte>();
     const std::byte* packed = filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes);
     loop_.run([&](int64_t begin, int64_t end, int worker) {
-      for (int64_t task = begin; task < end; ++task)
+      for (int64_t task = begin; task < end; ++task) {
         run_task(run, task, packed, workspace + worker * worker_.bytes);
+      }
     });
   }
 
@@ -101,8 +103,9 @@ class Pointwise final : public Kernel {
     const int64_t start = strip_start(strip), length = strip_start(strip + 1) - start;
     const std::byte* source =
         run.input<std::byte>(0) + (image * panels_.rows() * plane_ + start) * tensor_bytes_;
-    if (!reads_in_place_)
+    if (!reads_in_place_) {
       loader_(source, own + source_at_, {{{length, 1, 1}, {panels_.rows(), plane_, pitch_}}});
+    }
 
     const int64_t pitch = writes_in_place_ ? plane_ : pitch_;
     std::array<Offsets, kRowsAtOnce> rows;

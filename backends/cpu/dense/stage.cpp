@@ -103,8 +103,9 @@ Block Stage::block(const Box& count, const Box& tensor_strides, const Box& strid
                    const Channels& channels) const {
   Block result{{{channels.count, image_.channel_stride, channel_stride_},
                 {channels.groups, image_.group_channels * image_.channel_stride, 1}}};
-  for (size_t axis = 0; axis < kAxes; ++axis)
+  for (size_t axis = 0; axis < kAxes; ++axis) {
     result[2 + axis] = {count[axis], tensor_strides[axis], strides[axis]};
+  }
   return result;
 }
 

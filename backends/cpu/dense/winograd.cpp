@@ -166,8 +166,9 @@ class Winograd final : public Kernel {
                                             part.source, ceil_div(panels_.rows(), arithmetic_.lanes),
                                             reinterpret_cast<Offsets*>(own + corners_at_)),
                               source + arithmetic_.bytes(source_.offset(piece.source)), own + planes_at_);
-      if (!multiply(task, part, packed, target + arithmetic_.bytes(target_.offset(piece.phase)), own))
+      if (!multiply(task, part, packed, target + arithmetic_.bytes(target_.offset(piece.phase)), own)) {
         return false;
+      }
     }
     target_.store(run.output(0), task.region, task.target, target);
     return true;

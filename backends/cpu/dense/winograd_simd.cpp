@@ -102,8 +102,9 @@ HWY_INLINE void transform_tile(const T* from, int64_t row_stride, int64_t column
 #pragma GCC unroll 4
   for (int i = 0; i < Height::kIn; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < Width::kIn; ++j)
+    for (int j = 0; j < Width::kIn; ++j) {
       in[j] = hn::LoadU(Tag<T>(), from + i * row_stride + j * column_stride);
+    }
     Width::apply(in, rows[i]);
   }
 #pragma GCC unroll 4

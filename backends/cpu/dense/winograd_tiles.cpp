@@ -40,8 +40,9 @@ TileLattice::TileLattice(const Layer& layer) : stencil(layer) {
     }
   }
   std::ranges::stable_sort(pieces, {}, &Piece::taps);
-  for (size_t i = 1; i < pieces.size(); ++i)
+  for (size_t i = 1; i < pieces.size(); ++i) {
     pieces[i].first_plane = pieces[i - 1].first_plane + pieces[i - 1].planes();
+  }
 }
 
 Box TileLattice::positions() const {

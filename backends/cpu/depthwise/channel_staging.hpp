@@ -82,11 +82,13 @@ HWY_INLINE void for_each_square(T* tensor, Real* tile, const Patch& patch, const
     for (int64_t lane = 0; lane < std::min(kStep, own.channels); lane += kSide<Real>) {
       T* planes[kSide<Real>];
 #pragma GCC unroll 4
-      for (int i = 0; i < kSide<Real>; ++i)
+      for (int i = 0; i < kSide<Real>; ++i) {
         planes[i] = tensor + std::min(start + lane + i, own.channels - 1) * own.channel_stride;
+      }
       Real* lanes = tile + block * own.block_stride + lane;
-      for (int64_t pixel = 0; pixel < own.pixels - kStep; pixel += kStep)
+      for (int64_t pixel = 0; pixel < own.pixels - kStep; pixel += kStep) {
         move(planes, lanes + pixel * kStep, pixel);
+      }
       move(planes, lanes + (own.pixels - kStep) * kStep, own.pixels - kStep);
     }
   }
@@ -116,8 +118,9 @@ HWY_INLINE void for_each_lane(T* tensor, Real* tile, const Patch& patch, const M
     for (int64_t lane = 0; lane < std::min(kStep, own.channels); ++lane) {
       T* channel = tensor + (start + lane) * own.channel_stride;
 #pragma GCC unroll 4
-      for (int64_t pixel = 0; pixel < own.pixels; ++pixel)
+      for (int64_t pixel = 0; pixel < own.pixels; ++pixel) {
         move(channel + pixel * own.pixel_stride, tile + pixel * kStep + lane);
+      }
     }
   }
 }

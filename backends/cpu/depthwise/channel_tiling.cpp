@@ -29,8 +29,9 @@ bool strip_conflicts(const Job& job, uint64_t pixel_bytes) {
   for (int64_t row = 0; row < std::min(job.height.taps(), job.height.most_needed(1)); ++row) {
     for (int64_t column = 0; column < std::min(job.width.sources(), kStrip + job.width.taps() - 1);
          ++column) {
-      if (++lines_in_set[(row * row_bytes + column * pixel_bytes) / 64 % lines_in_set.size()] > kWays)
+      if (++lines_in_set[(row * row_bytes + column * pixel_bytes) / 64 % lines_in_set.size()] > kWays) {
         return true;
+      }
     }
   }
   return false;
@@ -72,8 +73,9 @@ ChannelTiling::ChannelTiling(const Job& job, int64_t vector_lanes, int64_t eleme
     most_rows = std::min(most_rows, kResultBytes * ceil_div(job.taps(), 9) / row_bytes);
   }
   rows = 1;
-  while (rows < most_rows && block_bytes(rows + 1) <= kBlockBytes * (source_in_place ? 1 : ring_slices))
+  while (rows < most_rows && block_bytes(rows + 1) <= kBlockBytes * (source_in_place ? 1 : ring_slices)) {
     ++rows;
+  }
   rows = Tiling::even(height, rows).size;
 
   // A chunk of channels-last data has two blocks or more, so that a last, partial one can overlap.

@@ -136,8 +136,9 @@ class ChannelWorker {
     const Step last = std::exchange(step_, step);
     const bool new_columns = step.columns != last.columns;
     if (new_columns) sweep_count_ = job_.width.plan_sweeps(step.columns, most_taps_, sweeps_);
-    if (new_columns || step.sample != last.sample)
+    if (new_columns || step.sample != last.sample) {
       source_.open(run_->input<char>(job_.roles.source), channels_, step);
+    }
     if (new_columns || step.rows != last.rows || step.slice != last.slice) {
       source_.move_to(step);
       pair_rows();
@@ -187,10 +188,12 @@ class ChannelWorker {
                 .rows = job_.height.needed(next.rows)};
     if (next.rows.begin == step_.rows.end) source.rows.begin = source_.rows().end;
     queue(run_->input<char>(job_.roles.source), plan_.source, job_.width.sources(), source);
-    if (job_.sums_taps)
+    if (job_.sums_taps) {
       queue(run_->input<char>(job_.roles.partner), plan_.target, job_.width.targets(), next);
-    if (job_.convolves)
+    }
+    if (job_.convolves) {
       queue(run_->output<char>(job_.roles.result), plan_.target, job_.width.targets(), next);
+    }
     prefetch_.spread_over(strips() * blocks() * job_.stencil_passes());
   }
 

@@ -57,8 +57,9 @@ class Sums {
 
   void settle() {
     const Tag<Real> d;
-    for (int64_t i = 0; i < size_; i += kLanes<Real>)
+    for (int64_t i = 0; i < size_; i += kLanes<Real>) {
       add_compensated(d, hn::Zero(d), total_ + i, recent_ + i);
+    }
     additions_ = 0;
   }
 

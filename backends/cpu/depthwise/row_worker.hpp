@@ -40,8 +40,9 @@ struct RowPlan {
   HWY_INLINE void for_each_tap(int64_t channel, const Visit& visit) const {
     int64_t index = channel * job.taps();
     for (int64_t y = 0; y < job.height.taps(); ++y) {
-      for (int64_t x = 0; x < job.width.taps(); ++x)
+      for (int64_t x = 0; x < job.width.taps(); ++x) {
         visit(index++, (x * job.height.taps() + y) * kLanes<Real>);
+      }
     }
   }
 
@@ -50,9 +51,10 @@ struct RowPlan {
     const auto write = [&](size_t role, int64_t index, int64_t offset) HWY_ATTR {
       format.write(run.output(role), index, hn::ReduceSum(d, hn::Load(d, sums + offset)));
     };
-    if (job.sums_taps)
+    if (job.sums_taps) {
       for_each_tap(channel, [&](int64_t index, int64_t offset)
                                 HWY_ATTR { write(job.roles.filter_grad, index, offset); });
+    }
     if (job.sums_source) write(job.roles.bias_grad, channel, bias_offset());
   }
 };
@@ -150,11 +152,13 @@ class RowWorker {
   void queue_prefetches(const Band& next, const Band& band) {
     const int64_t source_bytes = next.source_rows.size() * tiling_.source.pixels * plan_.format.element_bytes;
     const int64_t target_bytes = next.rows.size() * tiling_.target.pixels * plan_.format.element_bytes;
-    if (job_.sums_taps)
+    if (job_.sums_taps) {
       prefetch_.add(run_->input<char>(job_.roles.partner) + target_start(next), target_bytes);
+    }
     prefetch_.add(run_->input<char>(job_.roles.source) + source_start(next), source_bytes);
-    if (job_.convolves)
+    if (job_.convolves) {
       prefetch_.add(run_->output<char>(job_.roles.result) + target_start(next), target_bytes);
+    }
     prefetch_.spread_over(strips(band) * job_.stencil_passes());
   }
 

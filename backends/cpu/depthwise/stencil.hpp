@@ -213,8 +213,9 @@ void run_sweeps(typename Stencil<Real>::Member loop, std::span<const Sweep> swee
         Stencil<Real>{run_sweep<false, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>,
                       run_sweep<true, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>}...};
   }(std::make_integer_sequence<int, kMostTaps * kMostStride>());
-  for (const Sweep& sweep : sweeps)
+  for (const Sweep& sweep : sweeps) {
     (kStencils[(sweep.stride - 1) * kMostTaps + sweep.taps - 1].*loop)(sweep, operands);
+  }
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

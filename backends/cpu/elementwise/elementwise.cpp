@@ -89,8 +89,9 @@ class BiasAdd : public Kernel {
     T* out = run.output<T>(0);
     std::array<T, kFewChannels * kRepeats> repeated;
     if (!lines_.planar && lines_.length > lines_.channels) {
-      for (int64_t i = 0; i < kRepeats; ++i)
+      for (int64_t i = 0; i < kRepeats; ++i) {
         std::copy_n(bias, lines_.channels, &repeated[i * lines_.channels]);
+      }
       bias = repeated.data();
     }
     loop_.run([&](int64_t begin, int64_t end, int /*worker*/) HWY_ATTR {

@@ -48,8 +48,9 @@ int64_t choose_slice(const Layer& layer) {
   int64_t most = kMostElements / image / channels;
   require(most >= 1, "the images are too large for oneDNN");
   // Reordered slices stay in the last-level cache.
-  if (layer.layout == Layout::NCHW)
+  if (layer.layout == Layout::NCHW) {
     most = std::clamp<int64_t>((int64_t{layer.threads} << 21) / image / channels, 1, most);
+  }
   if (layer.pass == Pass::filter_grad) most = std::min(most, most_terms(layer.dtype) / layer.out_plane());
   for (int64_t slices = ceil_div(layer.batch, most); slices <= 1024; ++slices) {
     if (layer.batch % slices == 0) return layer.batch / slices;

@@ -38,8 +38,9 @@ Type type_of(DType dtype) {
 }
 
 Dims spatial(const Layer& layer, int64_t plugin::Axis::* field, Dims leading = {}) {
-  for (const plugin::Axis& axis : std::span(layer.axes).last(layer.spatial_rank))
+  for (const plugin::Axis& axis : std::span(layer.axes).last(layer.spatial_rank)) {
     leading.push_back(axis.*field);
+  }
   return leading;
 }
 
@@ -157,8 +158,9 @@ Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
   plan_reorder(out_, wanted(out_), pass_ == Pass::forward);
   plan_reorder(filter_, wanted(filter_), pass_ == Pass::filter_grad);
   arena_.take(scratchpad_bytes_);  // first, where every primitive looks for it
-  for (Operand* image : {&in_, &out_})
+  for (Operand* image : {&in_, &out_}) {
     image->buffer_at = arena_.take(image->reordering ? image->wanted.get_size() : 0);
+  }
   if (pass_ == Pass::filter_grad && slices_ > 1) partial_at_ = arena_.take(filter_.wanted.get_size());
   filter_.buffer_at = arena_.bytes;  // last, as a kept filter needs none
 }

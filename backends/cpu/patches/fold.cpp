@@ -25,8 +25,9 @@ HWY_INLINE void add_rows(const T* from, const T* end, Compute<T>* sums, int64_t 
   for (int64_t row = 0; row < rows; ++row) {
     const T* in = from + row * pitch.from;
     Compute<T>* out = sums + row * pitch.to;
-    for (int64_t i = 0; i < whole; i += kLanes<T>)
+    for (int64_t i = 0; i < whole; i += kLanes<T>) {
       store(hn::Add(load(d, out + i), load(d, in + i)), d, out + i);
+    }
     const auto tail = hn::IfThenElseZero(in_tail, load_n(d, in + whole, end - (in + whole)));
     store(hn::Add(load(d, out + whole), tail), d, out + whole);
   }

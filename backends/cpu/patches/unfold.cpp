@@ -73,8 +73,9 @@ class Unfold : public Kernel {
           to + (plane * next_plane().to + transposed_.begin) * size_,
           {transposed_.size(), across_.kernel, {across_.step(), matrix()}, rows.size(), pitch, image_end});
     }
-    for (int64_t j = 0; j < across_.kernel; ++j)
+    for (int64_t j = 0; j < across_.kernel; ++j) {
       copy_tap(from, to + j * matrix() * size_, across_.tap(j), rows.size(), pitch, planes);
+    }
   }
 
   void copy_tap(const std::byte* from, std::byte* to, const Tap& tap, int64_t rows, Step pitch,
@@ -107,8 +108,9 @@ class Unfold : public Kernel {
 
   void zero(std::byte* to, int64_t rows, int64_t pitch, int64_t length, int64_t planes) const {
     alignas(16) static constexpr std::array<std::byte, 16> kZero{};
-    if (length > 0)
+    if (length > 0) {
       copy_block(kZero.data(), to, {rows, length, {0, pitch}, {0, 1}, planes, {0, next_plane().to}});
+    }
   }
 
   PatchAxis down_;

@@ -33,8 +33,9 @@ HWY_FLATTEN void add_entries(const Band& band, const Entries& entries) {
   const auto flush = [&, sums = static_cast<Sum*>(band.data)] {
     int64_t i = 0;
     for (; i + kRound <= waiting; i += kRound) {
-      for (int64_t line = 0; line < lines && fetched < band_bytes; ++line, fetched += kCacheLine)
+      for (int64_t line = 0; line < lines && fetched < band_bytes; ++line, fetched += kCacheLine) {
         prefetch(band.upcoming, fetched);
+      }
       HWY_UNROLL(16)
       for (int64_t j = 0; j < kRound; ++j) sums[offsets[i + j]] += terms[i + j];
     }
@@ -76,8 +77,9 @@ HWY_FLATTEN void add_entries(const Band& band, const Entries& entries) {
       push(hn::LoadU(du, positions + i), load(d, values + i), kStep);
       if (waiting >= kBatch) flush();
     }
-    if (i < length)
+    if (i < length) {
       push(hn::LoadN(du, positions + i, length - i), load_n(d, values + i, length - i), length - i);
+    }
     if (waiting >= kBatch) flush();
   }
   flush();

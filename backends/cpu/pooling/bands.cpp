@@ -54,8 +54,9 @@ std::span<const Extremes> Positions::check(const void* positions, void* workspac
   });
   Extremes all;
   for (int64_t chunk = 0; chunk < count; ++chunk) {
-    for (int worker = 1; worker < loop_.workers(); ++worker)
+    for (int worker = 1; worker < loop_.workers(); ++worker) {
       table_of(0)[chunk].merge(table_of(worker)[chunk]);
+    }
     all.merge(table_of(0)[chunk]);
   }
   if (all.lowest < -1 || all.highest >= plane) {

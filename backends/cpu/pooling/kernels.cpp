@@ -10,8 +10,9 @@ Sweep plan_sweep(const Problem& problem) {
   const plugin::Pooling pooling(problem);
   const std::string_view op = problem.op();
   const bool gradient = op.ends_with("_grad");
-  if (op == "pool_max")
+  if (op == "pool_max") {
     return {pooling, problem.has_output(1) ? Reduction::argmax : Reduction::max, problem.threads()};
+  }
   if (op.starts_with("pool_avg")) {
     return {pooling, gradient ? Reduction::average_grad : Reduction::average, problem.threads(),
             !problem.flag("exclusive")};

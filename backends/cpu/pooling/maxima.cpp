@@ -173,8 +173,9 @@ void maximum_along_window(const Tile& tile, const Row& row, const Group& group, 
   const int64_t distance = tile.data.mask != nullptr || best == 0 ? find_first() : 0;
   const Operands to = tile.data.moved(0, row.target + group.target[slot], sizeof(T));
   if (to.values != nullptr) store_one(best, static_cast<T*>(to.values));
-  if (to.mask != nullptr)
+  if (to.mask != nullptr) {
     *static_cast<int32_t*>(to.mask) = tile.position + row.position + group.column[slot] + distance;
+  }
 }
 
 template <class SomeRule, class T>

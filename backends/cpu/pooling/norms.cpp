@@ -114,8 +114,9 @@ HWY_INLINE std::array<V, kSlots> powers(std::array<V, kSlots> bases, double expo
   auto squares =
       exponent < 0 ? array_of<kSlots>([&](int i) HWY_ATTR { return hn::Div(results[i], bases[i]); }) : bases;
   for (auto bits = static_cast<unsigned>(std::abs(exponent)); bits != 0; bits /= 2) {
-    if (bits % 2 != 0)
+    if (bits % 2 != 0) {
       results = array_of<kSlots>([&](int i) HWY_ATTR { return hn::Mul(results[i], squares[i]); });
+    }
     squares = array_of<kSlots>([&](int i) HWY_ATTR { return hn::Mul(squares[i], squares[i]); });
   }
   return results;

@@ -137,8 +137,9 @@ class RowBatch {
         }
         hn::StoreU(sum, d, sums + x);
       };
-      for (int64_t x = 0; x < last; x += kLanes<T>)
+      for (int64_t x = 0; x < last; x += kLanes<T>) {
         sum_at(x, [&](int64_t at) HWY_ATTR { return load(d, from + at); });
+      }
       if (columns > 0) sum_at(last, [&](int64_t at) HWY_ATTR { return load_n(d, from + at, readable - at); });
     });
   }

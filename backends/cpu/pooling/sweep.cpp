@@ -122,8 +122,9 @@ bool Sweep::plan_rows(const Reducer& along_rows) {
       (across.most_taps() > kMostLaneTaps || across.sources() > across.targets()))
     return false;
   Tiling columns = tiles[2];
-  while (columns.size >= along_rows.width && columns[columns.count() - 1].size() < along_rows.width)
+  while (columns.size >= along_rows.width && columns[columns.count() - 1].size() < along_rows.width) {
     --columns.size;
+  }
   if (columns.size < along_rows.width) return false;
   tiles[2] = columns;
   // Planes share their tables.
@@ -140,8 +141,9 @@ bool Sweep::plan_staged() {
   const double budget = std::clamp(16 * one_window, kFirstCache, 2 * kSecondCache);
   while (cached_bytes(tiles) > budget && shrink()) {
   }
-  while (2 * block <= channels && block < kSlots * reducer.width && 2 * cached_bytes(tiles) <= kFirstCache)
+  while (2 * block <= channels && block < kSlots * reducer.width && 2 * cached_bytes(tiles) <= kFirstCache) {
     block *= 2;
+  }
   staged = true;
   return true;
 }
@@ -151,8 +153,9 @@ void Sweep::plan_in_place() {
   block = channels_last ? channels : std::min(channels, tiles[2].size < kSlots ? int64_t{kSlots} : 1);
   // The sources that the next row of targets shares should still be in cache.
   const auto row_bytes = [&] { return cached_bytes({Tiling{}, Tiling{}, tiles[2]}); };
-  while (row_bytes() > kSecondCache && tiles[2].size > 16)
+  while (row_bytes() > kSecondCache && tiles[2].size > 16) {
     tiles[2] = Tiling::even(tiles[2].extent, tiles[2].size / 2);
+  }
 }
 
 // Makes enough tiles that each thread gets about the same work.

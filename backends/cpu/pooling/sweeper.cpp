@@ -14,8 +14,9 @@ void move_box(const Mover& mover, const void* from, void* to, const Pitches& ten
   // Rows, and then slices, join into one run for as long as they are whole.
   int64_t run = extents[2];
   size_t axis = 2;
-  while (axis > 0 && (run * tensor.axes[2] == tensor.axes[axis - 1] || extents[axis - 1] == 1))
+  while (axis > 0 && (run * tensor.axes[2] == tensor.axes[axis - 1] || extents[axis - 1] == 1)) {
     run *= extents[--axis];
+  }
   if (run * extents[0] * extents[1] == 0) return;
   const int64_t count = axis == 0 ? 1 : extents[axis - 1];
   const auto directed = [&](int64_t in_tensor, int64_t in_tile) {
@@ -82,8 +83,9 @@ Sweeper::Sweeper(const Sweep& sweep, const Windows& windows, std::byte* scratch)
     staged_.given = take<std::byte>(targets * sweep.element_size);
   }
   // Lanes that no channel fills are computed too, and stray NaNs or subnormals would slow them down.
-  if (scratch != nullptr && sweep.channels % sweep.reducer.width != 0)
+  if (scratch != nullptr && sweep.channels % sweep.reducer.width != 0) {
     std::memset(scratch + tables, 0, used_ - tables);
+  }
 }
 
 void Sweeper::reduce(const Region& region, const Operands& data, const Pitches& target,
@@ -141,8 +143,9 @@ void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitc
 void Sweeper::reduce_staged(int64_t channels, const Pitches& target) {
   const Operands tensors = tile_.data;
   const auto bring = [&](const void* from, const void* to, const Pitches& pitches, const Box& box) {
-    if (from != nullptr)
+    if (from != nullptr) {
       move_box(sweep_.value_mover, from, const_cast<void*>(to), pitches, box, channels, sweep_.block, true);
+    }
   };
   const auto put_back = [&](const Mover& mover, const void* from, void* to) {
     if (to != nullptr) move_box(mover, from, to, target, targets_, channels, sweep_.block, false);

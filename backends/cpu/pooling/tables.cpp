@@ -60,8 +60,9 @@ bool Sweeper::same_shape(const Group& group, const Reach& window) const {
   if (group.taps != window.count) return false;
   for (int64_t i = 0; weighted() && i < window.count; ++i) {
     const int64_t distance = i * tile_.step;
-    if (weights_[2][group.column[0] + distance].full != weights_[2][window.first + distance].full)
+    if (weights_[2][group.column[0] + distance].full != weights_[2][window.first + distance].full) {
       return false;
+    }
   }
   return true;
 }
@@ -105,8 +106,9 @@ void Sweeper::build_groups(int64_t channels, const Pitches& source, const Pitche
   tile_.stride = tile_.step * source.axes[2];
   tile_.row_length = channels == target.axes[2] ? channels * targets_[2].size() : 0;
   grouped_channels_ = channels;
-  if (sweep_.lanes == Lanes::row && weighted())
+  if (sweep_.lanes == Lanes::row && weighted()) {
     sweep_.element_size == 8 ? build_lanes<double>() : build_lanes<float>();
+  }
 }
 
 template <class Number>

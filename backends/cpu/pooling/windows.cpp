@@ -64,8 +64,9 @@ Span AxisWindows::dilated_reversed(int64_t input) const {
   } else {
     for (int64_t tap = std::min(axis_.kernel - 1, position / axis_.dilation); tap >= 0; --tap) {
       const int64_t start = position - tap * axis_.dilation;
-      if (start % axis_.stride == 0)
+      if (start % axis_.stride == 0) {
         return start / axis_.stride < outputs.end ? from(start / axis_.stride) : Span();
+      }
     }
   }
   return {};
