@@ -40,7 +40,10 @@ bool is_ours(const void* caller) {
 }
 
 void* allocate(size_t bytes, const void* caller) {
-  if (failing_in >= 0 && is_ours(caller) && failing_in-- == 0) return nullptr;
+  if (failing_in >= 0 && is_ours(caller)) {
+    --failing_in;
+    if (failing_in < 0) return nullptr;
+  }
   ++live_blocks;
   return std::malloc(bytes);
 }
