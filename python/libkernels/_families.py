@@ -1,5 +1,6 @@
 """What each array library needs beyond DLPack. The extension asks once per type; no library is imported."""
 
+import ctypes
 import functools
 import math
 import sys
@@ -19,7 +20,7 @@ class Family:
     host_only: bool = False
     # (array, use): the array to export, or None if `track` must make the call. It raises to refuse.
     admit: Callable[[Any, int], Any] | None = None
-    # (array), after DLPack has refused it: its bits as another array and the name of its dtype, or None.
+    # (array): if DLPack lacks its dtype, its bits as another array and the dtype's name; otherwise None.
     reinterpret: Callable[[Any], tuple[Any, str] | None] | None = None
     # (like, shape, strides, dtype): a new array. None stands for row-major, and for the dtype of `like`.
     empty: Callable[[Any, Extents, Extents | None, str | None], Any] | None = None
@@ -54,7 +55,9 @@ def family_of(kind: type) -> Family:
 
 def _numpy(numpy: Any) -> Family:
     def reinterpret(array: Any) -> tuple[Any, str] | None:
-        return (array.view(numpy.uint16), "bfloat16") if array.dtype.name == "bfloat16" else None
+        if array.dtype.type.__name__ == "bfloat16" and array.dtype.isnative:
+            return array.view(numpy.uint16), "bfloat16"
+        return None
 
     def empty(like: Any, shape: Extents, strides: Extents | None, dtype: Any) -> Any:
         size = math.prod(shape)
@@ -64,7 +67,8 @@ def _numpy(numpy: Any) -> Family:
         dtype = numpy.dtype(dtype or like.dtype)
         memory = numpy.empty(size * dtype.itemsize + 64, numpy.uint8)
         byte_strides = [stride * dtype.itemsize for stride in strides] if strides and size else None
-        return numpy.ndarray(shape, dtype, memory, -memory.ctypes.data % 64, byte_strides)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        return numpy.ndarray(shape, dtype, memory, -address % 64, byte_strides)
 
     return Family(host_only=True, reinterpret=reinterpret, empty=empty)
 

@@ -222,8 +222,13 @@ nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
   // Device memory is scarce, and the caller's library may have taken all of it for its own cache.
   View workspace;
   auto bytes = static_cast<int64_t>(kernels_plan_workspace_bytes(&plan));
-  if (bytes > 0 && model != nullptr && model->tensor()->device.device_type != kDLCPU &&
-      !model->family().empty.is_none()) {
+  // The heap would cost a tiny call a tenth of its time.
+  std::array<std::byte, 4096> small;
+  const bool on_host = model != nullptr && model->tensor()->device.device_type == kDLCPU;
+  if (on_host && bytes <= std::ssize(small)) {
+    options.workspace = {small.data(), 0};
+    options.workspace_bytes = small.size();
+  } else if (bytes > 0 && model != nullptr && !on_host && !model->family().empty.is_none()) {
     workspace.allocate({nullptr, model->tensor()->device, 1, to_dlpack(DType::uint8), &bytes}, model,
                        stream_);
     options.workspace = {workspace.tensor()->data, workspace.tensor()->byte_offset};

@@ -119,14 +119,9 @@ void View::import_capsule(nb::handle array, const Stream& stream) {
     if (device_type == kDLCUDA || device_type == kDLROCM) consumer = take(PyLong_FromVoidPtr(*stream));
   }
   KernelsDType real_dtype = KERNELS_ANY_DTYPE;
-  try {
-    owner_ = export_capsule(array, consumer);
-  } catch (const nb::python_error&) {
-    const nb::object found = family_->reinterpret.is_none() ? nb::none() : family_->reinterpret(array);
-    if (found.is_none()) throw;
-    owner_ = export_capsule(found[0], consumer);
-    check(kernels_parse_dtype(text_of(found[1], "dtype"), &real_dtype));
-  }
+  const nb::object bits = family_->reinterpret.is_none() ? nb::none() : family_->reinterpret(array);
+  if (!bits.is_none()) check(kernels_parse_dtype(text_of(bits[1], "dtype"), &real_dtype));
+  owner_ = export_capsule(bits.is_none() ? array : nb::handle(bits[0]), consumer);
 
   if (PyCapsule_IsValid(owner_.ptr(), "dltensor_versioned") != 0) {
     const auto* managed =
