@@ -142,6 +142,35 @@ TEST_CASE("average and Lp pooling agree with the reference") {
   });
 }
 
+TEST_CASE("3x3 windows are right at every edge, and beside any value") {
+  for_each_seed([](Comparer& c) {
+    for (int round = 0; round < 6; ++round) {
+      Image image(c, 2);
+      image.shape = {c.between(1, 2), c.one_of({3, 16, 19, 35}), c.between(2, 9), c.between(7, 70)};
+      if (round == 0) image.shape[2] = c.between(20, 40);  // so that threads divide an image
+      const auto pad = [&] { return image.shape[2] == 2 ? 1 : c.between(0, 1); };
+      const Shape paddings = c.between(0, 2) == 0 ? Shape(4, 1) : Shape{pad(), pad(), pad(), pad()};
+      const Attrs window{{"kernel_size", 3},
+                         {"strides", c.one_of({1, 2, 2})},
+                         {"paddings", paddings},
+                         {"ceil_mode", c.between(0, 1) == 1}};
+      CAPTURE(round, image.shape, image.dtype, image.layout, paddings);
+      const auto both_ways = [&](const std::string& op, const Tensor& x, Attrs attrs, double roundings) {
+        attrs.insert(attrs.end(), window.begin(), window.end());
+        const Tensor out = c.compare(op, {x}, attrs, roundings, 1e-3)[0];
+        c.compare(op + "_grad", {x, out, c.like(out)}, attrs, roundings, 32);
+      };
+      const Tensor x = c.integers(image.shape, image.dtype, image.layout, c.between(0, 2) == 0);
+      const Tensor ties = c.filled(image.shape, image.dtype, image.layout,
+                                   [&] { return c.between(0, 5) == 0 ? c.one_of({0.0, -0.0}) : -INFINITY; });
+      both_ways("pool2d", x, {{"pooling_type", "max"}}, 0);
+      both_ways("pool2d", ties, {{"pooling_type", "max"}}, 0);
+      both_ways("pool2d", x, {{"pooling_type", "avg"}, {"exclusive", c.between(0, 1) == 1}}, 1);
+      both_ways("lp_pool2d", x, {}, 1.5);
+    }
+  });
+}
+
 TEST_CASE("fractional pooling and unpool agree with the reference, for any indices") {
   for_each_seed([](Comparer& c) {
     const Image image(c);
@@ -244,6 +273,12 @@ TEST_CASE("the 2-norm is right where the squares leave float32's range") {
       const Tensor x =
           c.filled({1, 19, 9, 9}, DType::float32, layout, [&] { return scale * c.between(-8, 8); });
       c.compare("lp_pool2d", {x}, {{"kernel_size", 2}}, 1);
+      const Attrs window{{"kernel_size", 3}, {"strides", 2}};
+      const Tensor out = c.compare("lp_pool2d", {x}, window, 1)[0];
+      for (const double size : {1e-20, 1e20}) {
+        const Tensor out_grad = c.filled(out.shape(), DType::float32, layout, [&] { return size; });
+        c.compare("lp_pool2d_grad", {x, out, out_grad}, window, 1);
+      }
     }
   }
 }

@@ -108,6 +108,7 @@ class Winograd final : public Kernel {
 
   void run(const Run& run) const override { try_run(run); }
 
+  // False if a result is not finite. The transforms' differences would turn an infinity into NaN.
   bool try_run(const Run& run) const {
     auto* workspace = run.workspace<std::byte>();
     const std::byte* packed = filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes);

@@ -147,6 +147,7 @@ class WinogradFilterGrad final : public FilterSum {
 
 }  // namespace
 
+// The transforms would carry a value that is not finite to other taps.
 KernelPtr make_winograd_filter_grad(const Layer& layer) {
   return std::make_unique<WithFallback<WinogradFilterGrad>>(
       std::make_unique<WinogradFilterGrad>(layer, TileLattice(layer)),

@@ -71,25 +71,4 @@ class TileLattice {
 // To move a vector into a plane, or out of one.
 constexpr double kTransformCycles = 2.5;
 
-// Runs `exact` again whenever `fast` meets a value that is not finite. Winograd's differences would turn an
-// infinity into NaN, and in a filter gradient carry it to other taps.
-template <class Fast>
-class WithFallback final : public Kernel {
- public:
-  WithFallback(std::unique_ptr<Fast> fast, KernelPtr exact)
-      : fast_(std::move(fast)), exact_(std::move(exact)) {
-    workspace_bytes = std::max(fast_->workspace_bytes, exact_->workspace_bytes);
-    state_bytes = fast_->state_bytes + exact_->state_bytes;
-    detail = fast_->detail;
-  }
-
-  void run(const Run& run) const override {
-    if (!fast_->try_run(run)) exact_->run(run);
-  }
-
- private:
-  std::unique_ptr<Fast> fast_;
-  KernelPtr exact_;
-};
-
 }  // namespace kernels::cpu::dense

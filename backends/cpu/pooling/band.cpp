@@ -1,6 +1,7 @@
 #include "pooling/band.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "common/prefetch.hpp"
 
@@ -30,21 +31,34 @@ HWY_FLATTEN void add_entries(const Band& band, const Entries& entries) {
   const int64_t lines =
       std::min<int64_t>(8, ceil_div(band_bytes / kCacheLine * kRound, entries.count * band.channels));
   int64_t fetched = 0;
-  const auto flush = [&, sums = static_cast<Sum*>(band.data)] {
+  const auto add_each = [&](int64_t count, const auto& add_one) {
     int64_t i = 0;
-    for (; i + kRound <= waiting; i += kRound) {
+    for (; i + kRound <= count; i += kRound) {
       for (int64_t line = 0; line < lines && fetched < band_bytes; ++line, fetched += kCacheLine) {
         prefetch(band.upcoming, fetched);
       }
       HWY_UNROLL(16)
-      for (int64_t j = 0; j < kRound; ++j) sums[offsets[i + j]] += terms[i + j];
+      for (int64_t j = 0; j < kRound; ++j) add_one(i + j);
     }
-    for (; i < waiting; ++i) sums[offsets[i]] += terms[i];
-    waiting = 0;
+    for (; i < count; ++i) add_one(i);
+  };
+  auto* const sums = static_cast<Sum*>(band.data);
+  const auto flush = [&] {
+    add_each(std::exchange(waiting, 0), [&](int64_t i) { sums[offsets[i]] += terms[i]; });
   };
 
-  // A single channel makes one long row.
+  // A single channel makes one long row, whose positions are offsets already.
   const bool flat = entries.position_pitch == 1 && entries.value_pitch == 1;
+  if constexpr (std::is_same_v<T, Sum>) {
+    if (flat) {
+      const auto* positions = static_cast<const uint32_t*>(entries.positions);
+      const auto* values = static_cast<const T*>(entries.values);
+      const uint32_t first = band.positions.begin, size = band.positions.size();
+      return add_each(entries.count, [&](int64_t i) {
+        if (const uint32_t at = positions[i] - first; HWY_LIKELY(at < size)) sums[at] += values[i];
+      });
+    }
+  }
   const int64_t rows = flat ? 1 : entries.count;
   const int64_t length = flat ? entries.count : band.channels;
   const auto first = hn::Set(du, band.positions.begin);

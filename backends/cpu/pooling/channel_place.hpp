@@ -14,17 +14,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 
-// A vector of bfloat16 widens most cheaply into two: its even lanes, and its odd ones.
-template <class T, class D>
-inline constexpr bool kPaired = std::is_same_v<T, BFloat16> && std::is_same_v<D, Tag<T>>;
-
 // `kCount` slots of a group, from `first` on. With `kLong`, sums are split as their length needs.
 template <class T, class D, int kCount, bool kLong>
 struct ChannelPlace {
   using Element = T;
   using Lanes = D;
   using Index = hn::RebindToUnsigned<D>;
-  static constexpr int kParts = kPaired<T, D> ? 2 : 1;
+  static constexpr int kParts = kPartsOf<T, D>;
   static constexpr int kVectors = kCount * kParts;
   static constexpr int kChains = 1;
   using Values = std::array<hn::Vec<D>, kVectors>;
@@ -125,16 +121,8 @@ struct ChannelPlace {
   }
 
   HWY_INLINE Values load_slots(const T* data, const std::array<int64_t, kSlots>& offsets) const {
-    return array_of<kVectors>([&](int i) HWY_ATTR {
-      if constexpr (kParts == 2) {
-        const auto* from = reinterpret_cast<const uint16_t*>(data + offsets[slot_of(i)]);
-        const auto pairs = hn::BitCast(Index(), hn::LoadU(hn::Repartition<uint16_t, D>(), from));
-        return hn::BitCast(
-            D(), i % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Index(), 0xFFFF0000)));
-      } else {
-        return load_as(D(), data + offsets[slot_of(i)]);
-      }
-    });
+    return array_of<kVectors>(
+        [&](int i) HWY_ATTR { return load_part(D(), data + offsets[slot_of(i)], i % kParts); });
   }
 
   template <Rounding kRounding>
@@ -143,25 +131,14 @@ struct ChannelPlace {
     const auto targets = array_of<kCount>([&](int i) { return data + offsets[first + i]; });
     HWY_UNROLL(4)
     for (int i = 0; i < kCount; ++i) {
-      if constexpr (kParts == 2) {
-        const hn::Repartition<uint16_t, D> d16;
-        const auto bits = [&](hn::Vec<D> value) HWY_ATTR {
-          return kRounding == Rounding::none ? hn::BitCast(Index(), value)
-                                             : round_result_to_bfloat16(D(), value);
-        };
-        const auto even = hn::BitCast(d16, hn::ShiftRight<16>(bits(values[2 * i])));
-        hn::StoreU(hn::OddEven(hn::BitCast(d16, bits(values[2 * i + 1])), even), d16,
-                   reinterpret_cast<uint16_t*>(targets[i]));
-      } else {
-        store_as(values[i], D(), targets[i]);
-      }
+      store_parts<kRounding>([&](int part) HWY_ATTR { return values[kParts * i + part]; }, D(), targets[i]);
     }
   }
 };
 
 template <class SomeRule, class T, class D, bool kLong>
 Reducer across_channels() {
-  constexpr int kParts = kPaired<T, D> ? 2 : 1;
+  constexpr int kParts = kPartsOf<T, D>;
   constexpr int kCount = std::min(kSlots, SomeRule::kMostVectors / kParts);
   constexpr int64_t kWidth = hn::MaxLanes(D()) * kParts;
   struct Loop {
@@ -203,16 +180,25 @@ Reducer summing_across_channels(const ReducerKey& key) {
                  : across_channels<SomeRule, T, Tag<T>, false>();
 }
 
-// A reducer that calls reduce(tile, row, group, slot) for one window at a time.
-template <auto reduce>
+// A reducer that calls reduce(tile, row, group, slot) for one window at a time, with up to `kPlanes` planes
+// in the tile.
+template <class T, auto reduce, int64_t kPlanes>
 Reducer along_windows() {
-  return {[](const Tile& tile) {
-    for (const Row& row : tile.rows) {
-      for (const Group& group : tile.groups) {
-        for (int slot = 0; slot < group.used; ++slot) reduce(tile, row, group, slot);
+  struct Loop {
+    static HWY_FLATTEN void run(const Tile& whole) {
+      Tile tile = whole;
+      for (int64_t plane = 0; plane < whole.planes; plane += kPlanes) {
+        tile.planes = std::min(kPlanes, whole.planes - plane);
+        tile.data = whole.data.moved(plane * tile.source_plane, plane * tile.target_plane, sizeof(T));
+        for (const Row& row : tile.rows) {
+          for (const Group& group : tile.groups) {
+            for (int slot = 0; slot < group.used; ++slot) reduce(tile, row, group, slot);
+          }
+        }
       }
     }
-  }};
+  };
+  return {Loop::run};
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

@@ -57,9 +57,8 @@ KernelPtr make_pool_spread(const Problem& problem) {
   const bool average = problem.op() == "pool_avg_grad";
   const Sweep sweep(plugin::Pooling(problem), average ? Reduction::average_spread : Reduction::max_spread,
                     problem.threads(), average && !problem.flag("exclusive"));
-  require(
-      sweep.spreads(),
-      "needs windows that hold each input once, and whole vectors of channels or of windows up to 2 wide");
+  require(sweep.spreads(),
+          "needs windows that hold each input once, and enough channels or columns for vectors");
   return std::make_unique<Pool>(sweep, problem.threads());
 }
 

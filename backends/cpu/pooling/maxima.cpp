@@ -10,14 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// The earlier value, unless the later one is greater.
-template <class V>
-HWY_INLINE V later_if_greater(V earlier, V later) {
-  // That is how x86 defines its maximum; other CPUs order the two zeros.
-  if constexpr (HWY_ARCH_X86) return hn::Max(later, earlier);
-  return hn::IfThenElse(hn::Gt(later, earlier), later, earlier);
-}
-
 template <class Place>
 struct Winners {
   typename Place::Values values;
@@ -182,7 +174,7 @@ template <class SomeRule, class T>
 Reducer forward_reducer(const ReducerKey& key) {
   if (key.lanes == Lanes::channels) return across_channels<SomeRule, T, Tag<T>, false>();
   if (key.lanes == Lanes::row) return along_rows<SomeRule, T>(key);
-  return key.lanes == Lanes::window ? along_windows<maximum_along_window<T>>()
+  return key.lanes == Lanes::window ? along_windows<T, maximum_along_window<T>, 1>()
                                     : across_channels<ArgMax, T, SingleTag<T>, false>();
 }
 

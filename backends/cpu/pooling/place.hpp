@@ -7,20 +7,11 @@
 #define KERNELS_CPU_POOLING_PLACE
 #endif
 
-#include "common/simd.hpp"
+#include "pooling/lanes.hpp"
 #include "pooling/tile.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
-
-// The array of make(0), make(1), ..., in registers.
-template <int kCount, class Make>
-HWY_INLINE auto array_of(const Make& make) {
-  std::array<decltype(make(0)), kCount> values;
-  HWY_UNROLL(8)
-  for (int i = 0; i < kCount; ++i) values[i] = make(i);
-  return values;
-}
 
 struct Tap {
   const Line& line;
@@ -82,9 +73,6 @@ HWY_INLINE void store_mask(hn::Vec<Index> positions, Index di, uint32_t* to) {
     hn::StoreU(hn::TruncateTo(d32, positions), d32, to);
   }
 }
-
-// Whether values to store are known to fit their type.
-enum class Rounding { needed, none };
 
 // What a rule does not say otherwise.
 struct Rule {

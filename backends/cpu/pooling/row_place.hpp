@@ -12,13 +12,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 
-// At stride 2, even lanes hold the first half of the targets and odd lanes the second: in that order a tap
-// takes no shuffle across the vector. The first and the last target keep their lanes.
 template <class T, int kTaps, int kStride>
 struct RowPlace {
   using Element = T;
   using Lanes = Tag<T>;
   using Index = hn::RebindToUnsigned<Lanes>;
+  using Order = RowLanes<T, kStride>;
   static constexpr int kVectors = 1;
   // A sum is kept for each tap of a line, so that additions need not wait for each other.
   static constexpr int kChains = kTaps;
@@ -55,16 +54,8 @@ struct RowPlace {
   HWY_INLINE Values read(const void* data, const Tap& tap, float missing = 0) const {
     const Lanes d;
     const T* line = static_cast<const T*>(data) + source + tap.line.offset;
-    Vector<T> taps;
-    if constexpr (kStride == 1) {
-      taps = load(d, line + tap.x);
-    } else if (tap.x == 2) {
-      taps = hn::OddEven(load(d, line + kLanes<T> + 1), load(d, line + 2));
-    } else {
-      const Vector<T> low = load(d, line);
-      const Vector<T> high = load(d, line + kLanes<T>);
-      taps = tap.x == 0 ? hn::InterleaveEven(d, low, high) : hn::InterleaveOdd(d, low, high);
-    }
+    if (tap.x == 0) prefetch(line, kAhead);
+    const Vector<T> taps = Order::tap(line, tap.x);
     if (kTaps < 3 || tap.x == 1) return {taps};
     const auto lacks = tap.x == 0 ? lacks_first : lacks_last;
     return {missing == 0 ? hn::IfThenZeroElse(lacks, taps)
@@ -77,6 +68,7 @@ struct RowPlace {
     for (const Line& line : row.lines) {
       const Vector<T> even = values_of(Tap{line, 0})[0];
       T* to = static_cast<T*>(data) + source + line.offset;
+      prefetch(to, kAhead);
       if constexpr (kTaps == 1) {
         store(even, d, to);
       } else {
@@ -88,22 +80,21 @@ struct RowPlace {
   }
 
   HWY_INLINE Values load_values(const void* data) const {
-    return {to_lanes(Lanes(), load(Lanes(), static_cast<const T*>(data) + target))};
+    return {Order::to_lanes(load(Lanes(), static_cast<const T*>(data) + target))};
   }
   template <Rounding = Rounding::needed>
   HWY_INLINE void store_values(const Values& values, void* data) const {
-    store(from_lanes(Lanes(), values[0]), Lanes(), static_cast<T*>(data) + target);
+    store(Order::from_lanes(values[0]), Lanes(), static_cast<T*>(data) + target);
   }
   HWY_INLINE Positions load_positions(const void* data) const {
-    return {to_lanes(Index(), load_mask(Index(), static_cast<const uint32_t*>(data) + target))};
+    return {Order::to_lanes(load_mask(Index(), static_cast<const uint32_t*>(data) + target))};
   }
   HWY_INLINE void store_positions(const Positions& positions, void* data) const {
-    store_mask(from_lanes(Index(), positions[0]), Index(), static_cast<uint32_t*>(data) + target);
+    store_mask(Order::from_lanes(positions[0]), Index(), static_cast<uint32_t*>(data) + target);
   }
 
   HWY_INLINE hn::Vec<Index> origin(int /*vector*/) const {
-    static constexpr auto kColumns = lane_table([](int64_t lane) { return kStride * target_in(lane); });
-    return hn::Add(hn::Set(Index(), position), hn::LoadU(Index(), kColumns.data()));
+    return hn::Add(hn::Set(Index(), position), hn::ShiftLeft<kStride - 1>(Order::windows()));
   }
   HWY_INLINE hn::Vec<Index> distance(const Tap& tap) const {
     return hn::Add(hn::Set(Index(), tap.line.distance), hn::Set(Index(), tap.x));
@@ -117,30 +108,6 @@ struct RowPlace {
     if constexpr (kTaps < 3) return hn::Mul(of(row), hn::Set(Lanes(), kTaps));
     const Vector<T> inner = hn::IfThenElse(lacks_last, of(tile.columns.back()), hn::Set(Lanes(), kTaps));
     return hn::Mul(of(row), hn::IfThenElse(lacks_first, of(tile.columns.front()), inner));
-  }
-
- private:
-  static constexpr int64_t kHalf = kLanes<T> / 2;
-
-  static constexpr int64_t target_in(int64_t lane) {
-    return kStride == 1 ? lane : lane / 2 + lane % 2 * kHalf;
-  }
-
-  template <class Of>
-  static constexpr auto lane_table(Of of) {
-    std::array<hn::TFromD<Index>, kLanes<T>> table{};
-    for (int64_t lane = 0; lane < kLanes<T>; ++lane) table[lane] = of(lane);
-    return table;
-  }
-  template <class D>
-  static HWY_INLINE hn::Vec<D> to_lanes(D d, hn::Vec<D> in_order) {
-    static constexpr auto kTargets = lane_table(target_in);
-    return kStride == 1 ? in_order : hn::TableLookupLanes(in_order, hn::SetTableIndices(d, kTargets.data()));
-  }
-  template <class D>
-  static HWY_INLINE hn::Vec<D> from_lanes(D d, hn::Vec<D> lanes) {
-    static constexpr auto kLanesOf = lane_table([](int64_t i) { return i % kHalf * 2 + i / kHalf; });
-    return kStride == 1 ? lanes : hn::TableLookupLanes(lanes, hn::SetTableIndices(d, kLanesOf.data()));
   }
 };
 

@@ -1,5 +1,5 @@
 // Averages and their gradient.
-#include <cstring>
+#include <algorithm>
 
 #define HWY_TARGET_INCLUDE "pooling/sums.cpp"
 #include <hwy/foreach_target.h>
@@ -53,26 +53,53 @@ struct AverageSpread : Rule {
   }
 };
 
+// One window of several planes, so that their additions need not wait for each other.
 template <class T>
 void average_along_window(const Tile& tile, const Row& row, const Group& group, int slot) {
   const Tag<T> d;
-  const T* source = static_cast<const T*>(tile.data.source) + row.source + group.source[slot];
-  const auto sum_of = [&](const Taps& taps) HWY_ATTR {
-    auto sums = array_of<4>([&](int) HWY_ATTR { return hn::Zero(d); });
+  const auto plane = [&](int i) { return std::min<int64_t>(i, tile.planes - 1); };
+  const auto sources = array_of<kSlots>([&](int i) {
+    return static_cast<const T*>(tile.data.source) + plane(i) * tile.source_plane + row.source +
+           group.source[slot];
+  });
+  // The CPU does not follow a walk down narrow windows, so the ones below are fetched meanwhile.
+  const int64_t below =
+      (row.lines.size() > 1 ? row.lines.back().offset + row.lines[1].offset : kSlots * tile.source_plane) *
+      sizeof(T);
+  const auto sum_of = [d, sources, below](const Taps& taps) HWY_ATTR {
+    auto sums = array_of<kSlots>([&](int) HWY_ATTR { return hn::Zero(d); });
+    const auto add = [&](int64_t at, const auto& read) HWY_ATTR {
+      sums = array_of<kSlots>([&](int i) HWY_ATTR {
+        prefetch(sources[i] + at, below);
+        return hn::Add(sums[i], read(sources[i] + at));
+      });
+    };
+    const int64_t width = taps.end - taps.begin;
+    // A line's last vector overlaps the one before it.
+    const int64_t last = taps.end - kLanes<T>;
+    const auto counted = hn::FirstN(d, round_up(width, kLanes<T>) - width);
     for (const Line& line : taps.lines) {
-      const T* from = source + line.offset;
-      int64_t x = taps.begin;
-      for (; x + 4 * kLanes<T> <= taps.end; x += 4 * kLanes<T>) {
-        sums =
-            array_of<4>([&](int i) HWY_ATTR { return hn::Add(sums[i], load(d, from + x + i * kLanes<T>)); });
+      for (int64_t x = taps.begin; x < last; x += kLanes<T>) {
+        add(line.offset + x, [&](const T* from) HWY_ATTR { return load(d, from); });
       }
-      for (; x < taps.end; x += kLanes<T>) sums[0] = hn::Add(sums[0], load_n(d, from + x, taps.end - x));
+      if (width >= kLanes<T>) {
+        add(line.offset + last,
+            [&](const T* from) HWY_ATTR { return hn::IfThenZeroElse(counted, load(d, from)); });
+      } else {
+        add(line.offset + taps.begin, [&](const T* from) HWY_ATTR { return load_n(d, from, width); });
+      }
     }
-    return std::array{hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))};
+    return sums;
   };
-  const Vector<T> sum = sum_by_halves({row.lines, 0, group.taps}, kShortSum * kLanes<T>, sum_of)[0];
-  store_one(hn::ReduceSum(d, sum) / (row.divisor.as<Compute<T>>() * group.divisor[slot].as<Compute<T>>()),
-            static_cast<T*>(tile.data.values) + row.target + group.target[slot]);
+  const Taps taps{row.lines, 0, group.taps};
+  // A lane gets one term from each vector of a line.
+  const int64_t most = kShortSum * std::clamp<int64_t>(group.taps / 2, 1, kLanes<T>);
+  const auto sums = taps.size() <= most ? sum_of(taps) : sum_by_halves(taps, most, sum_of);
+  const Compute<T> divisor = row.divisor.as<Compute<T>>() * group.divisor[slot].as<Compute<T>>();
+  T* to = static_cast<T*>(tile.data.values) + row.target + group.target[slot];
+  HWY_UNROLL(4)
+  for (int i = 0; i < kSlots; ++i)
+    store_one(hn::ReduceSum(d, sums[i]) / divisor, to + plane(i) * tile.target_plane);
 }
 
 // Calls visit(count), with a constant for the counts that are worth unrolling.
@@ -110,8 +137,7 @@ class RowBatch {
       for (int64_t row = 0; row < rows_; ++row) {
         spread_sums(sums_.data() + row * pitch_, taps, targets_[row]);
         for (int64_t copy = 1; copy <= copies_[row]; ++copy) {
-          std::memcpy(targets_[row] + copy * tile_.row_pitch, targets_[row],
-                      tile_.columns.size() * sizeof(T));
+          copy_row(targets_[row], targets_[row] + copy * tile_.row_pitch);
         }
       }
     });
@@ -121,6 +147,20 @@ class RowBatch {
  private:
   static constexpr int64_t kRows = 12;
   static constexpr int64_t kSlack = kMostLaneTaps + kLanes<T>;  // that lanes without a tap read
+
+  HWY_INLINE void copy_row(const T* from, T* to) const {
+    const hn::Rebind<hwy::MakeUnsigned<T>, Tag<T>> d;
+    const auto copy = [&](int64_t x) HWY_ATTR {
+      hn::StoreU(hn::LoadU(d, reinterpret_cast<const hwy::MakeUnsigned<T>*>(from + x)), d,
+                 reinterpret_cast<hwy::MakeUnsigned<T>*>(to + x));
+    };
+    const int64_t last = std::ssize(tile_.columns) - kLanes<T>;
+    for (int64_t x = 0; x < last; x += kLanes<T>) {
+      prefetch(to + x, kAhead);
+      copy(x);
+    }
+    copy(last);
+  }
 
   HWY_INLINE void sum_lines(std::span<const Line> lines, const T* from, Compute<T>* sums) const {
     const Tag<T> d;
@@ -192,7 +232,7 @@ Reducer sum_reducer(const ReducerKey& key) {
       if (key.lanes != Lanes::row) return summing_across_channels<AverageGrad, T>(key);
       return key.most_taps > kShortSum ? Reducer() : Reducer{average_grad_rows<T>, kLanes<T>};
     }
-    if (key.lanes == Lanes::window) return along_windows<average_along_window<T>>();
+    if (key.lanes == Lanes::window) return along_windows<T, average_along_window<T>, kSlots>();
     return key.lanes == Lanes::row ? along_rows<Average, T>(key) : summing_across_channels<Average, T>(key);
   });
 }

@@ -67,11 +67,9 @@ Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, b
     plan_in_place();
   } else if (!channels_last && plan_rows(reducer_with(Lanes::row))) {
     lanes = Lanes::row;
-  } else if (!channels_last && windows[2].step() == 1 && windows[2].most_taps() >= 4 * vector &&
-             most_taps() >= 16 * vector && reducer_with(Lanes::window).reduce != nullptr) {
+  } else if (!channels_last && reducer_with(Lanes::window).reduce != nullptr && plan_windows(vector)) {
     lanes = Lanes::window;
-    plan_in_place();
-  } else if (single.reduce == nullptr || !plan_staged()) {
+  } else if (reduction == Reduction::mask_spread || !plan_staged()) {
     lanes = Lanes::single;
     plan_in_place();
   }
@@ -90,7 +88,7 @@ double Sweep::sources_of(const std::array<Tiling, 3>& shape) const {
 }
 
 double Sweep::cached_bytes(const std::array<Tiling, 3>& shape) const {
-  const int64_t copies = reduction == Reduction::norm_grad ? 2 : 1;
+  const int64_t copies = reduction == Reduction::norm_grad || reduction == Reduction::max_spread ? 2 : 1;
   const int64_t mask = reduction == Reduction::argmax ? sizeof(int32_t) : 0;
   return block *
          (sources_of(shape) * copies * element_size + targets_of(shape) * (copies * element_size + mask));
@@ -129,6 +127,19 @@ bool Sweep::plan_rows(const Reducer& along_rows) {
   tiles[2] = columns;
   // Planes share their tables.
   block = std::clamp<int64_t>(2 * kFirstCache / cached_bytes(tiles), 1, channels);
+  return true;
+}
+
+bool Sweep::plan_windows(int64_t vector) {
+  const int64_t width = windows[2].most_taps();
+  // In vector operations for each target. Staging takes about five for a vector of sources.
+  const double if_staged = (5 * sources_of(tiles) / targets_of(tiles) + most_taps()) / vector;
+  const int64_t in_place = most_taps() / width * ceil_div(width, vector) + 10;
+  const bool large = width >= 4 * vector && most_taps() >= 16 * vector;
+  if (windows[2].step() != 1 || !(large || (reduction == Reduction::average && in_place < if_staged)))
+    return false;
+  block =
+      std::min(channels, round_up(static_cast<int64_t>(2 * kFirstCache / cached_bytes(tiles)) + 1, kSlots));
   return true;
 }
 

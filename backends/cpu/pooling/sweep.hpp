@@ -81,6 +81,7 @@ struct Sweep {
   double sources_of(const std::array<Tiling, 3>& shape) const;
   double cached_bytes(const std::array<Tiling, 3>& shape) const;
   bool plan_rows(const Reducer& along_rows);
+  bool plan_windows(int64_t vector);
   bool plan_staged();
   void plan_in_place();
   bool shrink();

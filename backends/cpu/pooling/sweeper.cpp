@@ -75,13 +75,17 @@ Sweeper::Sweeper(const Sweep& sweep, const Windows& windows, std::byte* scratch)
 
   const size_t tables = used_;
   const int64_t targets = rows * width * sweep.block;
-  staged_.source = take<std::byte>(sources * sweep.element_size);
-  staged_.values = take<std::byte>(targets * sweep.element_size);
-  if (sweep.reduction == Reduction::argmax) staged_.mask = take<int32_t>(targets);
-  if (sweep.reduction == Reduction::norm_grad) {
-    staged_.norm = take<std::byte>(sources * sweep.element_size);
-    staged_.given = take<std::byte>(targets * sweep.element_size);
-  }
+  const Reduction reduction = sweep.reduction;
+  const bool spreads = reduction == Reduction::average_spread || reduction == Reduction::max_spread;
+  const auto take_if = [&](bool needed, int64_t count) {
+    return needed ? take<std::byte>(count * sweep.element_size) : nullptr;
+  };
+  staged_ = {.source = take_if(reduction != Reduction::average_spread, sources),
+             .norm = take_if(reduction == Reduction::norm_grad, sources),
+             .spread = take_if(spreads, sources),
+             .given = take_if(spreads || reduction == Reduction::norm_grad, targets),
+             .values = take_if(!spreads, targets),
+             .mask = reduction == Reduction::argmax ? take<int32_t>(targets) : nullptr};
   // Lanes that no channel fills are computed too, and stray NaNs or subnormals would slow them down.
   if (scratch != nullptr && sweep.channels % sweep.reducer.width != 0) {
     std::memset(scratch + tables, 0, used_ - tables);
@@ -112,9 +116,8 @@ void Sweeper::reduce_tile(const Region& region, const Operands& data, const Pitc
   const Pitches from = sweep_.staged ? Pitches::of(true, sweep_.block, extents_of(sources_)) : sweep_.source;
   const Pitches to = sweep_.staged ? Pitches::of(true, sweep_.block, extents_of(targets_)) : target;
   const int64_t channels = region.channels.size();
-  const int64_t grouped = sweep_.lanes == Lanes::row ? 1
-                          : sweep_.staged            ? round_up(channels, sweep_.reducer.width)
-                                                     : channels;
+  const bool by_planes = sweep_.lanes == Lanes::row || sweep_.lanes == Lanes::window;
+  const int64_t grouped = by_planes ? 1 : sweep_.staged ? round_up(channels, sweep_.reducer.width) : channels;
   if (changed[0] || changed[1] || changed[2]) build_rows(from, to);
   if (changed[2] || grouped != grouped_channels_) build_groups(grouped, from, to);
 
@@ -147,8 +150,9 @@ void Sweeper::reduce_staged(int64_t channels, const Pitches& target) {
       move_box(sweep_.value_mover, from, const_cast<void*>(to), pitches, box, channels, sweep_.block, true);
     }
   };
-  const auto put_back = [&](const Mover& mover, const void* from, void* to) {
-    if (to != nullptr) move_box(mover, from, to, target, targets_, channels, sweep_.block, false);
+  const auto put_back = [&](const Mover& mover, const void* from, void* to, const Pitches& pitches,
+                            const Box& box) {
+    if (to != nullptr) move_box(mover, from, to, pitches, box, channels, sweep_.block, false);
   };
   bring(tensors.source, staged_.source, sweep_.source, sources_);
   bring(tensors.norm, staged_.norm, sweep_.source, sources_);
@@ -156,8 +160,9 @@ void Sweeper::reduce_staged(int64_t channels, const Pitches& target) {
   tile_.data = staged_;
   if (tensors.values == nullptr) tile_.data.values = nullptr;
   sweep_.reducer.reduce(tile_);
-  put_back(sweep_.value_mover, staged_.values, tensors.values);
-  put_back(sweep_.mask_mover, staged_.mask, tensors.mask);
+  put_back(sweep_.value_mover, staged_.spread, tensors.spread, sweep_.source, sources_);
+  put_back(sweep_.value_mover, staged_.values, tensors.values, target, targets_);
+  put_back(sweep_.mask_mover, staged_.mask, tensors.mask, target, targets_);
 }
 
 ParallelSweep::ParallelSweep(const Sweep& sweep, int threads)

@@ -78,7 +78,7 @@ Group& Sweeper::open_group(const Reach& window) {
 
 void Sweeper::build_groups(int64_t channels, const Pitches& source, const Pitches& target) {
   const int64_t width = sweep_.lanes == Lanes::channels ? sweep_.reducer.width : 1;
-  const bool contiguous = source.channel == 1 && target.channel == 1 && sweep_.lanes != Lanes::window;
+  const bool contiguous = source.channel == 1 && target.channel == 1;
   const int64_t repeats = contiguous ? channels / (kSlots * width) : 0;
   group_count_ = 0;
   for (int64_t x = 0; x < targets_[2].size(); ++x) {

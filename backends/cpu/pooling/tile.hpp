@@ -104,7 +104,7 @@ struct Tile {
   const Real* weights;  // of each source column, in the average's gradient
   double exponent;
 
-  // Only where vectors lie along rows:
+  // Only where vectors lie along rows or windows:
   int64_t planes;
   int64_t source_plane;  // elements between planes
   int64_t target_plane;
