@@ -28,7 +28,8 @@ struct Ahead {
 };
 
 template <class T, bool kLanewise, int kRows, int kVectors>
-HWY_NOINLINE void multiply_tiles(const Product& product, const Offsets* rows, int64_t tiles, Ahead ahead) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& product, const Offsets* rows, int64_t tiles,
+                                             Ahead ahead) {
   const Tag<T> d;
   const auto* right = reinterpret_cast<const T*>(product.right);
   for (; tiles > 0; --tiles, rows += kRows) {
@@ -43,10 +44,7 @@ HWY_NOINLINE void multiply_tiles(const Product& product, const Offsets* rows, in
       for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::Zero(d);
     }
 
-    const Offsets* step = product.steps.data();
-    const Offsets* const end = step + product.steps.size();
-    do {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.stride), 0, 2);
+    const auto take = [&](const Offsets* step) HWY_ATTR {
       Vector<T> columns[kVectors];
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) columns[i] = hn::LoadU(d, right + step->other + i * kLanes<T>);
@@ -57,7 +55,17 @@ HWY_NOINLINE void multiply_tiles(const Product& product, const Offsets* rows, in
 #pragma GCC unroll 4
         for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::MulAdd(factor, columns[i], sums[row][i]);
       }
-    } while (++step != end);
+    };
+    const Offsets* step = product.steps.data();
+    const Offsets* const end = step + product.steps.size();
+    // Two steps at a time save instructions for a core's other thread, but need a spare register.
+    constexpr int kAtOnce = (kRows + 1) * kVectors + 1 < HWY_REGISTERS ? 2 : 1;
+    if (product.steps.size() % kAtOnce != 0) take(step++);
+    for (; step != end; step += kAtOnce) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += kAtOnce * ahead.stride), 0, 2);
+      take(step);
+      if constexpr (kAtOnce == 2) take(step + 1);
+    }
 
     auto* const result = reinterpret_cast<T*>(product.out);
     const auto* const start = reinterpret_cast<const T*>(product.start);
