@@ -142,6 +142,23 @@ TEST_CASE("average and Lp pooling agree with the reference") {
   });
 }
 
+TEST_CASE("large windows of many channels or planes are averaged right") {
+  for_each_seed([](Comparer& c) {
+    Image image(c, 2);
+    image.shape = {1, c.one_of({129, 256, 263, 1027, 2050}), c.between(6, 13), c.between(6, 26)};
+    CAPTURE(image.shape, image.dtype, image.layout);
+    Attrs attrs =
+        c.one_of<Attrs>({{{"global_pooling", true}},
+                         {{"adaptive", true}, {"kernel_size", Shape{1, 2}}},
+                         {{"kernel_size", 6}, {"strides", 5}, {"paddings", 3}, {"dilations", Shape{1, 2}}}});
+    attrs.emplace_back("pooling_type", "avg");
+    c.compare("pool2d", {c.integers(image.shape, image.dtype, image.layout)}, attrs, 1, 1e-3);
+  });
+  Comparer c(1);
+  const Tensor tenths = c.filled({1, 128, 250, 250}, DType::float32, Layout::NHWC, [] { return 0.1; });
+  c.compare("pool2d", {tenths}, {{"global_pooling", true}, {"pooling_type", "avg"}}, 1);
+}
+
 TEST_CASE("3x3 windows are right at every edge, and beside any value") {
   for_each_seed([](Comparer& c) {
     for (int round = 0; round < 6; ++round) {

@@ -5,6 +5,7 @@ namespace {
 
 constexpr double kFirstCache = 30 << 10;
 constexpr double kSecondCache = 256 << 10;
+constexpr int64_t kLongPixel = 512;   // bytes
 constexpr int64_t kMostLines = 1024;  // in the tables of a tile
 
 Reducer find_reducer(const ReducerKey& key) {
@@ -74,6 +75,11 @@ Sweep::Sweep(const plugin::Pooling& pooling, Reduction reduction, int threads, b
     plan_in_place();
   }
   reducer = reducer_with(lanes);
+  if (reduction == Reduction::average && channels_last && channels * element_size >= kLongPixel &&
+      most_taps() >= 32) {
+    const Reducer by_pixels = pixel_reducer({.dtype = pooling.dtype, .most_taps = most_taps()});
+    if (by_pixels.reduce != nullptr) reducer = by_pixels;
+  }
   spread_over(threads);
 }
 

@@ -154,6 +154,8 @@ struct ReducerKey {
 
 Reducer maximum_reducer(const ReducerKey& key);
 Reducer sum_reducer(const ReducerKey& key);
+// For averages across channels that lie in place.
+Reducer pixel_reducer(const ReducerKey& key);
 Reducer norm_reducer(const ReducerKey& key);
 
 // The most targets along one side of a tile, which bounds its tables.
