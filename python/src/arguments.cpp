@@ -219,7 +219,6 @@ nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
   }
 
   KernelsRunOptions options{sizeof options, stream_.value_or(nullptr)};
-  // Device memory is scarce, and the caller's library may have taken all of it for its own cache.
   View workspace;
   auto bytes = static_cast<int64_t>(kernels_plan_workspace_bytes(&plan));
   // The heap would cost a tiny call a tenth of its time.
@@ -229,6 +228,7 @@ nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
     options.workspace = {small.data(), 0};
     options.workspace_bytes = small.size();
   } else if (bytes > 0 && model != nullptr && !on_host && !model->family().empty.is_none()) {
+    // Device memory is scarce, and the caller's library may have taken all of it for its own cache.
     workspace.allocate({nullptr, model->tensor()->device, 1, to_dlpack(DType::uint8), &bytes}, model,
                        stream_);
     options.workspace = {workspace.tensor()->data, workspace.tensor()->byte_offset};

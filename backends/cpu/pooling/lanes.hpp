@@ -1,4 +1,5 @@
-// Orders of lanes that save shuffles: pairs of bfloat16 channels, and the windows of a row at stride 2.
+// The vector code that the sweep and the 3x3 loops share. Most of it is orders of lanes that save shuffles:
+// pairs of bfloat16 channels, and the windows of a row at stride 2.
 #if defined(KERNELS_CPU_POOLING_LANES) == defined(HWY_TARGET_TOGGLE)
 #ifdef KERNELS_CPU_POOLING_LANES
 #undef KERNELS_CPU_POOLING_LANES
@@ -7,6 +8,7 @@
 #endif
 
 #include <array>
+#include <cmath>
 
 #include "common/simd.hpp"
 
@@ -31,6 +33,20 @@ HWY_INLINE V later_if_greater(V earlier, V later) {
   // That is how x86 defines its maximum; other CPUs order the two zeros.
   if constexpr (HWY_ARCH_X86) return hn::Max(later, earlier);
   return hn::IfThenElse(hn::Gt(later, earlier), later, earlier);
+}
+
+// Squares can leave float32's range although the 2-norm does not. These tell from their sum.
+template <class T>
+inline constexpr bool kSquaresLeaveRange = std::is_same_v<T, float> || std::is_same_v<T, BFloat16>;
+
+template <class V>
+HWY_INLINE auto squares_too_small(V sum) {
+  return hn::Lt(sum, hn::Set(hn::DFromV<V>(), 0x1p-90F));
+}
+
+template <class V>
+HWY_INLINE auto squares_too_large(V sum) {
+  return hn::Eq(sum, hn::Set(hn::DFromV<V>(), INFINITY));
 }
 
 // Whether values to store are known to fit their type.

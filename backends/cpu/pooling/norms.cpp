@@ -29,10 +29,10 @@ struct Euclid : Rule {
     };
     const auto sums = sum_squares([](auto value, int) HWY_ATTR { return value; });
     auto norms = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Sqrt(sums[i]); });
-    if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
-      // Squares can leave float32's range although the norm does not. Those windows are summed again, scaled.
-      const auto tiny = [&](int i) HWY_ATTR { return hn::Lt(sums[i], hn::Set(d, 0x1p-90F)); };
-      const auto huge = [&](int i) HWY_ATTR { return hn::Eq(sums[i], hn::Set(d, INFINITY)); };
+    if constexpr (kSquaresLeaveRange<T>) {
+      // Those windows are summed again, scaled.
+      const auto tiny = [&](int i) HWY_ATTR { return squares_too_small(sums[i]); };
+      const auto huge = [&](int i) HWY_ATTR { return squares_too_large(sums[i]); };
       auto any = hn::MaskFalse(d);
       HWY_UNROLL(4)
       for (int i = 0; i < kVectors; ++i) any = hn::Or(any, hn::Or(tiny(i), huge(i)));

@@ -63,14 +63,14 @@ class PixelSums {
     const auto pixels = waiting_;
     const int64_t last = channels_ - kWidth, padded = padded_;
     for (int64_t number = 0; number < padded; number += kWidth) {
+      const int64_t channel = std::min(number, last);
       HWY_UNROLL(2)
       for (int part = 0; part < kParts; ++part) {
         Compute<T>* at = &recent_[number + part * kLanes<T>];
-        Vector<T> sum = load_part(d, pixels[0] + std::min(number, last), part);
+        Vector<T> sum = load_part(d, pixels[0] + channel, part);
         const int known = count;
         HWY_UNROLL(4)
-        for (int i = 1; i < known; ++i)
-          sum = hn::Add(sum, load_part(d, pixels[i] + std::min(number, last), part));
+        for (int i = 1; i < known; ++i) sum = hn::Add(sum, load_part(d, pixels[i] + channel, part));
         hn::Store(hn::Add(hn::Load(d, at), sum), d, at);
       }
     }

@@ -1,7 +1,6 @@
 // The 3x3 passes that reduce windows: forward ones, and the average's gradient at stride 1.
 //
 // A rule reduces a line's taps `across`, and three such results `down`.
-#include <cmath>
 #include <functional>
 
 #define HWY_TARGET_INCLUDE "pooling/square_reduce.cpp"
@@ -118,11 +117,10 @@ struct Euclid : SumRule<T> {
   HWY_INLINE Vector<T> down(const Spot& /*spot*/, const std::array<Squares, 3>& lines, int /*row*/) {
     const Tag<T> d;
     const Vector<T> sum = hn::Add(hn::Add(lines[0].sum, lines[1].sum), lines[2].sum);
-    if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
-      // Squares can leave float32's range although the norm does not.
+    if constexpr (kSquaresLeaveRange<T>) {
       const auto zeros = hn::Eq(hn::Or3(lines[0].bits, lines[1].bits, lines[2].bits), hn::Zero(d));
-      const auto tiny = hn::AndNot(zeros, hn::Lt(sum, hn::Set(d, 0x1p-90F)));
-      this->doubt = hn::Or(this->doubt, hn::Or(tiny, hn::Eq(sum, hn::Set(d, INFINITY))));
+      const auto tiny = hn::AndNot(zeros, squares_too_small(sum));
+      this->doubt = hn::Or(this->doubt, hn::Or(tiny, squares_too_large(sum)));
     }
     return hn::Sqrt(sum);
   }

@@ -98,8 +98,9 @@ void average_along_window(const Tile& tile, const Row& row, const Group& group, 
   const Compute<T> divisor = row.divisor.as<Compute<T>>() * group.divisor[slot].as<Compute<T>>();
   T* to = static_cast<T*>(tile.data.values) + row.target + group.target[slot];
   HWY_UNROLL(4)
-  for (int i = 0; i < kSlots; ++i)
+  for (int i = 0; i < kSlots; ++i) {
     store_one(hn::ReduceSum(d, sums[i]) / divisor, to + plane(i) * tile.target_plane);
+  }
 }
 
 // Calls visit(count), with a constant for the counts that are worth unrolling.

@@ -142,8 +142,9 @@ bool Sweep::plan_windows(int64_t vector) {
   const double if_staged = (5 * sources_of(tiles) / targets_of(tiles) + most_taps()) / vector;
   const int64_t in_place = most_taps() / width * ceil_div(width, vector) + 10;
   const bool large = width >= 4 * vector && most_taps() >= 16 * vector;
-  if (windows[2].step() != 1 || !(large || (reduction == Reduction::average && in_place < if_staged)))
+  if (windows[2].step() != 1 || !(large || (reduction == Reduction::average && in_place < if_staged))) {
     return false;
+  }
   block =
       std::min(channels, round_up(static_cast<int64_t>(2 * kFirstCache / cached_bytes(tiles)) + 1, kSlots));
   return true;

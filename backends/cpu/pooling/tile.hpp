@@ -104,8 +104,9 @@ struct Tile {
   const Real* weights;  // of each source column, in the average's gradient
   double exponent;
 
+  int64_t planes;  // or channels, where those are last; not set in a staged tile
+
   // Only where vectors lie along rows or windows:
-  int64_t planes;
   int64_t source_plane;  // elements between planes
   int64_t target_plane;
   const void* source_begin;  // the whole tensor's
