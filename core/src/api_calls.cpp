@@ -7,10 +7,6 @@ using namespace kernels::core;
 
 namespace {
 
-const KernelsRunOptions* run_options(const KernelsRunOptions* given) {
-  return &sized(given, "the run options");
-}
-
 std::span<const DLTensor* const> tensor_list(const DLTensor* const* tensors, size_t count) {
   if (tensors == nullptr && count > 0) refuse("a list of tensors is null");
   return {tensors, count};
@@ -20,11 +16,12 @@ std::span<const DLTensor* const> tensor_list(const DLTensor* const* tensors, siz
 
 KernelsStatus kernels_call(KernelsRuntime* runtime, const KernelsCall* given, const KernelsRunOptions* run) {
   return api([&] {
-    const KernelsCall& call = checked_call(given);
+    const CheckedCall call(given);
+    KernelsRunOptions room;
     const KernelsPlan cached = plan_cache().plan_for(required(runtime, "the runtime"), call);
     cached.plan->run({{call.inputs, call.num_inputs},
                       {call.outputs, call.num_outputs},
-                      run_options(run),
+                      &sized(run, "the run options", room),
                       cached.random_u});
   });
 }
@@ -33,7 +30,7 @@ KernelsStatus kernels_infer(const KernelsRuntime* runtime, const KernelsCall* ca
                             void (*visit)(void*, size_t, const DLTensor*), void* context) {
   return api([&] {
     required(visit, "the visitor");
-    const Request request = read_request(required(runtime, "the runtime").registry(), checked_call(call));
+    const Request request = read_request(required(runtime, "the runtime").registry(), CheckedCall(call));
     for (size_t i = 0; i < KERNELS_MAX_TENSORS; ++i) {
       if (const ops::MaybeValue& output = request.tensors[kFirstOutputSlot + i]) {
         const DLTensor descriptor = output->descriptor(request.device);
@@ -51,7 +48,7 @@ KernelsStatus kernels_explain(KernelsRuntime* runtime, const KernelsCall* call,
     std::vector<Explanation> lines;
     std::exception_ptr failure;
     try {
-      const core::Plan plan(*runtime, runtime->registry(), checked_call(call),
+      const core::Plan plan(*runtime, runtime->registry(), CheckedCall(call),
                             {.may_keep_filter = true, .explanation = &lines});
     } catch (const Error&) {
       failure = std::current_exception();
@@ -76,7 +73,7 @@ KernelsStatus kernels_prepare(KernelsRuntime* runtime, const KernelsCall* call, 
   return api([&] {
     required(plan, "the place for the plan");
     required(runtime, "the runtime");
-    const auto made = std::make_shared<const core::Plan>(*runtime, runtime->registry(), checked_call(call),
+    const auto made = std::make_shared<const core::Plan>(*runtime, runtime->registry(), CheckedCall(call),
                                                          PlanSettings{.may_keep_filter = true});
     *plan = new KernelsPlan{made, made->random_u()};
   });
@@ -85,7 +82,7 @@ KernelsStatus kernels_prepare(KernelsRuntime* runtime, const KernelsCall* call, 
 KernelsStatus kernels_prepare_cached(KernelsRuntime* runtime, const KernelsCall* call, KernelsPlan** plan) {
   return api([&] {
     required(plan, "the place for the plan");
-    *plan = new KernelsPlan(plan_cache().plan_for(required(runtime, "the runtime"), checked_call(call)));
+    *plan = new KernelsPlan(plan_cache().plan_for(required(runtime, "the runtime"), CheckedCall(call)));
   });
 }
 
@@ -108,7 +105,8 @@ KernelsStatus kernels_plan_run(const KernelsPlan* plan, const DLTensor* const* i
                                const KernelsRunOptions* run) {
   return api([&]() __attribute__((always_inline)) {
     required(plan, "the plan");
-    plan->plan->run({tensor_list(inputs, num_inputs), tensor_list(outputs, num_outputs), run_options(run),
+    KernelsRunOptions room;
+    plan->plan->run({tensor_list(inputs, num_inputs), tensor_list(outputs, num_outputs), &sized(run, "the run options", room),
                      plan->random_u});
   });
 }

@@ -53,7 +53,7 @@ void run_pass(const KernelsRuntime& runtime, const char* pass, const DLTensor& i
   call.num_inputs = 1;
   call.outputs = &tensors[1];
   call.num_outputs = 1;
-  const KernelsPlan cached = plan_cache().plan_for(runtime, call, true);
+  const KernelsPlan cached = plan_cache().plan_for(runtime, CheckedCall(&call), true);
   const KernelsRunOptions options{sizeof options, stream, {}, 0};
   cached.plan->run({{call.inputs, 1}, {call.outputs, 1}, &options, 0});
 }

@@ -51,7 +51,8 @@ KernelsStatus kernels_parse_layout(const char* name, KernelsLayout* layout) {
 KernelsStatus kernels_runtime_create(const KernelsRuntimeOptions* options, KernelsRuntime** runtime) {
   return api([&] {
     required(runtime, "the place for the runtime");
-    *runtime = new KernelsRuntime(sized(options, "the runtime options"));
+    KernelsRuntimeOptions room;
+    *runtime = new KernelsRuntime(sized(options, "the runtime options", room));
   });
 }
 

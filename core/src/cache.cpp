@@ -15,11 +15,11 @@ namespace {
 // describe is not cached, and planning then says what is wrong with it.
 class KeyWriter {
  public:
-  bool write(const KernelsCall& call) {
-    const KernelsOptions& options = options_of(call);
+  bool write(const CheckedCall& call) {
+    const KernelsOptions& options = *call.options;
     add(pair(call.layout, call.dtype));
     add(pair(static_cast<int32_t>(call.wanted),
-             (options.allow_tf32 != 0) + 2 * (options.allow_nondeterministic != 0)));
+             (options.allow_tf32 != 0) + 2 * (options.allow_nondeterministic != 0) + 4 * (options.allow_winograd != 0)));
     add(options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX);
     add(call.num_inputs | call.num_outputs << 16U | call.num_attrs << 32U);
     bool valid = add_text(call.op) && add_text(options.kernel == nullptr ? "" : options.kernel);
@@ -114,7 +114,7 @@ class KeyWriter {
   std::optional<double> random_u_;
 };
 
-const DLTensor* first_input(const KernelsCall& call) {
+const DLTensor* first_input(const CheckedCall& call) {
   for (const DLTensor* tensor : std::span(call.inputs, call.num_inputs)) {
     if (tensor != nullptr) return tensor;
   }
@@ -128,12 +128,12 @@ bool PlanCache::Key::operator==(const Key& other) const {
          std::memcmp(words.data(), other.words.data(), words.size_bytes()) == 0;
 }
 
-KernelsPlan PlanCache::plan_for(const KernelsRuntime& runtime, const KernelsCall& call, bool utility) {
+KernelsPlan PlanCache::plan_for(const KernelsRuntime& runtime, const CheckedCall& call, bool utility) {
   const Registry& registry = runtime.registry();
   const DLTensor* first = first_input(call);
   const Backend* backend =
       first == nullptr ? nullptr : find_backend(registry, call.backend, first->device, utility);
-  const int32_t threads = backend == nullptr ? 0 : runtime.threads_for(*backend, options_of(call).threads);
+  const int32_t threads = backend == nullptr ? 0 : runtime.threads_for(*backend, call.options->threads);
   KeyWriter writer;
   writer.add(registry.id());
   writer.add(reinterpret_cast<uintptr_t>(backend));

@@ -44,7 +44,7 @@ const Backend* find_backend(const Registry& registry, const char* name, const DL
   return found == nullptr && utility && same_device(device, kHost) ? &host_backend() : found;
 }
 
-Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const KernelsCall& call,
+Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const CheckedCall& call,
            const PlanSettings& settings, int32_t threads)
     : context_(runtime.context()), host_(default_host()) {
   Request request = read_request(registry, call);
@@ -88,20 +88,21 @@ Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const Kernel
                  refuse("the tensors are on ", device_, ", where that backend does not work");
                }
                make_steps(registry, request, call, settings,
-                          runtime.threads_for(*backend_, threads != 0 ? threads : options_of(call).threads));
+                          runtime.threads_for(*backend_, threads != 0 ? threads : call.options->threads));
              });
   description_ = std::move(request.description);
 }
 
-void Plan::make_steps(const Registry& registry, Request& request, const KernelsCall& call,
+void Plan::make_steps(const Registry& registry, Request& request, const CheckedCall& call,
                       const PlanSettings& settings, int32_t threads) {
-  const KernelsOptions& options = options_of(call);
+  const KernelsOptions& options = *call.options;
   if (settings.may_keep_filter && options.constant_filter != 0) declare_filter_constant(request.call, call);
   KernelsProblem problem{};
   problem.struct_size = sizeof problem;
   problem.device = device_;
   problem.threads = threads;
   problem.allow_tf32 = options.allow_tf32 != 0;
+  problem.allow_winograd = options.allow_winograd != 0;
   problem.deterministic = options.allow_nondeterministic == 0;
   problem.workspace_limit = options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX;
   problem.host = &host_;

@@ -18,7 +18,7 @@ struct PlanSettings {
 class Plan {
  public:
   // `threads` is the count that the plan cache has resolved, or 0.
-  Plan(const KernelsRuntime& runtime, const Registry& registry, const KernelsCall& call,
+  Plan(const KernelsRuntime& runtime, const Registry& registry, const CheckedCall& call,
        const PlanSettings& settings, int32_t threads = 0);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
@@ -36,7 +36,7 @@ class Plan {
  private:
   using Slots = std::array<KernelsBuffer, kSlotCount>;
 
-  void make_steps(const Registry& registry, Request& request, const KernelsCall& call,
+  void make_steps(const Registry& registry, Request& request, const CheckedCall& call,
                   const PlanSettings& settings, int32_t threads);
   void execute(const RunArguments& arguments) const;
   void run_traced(RunArguments arguments) const;

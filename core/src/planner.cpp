@@ -184,6 +184,7 @@ void Planner::use(const Candidate& candidate, const ops::Call& call) {
 
   KernelsProblem settings = settings_;
   settings.layout = static_cast<KernelsLayout>(candidate.layout);
+  settings.named = candidate.priority == kNamedPriority;
   settings.workspace_limit -= std::min(settings.workspace_limit, with_slack(aligned(top_) + 1) - 1);
   auto step = std::make_unique<Step>(*candidate.kernel, packed, settings);
   try {

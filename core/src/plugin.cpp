@@ -1,9 +1,9 @@
 #include "core/src/plugin.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
+#include "core/src/abi.hpp"
 #include "core/src/host.hpp"
 #include "core/src/status.hpp"
 
@@ -14,23 +14,21 @@ constexpr size_t kMostEntries = 100'000;
 constexpr size_t kLargestStruct = 4096;
 
 // Reads an array of structs that may be shorter or longer than ours. Fields that they lack are zero.
-// `least` is the offset of the first field that they may lack.
 template <class T>
-std::vector<T> read_array(const T* first, size_t count, size_t least, const char* what,
-                          size_t most = kMostEntries) {
+std::vector<T> read_array(const T* first, size_t count, const char* what, size_t most = kMostEntries) {
   if (count == 0) return {};
   if (first == nullptr) refuse("its ", what, " are null");
   if (count > most) refuse("it has ", count, " ", what, "; the limit is ", most);
   const size_t size = first->struct_size;
-  if (size < least || size > kLargestStruct || size % alignof(T) != 0) {
+  if (size < kLeastSize<T> || size > kLargestStruct || size % alignof(T) != 0) {
     refuse("its ", what, " have a struct_size of ", size, "; this host's is ", sizeof(T),
-           ", and it needs at least ", least);
+           ", and it needs at least ", kLeastSize<T>);
   }
-  std::vector<T> items(count);
+  std::vector<T> items;
   for (size_t i = 0; i < count; ++i) {
-    std::memcpy(&items[i], reinterpret_cast<const char*>(first) + i * size, std::min(size, sizeof(T)));
-    if (items[i].struct_size != size) refuse("its ", what, " differ in struct_size");
-    items[i].struct_size = sizeof(T);
+    const auto* item = reinterpret_cast<const size_t*>(first) + i * size / sizeof(size_t);
+    if (*item != size) refuse("its ", what, " differ in struct_size");
+    items.push_back(resized<T>(item, size));
   }
   return items;
 }
@@ -74,8 +72,8 @@ void check_kernel(const KernelsKernel& kernel) {
 }
 
 template <class Spec>
-std::vector<Spec> read_specs(const Spec* first, size_t count, size_t least, const char* what, size_t most) {
-  std::vector<Spec> specs = read_array(first, count, least, what, most);
+std::vector<Spec> read_specs(const Spec* first, size_t count, const char* what, size_t most) {
+  std::vector<Spec> specs = read_array(first, count, what, most);
   std::set<std::string_view> names;
   for (Spec& spec : specs) {
     check_name(spec.name, cat("one of its ", what).c_str());
@@ -121,7 +119,7 @@ ops::Results infer_in_plugin(const KernelsOp& op, const ops::Call& call) {
 }
 
 void read_op(const KernelsOp& given, ops::OpTable& table) {
-  const KernelsSchema schema = read_array(given.schema, 1, offsetof(KernelsSchema, gradient), "schemas")[0];
+  const KernelsSchema schema = read_array(given.schema, 1, "schemas")[0];
   check_name(schema.name, "an op");
   in_context([&] { return cat("op ", schema.name); },
              [&] {
@@ -132,12 +130,10 @@ void read_op(const KernelsOp& given, ops::OpTable& table) {
                ops::Op op{
                    .name = schema.name,
                    .doc = schema.doc == nullptr ? "" : schema.doc,
-                   .inputs = read_specs(schema.inputs, schema.num_inputs, sizeof(KernelsTensorSpec), "inputs",
+                   .inputs = read_specs(schema.inputs, schema.num_inputs, "inputs",
                                         KERNELS_MAX_TENSORS),
-                   .outputs = read_specs(schema.outputs, schema.num_outputs, sizeof(KernelsTensorSpec),
-                                         "outputs", KERNELS_MAX_TENSORS),
-                   .attrs = read_specs(schema.attrs, schema.num_attrs, offsetof(KernelsAttrSpec, choices),
-                                       "attributes", KERNELS_MAX_ATTRS),
+                   .outputs = read_specs(schema.outputs, schema.num_outputs, "outputs", KERNELS_MAX_TENSORS),
+                   .attrs = read_specs(schema.attrs, schema.num_attrs, "attributes", KERNELS_MAX_ATTRS),
                    .infer = std::bind_front(infer_in_plugin, given),
                    .gradient = schema.gradient == nullptr ? "" : schema.gradient,
                    .pass = (schema.flags & KERNELS_OP_PASS) != 0};
@@ -175,21 +171,21 @@ void read_table(const KernelsPlugin* table, Plugin& plugin) {
     refuse("it is built for plugin ABI ", table->abi_major, ".", table->abi_minor, ", but this host has ABI ",
            int{KERNELS_ABI_MAJOR}, ".", int{KERNELS_ABI_MINOR});
   }
-  const KernelsPlugin given = read_array(table, 1, offsetof(KernelsPlugin, backends), "tables")[0];
+  const KernelsPlugin given = read_array(table, 1, "tables")[0];
   check_name(given.name, "the plugin");
   plugin.name = given.name;
   plugin.version = ops::escaped(given.version == nullptr ? "" : given.version);
   plugin.start = given.start;
   for (const KernelsBackend& backend :
-       read_array(given.backends, given.num_backends, offsetof(KernelsBackend, probe), "backends")) {
+       read_array(given.backends, given.num_backends, "backends")) {
     plugin.backends.push_back(read_backend(backend));
     plugin.backends.back().plugin = given.name;
   }
-  for (const KernelsOp& op : read_array(given.ops, given.num_ops, sizeof(KernelsOp), "ops")) {
+  for (const KernelsOp& op : read_array(given.ops, given.num_ops, "ops")) {
     read_op(op, plugin.ops);
   }
   for (const KernelsKernel& kernel :
-       read_array(given.kernels, given.num_kernels, offsetof(KernelsKernel, release), "kernels")) {
+       read_array(given.kernels, given.num_kernels, "kernels")) {
     check_kernel(kernel);
     plugin.kernels.push_back({kernel, given.name});
   }

@@ -135,22 +135,20 @@ void check_threads(int32_t threads) {
   }
 }
 
-const KernelsCall& checked_call(const KernelsCall* given) {
-  const KernelsCall& call = sized(&required(given, "the call"), "the call");
-  required(call.op, "the op's name");
-  if (call.num_inputs > 0) required(call.inputs, "the list of inputs");
-  if (call.num_outputs > 0) required(call.outputs, "the list of outputs");
-  if (call.num_attrs > 0) required(call.attrs, "the list of attributes");
-  if (call.num_inputs > KERNELS_MAX_TENSORS || call.num_outputs > KERNELS_MAX_TENSORS ||
-      call.num_attrs > KERNELS_MAX_ATTRS) {
-    refuse(quote(call.op), ": no op has that many tensors or attributes");
+CheckedCall::CheckedCall(const KernelsCall* given) {
+  KernelsCall& call = *this;
+  call = sized(&required(given, "the call"), "the call", call);
+  options = &sized(options, "the options", extended_options_);
+  required(op, "the op's name");
+  if (num_inputs > 0) required(inputs, "the list of inputs");
+  if (num_outputs > 0) required(outputs, "the list of outputs");
+  if (num_attrs > 0) required(attrs, "the list of attributes");
+  if (num_inputs > KERNELS_MAX_TENSORS || num_outputs > KERNELS_MAX_TENSORS || num_attrs > KERNELS_MAX_ATTRS) {
+    refuse(quote(op), ": no op has that many tensors or attributes");
   }
-  check_key(call.layout, call.dtype);
-  check_threads(options_of(call).threads);
-  return call;
+  check_key(layout, dtype);
+  check_threads(options->threads);
 }
-
-const KernelsOptions& options_of(const KernelsCall& call) { return sized(call.options, "the options"); }
 
 Request read_request(const Registry& registry, const KernelsCall& call) {
   const ops::Op& op = registry.op(call.op);

@@ -1,6 +1,7 @@
 // A caller's KernelsCall, checked, with its outputs worked out.
 #pragma once
 
+#include "core/src/abi.hpp"
 #include "core/src/registry.hpp"
 
 namespace kernels::core {
@@ -22,9 +23,17 @@ struct Request {
   std::string description;  // "conv2d(float32[8,3,32,32] NCHW, float32[4,3,3,3])"
 };
 
-// Refuses a struct that cannot be read.
-const KernelsCall& checked_call(const KernelsCall* call);
-const KernelsOptions& options_of(const KernelsCall& call);
+// A caller's KernelsCall that can be read: it and its options have our size, and `options` is not null.
+class CheckedCall : public KernelsCall {
+ public:
+  explicit CheckedCall(const KernelsCall* given);
+  CheckedCall(const CheckedCall&) = delete;
+  CheckedCall& operator=(const CheckedCall&) = delete;
+
+ private:
+  KernelsOptions extended_options_;
+};
+
 void check_key(KernelsLayout layout, KernelsDType dtype);
 void check_threads(int32_t threads);
 

@@ -33,17 +33,6 @@ T& required(T* pointer, const char* name) {
   return *pointer;
 }
 
-// A caller's struct, or zeros for null. A longer one, from newer headers, is read as far as it is known.
-template <class T>
-const T& sized(const T* given, const char* name) {
-  static constexpr T kDefaults{};
-  if (given == nullptr) return kDefaults;
-  if (given->struct_size < sizeof(T)) [[unlikely]] {
-    refuse("struct_size of ", name, " is not set to its sizeof");
-  }
-  return *given;
-}
-
 // Runs `body`, and puts the text that `context()` gives before the message of an Error from it.
 template <class Context, class Body>
 decltype(auto) in_context(const Context& context, const Body& body) {

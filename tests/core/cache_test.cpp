@@ -20,6 +20,7 @@ TEST_CASE("calls by name share a plan only if nothing that it depends on differs
   CHECK(is_new(counting(runtime, x.shape(), Layout::NHWC), "max"));
   CHECK(is_new(x, "max", {.threads = 77}));
   CHECK(is_new(x, "max", {.allow_tf32 = true}));
+  CHECK(is_new(x, "max", {.allow_winograd = true}));
   runtime.set_threads(77);
   CHECK(!is_new(x, "max"));
 }

@@ -57,6 +57,7 @@ KernelPtr make_with(const Problem& problem, const Layer& layer, Columns columns)
 KernelPtr make_winograd_conv(const Problem& problem) {
   const Layer layer = checked_layer(problem);
   const auto& [depth, height, width] = layer.axes;
+  require(problem.allow_winograd() || problem.named(), "allow_winograd is not set");
   require(height.kernel * width.kernel > 1, "the window has one tap in height and width");
   require(layer.taps() <= kMostWindowTaps, "the window is too large");
   require(depth.stride == 1 && depth.dilation == 1, "needs stride and dilation 1 in depth");

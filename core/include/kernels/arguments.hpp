@@ -188,6 +188,7 @@ struct Options {
   bool deterministic = true;
   bool constant_filter = false;
   std::string kernel = {};
+  bool allow_winograd = false;
 };
 
 // See KernelsRunOptions.

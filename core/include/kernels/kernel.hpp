@@ -178,7 +178,8 @@ class Kernel {
                                      .constant_filter = options.constant_filter,
                                      .limit_workspace = options.workspace_limit.has_value(),
                                      .workspace_limit = options.workspace_limit.value_or(0),
-                                     .kernel = detail::or_null(options.kernel)};
+                                     .kernel = detail::or_null(options.kernel),
+                                     .allow_winograd = options.allow_winograd};
     const KernelsCall call{.struct_size = sizeof(KernelsCall),
                            .op = op_.c_str(),
                            .backend = detail::or_null(backend_),

@@ -146,12 +146,15 @@ typedef struct KernelsOptions {
   int32_t threads;                /* 0: the runtime's */
   int32_t allow_tf32;             /* float32 may be multiplied in TF32 */
   int32_t allow_nondeterministic; /* results may differ in their bits from run to run */
-  /* kernels_prepare only: it may read the filter and keep a packed copy. Runs still pass the same filter. */
+  /* kernels_prepare only: it may read the filter and keep a packed copy. Runs pass that same filter,
+   * unchanged; one at another address is refused. */
   int32_t constant_filter;
   int32_t limit_workspace; /* if set, no plan needs more than `workspace_limit` bytes */
   size_t workspace_limit;
   /* Tries the kernels of this name first, whatever their priority; KERNELS_DECLINED if the plan has none. */
   const char* kernel;
+  /* Since ABI 1.1. */
+  int32_t allow_winograd; /* a convolution's error may follow the largest sum nearby, and not its own terms */
 } KernelsOptions;
 
 /* Tensors are in schema order. An absent input is NULL, and trailing ones may be left off. */

@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 /* A host loads plugins of its own major version, whatever their minor version. */
-enum { KERNELS_ABI_MAJOR = 1, KERNELS_ABI_MINOR = 0 };
+enum { KERNELS_ABI_MAJOR = 1, KERNELS_ABI_MINOR = 1 };
 
 enum { KERNELS_WORKSPACE_ALIGNMENT = 256 };
 
@@ -64,6 +64,9 @@ typedef struct KernelsProblem {
   int32_t deterministic;
   size_t workspace_limit; /* the host passes over a kernel that asks for more */
   const KernelsHost* host;
+  /* Since ABI 1.1. */
+  int32_t allow_winograd; /* transforms may mix the terms of neighbouring results */
+  int32_t named;          /* the caller asked for this kernel by name */
 } KernelsProblem;
 
 /* What `prepare` fills in. The host zeroes it first. */

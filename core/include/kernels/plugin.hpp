@@ -51,6 +51,10 @@ class Problem {
   DType dtype() const { return DType{raw_->dtype}; }
   Layout layout() const { return Layout{raw_->layout}; }
   int threads() const { return raw_->threads; }
+  bool allow_winograd() const {
+    return KERNELS_HAS_FIELD(KernelsProblem, raw_, allow_winograd) && raw_->allow_winograd != 0;
+  }
+  bool named() const { return KERNELS_HAS_FIELD(KernelsProblem, raw_, named) && raw_->named != 0; }
 
   bool has_input(size_t i) const { return i < raw_->num_inputs && raw_->inputs[i] != nullptr; }
   bool has_output(size_t i) const { return i < raw_->num_outputs && raw_->outputs[i] != nullptr; }

@@ -11,6 +11,10 @@
 
 #define KERNELS_EXPORT __attribute__((visibility("default")))
 
+/* Whether a struct from the other side is long enough to have a field. */
+#define KERNELS_HAS_FIELD(type, pointer, field) \
+  ((pointer)->struct_size >= offsetof(type, field) + sizeof((pointer)->field))
+
 enum {
   KERNELS_MAX_RANK = 16,
   KERNELS_MAX_TENSORS = 8, /* inputs of one op, and likewise its outputs */
