@@ -2,9 +2,10 @@ set(KERNELS_HWY_SINGLE_TARGET OFF CACHE STRING
   "Compile the CPU kernels for one instruction set: baseline, avx2, avx512, or ON for avx2 on x86-64")
 
 # Each folder adds its sources and libraries to kernels_backend_cpu. Includes start at this folder.
-add_library(kernels_cpu_common STATIC common/isa.cpp common/parallel.cpp)
+add_library(kernels_cpu_common STATIC
+  common/cpu_quota.cpp common/float_mode.cpp common/fork.cpp common/isa.cpp common/parallel.cpp)
 target_include_directories(kernels_cpu_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/core/include")
-target_link_libraries(kernels_cpu_common PUBLIC dlpack::dlpack hwy::hwy OpenMP::OpenMP_CXX Threads::Threads)
+target_link_libraries(kernels_cpu_common PUBLIC dlpack::dlpack hwy::hwy OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(kernels_cpu_common PUBLIC
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))")
 # A multiply and an add fuse only where the source says so.

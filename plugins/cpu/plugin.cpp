@@ -2,9 +2,11 @@
 // default.
 #include <kernels/plugin.hpp>
 
+#include "common/cpu_quota.hpp"
+#include "common/default_threads.hpp"
+#include "common/fork.hpp"
 #include "common/isa.hpp"
 #include "common/kernel.hpp"
-#include "common/parallel.hpp"
 #include "copy/kernels.hpp"
 #include "dense/dense.hpp"
 #include "depthwise/depthwise.hpp"
@@ -113,14 +115,19 @@ KernelsStatus probe(KernelsMessage* message) {
   return plugin::guarded(message, [&] { kernels_fail(message, KERNELS_OK, name_of(chosen_isa())); });
 }
 
+DefaultThreads default_threads;
+
 KernelsStatus start(const KernelsHost* /*host*/, KernelsMessage* why) {
-  return plugin::guarded(why, make_fork_safe);
+  return plugin::guarded(why, [] {
+    default_threads = DefaultThreads(cpu_quota());
+    make_fork_safe();
+  });
 }
 
 constexpr std::array kBackends{[] {
   KernelsBackend backend = plugin::backend("cpu", KERNELS_CLAIMS_DEVICE);
   backend.probe = probe;
-  backend.default_threads = default_threads;
+  backend.default_threads = [] { return default_threads.get(); };
   return backend;
 }()};
 

@@ -8,6 +8,8 @@
 #include <random>
 #include <vector>
 
+#include "common/fork.hpp"
+
 using kernels::cpu::ParallelLoop;
 
 // For each item, the sum of one more than each worker that served it.

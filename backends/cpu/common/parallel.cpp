@@ -1,9 +1,8 @@
 #include "common/parallel.hpp"
 
 #include <omp.h>
-#include <pthread.h>
 
-#include <new>
+#include "common/float_mode.hpp"
 
 namespace kernels::cpu {
 
@@ -26,17 +25,15 @@ void ParallelLoop::run_erased(const void* body, Call call) const {
     serve(0, 1);
     return;
   }
+  const FloatMode callers_mode = FloatMode::current();
+  const FloatModeScope for_new_threads(FloatMode::at_load());
   // Asks for every thread, even with fewer workers: GNU OpenMP ends the threads that a smaller team leaves
   // out.
 #pragma omp parallel num_threads(threads_)
-  serve(omp_get_thread_num(), omp_get_num_threads());
-}
-
-int32_t default_threads() { return omp_get_max_threads(); }
-
-void make_fork_safe() {
-  const auto stop_pool = [] { omp_pause_resource_all(omp_pause_hard); };
-  if (pthread_atfork(stop_pool, nullptr, nullptr) != 0) throw std::bad_alloc();
+  {
+    const FloatModeScope mode(callers_mode);
+    serve(omp_get_thread_num(), omp_get_num_threads());
+  }
 }
 
 }  // namespace kernels::cpu

@@ -25,7 +25,8 @@ class ParallelLoop {
     return items_ / workers_ * worker + std::min<int64_t>(worker, items_ % workers_);
   }
 
-  // Calls body(begin, end, worker) once for each worker. The body must not throw.
+  // Calls body(begin, end, worker) once for each worker, in the caller's floating-point mode. The body must
+  // not throw.
   template <class Body>
   void run(const Body& body) const {
     run_erased(&body, [](const void* erased, int64_t first, int64_t end, int worker) noexcept {
@@ -50,11 +51,5 @@ class ParallelLoop {
   int threads_ = 1;
   int workers_ = 1;
 };
-
-// The thread count of a call that asks for none.
-int32_t default_threads();
-
-// GNU OpenMP hangs in a forked child whose parent had a pool, so this stops the pool before each fork.
-void make_fork_safe();
 
 }  // namespace kernels::cpu

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include "common/float_mode.hpp"
 #include "dense/move.hpp"
 
 namespace kernels::cpu::onednn {
@@ -193,6 +194,7 @@ void Primitives::keep_filter(const Problem& problem, const void* filter) {
   if (!filter_.reordering) return;
   compile();
   const ThreadScope scope(threads_);
+  const TeamFloatModeScope float_mode(threads_);
   kept_filter_ = plugin::allocate(problem, filter_.wanted.get_size());
   const auto scratchpad = plugin::allocate(problem, filter_.reordering.scratchpad_desc().get_size() + 1);
   reorder(filter_, {dnnl::stream(engine()), static_cast<std::byte*>(scratchpad.get())},
@@ -230,6 +232,7 @@ void Primitives::deliver(const Operand& operand, const Context& context, const d
 void Primitives::run(const Run& run) const {
   compile();
   const ThreadScope scope(threads_);
+  const TeamFloatModeScope float_mode(threads_);
   const Context context{dnnl::stream(engine()), run.workspace<std::byte>()};
   std::unordered_map<int, dnnl::memory> arguments{
       {DNNL_ARG_SCRATCHPAD, wrap(descriptor_.scratchpad_desc(), context.workspace)}};
