@@ -83,9 +83,9 @@ void pool_avg(const Run& run) {
   const Values x = read(input(run, 0));
   Result out(run, 0);
   for_each_window(run, [&](int64_t b, int64_t c, int64_t o, const Window& window) {
-    double sum = 0;
+    Sum sum;
     for (const int64_t i : window.inputs) sum += x(b, c, i);
-    out(b, c, o) = window.inputs.empty() ? 0 : sum / divisor(window, exclusive);
+    out(b, c, o) = window.inputs.empty() ? 0 : sum.value() / divisor(window, exclusive);
   });
   out.write();
 }
@@ -105,9 +105,9 @@ void pool_lp(const Run& run) {
   const Values x = read(input(run, 0));
   Result out(run, 0);
   for_each_window(run, [&](int64_t b, int64_t c, int64_t o, const Window& window) {
-    double sum = 0;
+    Sum sum;
     for (const int64_t i : window.inputs) sum += std::pow(x(b, c, i), p);
-    out(b, c, o) = window.inputs.empty() ? 0 : std::pow(sum, 1 / p);
+    out(b, c, o) = window.inputs.empty() ? 0 : std::pow(sum.value(), 1 / p);
   });
   out.write();
 }

@@ -25,8 +25,9 @@ Elements locate(const DLTensor& tensor, KernelsBuffer buffer) {
   return elements;
 }
 
-Values zeros_like(const Elements& like) {
-  return {std::vector<double>(like.items.size()), like.batch, like.channels, like.plane};
+template <class T>
+Grid<T> zeros_like(const Elements& like) {
+  return {std::vector<T>(like.items.size()), like.batch, like.channels, like.plane};
 }
 
 }  // namespace
@@ -51,16 +52,17 @@ Elements output(const plugin::Run& run, size_t index) {
 }
 
 Values read(const Elements& from) {
-  Values values = zeros_like(from);
+  Values values = zeros_like<double>(from);
   for (size_t i = 0; i < from.items.size(); ++i) values.items[i] = load(from.items[i], from.dtype);
   return values;
 }
 
 Result::Result(Elements destination)
-    : Values(zeros_like(destination)), destination_(std::move(destination)) {}
+    : Grid(zeros_like<Sum>(destination)), destination_(std::move(destination)) {}
 
 void Result::write() const {
-  for (size_t i = 0; i < items.size(); ++i) store(destination_.items[i], destination_.dtype, items[i]);
+  for (size_t i = 0; i < items.size(); ++i)
+    store(destination_.items[i], destination_.dtype, items[i].value());
 }
 
 Grid<int64_t> read_positions(const Elements& from, int64_t plane) {

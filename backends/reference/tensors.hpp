@@ -1,6 +1,7 @@
 // The tensors of a run in a form that hides their strides and dtypes.
 #pragma once
 
+#include <cmath>
 #include <kernels/plugin.hpp>
 
 namespace kernels::reference {
@@ -37,8 +38,26 @@ Elements output(const plugin::Run& run, size_t index);
 
 Values read(const Elements& from);
 
+// A running sum that also adds up what each addition rounds away, so its error does not grow with its length.
+class Sum {
+ public:
+  Sum(double start = 0) : sum_(start) {}
+
+  void operator+=(double term) {
+    const double next = sum_ + term;
+    const double taken = next - sum_;
+    lost_ += (sum_ - (next - taken)) + (term - taken);
+    sum_ = next;
+  }
+  double value() const { return std::isfinite(lost_) && lost_ != 0 ? sum_ + lost_ : sum_; }
+
+ private:
+  double sum_;
+  double lost_ = 0;
+};
+
 // An output while it is being summed. It starts as zeros, and the tensor is untouched until write().
-class Result : public Values {
+class Result : public Grid<Sum> {
  public:
   explicit Result(Elements destination);
   Result(const plugin::Run& run, size_t index) : Result(output(run, index)) {}
