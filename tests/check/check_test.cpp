@@ -100,10 +100,60 @@ TEST_CASE("A sound kernel passes") {
   CHECK(!result.says("what a plugin prints"));
 }
 
+// Whether the kernel passes as it is usually checked, and fails under the flag in a way that replays.
+void expect_only_under(const std::string& flag, const std::string& arguments, const std::string& finding) {
+  INFO(arguments);
+  CHECK(with_json(check("inexact", arguments)).status == 0);
+  const Result result = with_json(check("inexact", arguments + ' ' + flag));
+  REQUIRE(result.status == 1);
+  const json failures = result.report()["failures"];
+  const auto has_finding = [&](const json& failure) {
+    return failure.value("finding", "").find(finding) != std::string::npos;
+  };
+  const auto found = std::ranges::find_if(failures, has_finding);
+  REQUIRE(found != failures.end());
+  CHECK(found->at("replay").get<std::string>().ends_with(flag));
+  CHECK(has_finding(with_json(found->at("replay")).report()["failures"][0]));
+}
+
+TEST_CASE("Each rule of the accuracy contract is checked under --strict, and only there") {
+  const auto expect = [](const std::string& kernel, const std::string& op, const std::string& finding) {
+    expect_only_under("--strict", "--kernel " + kernel + " --op " + op, finding);
+  };
+  expect("reruns_everything", "conv2d", "has huge values that its terms do not hold");
+  expect("reruns_everything", "conv2d", "has NaNs or infinities that its terms do not hold");
+  expect("shares_error", "conv2d", "wrong result: out[");
+  expect("long_float_sums", "conv2d_grad", "wrong result");
+  expect("multiplies_padding", "conv2d", "once filter has NaNs or infinities");
+  expect("multiplies_padding", "conv2d_grad", "wrong result: filter_grad[");
+  expect("flushes", "conv2d", "is 0, expected");
+  CHECK(with_json(check("inexact", "--kernel sound --strict --cases 20")).status == 0);
+}
+
+TEST_CASE("--allow-winograd gives up a result's own bound, but not the rule on padding") {
+  const std::string flags = "--op conv2d --strict --allow-winograd --kernel ";
+  CHECK(with_json(check("inexact", flags + "shares_error")).status == 0);
+  const Result result = with_json(check("inexact", flags + "multiplies_padding"));
+  REQUIRE(result.status == 1);
+  CHECK(result.says("Winograd allowed"));
+  CHECK(result.says("--strict --allow-winograd"));
+}
+
+// Skips under AddressSanitizer, whose allocator has garbage of its own and ignores M_PERTURB.
+TEST_CASE("--corners fills fresh memory with garbage") {
+#ifdef __SANITIZE_ADDRESS__
+  SKIP("malloc is not glibc's");
+#endif
+  expect_only_under("--corners", "--op conv2d --cases 1 --kernel trusts_malloc", "nan, expected");
+  expect_only_under("--corners", "--op conv2d --cases 1 --kernel trusts_allocator", "nan, expected");
+  CHECK(with_json(check("inexact", "--kernel sound --corners")).status == 0);
+}
+
 TEST_CASE("A device is checked through its own copies") {
   const Result sound = with_json(check("device", "--kernel boxed.sound"));
   CHECK(sound.status == 0);
   CHECK(sound.report()["passed"] == 40);
+  CHECK(with_json(check("device", "--kernel boxed.sound --corners")).report()["passed"] == 40);
   const Result faulty = with_json(check("device", "--op strided_slice --kernel boxed.overrun"));
   CHECK(faulty.status == 1);
   CHECK(faulty.says("past the end of out"));

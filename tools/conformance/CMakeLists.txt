@@ -1,5 +1,6 @@
 add_library(kernels_conformance STATIC
-  buffer.cpp case.cpp checker.cpp draw_convolution.cpp draw_custom.cpp draw_pooling.cpp draw_rearrangement.cpp
-  generator.cpp inputs.cpp numbers.cpp oracle.cpp sketch.cpp suite.cpp trial.cpp)
+  buffer.cpp case.cpp checker.cpp dirty_memory.cpp draw_convolution.cpp draw_custom.cpp draw_pooling.cpp
+  draw_rearrangement.cpp draw_strict.cpp generator.cpp inputs.cpp numbers.cpp oracle.cpp outliers.cpp
+  sketch.cpp suite.cpp trial.cpp)
 target_link_libraries(kernels_conformance PUBLIC kernels::kernels PRIVATE Threads::Threads)
 target_include_directories(kernels_conformance PUBLIC "${PROJECT_SOURCE_DIR}/tools")

@@ -1,5 +1,6 @@
 #include "conformance/case.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <sstream>
@@ -8,9 +9,11 @@ namespace kernels::conformance {
 namespace {
 
 const char* name_of(Fill fill) {
-  constexpr std::array kNames{"reals",  "integers",    "poisoned",     "positives", "negatives",
-                              "sparse", "ties",        "extremes",     "lowest",    "subnormals",
-                              "bits",   "forward out", "forward mask", "positions"};
+  constexpr std::array kNames{
+      "reals",          "integers",    "poisoned",     "positives",       "negatives",
+      "sparse",         "ties",        "extremes",     "lowest",          "subnormals",
+      "bits",           "forward out", "forward mask", "positions",       "wide range",
+      "wide positives", "impulses",    "one value",    "large subnormals"};
   return kNames.at(static_cast<size_t>(fill));
 }
 
@@ -51,6 +54,8 @@ int64_t Operand::size() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+bool Operand::is_broadcast() const { return std::ranges::count(strides, 0) > 0; }
+
 std::vector<int64_t> Operand::offsets() const {
   if (size() == 0) return {};
   std::vector<int64_t> all(size());
@@ -79,9 +84,16 @@ std::string describe(const Case& drawn) {
   out << "; threads=" << drawn.options.threads;
   if (drawn.layout != Layout::ALL_LAYOUT) out << ", looked up under " << drawn.layout;
   if (drawn.options.constant_filter) out << ", constant filter";
+  if (drawn.options.allow_winograd) out << ", Winograd allowed";
   constexpr std::array kDamage{"", ", some indices -1", ", an index outside the plane", ", scrambled mask"};
   out << kDamage.at(static_cast<size_t>(drawn.damage));
+  if (drawn.outliers) out << "; then " << describe(drawn, *drawn.outliers);
   return out.str();
+}
+
+std::string describe(const Case& drawn, const Outliers& outliers) {
+  return drawn.inputs[outliers.input]->name +
+         (outliers.huge ? " has huge values" : " has NaNs or infinities");
 }
 
 std::string forward_op_of(const std::string& op) {

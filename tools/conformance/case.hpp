@@ -5,13 +5,21 @@
 
 namespace kernels::conformance {
 
+// Which kind of cases to draw, and how to judge them. Each is a flag of `kernelctl check`.
+struct Mode {
+  bool large = false;           // sizes of real layers, for kernels that decline small ones
+  bool strict = false;          // the accuracy contract of docs/operators.md
+  bool corners = false;         // tiny extents, odd channels and wide padding
+  bool allow_winograd = false;  // the option of that name, with what it gives up of the contract
+};
+
 // Everything that decides a case.
 struct CaseId {
   std::string op;
   DType dtype = DType::float32;
   uint64_t seed = 0;
   int64_t index = 0;
-  bool large = false;  // sizes of real layers, for kernels that decline small ones
+  Mode mode{};
 };
 
 // What an input holds.
@@ -30,6 +38,12 @@ enum class Fill {
   forward_out,   // what the forward op writes
   forward_mask,  // likewise
   positions,     // any place in the plane, duplicates included
+  // Only strict cases have these.
+  wide,              // of either sign and of any size over many orders of magnitude, with some zeros
+  wide_positives,    // the same sizes, with no zeros
+  impulses,          // a few positives, and otherwise zeros
+  constant,          // one positive value, which no binary format holds exactly
+  large_subnormals,  // positive, and large enough to keep most of their digits
 };
 
 // What is wrong with the mask or the indices.
@@ -46,7 +60,8 @@ enum class Accuracy {
   values,      // a maximum: any NaN stands for another, and -0 for 0
   exact_sums,  // of small integers
   sums,
-  unknown,  // of a plugin's own op
+  subnormal_sums,  // whose terms each lose digits, but must not be flushed to zero
+  unknown,         // of a plugin's own op
 };
 
 // One tensor of a call. The shape is the call's, so it follows `data_format`.
@@ -61,12 +76,20 @@ struct Operand {
   bool has_data = true;  // a shape-only input may have none
 
   int64_t size() const;
+  bool is_derived() const { return fill == Fill::forward_out || fill == Fill::forward_mask; }
+  bool is_broadcast() const;
   // The offset of each element from the first, in elements and in row-major order.
   std::vector<int64_t> offsets() const;
 };
 
 // In schema order, with nothing for an absent input or an unwanted output.
 using Operands = std::vector<std::optional<Operand>>;
+
+// A strict case runs again, with a few values of one input replaced.
+struct Outliers {
+  size_t input;
+  bool huge;  // finite numbers near the dtype's largest; otherwise NaNs and infinities
+};
 
 struct Case {
   CaseId id;
@@ -84,6 +107,10 @@ struct Case {
   Attrs forward_attrs;  // of the call that makes `out` and `mask`
   bool concurrent = false;
   uint64_t data_seed = 0;
+  std::optional<Outliers> outliers{};
+
+  // Whether a result must depend on its own terms alone, and have an error that they bound.
+  bool promises_locality() const { return id.mode.strict && !(id.mode.allow_winograd && is_convolution); }
 };
 
 // Throws kernels::Error if the op is unknown, or if no call that it accepts could be drawn.
@@ -91,7 +118,12 @@ Case draw_case(const Runtime& runtime, const CaseId& id);
 
 // The call on one line, for people to read.
 std::string describe(const Case& drawn);
+std::string describe(const Case& drawn, const Outliers& outliers);
 std::string to_text(const Shape& shape);
+
+inline bool mentions(std::string_view text, std::string_view word) {
+  return text.find(word) != std::string_view::npos;
+}
 
 // "conv2d" for conv2d, conv2d_grad and conv2d_double_grad.
 std::string forward_op_of(const std::string& op);

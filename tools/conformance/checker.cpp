@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 #include <latch>
+#include "conformance/outliers.hpp"
 #include "conformance/trial.hpp"
 
 namespace kernels::conformance {
@@ -27,6 +28,8 @@ class Examination {
       : runtime_(runtime),
         case_(drawn),
         device_(device),
+        kernel_(kernel),
+        options_(options),
         inputs_(make_inputs(runtime, drawn)),
         first_({runtime, device, nullptr, Placement::guarded, kFirstFiller}, drawn, inputs_),
         plan_(kernel.prepare(first_.inputs(), drawn.attrs, options, first_.outputs())) {}
@@ -41,15 +44,32 @@ class Examination {
     expect_written(repeated);
     Oracle oracle(runtime_, case_, inputs_);
     if (case_.accuracy == Accuracy::unknown) oracle.expect_roughly(run_plainly(backend));
-    for (size_t i = 0; i < results_.size(); ++i) {
-      const std::string fault = results_[i] ? oracle.judge(i, results_[i]) : "";
-      if (!fault.empty()) throw Finding(fault);
-    }
+    judge_each_output([&](size_t i) { return oracle.judge(i, results_[i]); });
     expect_same(results_, repeated, "not repeatable: with other addresses and other garbage in memory, ");
+    if (case_.outliers) run_with_outliers(oracle);
     if (case_.concurrent) run_concurrently();
   }
 
  private:
+  void judge_each_output(const std::function<std::string(size_t index)>& fault_of) const {
+    for (size_t i = 0; i < results_.size(); ++i) {
+      const std::string fault = results_[i] ? fault_of(i) : "";
+      if (!fault.empty()) throw Finding(fault);
+    }
+  }
+
+  void run_with_outliers(const Oracle& plain) const {
+    OutlierOracle oracle(runtime_, case_, plain);
+    Trial trial({runtime_, device_, nullptr, Placement::guarded, kFirstFiller}, case_, oracle.inputs());
+    const Plan plan = options_.constant_filter
+                          ? kernel_.prepare(trial.inputs(), case_.attrs, options_, trial.outputs())
+                          : plan_;
+    trial.lend_workspace(plan.workspace_bytes());
+    trial.run(plan);
+    const Arrays results = trial.results();
+    judge_each_output([&](size_t i) { return oracle.judge(i, results[i], results_[i]); });
+  }
+
   void expect_refusal() const {
     try {
       first_.run(plan_);
@@ -141,18 +161,25 @@ class Examination {
   const Runtime& runtime_;
   const Case& case_;
   DLDevice device_;
+  const Kernel& kernel_;
+  const Options& options_;
   Arrays inputs_;
   Trial first_;
   Plan plan_;
   Arrays results_;
 };
 
-Case fitted_to(DLDevice device, Case drawn) {
+// Outside strict mode, a convolution on a device may spread a NaN. cuDNN's may always do so, and are held to
+// the bound on random data alone. `kernels` is the plan's summary.
+Case fitted_to(DLDevice device, const std::string& kernels, Case drawn) {
+  if (!drawn.is_convolution || device.device_type == kDLCPU) return drawn;
+  if (drawn.id.mode.strict && !mentions(kernels, "gpu.cudnn")) return drawn;
+  drawn.id.mode.strict = false;
+  drawn.outliers.reset();
   for (auto& input : drawn.inputs) {
-    if (input && input->fill == Fill::poisoned && drawn.is_convolution && device.device_type != kDLCPU) {
-      input->fill = Fill::reals;
-    }
+    if (input && input->fill != Fill::integers) input->fill = Fill::reals;
   }
+  if (drawn.accuracy == Accuracy::subnormal_sums) drawn.accuracy = Accuracy::sums;
   return drawn;
 }
 
@@ -173,7 +200,7 @@ Verdict check_case(const Runtime& runtime, const std::string& backend, const std
     verdict.kernels = key.prepare(descriptors(drawn.inputs, device), drawn.attrs, without_data,
                                   descriptors(drawn.outputs, device))
                           .summary();
-    const Case fitted = fitted_to(device, drawn);
+    const Case fitted = fitted_to(device, verdict.kernels, drawn);
     Examination examination(runtime, fitted, device, key, options);
     accepted = true;
     examination.conduct(backend);

@@ -45,7 +45,42 @@ Layer grouped_layer(Random& random, size_t rank) {
                              : draw_slides(random, rank, true)};
 }
 
-Layer draw_layer(Random& random, size_t rank, bool depthwise, bool transposed) {
+// Vendors' kernels want whole vectors of channels, or pairs of them, and take the rest by other paths.
+Layer corner_layer(Random& random, size_t rank, bool depthwise) {
+  const Slides slides = corner_slides(random, rank, true);
+  const auto width = [&] {
+    return random.percent(70) ? random.pick({16, 16, 18, 32, 32, 48})
+                              : random.pick({1, 2, 3, 3, 5, 7, 15, 17, 33});
+  };
+  if (random.percent(depthwise ? 85 : 5)) return {width(), 1, random.pick({1, 1, 1, 2}), slides};
+  return {random.percent(88) ? 1 : random.between(2, 3), width(), width(), slides};
+}
+
+// Each pass sums over something else: the channels of one side, the window, or the positions.
+Layer long_layer(Random& random, size_t rank, bool depthwise) {
+  const int64_t few = random.pick({1, 2, 4, 16, 16, 16, 32});
+  const int64_t kind = random.between(0, 99);
+  if (kind < (depthwise ? 50 : 20)) {
+    const Slides slides = long_slides(random, rank);
+    return depthwise ? Layer{few, 1, 1, slides} : Layer{1, random.between(1, 3), few, slides};
+  }
+  Slides slides = square_slides(random, rank, random.pick({1, 3, 3}), 1);
+  if (depthwise || kind < 45) {
+    slides[rank - 2].in = random.between(20, 130);
+    slides[rank - 1].in = random.between(20, 130);
+    return depthwise ? Layer{few, 1, 1, slides} : Layer{1, few, few, slides};
+  }
+  for (Slide& slide : slides) {
+    slide.in = std::min<int64_t>(slide.in, 4);
+    slide.fit();
+  }
+  const int64_t many = random.pick({256, 512, 512, 1000, 2048, 4096});
+  return random.percent(50) ? Layer{1, many, few, slides} : Layer{1, few, many, slides};
+}
+
+Layer draw_layer(Random& random, size_t rank, bool depthwise, bool transposed, Emphasis emphasis) {
+  if (emphasis == Emphasis::corners) return corner_layer(random, rank, depthwise);
+  if (emphasis == Emphasis::long_sums) return long_layer(random, rank, depthwise);
   if (random.percent(depthwise ? 90 : 8)) return depthwise_layer(random, rank, depthwise && transposed);
   const int64_t kind = random.between(0, 99);
   if (kind < 12) return stem_layer(random, rank);
@@ -83,16 +118,17 @@ Shape add_output_extents(Random& random, Slides& slides, Attrs& attrs) {
 
 }  // namespace
 
-Sketch draw_convolution(Random& random, const std::string& op, size_t rank) {
+Sketch draw_convolution(Random& random, const std::string& op, size_t rank, Emphasis emphasis) {
   const bool depthwise = op.starts_with("depthwise");
   const bool transposed = op.ends_with("transpose");
-  Layer layer = draw_layer(random, rank, depthwise, transposed);
+  Layer layer = draw_layer(random, rank, depthwise, transposed, emphasis);
   int64_t batch = draw_batch(random);
   int64_t& x_width = transposed ? layer.group_out : layer.group_in;
   maybe_empty(random, batch, x_width);
   if (x_width == 0) layer.groups = 1;
 
   Sketch sketch;
+  sketch.has_long_sums = emphasis == Emphasis::long_sums;
   add_window_attrs(random, layer.slides, sketch.attrs);
   const Shape extents =
       transposed ? add_output_extents(random, layer.slides, sketch.attrs) : each(layer.slides, &Slide::in);

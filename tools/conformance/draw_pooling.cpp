@@ -20,8 +20,7 @@ Sketch with_planes(Random& random, const Shape& in, const Shape& out, double tap
   return sketch;
 }
 
-Sketch sliding(Random& random, size_t rank) {
-  Slides slides = draw_slides(random, rank, false);
+Sketch sliding(Random& random, Slides slides) {
   Attrs attrs;
   add_list(random, attrs, "kernel_size", each(slides, &Slide::kernel));
   add_window_attrs(random, slides, attrs);
@@ -50,12 +49,29 @@ Sketch adaptive(Random& random, size_t rank) {
   return sketch;
 }
 
-Sketch global(Random& random, size_t rank) {
-  const Shape in = draw_extents(random, rank);
+Sketch global(Random& random, const Shape& in) {
   Sketch sketch = with_planes(random, in, {}, product(in));
   sketch.attrs.emplace_back("global_pooling", true);
   if (random.percent(20)) sketch.attrs.emplace_back("kernel_size", 2);
   return sketch;
+}
+
+Sketch long_windows(Random& random, size_t rank) {
+  Shape plane(rank, 1);
+  plane[rank - 2] = random.pick({1, 56, 112, 250});
+  plane[rank - 1] = random.between(2000, 60000) / plane[rank - 2];
+  Sketch sketch = random.percent(80) ? sliding(random, long_slides(random, rank)) : global(random, plane);
+  sketch.has_long_sums = true;
+  return sketch;
+}
+
+Sketch draw_windows(Random& random, size_t rank, Emphasis emphasis) {
+  if (emphasis == Emphasis::long_sums) return long_windows(random, rank);
+  const int64_t mode = random.between(0, 99);
+  if (mode >= 88) return global(random, draw_extents(random, rank));
+  if (mode >= 72) return adaptive(random, rank);
+  return sliding(random, emphasis == Emphasis::corners ? corner_slides(random, rank, false)
+                                                       : draw_slides(random, rank, false));
 }
 
 void draw_terms(Random& random, Sketch& sketch) {
@@ -91,11 +107,8 @@ void take_norms(Random& random, Sketch& sketch) {
 
 }  // namespace
 
-Sketch draw_pooling(Random& random, const std::string& op, size_t rank) {
-  const int64_t mode = random.between(0, 99);
-  Sketch sketch = mode < 72   ? sliding(random, rank)
-                  : mode < 88 ? adaptive(random, rank)
-                              : global(random, rank);
+Sketch draw_pooling(Random& random, const std::string& op, size_t rank, Emphasis emphasis) {
+  Sketch sketch = draw_windows(random, rank, emphasis);
   if (op.starts_with("lp_")) {
     take_norms(random, sketch);
   } else if (op.starts_with("max_")) {

@@ -18,26 +18,31 @@ struct Budget {
   }
 };
 
-Budget draw_budget(Random& random, bool large) {
-  if (large) return {2e6, 4e8, 0.15};
+Emphasis draw_emphasis(Random& random, const Mode& mode) {
+  if (mode.corners) return Emphasis::corners;
+  return mode.strict && random.percent(10) ? Emphasis::long_sums : Emphasis::usual;
+}
+
+Budget draw_budget(Random& random, bool large, Emphasis emphasis) {
+  if (large) return {2e6, 4e8, emphasis == Emphasis::usual ? 0.15 : 0};
+  if (emphasis == Emphasis::corners) return {4e4, 4e6, 0};
+  if (emphasis == Emphasis::long_sums) return {3e5, 2.5e7, 0};
   const int64_t size = random.between(0, 99);
   return size < 55 ? Budget{8e3, 5e5, 0} : size < 91 ? Budget{4e4, 4e6, 0.1} : Budget{3e5, 2.5e7, 0.25};
 }
 
-bool mentions(const std::string& op, const char* word) { return op.find(word) != std::string::npos; }
-
 // Nothing for an op that a plugin defines.
-std::optional<Sketch> draw_sketch(Random& random, const std::string& forward) {
+std::optional<Sketch> draw_sketch(Random& random, const std::string& forward, Emphasis emphasis) {
   const size_t rank = mentions(forward, "3d") ? 3 : 2;
   const auto among = [&](std::initializer_list<std::string_view> ops) {
     return std::ranges::count(ops, forward) > 0;
   };
   if (among({"conv2d", "conv3d", "depthwise_conv2d", "depthwise_conv2d_bias", "depthwise_conv3d_bias",
              "conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"})) {
-    return draw_convolution(random, forward, rank);
+    return draw_convolution(random, forward, rank, emphasis);
   }
   if (among({"pool2d", "pool3d", "lp_pool2d", "max_pool2d_with_index", "max_pool3d_with_index"})) {
-    return draw_pooling(random, forward, rank);
+    return draw_pooling(random, forward, rank, emphasis);
   }
   if (among({"fractional_max_pool2d", "fractional_max_pool3d"})) return draw_fractional(random, rank);
   if (among({"unpool", "unpool3d"})) return draw_unpool(random, rank);
@@ -133,13 +138,13 @@ void draw_outputs(const Runtime& runtime, Random& random, Case& drawn) {
   }
 }
 
-// A NaN must reach the outputs whose windows hold it, and no others. Filter gradients are left out, because
-// a product with a zero of the padding may be taken or skipped.
+// A NaN must reach the outputs whose windows hold it, and no others. Filter gradients are left to strict
+// cases: the others allow a product with a zero of the padding.
 void maybe_poison(Random& random, Case& drawn) {
   const auto is_filter_grad = [](const auto& output) { return output && output->name == "filter_grad"; };
   if (drawn.accuracy != Accuracy::sums || drawn.id.op.starts_with("lp_")) return;
   if (mentions(drawn.id.op, "double") || std::ranges::any_of(drawn.outputs, is_filter_grad)) return;
-  if (!random.percent(20)) return;
+  if (!random.percent(drawn.id.mode.corners ? 50 : 20)) return;
   (mentions(drawn.id.op, "_grad") ? drawn.inputs.back() : drawn.inputs.front())->fill = Fill::poisoned;
 }
 
@@ -188,8 +193,7 @@ void draw_view(Random& random, const Style& style, const KernelsTensorSpec& spec
   operand.misalignment = random.percent(50) ? 0 : random.between(1, 15);
   if (!style.odd || order.empty() || random.percent(40)) return;
   operand.strides = odd_strides(random, operand.shape, order);
-  const bool is_derived = operand.fill == Fill::forward_out || operand.fill == Fill::forward_mask;
-  if (is_input && !is_derived && random.percent(30)) {
+  if (is_input && !operand.is_derived() && random.percent(30)) {
     for (int64_t& stride : operand.strides) stride *= random.between(0, 1);
   }
 }
@@ -216,10 +220,11 @@ Case draw_case(const Runtime& runtime, const CaseId& id) {
                 std::to_string(id.index));
   Case drawn;
   drawn.id = id;
-  const Budget budget = draw_budget(random, id.large);
+  const Emphasis emphasis = draw_emphasis(random, id.mode);
+  const Budget budget = draw_budget(random, id.mode.large, emphasis);
   std::optional<Sketch> sketch;
   do {
-    sketch = draw_sketch(random, forward_op_of(id.op));
+    sketch = draw_sketch(random, forward_op_of(id.op), emphasis);
   } while (sketch && !budget.admits(*sketch));
 
   Style style{false, random.percent(50), random.percent(22)};
@@ -237,8 +242,13 @@ Case draw_case(const Runtime& runtime, const CaseId& id) {
         std::ranges::any_of(drawn.attrs, [](const Attr& attr) { return attr.text.ends_with("HWC"); });
   }
   draw_outputs(runtime, random, drawn);
-  maybe_poison(random, drawn);
+  if (!id.mode.strict) maybe_poison(random, drawn);
   draw_views_and_options(runtime, random, style, drawn);
+  if (id.mode.allow_winograd && drawn.is_convolution) {
+    drawn.options.allow_winograd = true;
+    drawn.accuracy = Accuracy::sums;
+  }
+  if (id.mode.strict && sketch) draw_strict_data(random, *sketch, drawn);
   return drawn;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include "conformance/oracle.hpp"
@@ -16,6 +17,12 @@ std::vector<double> draw_numbers(Random& random, Fill fill, DType dtype, size_t 
   const auto integer = [&](int64_t low, int64_t high) {
     return static_cast<double>(random.between(low, high));
   };
+  // Sums of float16 products must stay in its range.
+  const auto wide = [&] {
+    const int64_t exponent = dtype == DType::float16 ? random.between(-12, 2) : random.between(-14, 13);
+    return std::ldexp(1 + random.unit(), static_cast<int>(exponent));
+  };
+  const double constant = fill == Fill::constant ? random.pick({0.1, 0.1, 0.3, 1.0 / 3, 0.7, 0.9}) : 0;
   const auto draw = [&]() -> double {
     switch (fill) {
       case Fill::integers:
@@ -38,6 +45,18 @@ std::vector<double> draw_numbers(Random& random, Fill fill, DType dtype, size_t 
         return integer(-20, 20) * smallest;
       case Fill::positions:
         return integer(0, plane - 1);
+      case Fill::wide: {
+        const double sign = random.pick({-1, -1, -1, 0, 1, 1, 1});
+        return sign * wide();
+      }
+      case Fill::wide_positives:
+        return wide();
+      case Fill::impulses:
+        return random.percent(98) ? 0 : 0.25 + random.unit();
+      case Fill::constant:
+        return constant;
+      case Fill::large_subnormals:
+        return std::ldexp(0.25 + 0.7 * random.unit(), precision_of(dtype).lowest_exponent);
       default:
         const double value = 2 * random.unit() - 1;
         return value + (value < 0 ? -0x1p-6 : 0x1p-6);
@@ -55,7 +74,7 @@ std::vector<double> draw_numbers(Random& random, Fill fill, DType dtype, size_t 
 
 // Elements that share an address must hold one value.
 void broadcast(const Operand& operand, Array& array) {
-  if (std::ranges::count(operand.strides, 0) == 0) return;
+  if (!operand.is_broadcast()) return;
   Operand sources = operand;
   sources.strides = dense_strides(operand.shape);
   for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
@@ -96,11 +115,17 @@ void damage(Random& random, const Case& drawn, const Operand& operand, Array& ar
   if (drawn.damage == Damage::outside) {
     // 2^32 is a valid index to a kernel that narrows it. Only element 0 survives every broadcast.
     const double far = operand.dtype == DType::int64 ? 0x1p32 : 0x1p31 - 1;
-    const bool is_broadcast = std::ranges::count(operand.strides, 0) > 0;
-    const int64_t place = is_broadcast ? 0 : random.between(0, std::ssize(positions) - 1);
+    const int64_t place = operand.is_broadcast() ? 0 : random.between(0, std::ssize(positions) - 1);
     positions[place] = random.pick({plane, plane, -2.0, far, -0x1p31});
   }
   array = {operand.dtype, operand.shape, positions};
+  broadcast(operand, array);
+}
+
+void replace(const Replacements& replacements, const Operand& operand, Array& array) {
+  std::vector<double> numbers = array.numbers();
+  for (const auto& [position, value] : replacements.values) numbers[position] = value;
+  array = {operand.dtype, operand.shape, numbers};
   broadcast(operand, array);
 }
 
@@ -114,15 +139,17 @@ Array run_forward(const Runtime& runtime, const Case& drawn, Array& x, const Ope
 
 }  // namespace
 
-Arrays make_inputs(const Runtime& runtime, const Case& drawn) {
+Arrays make_inputs(const Runtime& runtime, const Case& drawn, const Replacements& replacements) {
   Random random(drawn.data_seed);
   Arrays arrays;
   for (const auto& operand : drawn.inputs) {
     Array& array = arrays.emplace_back();
     if (!operand) continue;
-    const bool is_derived = operand->fill == Fill::forward_out || operand->fill == Fill::forward_mask;
-    array = is_derived ? run_forward(runtime, drawn, arrays[0], *operand)
-                       : draw_array(random, *operand, drawn.plane);
+    array = operand->is_derived() ? run_forward(runtime, drawn, arrays[0], *operand)
+                                  : draw_array(random, *operand, drawn.plane);
+    if (replacements.input == arrays.size() - 1 && !replacements.values.empty()) {
+      replace(replacements, *operand, array);
+    }
     const bool is_index = operand->fill == Fill::forward_mask || operand->fill == Fill::positions;
     if (is_index && drawn.damage != Damage::none) damage(random, drawn, *operand, array);
   }

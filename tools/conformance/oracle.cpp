@@ -16,6 +16,13 @@ double largest_finite(const std::vector<double>& numbers) {
   return largest;
 }
 
+// The error that a sum may have, as a share of the sum of absolute terms.
+double tolerance_of(Accuracy accuracy, const Precision& precision) {
+  if (accuracy == Accuracy::exact_sums) return 0;
+  if (accuracy == Accuracy::subnormal_sums) return 1.0 / 16;
+  return precision.digits > 24 ? 1e-13 : 1e-5;
+}
+
 // Empty if `is_right` holds for every number.
 template <class IsRight>
 std::string report(const Operand& output, const std::vector<double>& got, const std::vector<double>& expected,
@@ -91,7 +98,8 @@ std::string Oracle::judge(size_t index, const Array& result) {
   if (expected_.empty() ||
       (result.dtype == expected_[index].dtype && is_same(result.bytes, expected_[index].bytes)))
     return {};
-  const bool is_sum = case_.accuracy == Accuracy::sums || case_.accuracy == Accuracy::exact_sums;
+  const bool is_sum = case_.accuracy == Accuracy::sums || case_.accuracy == Accuracy::exact_sums ||
+                      case_.accuracy == Accuracy::subnormal_sums;
   if (is_sum && is_floating(result.dtype)) return judge_sums(index, result);
   if (case_.accuracy == Accuracy::unknown) return judge_roughly(index, result);
   const std::vector<double> got = result.numbers();
@@ -120,20 +128,28 @@ std::string Oracle::judge_roughly(size_t index, const Array& result) const {
 // A result is right if it is the rounding of some number within the slack of the exact sum.
 std::string Oracle::judge_sums(size_t index, const Array& result) {
   const Precision precision = precision_of(result.dtype);
-  const double tolerance = case_.accuracy == Accuracy::exact_sums ? 0 : precision.digits > 24 ? 1e-13 : 1e-5;
+  const double tolerance = tolerance_of(case_.accuracy, precision);
   const double unit = std::ldexp(1, -precision.digits);
   const double subnormal_step = precision.smallest();
   const std::vector<double> got = result.numbers();
   const std::vector<double> expected = expected_[index].numbers();
+  const bool is_local = case_.promises_locality();
+  // The order of a sum does not decide between an infinity and NaN, unless a part of it overflows in float16.
+  const bool keeps_infinities = case_.id.mode.strict && !case_.id.op.starts_with("lp_") &&
+                                !(case_.rounds_twice && result.dtype == DType::float16);
 
   const auto within = [&](const std::vector<double>& absolute_sums) {
-    const double shared_slack = tolerance * largest_finite(absolute_sums);
+    const double largest_sum = largest_finite(absolute_sums);
     return report(*case_.outputs[index], got, expected, [&](size_t i) {
-      if (!std::isfinite(expected[i])) return !std::isfinite(got[i]);
+      if (!std::isfinite(expected[i])) {
+        if (!keeps_infinities) return !std::isfinite(got[i]);
+        return std::isnan(expected[i]) ? std::isnan(got[i]) : got[i] == expected[i];
+      }
       const double terms = std::abs(absolute_sums[i]);
+      if (is_local && terms == 0) return got[i] == 0;
       const bool parts_are_exact = case_.accuracy == Accuracy::exact_sums && terms * unit <= 1;
-      const double slack =
-          shared_slack + (case_.rounds_twice && !parts_are_exact ? terms * unit + subnormal_step : 0);
+      const double slack = tolerance * (is_local ? terms : largest_sum) +
+                           (case_.rounds_twice && !parts_are_exact ? terms * unit + subnormal_step : 0);
       return got[i] >= precision.round(expected[i] - slack) && got[i] <= precision.round(expected[i] + slack);
     });
   };

@@ -1,6 +1,7 @@
 // A case's data, and the judge of its results.
 #pragma once
 
+#include <map>
 #include "conformance/case.hpp"
 #include "conformance/numbers.hpp"
 
@@ -9,9 +10,16 @@ namespace kernels::conformance {
 // In schema order, with absent arrays for absent tensors.
 using Arrays = std::vector<Array>;
 
-Arrays make_inputs(const Runtime& runtime, const Case& drawn);
+// Other values for some elements of one input, by their row-major position.
+struct Replacements {
+  size_t input = 0;
+  std::map<size_t, double> values{};
+};
 
-// Holds results to the accuracy rule of docs/operators.md. Sums are compared with the reference's in float64,
+// Inputs that the forward op computes follow the replacements.
+Arrays make_inputs(const Runtime& runtime, const Case& drawn, const Replacements& replacements = {});
+
+// Holds results to the accuracy rules of docs/testing.md. Sums are compared with the reference's in float64,
 // on dense tensors, so that what is expected has no rounding or packing of its own.
 class Oracle {
  public:
@@ -19,6 +27,9 @@ class Oracle {
 
   // For an op that a plugin defines, whose accuracy nobody has stated: results must come close to these.
   void expect_roughly(Arrays results) { expected_ = std::move(results); }
+
+  const Arrays& inputs() const { return inputs_; }
+  const Array& expected(size_t index) const { return expected_[index]; }
 
   // What is wrong with an output; empty if nothing is.
   std::string judge(size_t index, const Array& result);

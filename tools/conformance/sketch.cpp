@@ -22,6 +22,22 @@ Slide odd_slide(Random& random, int64_t in, bool wide_padding) {
   return slide;
 }
 
+Slide corner_slide(Random& random, bool wide_padding) {
+  if (random.percent(15)) return {random.between(1, 4)};
+  Slide slide{random.percent(75) ? random.pick({1, 1, 1, 2, 3, 4, 4, 5, 7, 8}) : random.between(9, 40)};
+  slide.kernel = random.pick({1, 1, 2, 3, 3, 3, 3, 4, 5, 7, 7});
+  slide.stride = random.pick({1, 1, 1, 1, 2, 2, 2, 3, 4});
+  slide.dilation = random.pick({1, 1, 1, 1, 2, 3});
+  const int64_t widest = wide_padding && random.percent(5) ? slide.span() + 1 : slide.span() - 1;
+  const auto padding = [&] {
+    return random.pick<int64_t>({0, widest / 2, widest / 2, widest, random.between(0, widest)});
+  };
+  slide.before = padding();
+  slide.after = random.percent(75) ? slide.before : padding();
+  slide.fit();
+  return slide;
+}
+
 }  // namespace
 
 void Slide::pad_same(int64_t extent) {
@@ -84,6 +100,32 @@ Slides draw_slides(Random& random, size_t rank, bool wide_padding) {
   if (random.percent(rank == 3 ? 35 : 12)) {
     Slide& flat = slides[random.percent(70) ? 0 : rank - 1];
     flat = {flat.in};
+  }
+  return slides;
+}
+
+Slides corner_slides(Random& random, size_t rank, bool wide_padding) {
+  const bool pointwise = random.percent(15);
+  Slides slides(rank);
+  for (Slide& slide : slides) {
+    slide = corner_slide(random, wide_padding);
+    if (pointwise) slide = {slide.in};
+  }
+  return slides;
+}
+
+Slides long_slides(Random& random, size_t rank) {
+  Slides slides(rank);
+  const bool is_line = random.percent(40);
+  const size_t line = rank - random.pick({1, 1, 1, 2});
+  for (size_t axis = 0; axis < rank; ++axis) {
+    if (is_line && axis != line) continue;
+    Slide& slide = slides[axis];
+    slide.kernel = is_line     ? random.between(600, 3000)
+                   : rank == 2 ? random.between(24, 64)
+                               : random.between(8, 14);
+    slide.in = slide.kernel + (random.percent(50) ? slide.kernel - 1 : random.between(0, 40) / (rank - 1));
+    if (random.percent(30)) slide.before = slide.after = random.between(0, slide.kernel / 2);
   }
   return slides;
 }

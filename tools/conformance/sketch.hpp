@@ -7,6 +7,9 @@
 
 namespace kernels::conformance {
 
+// What the geometry of a convolution or a pooling leans on.
+enum class Emphasis { usual, corners, long_sums };
+
 struct Sketch {
   Shape x;
   Shape filter;  // these two belong to convolutions
@@ -20,17 +23,21 @@ struct Sketch {
   Accuracy forward = Accuracy::sums;
   Accuracy backward = Accuracy::sums;
   int64_t plane = 0;
+  bool has_long_sums = false;
 
   double elements = 0;  // in the largest tensor, roughly
   double work = 0;      // terms that the reference sums
 };
 
-Sketch draw_convolution(Random& random, const std::string& op, size_t rank);
-Sketch draw_pooling(Random& random, const std::string& op, size_t rank);
+Sketch draw_convolution(Random& random, const std::string& op, size_t rank, Emphasis emphasis);
+Sketch draw_pooling(Random& random, const std::string& op, size_t rank, Emphasis emphasis);
 Sketch draw_fractional(Random& random, size_t rank);
 Sketch draw_unpool(Random& random, size_t rank);
 Sketch draw_patches(Random& random, const std::string& op);
 Sketch draw_slice(Random& random, const std::string& op);
+
+// Gives a case's inputs the data that tests the accuracy contract, and chooses its outliers.
+void draw_strict_data(Random& random, const Sketch& sketch, Case& drawn);
 
 // For an op that a plugin defines: guesses shapes and attributes until its shape inference accepts them.
 void draw_custom(const Runtime& runtime, Random& random, Case& drawn);
@@ -61,6 +68,10 @@ Shape draw_extents(Random& random, size_t rank);
 Slides square_slides(Random& random, size_t rank, int64_t kernel, int64_t stride);
 // Mostly the windows of real networks. Pooling's padding is narrower than its window.
 Slides draw_slides(Random& random, size_t rank, bool wide_padding);
+// Axes that are often a single position or shorter than their window, and are mostly padded.
+Slides corner_slides(Random& random, size_t rank, bool wide_padding);
+// Windows of hundreds or thousands of taps, of which as many overlap.
+Slides long_slides(Random& random, size_t rank);
 
 // Adds the strides, dilations and padding in one of the forms that a caller may use. "SAME" and "VALID"
 // change the slides to match.

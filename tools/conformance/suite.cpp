@@ -32,9 +32,12 @@ Suite suite_of(const Selection& selection, const std::string& backend, const std
   // Shuffled, so that a short suite is not all of its first ops. A kernel's cases are not its op's again.
   Random random(kernel + ' ' + std::to_string(selection.seed));
   const int64_t index = selection.index.value_or(kernel.empty() ? 0 : random.between(1, 999) * 1000);
+  // Naming this kernel allows Winograd's algorithm, as the option does.
+  Mode mode = selection.mode;
+  mode.allow_winograd |= mode.strict && kernel == "cpu.winograd";
   for (const auto& [op, dtype] : reach.keys) {
     suite.starts.insert(suite.starts.begin() + random.between(0, std::ssize(suite.starts)),
-                        {op, dtype, selection.seed, index, selection.large});
+                        {op, dtype, selection.seed, index, mode});
   }
   return suite;
 }
@@ -118,7 +121,10 @@ std::vector<std::string> replay_arguments(const Suite& suite, const CaseId& id) 
                                      "--dtype",   name_of(id.dtype),       "--seed", std::to_string(id.seed),
                                      "--case",    std::to_string(id.index)};
   if (!suite.kernel.empty()) arguments.insert(arguments.end(), {"--kernel", suite.kernel});
-  if (id.large) arguments.emplace_back("--large");
+  if (id.mode.large) arguments.emplace_back("--large");
+  if (id.mode.strict) arguments.emplace_back("--strict");
+  if (id.mode.corners) arguments.emplace_back("--corners");
+  if (id.mode.allow_winograd) arguments.emplace_back("--allow-winograd");
   return arguments;
 }
 

@@ -15,7 +15,7 @@ struct Selection {
   DType dtype = DType::any;
   uint64_t seed = 0;
   int64_t cases = 40;  // accepted ones, for each op and for each pass of each kernel
-  bool large = false;
+  Mode mode{};
   std::optional<int64_t> index{};  // replays this one case of each op and dtype
 };
 

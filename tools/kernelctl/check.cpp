@@ -33,7 +33,13 @@ void add_check_command(CLI::App& app, int& exit_code) {
       ->check(positive.description(""))
       ->capture_default_str();
   check->add_option_function<int64_t>("--case", set_index, "Replay the case of this number");
-  check->add_flag("--large", selection.large, "Draw the sizes of real layers; much slower");
+  check->add_flag("--large", selection.mode.large, "Draw the sizes of real layers; much slower");
+  check->add_flag("--strict", selection.mode.strict,
+                  "Test the accuracy contract: each result depends on its own terms alone");
+  check->add_flag("--corners", selection.mode.corners,
+                  "Draw tiny extents, odd channels and wide padding, with garbage in all fresh memory");
+  check->add_flag("--allow-winograd", selection.mode.allow_winograd,
+                  "Set allow_winograd, and judge convolutions by what it still promises");
   check->add_option("--timeout", request->timeout_seconds, "Seconds after which a case counts as hung")
       ->check(positive.description(""))
       ->capture_default_str();

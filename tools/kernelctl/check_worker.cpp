@@ -5,6 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include "check_request.hpp"
+#include "conformance/dirty_memory.hpp"
 
 namespace kernelctl {
 namespace {
@@ -52,7 +53,13 @@ std::vector<Suite> announce_suites(const kernels::Runtime& runtime, const Select
 void run_check_worker(const CheckRequest& request, std::vector<Tally> tallies, int descriptor) try {
   // Cases ask for more threads than there are cores, where OpenMP's spinning takes longer than the work.
   setenv("OMP_WAIT_POLICY", "passive", 0);
-  const kernels::Runtime runtime;
+  std::optional<DirtyMemory> dirty;
+  if (request.selection.mode.corners) {
+    const kernels::Runtime source;
+    if (!request.plugin_path.empty()) load(source, request.plugin_path);
+    dirty.emplace(source);
+  }
+  const kernels::Runtime runtime({.allocator = dirty ? dirty->allocator() : nullptr});
   Selection selection = request.selection;
   if (!request.plugin_path.empty()) selection.plugin = load(runtime, request.plugin_path);
   const std::vector<Suite> suites = announce_suites(runtime, selection, descriptor);

@@ -1,0 +1,90 @@
+// The data of a strict case: what tells a result's own terms from those of its neighbours.
+#include <algorithm>
+#include "conformance/sketch.hpp"
+
+namespace kernels::conformance {
+namespace {
+
+// Arithmetic on subnormal numbers is a hundred times slower on some CPUs.
+constexpr double kMostSubnormalWork = 2e6;
+
+// Floating-point inputs whose values are drawn, and not computed by the forward op.
+std::vector<size_t> drawn_inputs(const Case& drawn) {
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < drawn.inputs.size(); ++i) {
+    const auto& input = drawn.inputs[i];
+    if (input && input->has_data && !input->is_derived() && input->dtype == drawn.id.dtype &&
+        input->size() > 0) {
+      indices.push_back(i);
+    }
+  }
+  return indices;
+}
+
+// An Lp norm's x keeps the signs that it was drawn with, since they suit its p.
+Fill base_like(Fill fill, Fill drawn) {
+  const bool is_signed = drawn == Fill::reals || drawn == Fill::integers;
+  if (drawn == Fill::negatives) return drawn;
+  return fill == Fill::wide && !is_signed ? Fill::wide_positives : fill;
+}
+
+void fill_terms(Fill fill, const Sketch& sketch, Case& drawn) {
+  for (const size_t index : drawn_inputs(drawn)) {
+    Operand& input = *drawn.inputs[index];
+    if (input.summed) input.fill = index == 0 && sketch.x_fill ? base_like(fill, input.fill) : fill;
+  }
+  drawn.accuracy = Accuracy::sums;
+}
+
+// One input is subnormal, and the others are of ordinary size, so every term of that input is subnormal too.
+void fill_subnormal_terms(Random& random, const Sketch& sketch, Case& drawn) {
+  const bool may_flush = drawn.is_convolution && drawn.id.dtype == DType::bfloat16;
+  // The reference's powers of subnormal float64 numbers underflow.
+  const bool underflows = drawn.id.op.starts_with("lp_") && drawn.id.dtype == DType::float64;
+  std::vector<size_t> terms = drawn_inputs(drawn);
+  std::erase_if(terms, [&](size_t index) { return !drawn.inputs[index]->summed; });
+  if (may_flush || underflows || terms.empty() || sketch.work > kMostSubnormalWork) return;
+  fill_terms(Fill::positives, sketch, drawn);
+  drawn.inputs[terms[random.between(0, std::ssize(terms) - 1)]]->fill = Fill::large_subnormals;
+  drawn.accuracy = Accuracy::subnormal_sums;
+}
+
+void draw_terms(Random& random, const Sketch& sketch, Case& drawn) {
+  if (drawn.accuracy != Accuracy::sums && drawn.accuracy != Accuracy::exact_sums) return;
+  if (sketch.has_long_sums) {
+    if (drawn.promises_locality()) {
+      fill_terms(random.percent(80) ? Fill::constant : Fill::positives, sketch, drawn);
+    }
+  } else if (random.percent(15)) {
+    fill_subnormal_terms(random, sketch, drawn);
+  } else if (drawn.promises_locality() && random.percent(75)) {
+    fill_terms(random.pick({Fill::wide, Fill::wide, Fill::wide_positives, Fill::sparse, Fill::impulses,
+                            Fill::constant}),
+               sketch, drawn);
+  }
+}
+
+void draw_outliers(Random& random, Case& drawn) {
+  const bool huge = drawn.promises_locality() && random.percent(45);
+  std::vector<size_t> inputs = drawn_inputs(drawn);
+  std::erase_if(inputs, [&](size_t index) {
+    const Operand& input = *drawn.inputs[index];
+    // One huge value at several places can cancel itself, and other winners can give a constant gradient's
+    // sum again. The reference's result would then hide that the terms are others.
+    const bool can_hide = input.is_broadcast() || (!input.summed && drawn.inputs.back() &&
+                                                   drawn.inputs.back()->fill == Fill::constant);
+    return huge && can_hide;
+  });
+  if (inputs.empty()) return;
+  drawn.outliers = {inputs[random.between(0, std::ssize(inputs) - 1)], huge};
+}
+
+}  // namespace
+
+void draw_strict_data(Random& random, const Sketch& sketch, Case& drawn) {
+  if (drawn.accuracy == Accuracy::bits || !kFloats.contains(drawn.id.dtype)) return;
+  draw_terms(random, sketch, drawn);
+  if (drawn.damage == Damage::none) draw_outliers(random, drawn);
+}
+
+}  // namespace kernels::conformance

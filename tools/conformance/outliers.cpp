@@ -1,0 +1,113 @@
+#include "conformance/outliers.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <sstream>
+#include "conformance/random.hpp"
+
+namespace kernels::conformance {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+// Often at an end of each axis, where windows hang over the padding.
+size_t draw_position(Random& random, const Operand& operand) {
+  const bool at_corner = random.percent(40);
+  size_t position = 0;
+  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    const int64_t last = operand.strides[axis] == 0 ? 0 : operand.shape[axis] - 1;
+    const int64_t index = at_corner ? last * random.between(0, 1) : random.between(0, last);
+    position = position * operand.shape[axis] + index;
+  }
+  return position;
+}
+
+Replacements draw_replacements(const Case& drawn, const Arrays& inputs) {
+  Random random(~drawn.data_seed);
+  const size_t input = drawn.outliers->input;
+  const std::vector<double> numbers = inputs[input].numbers();
+  // Sums of the first overflow, and squares of the second.
+  const double largest = precision_of(drawn.id.dtype).largest();
+  const double huge = random.pick({0.88 * largest, std::pow(largest, 0.78)});
+  Replacements replacements{input};
+  for (int64_t left = random.pick({1, 1, 1, 2, 3, 8}); left > 0; --left) {
+    const size_t position = draw_position(random, *drawn.inputs[input]);
+    // Another sign would change that of the product with a zero.
+    replacements.values[position] = drawn.outliers->huge ? std::copysign(huge, numbers[position])
+                                                         : random.pick({kNaN, kInfinity, -kInfinity});
+  }
+  return replacements;
+}
+
+// Inputs on which the reference's result changes wherever a huge value is a term. The values themselves will
+// not do: two of them can cancel, and a negative power of one vanishes.
+Arrays tracing_inputs(const Runtime& runtime, const Case& drawn, Replacements replacements, Arrays inputs) {
+  if (!drawn.outliers->huge || !drawn.inputs[replacements.input]->summed) return inputs;
+  if (!drawn.is_convolution) {
+    for (auto& [position, value] : replacements.values) value = kNaN;
+    return make_inputs(runtime, drawn, replacements);
+  }
+  // These are finite, so they leave no trace under a zero tap.
+  Random random(drawn.data_seed);
+  Array& input = inputs[replacements.input];
+  std::vector<double> numbers = input.numbers();
+  for (const auto& [position, value] : replacements.values) {
+    numbers[position] = (1 + random.unit()) * std::max(0x1p200, std::abs(value) / 2);
+  }
+  input = {DType::float64, input.shape, numbers};
+  return inputs;
+}
+
+bool is_image(const Operand& operand) {
+  return operand.shape.size() > 1 && !mentions(operand.name, "filter");
+}
+
+}  // namespace
+
+OutlierOracle::OutlierOracle(const Runtime& runtime, const Case& drawn, const Oracle& plain)
+    : case_(drawn),
+      plain_(plain),
+      replacements_(draw_replacements(drawn, plain.inputs())),
+      inputs_(make_inputs(runtime, drawn, replacements_)),
+      oracle_(runtime, drawn, tracing_inputs(runtime, drawn, replacements_, inputs_)) {}
+
+// Winograd's transforms spread a NaN over its tile, which another algorithm then computes again. Only the
+// other samples are known to lie outside that tile.
+bool OutlierOracle::may_round_differently(const Operand& output, size_t position) const {
+  if (case_.promises_locality()) return false;
+  const Operand& input = *case_.inputs[replacements_.input];
+  if (!is_image(input) || !is_image(output)) return true;
+  const auto sample_of = [](const Operand& image, size_t at) { return at / (image.size() / image.shape[0]); };
+  return std::ranges::any_of(replacements_.values, [&](const auto& replacement) {
+    return sample_of(input, replacement.first) == sample_of(output, position);
+  });
+}
+
+std::string OutlierOracle::judge(size_t index, const Array& result, const Array& plain_result) {
+  const bool huge = case_.outliers->huge;
+  // A sum that holds a huge term may overflow on the way.
+  if (!huge) {
+    const std::string fault = oracle_.judge(index, result);
+    if (!fault.empty()) return fault + ", once " + describe(case_, *case_.outliers);
+  }
+  const Operand& output = *case_.outputs[index];
+  const std::vector<double> expected = oracle_.expected(index).numbers();
+  const std::vector<double> plain_expected = plain_.expected(index).numbers();
+  const size_t size = size_of(result.dtype);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (std::memcmp(&result.bytes[i * size], &plain_result.bytes[i * size], size) == 0) continue;
+    if (expected[i] != plain_expected[i] || may_round_differently(output, i)) continue;
+    std::ostringstream text;
+    text.precision(size == sizeof(double) ? 17 : 9);
+    text << "not local: " << element_name(output, i) << " goes from " << plain_result.numbers()[i] << " to "
+         << result.numbers()[i] << " once " << describe(case_, *case_.outliers)
+         << " that its terms do not hold";
+    return text.str();
+  }
+  return {};
+}
+
+}  // namespace kernels::conformance
