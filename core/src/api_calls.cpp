@@ -106,8 +106,8 @@ KernelsStatus kernels_plan_run(const KernelsPlan* plan, const DLTensor* const* i
   return api([&]() __attribute__((always_inline)) {
     required(plan, "the plan");
     KernelsRunOptions room;
-    plan->plan->run({tensor_list(inputs, num_inputs), tensor_list(outputs, num_outputs), &sized(run, "the run options", room),
-                     plan->random_u});
+    plan->plan->run({tensor_list(inputs, num_inputs), tensor_list(outputs, num_outputs),
+                     &sized(run, "the run options", room), plan->random_u});
   });
 }
 

@@ -18,8 +18,9 @@ class KeyWriter {
   bool write(const CheckedCall& call) {
     const KernelsOptions& options = *call.options;
     add(pair(call.layout, call.dtype));
-    add(pair(static_cast<int32_t>(call.wanted),
-             (options.allow_tf32 != 0) + 2 * (options.allow_nondeterministic != 0) + 4 * (options.allow_winograd != 0)));
+    add(pair(static_cast<int32_t>(call.wanted), (options.allow_tf32 != 0) +
+                                                    2 * (options.allow_nondeterministic != 0) +
+                                                    4 * (options.allow_winograd != 0)));
     add(options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX);
     add(call.num_inputs | call.num_outputs << 16U | call.num_attrs << 32U);
     bool valid = add_text(call.op) && add_text(options.kernel == nullptr ? "" : options.kernel);

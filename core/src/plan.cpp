@@ -24,18 +24,6 @@ std::string summarize(const std::vector<Explanation>& lines) {
   return parts.empty() ? "nothing to compute" : ops::join(parts, "; ");
 }
 
-void declare_filter_constant(ops::Call& call, const KernelsCall& given) {
-  for (size_t i = 0; i < given.num_inputs; ++i) {
-    ops::MaybeValue& input = call.inputs[i];
-    if (!input || (call.op->inputs[i].flags & ops::kFilter) == 0) continue;
-    input->constant = {given.inputs[i]->data, given.inputs[i]->byte_offset};
-    if (input->constant.data == nullptr && !input->empty()) {
-      refuse("a constant filter needs its data, but that is null");
-    }
-    return;
-  }
-}
-
 }  // namespace
 
 const Backend* find_backend(const Registry& registry, const char* name, const DLDevice& device,
@@ -93,6 +81,29 @@ Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const Checke
   description_ = std::move(request.description);
 }
 
+void Plan::declare_filter_constant(ops::Call& call, const KernelsCall& given) {
+  for (size_t i = 0; i < given.num_inputs; ++i) {
+    ops::MaybeValue& input = call.inputs[i];
+    if (!input || (call.op->inputs[i].flags & ops::kFilter) == 0) continue;
+    if (input->empty()) return;
+    input->constant = {given.inputs[i]->data, given.inputs[i]->byte_offset};
+    if (input->constant.data == nullptr) refuse("a constant filter needs its data, but that is null");
+    constant_filter_ = *input;
+    return;
+  }
+}
+
+void Plan::check_constant_filter(const DLTensor& given) const {
+  const KernelsBuffer planned = constant_filter_->constant;
+  if (given.data == nullptr) return;  // no step reads it, or binding would have refused
+  if (bindings_.position({given.data, given.byte_offset}) != bindings_.position(planned) ||
+      (!backend_->has_addresses() && given.data != planned.data)) {
+    refuse(op_->inputs[constant_filter_->slot].name,
+           " is not the one that the plan was prepared with; under constant_filter, another filter needs a "
+           "plan of its own");
+  }
+}
+
 void Plan::make_steps(const Registry& registry, Request& request, const CheckedCall& call,
                       const PlanSettings& settings, int32_t threads) {
   const KernelsOptions& options = *call.options;
@@ -133,6 +144,7 @@ void Plan::make_steps(const Registry& registry, Request& request, const CheckedC
   uint32_t slots_used = 0;
   for (const auto& step : steps_) slots_used |= step->slots_used();
   bindings_.reset(request, *backend_, slots_used);
+  plain_ = workspace_bytes_ == 0 && !constant_filter_;
   if (!steps_.empty()) steps_.back()->take_slots_in_place();
 }
 
@@ -146,7 +158,7 @@ size_t Plan::footprint() const {
   return bytes;
 }
 
-void Plan::run_in_workspace(RunArguments arguments) const {
+void Plan::run_in_full(RunArguments arguments) const {
   const KernelsRunOptions& options = *arguments.options;
   KernelsBuffer workspace = options.workspace;
   if (workspace.data != nullptr && options.workspace_bytes < workspace_bytes_) {
@@ -154,8 +166,9 @@ void Plan::run_in_workspace(RunArguments arguments) const {
   }
   Slots slots;
   bindings_.bind(arguments, workspace.data == nullptr ? 0 : workspace_bytes_, slots.data());
+  if (constant_filter_) check_constant_filter(*arguments.inputs[constant_filter_->slot]);
   std::optional<Allocation> own;
-  if (workspace.data == nullptr) {
+  if (workspace.data == nullptr && workspace_bytes_ > 0) {
     workspace = {own.emplace(*context_, *backend_, device_, workspace_bytes_, options.stream).data(), 0};
   }
   workspace.byte_offset += (0 - bindings_.position(workspace)) % KERNELS_WORKSPACE_ALIGNMENT;

@@ -36,11 +36,14 @@ class Plan {
  private:
   using Slots = std::array<KernelsBuffer, kSlotCount>;
 
+  void declare_filter_constant(ops::Call& call, const KernelsCall& given);
   void make_steps(const Registry& registry, Request& request, const CheckedCall& call,
                   const PlanSettings& settings, int32_t threads);
   void execute(const RunArguments& arguments) const;
   void run_traced(RunArguments arguments) const;
-  void run_in_workspace(RunArguments arguments) const;
+  // For a plan that is not `plain_`.
+  void run_in_full(RunArguments arguments) const;
+  void check_constant_filter(const DLTensor& given) const;
   [[noreturn]] void throw_in_context(const Error& error) const;
   void run_steps(const RunArguments& arguments, KernelsBuffer* slots, KernelsBuffer workspace) const;
 
@@ -53,7 +56,9 @@ class Plan {
   std::string summary_;
   float random_u_;
   bool draws_u_;
+  bool plain_ = true;  // a run needs nothing but its tensors bound
   size_t workspace_bytes_ = 0;
+  ops::MaybeValue constant_filter_;
   Bindings bindings_;
   Steps steps_;  // last, so that kernels are released while `host_` and `context_` still stand
 };
@@ -70,7 +75,7 @@ class Plan {
 }
 
 [[gnu::always_inline]] inline void Plan::execute(const RunArguments& arguments) const try {
-  if (workspace_bytes_ > 0) return run_in_workspace(arguments);
+  if (!plain_) return run_in_full(arguments);
   Slots slots;
   bindings_.bind(arguments, 0, slots.data());
   run_steps(arguments, slots.data(), {});

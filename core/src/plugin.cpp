@@ -130,8 +130,7 @@ void read_op(const KernelsOp& given, ops::OpTable& table) {
                ops::Op op{
                    .name = schema.name,
                    .doc = schema.doc == nullptr ? "" : schema.doc,
-                   .inputs = read_specs(schema.inputs, schema.num_inputs, "inputs",
-                                        KERNELS_MAX_TENSORS),
+                   .inputs = read_specs(schema.inputs, schema.num_inputs, "inputs", KERNELS_MAX_TENSORS),
                    .outputs = read_specs(schema.outputs, schema.num_outputs, "outputs", KERNELS_MAX_TENSORS),
                    .attrs = read_specs(schema.attrs, schema.num_attrs, "attributes", KERNELS_MAX_ATTRS),
                    .infer = std::bind_front(infer_in_plugin, given),
@@ -176,16 +175,14 @@ void read_table(const KernelsPlugin* table, Plugin& plugin) {
   plugin.name = given.name;
   plugin.version = ops::escaped(given.version == nullptr ? "" : given.version);
   plugin.start = given.start;
-  for (const KernelsBackend& backend :
-       read_array(given.backends, given.num_backends, "backends")) {
+  for (const KernelsBackend& backend : read_array(given.backends, given.num_backends, "backends")) {
     plugin.backends.push_back(read_backend(backend));
     plugin.backends.back().plugin = given.name;
   }
   for (const KernelsOp& op : read_array(given.ops, given.num_ops, "ops")) {
     read_op(op, plugin.ops);
   }
-  for (const KernelsKernel& kernel :
-       read_array(given.kernels, given.num_kernels, "kernels")) {
+  for (const KernelsKernel& kernel : read_array(given.kernels, given.num_kernels, "kernels")) {
     check_kernel(kernel);
     plugin.kernels.push_back({kernel, given.name});
   }

@@ -10,12 +10,21 @@
 namespace kernels::core {
 namespace {
 
+// Far above the types that DLPack hands out.
+constexpr int32_t kFirstPrivateDeviceType = 1 << 16;
+
 uint64_t next_id() {
   static std::atomic<uint64_t> last{0};
   return ++last;
 }
 
 bool claims_device(const Backend& backend) { return (backend.flags & KERNELS_CLAIMS_DEVICE) != 0; }
+
+// A tensor names its device but not its backend, so backends of one device type get each other's memory. That
+// is safe on the host, where DLPack says what a handle is (CUDA and ROCm), or with one allocator.
+bool can_share_memory(const Backend& a, const Backend& b) {
+  return a.on_host() || a.device_type == kDLCUDA || a.device_type == kDLROCM || a.allocate == b.allocate;
+}
 
 ops::Names names_of(const std::vector<const Backend*>& backends) {
   ops::Names names;
@@ -57,7 +66,14 @@ void Registry::add(const Backend& backend) {
     if (ops::equal_ignoring_case(other->name, backend.name)) {
       refuse("backend ", backend.name, " is already defined by plugin ", other->plugin);
     }
-    if (claims_device(backend) && claims_device(*other) && other->device_type == backend.device_type) {
+    if (other->device_type != backend.device_type) continue;
+    if (!can_share_memory(backend, *other)) {
+      refuse("backend ", backend.name, " has memory of its own on device type ", backend.device_type,
+             ", as backend ", other->name, " of plugin ", other->plugin,
+             " has, and a tensor cannot say whose it is; give one of them a device type of its own, from ",
+             kFirstPrivateDeviceType, " up");
+    }
+    if (claims_device(backend) && claims_device(*other)) {
       refuse("backend ", backend.name, " claims the device type that backend ", other->name,
              " has claimed; without KERNELS_CLAIMS_DEVICE it runs when it is named");
     }

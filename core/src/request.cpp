@@ -143,7 +143,8 @@ CheckedCall::CheckedCall(const KernelsCall* given) {
   if (num_inputs > 0) required(inputs, "the list of inputs");
   if (num_outputs > 0) required(outputs, "the list of outputs");
   if (num_attrs > 0) required(attrs, "the list of attributes");
-  if (num_inputs > KERNELS_MAX_TENSORS || num_outputs > KERNELS_MAX_TENSORS || num_attrs > KERNELS_MAX_ATTRS) {
+  if (num_inputs > KERNELS_MAX_TENSORS || num_outputs > KERNELS_MAX_TENSORS ||
+      num_attrs > KERNELS_MAX_ATTRS) {
     refuse(quote(op), ": no op has that many tensors or attributes");
   }
   check_key(layout, dtype);

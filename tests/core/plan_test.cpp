@@ -104,6 +104,26 @@ TEST_CASE("a caller's workspace covers packing, at any alignment") {
                     ContainsSubstring("over the limit of 16"));
 }
 
+TEST_CASE("a plan with a constant filter refuses another filter") {
+  const Runtime runtime;
+  // Depthwise, dense and reference kernels differ in whether they keep a copy.
+  for (const auto& [backend, groups] : {std::pair("cpu", 4), {"cpu", 1}, {"reference", 1}}) {
+    const Tensor x = counting(runtime, {1, 4, 1, 1});
+    const Tensor filter = counting(runtime, {4, 4 / groups, 1, 1});
+    const Plan plan =
+        runtime.find("conv2d", backend).prepare({x, filter}, {{"groups", groups}}, {.constant_filter = true});
+    const Tensor out = runtime.zeros(x.shape(), DType::float32);
+    CHECK_THROWS_WITH(plan.run({x, counting(runtime, filter.shape())}, {out}),
+                      ContainsSubstring("filter is not the one that the plan was prepared with"));
+    CHECK(values(runtime, out) == std::vector<float>(4));
+
+    // The same address, written in another way.
+    plan.run({x, Tensor(filter.data<char>() + 8, DType::float32, filter.shape(), {}, kHost, -8)}, {out});
+    CHECK(values(runtime, out) ==
+          (groups == 4 ? std::vector<float>{1, 4, 9, 16} : std::vector<float>{30, 70, 110, 150}));
+  }
+}
+
 TEST_CASE("outputs are chosen by name") {
   const Runtime runtime;
   const Tensor x = counting(runtime, {1, 1, 2, 2});

@@ -195,5 +195,42 @@ TEST_CASE("the caller's allocator serves outputs, workspaces and what kernels ke
   CHECK(mock_device().buffers.empty());
 }
 
+TEST_CASE("two vendors never get each other's memory") {
+  const KernelsPlugin first = mock_plugin(false);
+  const Runtime runtime = runtime_with({first});
+  static int allocations = 0;
+  KernelsBackend second = first.backends[0];
+  second.name = "second";
+  second.flags = 0;
+  second.allocate = [](int32_t, size_t bytes, void*, void** data, KernelsMessage*) -> KernelsStatus {
+    ++allocations;
+    *data = mock_device().allocate(bytes);
+    return KERNELS_OK;
+  };
+  const auto load = [&](const KernelsBackend& backend) {
+    return error_of([&] { runtime.load_plugin(plugin_file(table_of(backend.name, {}, {backend}))); });
+  };
+  CHECK_THAT(load(second).what(), ContainsSubstring("give one of them a device type of its own"));
+  CHECK(runtime.backends().size() == 1);
+
+  second.device_type = 65536 + 0x1234;
+  REQUIRE(load(second).status() == KERNELS_OK);
+  runtime.empty({4}, DType::float32, runtime.device("mock"));
+  CHECK(allocations == 0);
+  runtime.empty({4}, DType::float32, runtime.device("second"));
+  CHECK(allocations == 1);
+
+  KernelsBackend same_memory = second;
+  same_memory.name = "same_memory";
+  CHECK(load(same_memory).status() == KERNELS_OK);
+
+  KernelsBackend cuda = first.backends[0];
+  cuda.name = "cuda";
+  cuda.device_type = second.device_type = kDLCUDA;
+  second.name = "more_cuda";
+  CHECK(load(cuda).status() == KERNELS_OK);
+  CHECK(load(second).status() == KERNELS_OK);
+}
+
 }  // namespace
 }  // namespace kernels::test
