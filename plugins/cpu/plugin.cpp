@@ -65,7 +65,6 @@ const std::initializer_list<KernelsKernel> kKernels = {
     dense_entry<make_onednn_conv>("cpu.onednn", "conv_forward", -70),
     dense_entry<make_onednn_conv>("cpu.onednn", "conv_forward_bias", -70),
     dense_entry<make_onednn_conv>("cpu.onednn", "conv_input_grad", -70),
-    dense_entry<make_onednn_conv>("cpu.onednn", "conv_filter_grad", -70),
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward", -90),
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward_bias", -90),
     dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad", -90),

@@ -3,7 +3,7 @@ if(NOT KERNELS_CPU OR NOT TARGET kernels::kernels)
 endif()
 
 kernels_add_test(cpu_dense_test
-  SOURCES algorithms_test.cpp corners_test.cpp selection_test.cpp support.cpp threads_test.cpp
+  SOURCES accuracy_test.cpp algorithms_test.cpp corners_test.cpp onednn_test.cpp selection_test.cpp support.cpp threads_test.cpp
   LIBRARIES kernels::kernels hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads)
 target_compile_definitions(cpu_dense_test PRIVATE KERNELS_BENCH_DIRECTORY="${PROJECT_SOURCE_DIR}/bench")
 

@@ -1,5 +1,7 @@
-// Each algorithm against the reference, on seeded random layers of the kind that it takes.
+// Each algorithm against the reference, on seeded random layers of the kind that it takes. Half of them
+// hold a few infinities and NaNs.
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 
 #include "support.hpp"
 
@@ -41,7 +43,7 @@ void try_layers(const std::string& kernel, int per_pass, const Make& make) {
   Draw draw;
   for (const std::string pass : kPasses) {
     if (kernel == "cpu.onednn" && pass == "conv_input_grad_bias") continue;
-    if (kernel == "cpu.pointwise" && pass == "conv_filter_grad") continue;
+    if ((kernel == "cpu.pointwise" || kernel == "cpu.onednn") && pass == "conv_filter_grad") continue;
     for (int taken = 0, tried = 0; taken < per_pass; ++tried) {
       INFO(kernel << " hardly ever takes " << pass);
       REQUIRE(tried < 100 * per_pass);
@@ -54,7 +56,13 @@ void try_layers(const std::string& kernel, int per_pass, const Make& make) {
       test.options = {.threads = static_cast<int>(draw.one_of({1, 2, 2, 3, 7})),
                       .constant_filter = pass != "conv_filter_grad" && draw.between(0, 3) == 0,
                       .kernel = kernel};
-      taken += check(test, small_integers(test, draw.random), draw.between(0, 1) == 0) ? 1 : 0;
+      Values inputs = small_integers(test, draw.random);
+      for (int64_t count = draw.one_of({0, 0, 1, 3}); count > 0; --count) {
+        std::vector<double>& input = inputs[draw.between(0, 1)];
+        input[draw.between(0, std::ssize(input) - 1)] =
+            std::array{INFINITY, -INFINITY, NAN}[draw.between(0, 2)];
+      }
+      taken += check(test, inputs, draw.between(0, 1) == 0) ? 1 : 0;
     }
   }
 }
@@ -68,7 +76,24 @@ Case any_layer(Draw& draw) {
 
 TEST_CASE("the direct product is exact", "[algorithms]") { try_layers("cpu.direct", 120, any_layer); }
 
-TEST_CASE("oneDNN is exact", "[onednn]") { try_layers("cpu.onednn", 50, any_layer); }
+TEST_CASE("oneDNN is exact, up to the edges of its region", "[onednn]") {
+  try_layers("cpu.onednn", 80, [](Draw& draw) {
+    const auto axis = [&](int64_t most_kernel) {
+      if (draw.between(0, 7) == 0) return Axis{};
+      Axis drawn{1, draw.between(1, most_kernel), draw.one_of({1, 1, 2, 3, 4}), draw.one_of({1, 1, 2, 3})};
+      if (drawn.kernel == 1) drawn.dilation = 1;
+      drawn.in = 2 * std::max(drawn.span(), drawn.stride) + draw.one_of({0, 0, 1, 2, 7});
+      drawn.before = draw.between(0, drawn.span() / 2);
+      drawn.after = draw.between(0, drawn.span() / 2);
+      return drawn;
+    };
+    const auto channels = [&] { return draw.one_of({2, 4, 6, 16, 18, 32, 34}); };
+    return Case{
+        draw.between(1, 2), channels(), channels(),
+        draw.between(0, 3) == 0 ? std::vector{axis(2), axis(3), axis(3)} : std::vector{axis(4), axis(7)},
+        draw.one_of({1, 1, 1, 2})};
+  });
+}
 
 TEST_CASE("the pointwise product is exact", "[algorithms]") {
   try_layers("cpu.pointwise", 25, [](Draw& draw) {

@@ -59,11 +59,13 @@ TEST_CASE("an infinity or a NaN reaches just the results that read it", "[algori
                                    {1, 24, 3, {same, same}},
                                    {1, 3, 3, {same, same}, 15}}) {
     for_each_variant(layer, [&](const Case& test) {
-      Values inputs = small_integers(test, random);
-      inputs[0].front() = INFINITY;
-      inputs[0][inputs[0].size() / 2 + 13] = -INFINITY;
-      inputs[0].back() = NAN;
-      check(test, inputs);
+      for (const size_t input : {0, 1}) {
+        Values inputs = small_integers(test, random);
+        inputs[input].front() = INFINITY;
+        inputs[input][inputs[input].size() / 2 + 13] = -INFINITY;
+        inputs[input].back() = NAN;
+        check(test, inputs);
+      }
     });
   }
 }

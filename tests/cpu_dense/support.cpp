@@ -123,10 +123,16 @@ const kernels::Runtime& runtime() {
   return shared;
 }
 
-Values small_integers(const Case& test, std::mt19937& random) {
+Values filled(const Case& test, double value) {
   Values values;
-  for (const Shape& shape : test.input_shapes()) {
-    for (double& value : values.emplace_back(size_of(shape))) value = static_cast<double>(random() % 7) - 3;
+  for (const Shape& shape : test.input_shapes()) values.emplace_back(size_of(shape), value);
+  return values;
+}
+
+Values small_integers(const Case& test, std::mt19937& random) {
+  Values values = filled(test, 0);
+  for (std::vector<double>& input : values) {
+    for (double& value : input) value = static_cast<double>(random() % 7) - 3;
   }
   return values;
 }

@@ -48,6 +48,7 @@ struct Case {
 using Values = std::vector<std::vector<double>>;
 
 const kernels::Runtime& runtime();
+Values filled(const Case& test, double value);
 Values small_integers(const Case& test, std::mt19937& random);
 std::vector<double> expected(const Case& test, const Values& inputs);
 

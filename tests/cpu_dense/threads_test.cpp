@@ -26,6 +26,7 @@ Case threaded_case(const char* kernel, const char* pass, int threads) {
 TEST_CASE("a plan runs wherever it is called from", "[threads]") {
   const Case test = threaded_case(GENERATE("cpu.onednn", "cpu.winograd", "cpu.direct"),
                                   GENERATE(kPasses[0], kPasses[1], kPasses[2]), 3);
+  if (test.options.kernel == "cpu.onednn" && test.pass == "conv_filter_grad") return;  // it has none
   INFO(test.text());
   std::mt19937 random(1);
   const Values inputs = small_integers(test, random);
@@ -60,7 +61,7 @@ TEST_CASE("a plan runs wherever it is called from", "[threads]") {
 
 TEST_CASE("with one thread no other is started", "[threads]") {
   const Case test = threaded_case(GENERATE("cpu.onednn", "cpu.winograd", "cpu.direct"),
-                                  GENERATE(kPasses[0], kPasses[2]), 1);
+                                  GENERATE(kPasses[0], kPasses[1]), 1);
   std::mt19937 random(1);
   const Values inputs = small_integers(test, random);
   const auto started = [&] {

@@ -5,6 +5,7 @@
 
 #include "dense/algorithms.hpp"
 #include "dense/packed_filter.hpp"
+#include "dense/repair.hpp"
 #include "dense/tasks.hpp"
 
 namespace kernels::cpu::dense {
@@ -72,7 +73,7 @@ Tiling choose_tiling(const Layer& layer, const Stencil& stencil, const Panels& p
 class Direct final : public Kernel {
  public:
   Direct(const Problem& problem, const Layer& layer, Columns columns)
-      : arithmetic_(arithmetic_for(layer.dtype)),
+      : arithmetic_(arithmetic_for(layer.dtype, layer.paired)),
         multiply_(columns == Columns::lanewise ? arithmetic_.multiply_lanewise : arithmetic_.multiply),
         copier_(Mover::copying(arithmetic_.dtype, arithmetic_.dtype)),
         adder_(Mover::adding(arithmetic_.dtype)),
@@ -85,7 +86,8 @@ class Direct final : public Kernel {
         source_(layer, layer.source(), stencil_.source, tiling_.grid, panels_.rows(),
                 columns == Columns::lanewise     ? Access::lanewise
                 : panels_.rows() <= kFewChannels ? Access::planes
-                                                 : Access::elements),
+                                                 : Access::elements,
+                Steps::within_pixels, layer.paired ? Pairing::channels : Pairing::none),
         target_(layer, layer.target(), stencil_.target, tiling_.grid,
                 panels_.column_channels(0, {0, tiling_.panels}).count,
                 columns == Columns::lanewise ? Access::lanewise
@@ -247,7 +249,7 @@ class Direct final : public Kernel {
   }
 
   Arithmetic arithmetic_;
-  void (*multiply_)(const Product&);
+  Multiply multiply_;
   Mover copier_, adder_;
   bool folded_, has_bias_;
   bool has_gaps_ = false;  // target elements that no tap reaches
@@ -269,7 +271,7 @@ class Direct final : public Kernel {
 }  // namespace
 
 KernelPtr make_direct(const Problem& problem, const Layer& layer, Columns columns) {
-  return std::make_unique<Direct>(problem, layer, columns);
+  return repairing_padding(layer, std::make_unique<Direct>(problem, layer, columns));
 }
 
 }  // namespace kernels::cpu::dense

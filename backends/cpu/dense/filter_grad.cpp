@@ -1,22 +1,42 @@
-// The filter gradient as an implicit matrix product, whose steps are the positions of a box.
+// The filter gradient as an implicit matrix product, whose steps are the positions of a box. A paired product
+// cuts the box in two, and each of its steps takes a position of either half.
 #include "dense/filter_sum.hpp"
+#include "dense/repair.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
+
+// The outermost axis among those that cut a box most evenly.
+size_t axis_to_halve(const Box& box) {
+  const auto share = [](int64_t count) { return static_cast<double>(ceil_div(count, 2)) / count; };
+  return std::ranges::min_element(box, {}, share) - box.begin();
+}
+
+// The positions of a box that are the steps of its product.
+Box steps_of(const Layer& layer, Box box) {
+  if (layer.paired) {
+    int64_t& count = box[axis_to_halve(box)];
+    count = ceil_div(count, 2);
+  }
+  return box;
+}
 
 class DirectFilterGrad final : public FilterSum {
  public:
   DirectFilterGrad(const Layer& layer, const Stencil& stencil, Columns columns, bool transposed)
       : FilterSum(layer, Panels(layer, columns, transposed), layer.taps(),
-                  candidate_grids(stencil.positions, 768), 4,
+                  candidate_grids(stencil.positions, layer.paired ? 1536 : 768), 4,
                   box_cycles(layer, stencil, columns, transposed)),
         multiply_(columns == Columns::lanewise ? arithmetic_.multiply_lanewise : arithmetic_.multiply),
         transposed_(transposed),
+        paired_(layer.paired),
+        halved_axis_(axis_to_halve(tiling_.grid.box)),
+        staged_{tiling_.grid.positions, steps_of(layer, tiling_.grid.box)},
         left_(layer, transposed ? layer.out_image() : layer.in_image(),
-              transposed ? stencil.target : stencil.source, tiling_.grid, tiling_.rows,
+              transposed ? stencil.target : stencil.source, staged_, tiling_.rows,
               columns == Columns::lanewise ? Access::lanewise : Access::planes, Steps::across_pixels),
         right_(layer, transposed ? layer.in_image() : layer.out_image(),
-               transposed ? stencil.source : stencil.target, tiling_.grid,
+               transposed ? stencil.source : stencil.target, staged_,
                panels_.column_channels(0, {0, tiling_.panels}).count,
                columns == Columns::lanewise ? Access::lanewise : Access::vectors, Steps::across_pixels) {
     for (const Stencil::Tap& d : stencil.taps[kDepth]) {
@@ -28,7 +48,7 @@ class DirectFilterGrad final : public FilterSum {
     }
     left_at_ = worker_.take(left_.buffer_bytes());
     right_at_ = worker_.take(right_.buffer_bytes());
-    steps_at_ = worker_.take(volume(tiling_.grid.box) * sizeof(Offsets));
+    steps_at_ = worker_.take(volume(staged_.box) * sizeof(Offsets));
     rows_at_ = worker_.take(taps_.size() * tiling_.rows * sizeof(Offsets));
     state_bytes = sizeof *this + taps_.capacity() * sizeof(int64_t);
     report();
@@ -39,7 +59,7 @@ class DirectFilterGrad final : public FilterSum {
     const Arithmetic arithmetic = arithmetic_for(layer.dtype);
     const double row_lanes = columns == Columns::lanewise ? 1 : arithmetic.lanes;
     return [=, &layer, &stencil](const Grid& grid, int64_t rows, double vectors) {
-      const Box& box = grid.box;
+      const Box box = steps_of(layer, grid.box);
       const double inputs = held(stencil.source, box), outputs = volume(box);
       // Less than a cache line of each pixel costs as much as all of it.
       const double row_vectors = rows / row_lanes + 1;
@@ -47,7 +67,7 @@ class DirectFilterGrad final : public FilterSum {
                                          : inputs * row_vectors + outputs * (vectors + 1);
       // Sums that outgrow the cache cost little, as they are read once for a whole box.
       const double sums = layer.taps() * rows * vectors;
-      return operands * move_cycles(layer, grid) +
+      return operands * (layer.paired ? 2 : 1) * move_cycles(layer, grid) +
              (outputs + 6) * (sums + 2 * vectors) * kMultiplyAddCycles *
                  spill_factor((operands + sums / 4) * arithmetic.bytes(arithmetic.lanes));
     };
@@ -60,12 +80,23 @@ class DirectFilterGrad final : public FilterSum {
 
   void accumulate(const Run& run, const FilterBlock& block, const Region& region, bool fresh, std::byte* sums,
                   std::byte* own) const override {
-    const std::byte* left = left_.load(run.input(transposed_ ? 1 : 0), region,
-                                       panels_.row_channels(block.bundle, block.rows), own + left_at_);
-    const std::byte* right =
-        right_.load(run.input(transposed_ ? 0 : 1), region,
-                    panels_.column_channels(block.bundle, block.panels), own + right_at_);
-    const auto steps = list_positions(region.count, {}, left_.position_strides(), right_.position_strides(),
+    Region first = region, second = region;
+    if (paired_) {
+      first.count[halved_axis_] = ceil_div(region.count[halved_axis_], 2);
+      second.origin[halved_axis_] += first.count[halved_axis_];
+      second.count[halved_axis_] -= first.count[halved_axis_];
+    }
+    const auto load = [&](const Stage& stage, const void* tensor, const Channels& channels,
+                          std::byte* buffer) {
+      const std::byte* loaded = stage.load(tensor, first, channels, buffer);
+      if (paired_) stage.load_partners(tensor, second, channels, buffer);
+      return loaded;
+    };
+    const std::byte* left = load(left_, run.input(transposed_ ? 1 : 0),
+                                 panels_.row_channels(block.bundle, block.rows), own + left_at_);
+    const std::byte* right = load(right_, run.input(transposed_ ? 0 : 1),
+                                  panels_.column_channels(block.bundle, block.panels), own + right_at_);
+    const auto steps = list_positions(first.count, {}, left_.position_strides(), right_.position_strides(),
                                       reinterpret_cast<Offsets*>(own + steps_at_));
     const std::span rows(reinterpret_cast<Offsets*>(own + rows_at_), taps_.size() * block.rows.count);
     // The rows of a tile share cache lines: they are taps if channels are first, and channels if not.
@@ -97,8 +128,10 @@ class DirectFilterGrad final : public FilterSum {
     return true;
   }
 
-  void (*multiply_)(const Product&);
-  bool transposed_;
+  Multiply multiply_;
+  bool transposed_, paired_;
+  size_t halved_axis_;
+  Grid staged_;
   Stage left_, right_;
   std::vector<int64_t> taps_;  // offsets into the staged input
   int64_t left_at_, right_at_, steps_at_, rows_at_;
@@ -107,7 +140,8 @@ class DirectFilterGrad final : public FilterSum {
 }  // namespace
 
 KernelPtr make_direct_filter_grad(const Layer& layer, Columns columns, bool transposed) {
-  return std::make_unique<DirectFilterGrad>(layer, Stencil(layer), columns, transposed);
+  return repairing_padding(layer,
+                           std::make_unique<DirectFilterGrad>(layer, Stencil(layer), columns, transposed));
 }
 
 }  // namespace kernels::cpu::dense

@@ -7,8 +7,8 @@
 namespace kernels::cpu::dense {
 namespace {
 
-// Boxes are summed in rounds of this many, which keeps sums of millions of terms accurate.
-constexpr int64_t kRound = 128;
+// Boxes are summed in a tree with this many branches at each node, which keeps sums of any length accurate.
+constexpr int64_t kBranches = 32;
 
 int64_t count_blocks(const Panels& panels, int64_t rows, int64_t panel_count) {
   return panels.bundles() * ceil_div(panels.rows(), rows) * ceil_div(panels.count(), panel_count);
@@ -18,7 +18,7 @@ int64_t count_blocks(const Panels& panels, int64_t rows, int64_t panel_count) {
 
 FilterSum::FilterSum(const Layer& layer, const Panels& panels, int64_t planes, const std::vector<Grid>& grids,
                      int64_t row_granule, const BoxCycles& box_cycles)
-    : arithmetic_(arithmetic_for(layer.dtype)),
+    : arithmetic_(arithmetic_for(layer.dtype, layer.paired)),
       panels_(panels),
       adder_(Mover::adding(arithmetic_.dtype)),
       planes_(planes) {
@@ -55,7 +55,11 @@ FilterSum::FilterSum(const Layer& layer, const Panels& panels, int64_t planes, c
   loop_ = {layer.threads, blocks_ * tiling_.shares, loop_cost(tiling_.task_cycles)};
   gather_loop_ = {layer.threads, blocks_ * tiling_.panels, 2.0 * tiling_.shares * panel_bytes_};
   sums_at_ = worker_.take(tiling_.shares == 1 ? block_bytes_ : 0);
-  round_at_ = worker_.take(ceil_div(tiling_.grid.size(), tiling_.shares) > kRound ? block_bytes_ : 0);
+  branches_at_ = worker_.bytes;
+  for (int64_t boxes = ceil_div(tiling_.grid.size(), tiling_.shares); boxes > kBranches;
+       boxes = ceil_div(boxes, kBranches)) {
+    worker_.take(block_bytes_);
+  }
 }
 
 void FilterSum::report() {
@@ -78,22 +82,28 @@ void FilterSum::add(const std::byte* from, std::byte* to, int64_t panel, const F
            {planes_ * block.rows.count, panels_.width(), panels_.width()}}});
 }
 
-void FilterSum::sum_share(const Run& run, const FilterBlock& block, int64_t share, std::byte* sums,
-                          std::byte* own) const {
-  const int64_t boxes = tiling_.grid.size();
-  const auto start_of = [&](int64_t i) {
-    return boxes / tiling_.shares * i + std::min(i, boxes % tiling_.shares);
-  };
-  const int64_t begin = start_of(share), end = start_of(share + 1);
-  for (int64_t first = begin; first < end; first += kRound) {
-    std::byte* round = first == begin ? sums : own + round_at_;
-    for (int64_t box = first; box < std::min(end, first + kRound); ++box) {
-      accumulate(run, block, tiling_.grid[box], box == first, round, own);
+void FilterSum::sum_boxes(const Run& run, const FilterBlock& block, Range boxes, std::byte* sums,
+                          std::byte* spare, std::byte* own) const {
+  if (boxes.count <= kBranches) {
+    for (int64_t i = 0; i < boxes.count; ++i) {
+      accumulate(run, block, tiling_.grid[boxes.first + i], i == 0, sums, own);
     }
-    for (int64_t i = 0; first != begin && i < block.panels.count; ++i) {
-      add(round + i * panel_bytes_, sums + i * panel_bytes_, block.panels.first + i, block);
+    return;
+  }
+  const int64_t size = std::max(kBranches, ceil_div(boxes.count, kBranches));
+  for (int64_t branch = 0; branch < ceil_div(boxes.count, size); ++branch) {
+    const Range some = part(branch, size, boxes.count);
+    sum_boxes(run, block, {boxes.first + some.first, some.count}, branch == 0 ? sums : spare,
+              spare + block_bytes_, own);
+    for (int64_t i = 0; branch > 0 && i < block.panels.count; ++i) {
+      add(spare + i * panel_bytes_, sums + i * panel_bytes_, block.panels.first + i, block);
     }
   }
+}
+
+Range FilterSum::boxes_of(int64_t share) const {
+  const int64_t each = tiling_.grid.size() / tiling_.shares, more = tiling_.grid.size() % tiling_.shares;
+  return {each * share + std::min(share, more), each + (share < more ? 1 : 0)};
 }
 
 bool FilterSum::try_run(const Run& run) const {
@@ -107,7 +117,7 @@ bool FilterSum::try_run(const Run& run) const {
     for (int64_t task = begin; task < end; ++task) {
       const FilterBlock block = block_at(task % blocks_);
       std::byte* sums = shared ? workspace + task * block_bytes_ : own + sums_at_;
-      sum_share(run, block, task / blocks_, sums, own);
+      sum_boxes(run, block, boxes_of(task / blocks_), sums, own + branches_at_, own);
       for (int64_t i = 0; !shared && i < block.panels.count; ++i) {
         if (!deliver(run, block, block.panels.first + i, sums + i * panel_bytes_)) delivered = false;
       }
@@ -120,8 +130,11 @@ bool FilterSum::try_run(const Run& run) const {
       const FilterBlock block = block_at(index);
       if (i >= block.panels.count) continue;
       std::byte* sums = workspace + index * block_bytes_ + i * panel_bytes_;
-      for (int64_t share = 1; share < tiling_.shares; ++share) {
-        add(sums + share * blocks_ * block_bytes_, sums, block.panels.first + i, block);
+      const auto sums_of = [&](int64_t share) { return sums + share * blocks_ * block_bytes_; };
+      for (int64_t gap = 1; gap < tiling_.shares; gap *= 2) {
+        for (int64_t share = 0; share + gap < tiling_.shares; share += 2 * gap) {
+          add(sums_of(share + gap), sums_of(share), block.panels.first + i, block);
+        }
       }
       if (!deliver(run, block, block.panels.first + i, sums)) delivered = false;
     }

@@ -19,7 +19,7 @@ class FilterSum : public Kernel {
   };
 
   void run(const Run& run) const override { try_run(run); }
-  // Whether every panel was delivered.
+  // False if `deliver` was for any panel.
   bool try_run(const Run& run) const;
 
  protected:
@@ -41,7 +41,7 @@ class FilterSum : public Kernel {
   // Adds a box's terms to the panels at `sums`, or to zeros if `fresh`.
   virtual void accumulate(const Run& run, const FilterBlock& block, const Region& region, bool fresh,
                           std::byte* sums, std::byte* own) const = 0;
-  // Writes a finished panel to the filter gradient. False spoils the run.
+  // Writes a finished panel to the filter gradient. False if its results may be spoiled.
   virtual bool deliver(const Run& run, const FilterBlock& block, int64_t panel,
                        const std::byte* sums) const = 0;
 
@@ -56,14 +56,16 @@ class FilterSum : public Kernel {
 
  private:
   FilterBlock block_at(int64_t index) const;
-  void sum_share(const Run& run, const FilterBlock& block, int64_t share, std::byte* sums,
+  Range boxes_of(int64_t share) const;
+  // `spare` has room for one block of sums for each level of the tree.
+  void sum_boxes(const Run& run, const FilterBlock& block, Range boxes, std::byte* sums, std::byte* spare,
                  std::byte* own) const;
   void add(const std::byte* from, std::byte* to, int64_t panel, const FilterBlock& block) const;
 
   Mover adder_;
   int64_t planes_, blocks_, block_bytes_;
   ParallelLoop loop_, gather_loop_;
-  int64_t sums_at_, round_at_;
+  int64_t sums_at_, branches_at_;
 };
 
 }  // namespace kernels::cpu::dense

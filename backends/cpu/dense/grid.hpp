@@ -52,6 +52,9 @@ struct Reach {
   int64_t range() const { return offsets.back() - offsets.front(); }
   // From the first element that `count` positions touch to the last.
   int64_t span(int64_t count) const { return (count - 1) * step + range() + 1; }
+  bool lies_within(int64_t count, int64_t extent) const {
+    return offsets.front() >= 0 && offsets.front() + span(count) <= extent;
+  }
   // A buffer holds either that span, or a run of `count` elements for each offset, whichever is shorter.
   int64_t held(int64_t count) const { return std::min(span(count), std::ssize(offsets) * count); }
 };

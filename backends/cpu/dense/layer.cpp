@@ -1,5 +1,7 @@
 #include "dense/layer.hpp"
 
+#include "dense/product.hpp"
+
 namespace kernels::cpu::dense {
 
 Layer::Layer(const Problem& problem)
@@ -11,6 +13,8 @@ Layer::Layer(const Problem& problem)
       threads(problem.threads()) {
   const DLTensor& filter = pass == Pass::filter_grad ? problem.output(0) : problem.input(1);
   filter_channels_last = group_in() > 1 && taps() > 1 && filter.strides[1] == 1;
+  paired = dtype == DType::bfloat16 && has_paired_product() &&
+           (pass == Pass::filter_grad || source().group_channels > 1);
   if (pass != Pass::filter_grad && filter.data != nullptr) {
     constant_filter = kernels_address({filter.data, filter.byte_offset});
   }

@@ -38,6 +38,8 @@ struct Layer : plugin::Convolution {
   Image source() const { return pass == Pass::input_grad ? out_image() : in_image(); }
   Image target() const { return pass == Pass::input_grad ? in_image() : out_image(); }
 
+  bool pairs_channels() const { return paired && pass != Pass::filter_grad; }
+
   // The strides of the filter, whose taps count as one axis.
   int64_t tap_stride() const { return filter_channels_last ? group_in() : 1; }
   int64_t in_stride() const { return filter_channels_last ? 1 : taps(); }
@@ -46,6 +48,8 @@ struct Layer : plugin::Convolution {
   Pass pass;
   bool has_bias;
   bool filter_channels_last;
+  // Products take bfloat16 in pairs: of source channels, or in a filter gradient, of positions.
+  bool paired;
   const void* constant_filter = nullptr;
   int threads;
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "dense/product.hpp"
+
 namespace kernels::cpu::dense {
 namespace {
 
@@ -53,6 +55,33 @@ void Mover::operator()(const void* from, void* to, Block block) const {
       }
     }
   }
+}
+
+Packer::Packer(DType dtype, bool paired)
+    : paired_(paired),
+      copier_(Mover::copying(dtype, arithmetic_for(dtype).dtype)),
+      completer_(Mover::completing_pairs()),
+      pair_copier_(Mover::copying(DType::float32, DType::float32)) {}
+
+void Packer::operator()(const void* from, void* to, Block block) const {
+  if (!paired_) return copier_(from, to, block);
+  const auto* values = static_cast<const uint16_t*>(from);
+  const Dimension channels = block[0];
+  const int64_t half = channels.count / 2;
+  if (channels.count % 2 != 0) {
+    block[0].count = half + 1;
+    copier_(values, to, block);
+    block[0].count = half;
+    return completer_(values + (half + 1) * channels.from, to, block);
+  }
+  block[0] = {half, 2 * channels.from, channels.to};
+  const auto is_even = [](const Dimension& axis) { return axis.count == 1 || axis.from % 2 == 0; };
+  if (channels.from == 1 && std::ranges::all_of(block, is_even)) {
+    for (Dimension& axis : block) axis.from /= 2;
+    return pair_copier_(from, to, block);  // the pairs lie in memory as they are needed
+  }
+  copier_(values + channels.from, to, block);
+  completer_(values, to, block);
 }
 
 }  // namespace kernels::cpu::dense

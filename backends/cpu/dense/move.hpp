@@ -24,6 +24,8 @@ class Mover {
   // One of the dtypes is the other's compute type.
   static Mover copying(DType from, DType to);
   static Mover adding(DType compute_type);
+  // Copying bfloat16 to float32 fills the upper half of each element. This then fills the lower half.
+  static Mover completing_pairs();
 
   // The axes may come in any order.
   void operator()(const void* from, void* to, Block block) const;
@@ -35,6 +37,20 @@ class Mover {
   Routine routine_;
   int64_t from_bytes_;
   int64_t to_bytes_;
+};
+
+// Copies an operand of products into their element type. If that is `paired`, it joins two channels in each
+// element: neighbours, or with an odd count, one from each half.
+class Packer {
+ public:
+  Packer(DType dtype, bool paired);
+
+  // Axis 0 of the block is the channels. Its `to` stride is that of whole elements.
+  void operator()(const void* from, void* to, Block block) const;
+
+ private:
+  bool paired_;
+  Mover copier_, completer_, pair_copier_;
 };
 
 }  // namespace kernels::cpu::dense

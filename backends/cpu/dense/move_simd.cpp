@@ -7,6 +7,26 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
+
+// The lower half of a pair of bfloat16 values. Stores take a widened bfloat16, and find the half zero.
+enum class LowerHalf : uint32_t {};
+
+template <class D>
+HWY_INLINE void store_n(hn::Vec<D> value, D /*d*/, LowerHalf* to, int64_t count) {
+  const hn::RebindToUnsigned<D> du;
+  auto* pairs = reinterpret_cast<uint32_t*>(to);
+  count = HWY_MIN(count, static_cast<int64_t>(hn::MaxLanes(du)));
+  store_lanes(hn::Or(hn::LoadN(du, pairs, count), hn::ShiftRight<16>(hn::BitCast(du, value))), du, pairs,
+              count);
+}
+
+template <class D>
+HWY_INLINE void store(hn::Vec<D> value, D /*d*/, LowerHalf* to) {
+  const hn::RebindToUnsigned<D> du;
+  auto* pairs = reinterpret_cast<uint32_t*>(to);
+  hn::StoreU(hn::Or(hn::LoadU(du, pairs), hn::ShiftRight<16>(hn::BitCast(du, value))), du, pairs);
+}
+
 namespace {
 
 using dense::Dimension;
@@ -131,6 +151,8 @@ dense::Mover::Routine copy_routine(DType from, DType to) {
   return to == DType::float32 ? copy<float, float> : copy<double, double>;
 }
 
+dense::Mover::Routine completing_routine() { return copy<BFloat16, LowerHalf>; }
+
 dense::Mover::Routine add_routine(DType dtype) { return dtype == DType::float32 ? add<float> : add<double>; }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
@@ -140,6 +162,10 @@ HWY_AFTER_NAMESPACE();
 namespace kernels::cpu::dense {
 
 Mover Mover::copying(DType from, DType to) { return {KERNELS_DISPATCH(copy_routine)(from, to), from, to}; }
+
+Mover Mover::completing_pairs() {
+  return {KERNELS_DISPATCH(completing_routine)(), DType::bfloat16, DType::float32};
+}
 
 Mover Mover::adding(DType compute_type) {
   return {KERNELS_DISPATCH(add_routine)(compute_type), compute_type, compute_type};

@@ -7,7 +7,9 @@ namespace kernels::cpu::dense {
 Panels::Panels(const Layer& layer, Columns columns, bool transposed)
     : arithmetic_(arithmetic_for(layer.dtype)),
       filter_bytes_(size_of(layer.dtype)),
-      packer_(Mover::copying(layer.dtype, arithmetic_.dtype)),
+      paired_(layer.pairs_channels()),
+      packer_(layer.dtype, paired_),
+      bias_packer_(Mover::copying(layer.dtype, arithmetic_.dtype)),
       unpacker_(Mover::copying(arithmetic_.dtype, layer.dtype)),
       columns_(columns),
       groups_(layer.groups),
@@ -26,16 +28,20 @@ Panels::Panels(const Layer& layer, Columns columns, bool transposed)
   panel_vectors_ = arithmetic_.next_vectors(vectors_);
 }
 
-Channels Panels::row_channels(int64_t bundle, Range rows) const {
+Channels Panels::channels_of(int64_t bundle, Range channels) const {
   const Range groups = part(bundle, bundle_size_, groups_);
-  return {groups.first, groups.count, rows.first, rows.count};
+  return {groups.first, groups.count, channels.first, channels.count};
+}
+
+Channels Panels::row_channels(int64_t bundle, Range rows) const {
+  return channels_of(bundle, paired_ ? Range{0, rows_.count} : rows);
 }
 
 Channels Panels::column_channels(int64_t bundle, Range panels) const {
   const int64_t first = panels.first * width() / within_channel_.count;
   const int64_t end =
       std::min(channels_.count, (panels.first + panels.count) * width() / within_channel_.count);
-  return row_channels(bundle, {first, end - first});
+  return channels_of(bundle, {first, end - first});
 }
 
 // Calls visit(offset in the filter, offset in the panel, block) for the runs of evenly spaced columns.
@@ -52,9 +58,9 @@ void Panels::for_each_run(int64_t bundle, int64_t panel, Range rows, const Visit
     visit(groups.first * group_stride_ + rows.first * rows_.stride + channel * channels_.stride +
               within * within_channel_.stride,
           done,
-          Block{{{columns_ == Columns::lanewise ? groups.count : length,
+          Block{{{row_channels(bundle, rows).count, rows_.stride, width()},
+                 {columns_ == Columns::lanewise ? groups.count : length,
                   one_run ? channels_.stride : within_channel_.stride, 1},
-                 {rows.count, rows_.stride, width()},
                  {taps_.count, taps_.stride, rows.count * width()}}});
     done += length;
   }
@@ -82,9 +88,9 @@ void Panels::pack_bias(const void* bias, int64_t bundle, Range panels, std::byte
   std::memset(packed, 0, arithmetic_.bytes(panels.count * width()));
   if (bias == nullptr) return;
   const Channels channels = column_channels(bundle, panels);
-  packer_(static_cast<const std::byte*>(bias) +
-              (channels.group * channels_.count + channels.first) * filter_bytes_,
-          packed, {{{channels.count, 1, bundle_size_}, {channels.groups, channels_.count, 1}}});
+  bias_packer_(static_cast<const std::byte*>(bias) +
+                   (channels.group * channels_.count + channels.first) * filter_bytes_,
+               packed, {{{channels.count, 1, bundle_size_}, {channels.groups, channels_.count, 1}}});
 }
 
 }  // namespace kernels::cpu::dense

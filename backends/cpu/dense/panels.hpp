@@ -25,13 +25,14 @@ constexpr Range part(int64_t index, int64_t size, int64_t total) {
 
 class Panels {
  public:
-  // Rows are the filter's input channels and columns its output channels, unless `transposed`.
+  // Rows are the filter's input channels and columns its output channels, unless `transposed`. Where
+  // the layer pairs channels, a row holds two, and only all the rows may be asked for.
   Panels(const Layer& layer, Columns columns, bool transposed);
 
   // A bundle is the groups that one product serves.
   int64_t bundles() const { return ceil_div(groups_, bundle_size_); }
   int64_t taps() const { return taps_.count; }
-  int64_t rows() const { return rows_.count; }
+  int64_t rows() const { return paired_ ? ceil_div(rows_.count, 2) : rows_.count; }
   int64_t count() const { return ceil_div(vectors_, panel_vectors_); }
   int64_t width() const { return panel_vectors_ * arithmetic_.lanes; }
   int64_t vectors() const { return vectors_; }
@@ -57,12 +58,15 @@ class Panels {
     int64_t stride;
   };
 
+  Channels channels_of(int64_t bundle, Range channels) const;
   template <class Visit>
   void for_each_run(int64_t bundle, int64_t panel, Range rows, const Visit& visit) const;
 
   Arithmetic arithmetic_;
   int64_t filter_bytes_;
-  Mover packer_, unpacker_;
+  bool paired_;
+  Packer packer_;
+  Mover bias_packer_, unpacker_;
   Columns columns_;
   int64_t groups_, group_stride_, bundle_size_;
   Extent taps_, rows_, channels_;

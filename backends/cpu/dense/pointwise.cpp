@@ -19,7 +19,8 @@ struct Tiling {
 };
 
 Tiling choose_tiling(const Layer& layer, const Arithmetic& arithmetic) {
-  const int64_t vectors = layer.in_plane() / arithmetic.lanes, steps = layer.source().group_channels;
+  const int64_t vectors = layer.in_plane() / arithmetic.lanes,
+                steps = ceil_div(layer.source().group_channels, layer.paired ? 2 : 1);
   const int64_t all_channels = layer.target().group_channels;
   Tiling best{};
   double least = std::numeric_limits<double>::infinity();
@@ -46,13 +47,15 @@ Tiling choose_tiling(const Layer& layer, const Arithmetic& arithmetic) {
 class Pointwise final : public Kernel {
  public:
   Pointwise(const Problem& problem, const Layer& layer)
-      : arithmetic_(arithmetic_for(layer.dtype)),
-        loader_(Mover::copying(layer.dtype, arithmetic_.dtype)),
+      : arithmetic_(arithmetic_for(layer.dtype, layer.paired)),
+        loader_(layer.dtype, layer.paired),
+        bias_loader_(Mover::copying(layer.dtype, arithmetic_.dtype)),
         storer_(Mover::copying(arithmetic_.dtype, layer.dtype)),
         tensor_bytes_(size_of(layer.dtype)),
         writes_in_place_(layer.dtype == arithmetic_.dtype),
         has_bias_(layer.has_bias),
         plane_(layer.in_plane()),
+        source_channels_(layer.source().group_channels),
         channels_(layer.target().group_channels),
         panels_(layer, Columns::channels, layer.pass == Pass::input_grad),
         tiling_(choose_tiling(layer, arithmetic_)),
@@ -102,9 +105,9 @@ class Pointwise final : public Kernel {
     const Range channels = part(task % parts, tiling_.channels, channels_);
     const int64_t start = strip_start(strip), length = strip_start(strip + 1) - start;
     const std::byte* source =
-        run.input<std::byte>(0) + (image * panels_.rows() * plane_ + start) * tensor_bytes_;
+        run.input<std::byte>(0) + (image * source_channels_ * plane_ + start) * tensor_bytes_;
     if (!reads_in_place_) {
-      loader_(source, own + source_at_, {{{length, 1, 1}, {panels_.rows(), plane_, pitch_}}});
+      loader_(source, own + source_at_, {{{source_channels_, plane_, pitch_}, {length, 1, 1}}});
     }
 
     const int64_t pitch = writes_in_place_ ? plane_ : pitch_;
@@ -118,9 +121,9 @@ class Pointwise final : public Kernel {
       std::byte* target = writes_in_place_ ? result : own + target_at_;
       const auto multiply = [&](int64_t column, int64_t vectors) {
         if (has_bias_) {
-          loader_(run.input<std::byte>(2) + (group * channels_ + first) * tensor_bytes_,
-                  target + arithmetic_.bytes(column),
-                  {{{vectors * arithmetic_.lanes, 0, 1}, {count, 1, pitch}}});
+          bias_loader_(run.input<std::byte>(2) + (group * channels_ + first) * tensor_bytes_,
+                       target + arithmetic_.bytes(column),
+                       {{{vectors * arithmetic_.lanes, 0, 1}, {count, 1, pitch}}});
         }
         for (int64_t step; vectors > 0; vectors -= step, column += step * arithmetic_.lanes) {
           step = arithmetic_.next_vectors(vectors);
@@ -142,10 +145,11 @@ class Pointwise final : public Kernel {
   }
 
   Arithmetic arithmetic_;
-  Mover loader_, storer_;
+  Packer loader_;
+  Mover bias_loader_, storer_;
   int64_t tensor_bytes_;
   bool writes_in_place_, has_bias_, reads_in_place_;
-  int64_t plane_, channels_;
+  int64_t plane_, source_channels_, channels_;
   Panels panels_;
   Tiling tiling_;
   int64_t pitch_;  // of staged rows

@@ -20,7 +20,8 @@ struct Offsets {
 //   out[row.other + j] = start[j] + sum over steps of left[row.left + step.left] * right[step.other + j]
 //
 // Without `start` the sum is added to `out`. A lanewise product reads a vector of `left` in place of one
-// element, and so is an independent product in each lane.
+// element, and so is an independent product in each lane. In a paired product, each element of `left` and
+// `right` is two bfloat16 values in 32 bits, and each step adds the products of both.
 struct Product {
   const std::byte* left;
   const std::byte* right;
@@ -32,14 +33,16 @@ struct Product {
   bool right_streams = false;  // what follows `right` in memory is needed next
 };
 
+using Multiply = void (*)(const Product&);
+
 // The vector unit, for float32 or float64. Everything above it is independent of the instruction set.
 struct Arithmetic {
   DType dtype;
   int64_t element_bytes;
   int64_t lanes;
   int64_t most_vectors;  // of a Product
-  void (*multiply)(const Product&);
-  void (*multiply_lanewise)(const Product&);
+  Multiply multiply;
+  Multiply multiply_lanewise;
 
   int64_t bytes(int64_t elements) const { return elements * element_bytes; }
   // How many of so many vectors a Product takes: one less than the most, where that spares a narrow last one.
@@ -49,8 +52,12 @@ struct Arithmetic {
   }
 };
 
-// 16-bit tensors are computed in float32.
-Arithmetic arithmetic_for(DType dtype);
+// 16-bit tensors are computed in float32. `paired` needs has_paired_product().
+Arithmetic arithmetic_for(DType dtype, bool paired = false);
+
+// True with AVX-512's bfloat16 dot product. The x86 baseline emulates it, so that its users are tested on
+// every CPU.
+bool has_paired_product();
 
 // A Product's `start` for a plain sum.
 alignas(64) inline constexpr std::array<std::byte, 256> kZeros{};

@@ -1,5 +1,7 @@
 #include "dense/product.hpp"
 
+#include <cstring>
+
 #define HWY_TARGET_INCLUDE "dense/product_simd.cpp"
 #include <hwy/foreach_target.h>
 
@@ -13,10 +15,49 @@ using dense::Offsets;
 using dense::Product;
 
 constexpr int kMostVectors = HWY_REGISTERS >= 32 ? 4 : 3;
-// Sums start afresh after this many terms, and those sums after so many of them, which keeps long ones
-// accurate.
-constexpr int64_t kLongestSum = 384;
-constexpr int64_t kLongestRound = 64 * kLongestSum;
+
+// What a step does with one element of each operand.
+template <class Element, bool kIsLanewise, bool kIsPaired = false>
+struct Operation {
+  using T = Element;
+  static constexpr bool kLanewise = kIsLanewise;
+  // Sums start afresh after so many steps, and those sums after 64 of them. A float32 sum of n equal terms is
+  // off by up to n * 2^-26 of itself, so both levels together stay under 7e-6.
+  static constexpr int64_t kLongestSum = kIsPaired ? 192 : 384;
+  static constexpr int64_t kLongestRound = 64 * kLongestSum;
+
+  // Pairs that lie in the caller's tensor are aligned to one bfloat16 only.
+  static HWY_INLINE Vector<T> load_factor(const T* from) {
+    if constexpr (kLanewise) return hn::LoadU(Tag<T>(), from);
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return hn::Set(Tag<T>(), value);
+  }
+
+  static HWY_INLINE Vector<T> multiply_add(Vector<T> left, Vector<T> right, Vector<T> sum) {
+    if constexpr (!kIsPaired) {
+      return hn::MulAdd(left, right, sum);
+    } else {
+#if HWY_TARGET == HWY_AVX3
+      // Highway has this instruction only in a further target, for which every kernel would be compiled
+      // again.
+      asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+      return sum;
+#else
+      const hn::RebindToUnsigned<Tag<T>> du;
+      const auto lower = [&](Vector<T> pairs) HWY_ATTR {
+        return hn::BitCast(Tag<T>(), hn::ShiftLeft<16>(hn::BitCast(du, pairs)));
+      };
+      const auto upper = [&](Vector<T> pairs) HWY_ATTR {
+        return hn::And(pairs, hn::BitCast(Tag<T>(), hn::Set(du, 0xFFFF0000)));
+      };
+      return hn::MulAdd(lower(left), lower(right), hn::MulAdd(upper(left), upper(right), sum));
+#endif
+    }
+  }
+};
+
+constexpr bool kHasPairs = (HWY_TARGET & (HWY_AVX3 | HWY_SSE2)) != 0;
 
 // As many rows as leave registers for the operands. Each row also takes an address register.
 constexpr int tile_rows(int vectors) { return std::min(8, (HWY_REGISTERS - 1 - vectors) / vectors); }
@@ -27,7 +68,7 @@ struct Ahead {
   uintptr_t stride;
 };
 
-template <class T, bool kLanewise, int kRows, int kVectors>
+template <class Op, int kRows, int kVectors, class T = typename Op::T>
 HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& product, const Offsets* rows, int64_t tiles,
                                              Ahead ahead) {
   const Tag<T> d;
@@ -50,10 +91,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& product, const Offse
       for (int i = 0; i < kVectors; ++i) columns[i] = hn::LoadU(d, right + step->other + i * kLanes<T>);
 #pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row) {
-        const auto factor =
-            kLanewise ? hn::LoadU(d, left[row] + step->left) : hn::Set(d, left[row][step->left]);
+        const auto factor = Op::load_factor(left[row] + step->left);
 #pragma GCC unroll 4
-        for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::MulAdd(factor, columns[i], sums[row][i]);
+        for (int i = 0; i < kVectors; ++i) sums[row][i] = Op::multiply_add(factor, columns[i], sums[row][i]);
       }
     };
     const Offsets* step = product.steps.data();
@@ -81,16 +121,16 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& product, const Offse
   }
 }
 
-template <class T, bool kLanewise, int kVectors, int... kRows>
+template <class Op, int kVectors, int... kRows>
 constexpr auto tiles_by_rows(std::integer_sequence<int, kRows...> /*rows*/) {
-  return std::array{multiply_tiles<T, kLanewise, kRows + 1, kVectors>...};
+  return std::array{multiply_tiles<Op, kRows + 1, kVectors>...};
 }
 
 // Cuts the rows into tiles of nearly equal size, since a small one would wait on its own sums.
-template <class T, bool kLanewise, int kVectors>
+template <class Op, int kVectors, class T = typename Op::T>
 void multiply_rows(const Product& product) {
   static constexpr auto kTiles =
-      tiles_by_rows<T, kLanewise, kVectors>(std::make_integer_sequence<int, tile_rows(kVectors)>());
+      tiles_by_rows<Op, kVectors>(std::make_integer_sequence<int, tile_rows(kVectors)>());
   const int64_t rows = std::ssize(product.rows), tiles = ceil_div(rows, tile_rows(kVectors));
   if (rows == 0) return;
   const int64_t size = rows / tiles, larger = rows % tiles;
@@ -102,62 +142,80 @@ void multiply_rows(const Product& product) {
   kTiles[size - 1](product, product.rows.data() + larger * (size + 1), tiles - larger, ahead);
 }
 
-template <class T, bool kLanewise, int kVectors = kMostVectors>
+template <class Op, int kVectors = kMostVectors>
 void multiply_round(const Product& product) {
   if constexpr (kVectors > 1) {
-    if (product.vectors < kVectors) return multiply_round<T, kLanewise, kVectors - 1>(product);
+    if (product.vectors < kVectors) return multiply_round<Op, kVectors - 1>(product);
   }
   const int64_t steps = std::ssize(product.steps);
-  const int64_t length = steps <= kLongestSum ? steps : ceil_div(steps, ceil_div(steps, kLongestSum));
+  const int64_t length = steps <= Op::kLongestSum ? steps : ceil_div(steps, ceil_div(steps, Op::kLongestSum));
   Product part = product;
   for (int64_t first = 0; first < steps; first += length) {
     part.steps = product.steps.subspan(first, std::min(length, steps - first));
-    multiply_rows<T, kLanewise, kVectors>(part);
+    multiply_rows<Op, kVectors>(part);
     part.start = nullptr;
   }
 }
 
-// Sums each round apart, for a few rows at a time, and adds it to the result.
-template <class T, bool kLanewise>
+// Sums each round apart, for a few rows at a time, and adds up the rounds in a wider type.
+template <class Op, class T = typename Op::T>
 HWY_NOINLINE void multiply_by_rounds(const Product& product) {
   constexpr int64_t kRows = 24, kWidth = kMostVectors * kLanes<T>;
-  HWY_ALIGN T sums[kRows * kWidth];
+  using Total = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+  const int64_t width = product.vectors * kLanes<T>, steps = std::ssize(product.steps);
+  HWY_ALIGN T sums[kRows][kWidth];
   Offsets rows[kRows];
   for (int64_t first = 0; first < std::ssize(product.rows); first += kRows) {
     const int64_t count = std::min(kRows, std::ssize(product.rows) - first);
     for (int64_t row = 0; row < count; ++row) rows[row] = {product.rows[first + row].left, row * kWidth};
-    for (int64_t step = 0; step < std::ssize(product.steps); step += kLongestRound) {
-      multiply_round<T, kLanewise>(
-          {product.left, product.right, reinterpret_cast<std::byte*>(sums), dense::kZeros.data(),
-           std::span(rows, count),
-           product.steps.subspan(step, std::min(kLongestRound, std::ssize(product.steps) - step)),
-           product.vectors});
+    Total totals[kRows][kWidth] = {};
+    for (int64_t step = 0; step < steps; step += Op::kLongestRound) {
+      multiply_round<Op>({product.left, product.right, reinterpret_cast<std::byte*>(sums),
+                          dense::kZeros.data(), std::span(rows, count),
+                          product.steps.subspan(step, std::min(Op::kLongestRound, steps - step)),
+                          product.vectors});
       for (int64_t row = 0; row < count; ++row) {
-        T* out = reinterpret_cast<T*>(product.out) + product.rows[first + row].other;
-        const T* before =
-            step == 0 && product.start != nullptr ? reinterpret_cast<const T*>(product.start) : out;
-        for (int64_t i = 0; i < product.vectors * kLanes<T>; ++i) out[i] = before[i] + sums[row * kWidth + i];
+        for (int64_t i = 0; i < width; ++i) totals[row][i] += sums[row][i];
       }
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      T* out = reinterpret_cast<T*>(product.out) + product.rows[first + row].other;
+      const T* before = product.start != nullptr ? reinterpret_cast<const T*>(product.start) : out;
+      for (int64_t i = 0; i < width; ++i) out[i] = static_cast<T>(before[i] + totals[row][i]);
     }
   }
 }
 
-template <class T, bool kLanewise>
+template <class Op>
 void multiply(const Product& product) {
-  if (std::ssize(product.steps) > kLongestRound) return multiply_by_rounds<T, kLanewise>(product);
-  multiply_round<T, kLanewise>(product);
+  if (std::ssize(product.steps) > Op::kLongestRound) return multiply_by_rounds<Op>(product);
+  multiply_round<Op>(product);
 }
 
-template <class T>
+template <class T, bool kPaired = false>
 dense::Arithmetic arithmetic(DType dtype) {
   static_assert(kMostVectors * sizeof(Vector<T>) <= sizeof dense::kZeros);
-  return {dtype, sizeof(T), kLanes<T>, kMostVectors, multiply<T, false>, multiply<T, true>};
+  return {dtype,
+          sizeof(T),
+          kLanes<T>,
+          kMostVectors,
+          multiply<Operation<T, false, kPaired>>,
+          multiply<Operation<T, true, kPaired>>};
 }
 
 }  // namespace
 
-dense::Arithmetic dense_arithmetic(DType dtype) {
+dense::Arithmetic dense_arithmetic(DType dtype, bool paired) {
+  if (paired) return arithmetic<float, kHasPairs>(DType::float32);
   return dtype == DType::float64 ? arithmetic<double>(DType::float64) : arithmetic<float>(DType::float32);
+}
+
+bool multiplies_pairs() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return kHasPairs;
+#endif
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
@@ -165,6 +223,12 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace kernels::cpu {
-dense::Arithmetic dense::arithmetic_for(DType dtype) { return KERNELS_DISPATCH(dense_arithmetic)(dtype); }
+
+dense::Arithmetic dense::arithmetic_for(DType dtype, bool paired) {
+  return KERNELS_DISPATCH(dense_arithmetic)(dtype, paired);
+}
+
+bool dense::has_paired_product() { return KERNELS_DISPATCH(multiplies_pairs)(); }
+
 }  // namespace kernels::cpu
 #endif

@@ -2,7 +2,7 @@
 #include "dense/algorithms.hpp"
 #include "dense/dense.hpp"
 #include "dense/winograd_tiles.hpp"
-#include "onednn/convolution.hpp"
+#include "onednn/region.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -44,6 +44,15 @@ double winograd_cost(const Layer& layer) {
           target_vectors * kMultiplyAddCycles);
 }
 
+bool suits_onednn(const Layer& layer) {
+  if (onednn::objection(layer) != nullptr) return false;
+  if (layer.dtype != DType::float32) return onednn::has_matrix_unit(layer.dtype);
+  // oneDNN reorders a filter more slowly, which shows beside few positions, and slows down at long strides.
+  return layer.layout == Layout::NHWC && layer.group_in() % 16 == 0 && layer.group_out() % 16 == 0 &&
+         (layer.constant_filter != nullptr || layer.batch * layer.out_plane() >= 1024) &&
+         std::ranges::max(layer.axes, {}, &plugin::Axis::stride).stride <= 2;
+}
+
 KernelPtr make_with(const Problem& problem, const Layer& layer, Columns columns) {
   if (layer.pass != Pass::filter_grad) return make_direct(problem, layer, columns);
   // With one tap the two images play the same part, and the one in vectors is dearer to stage.
@@ -55,7 +64,7 @@ KernelPtr make_with(const Problem& problem, const Layer& layer, Columns columns)
 }  // namespace
 
 KernelPtr make_winograd_conv(const Problem& problem) {
-  const Layer layer = checked_layer(problem);
+  Layer layer = checked_layer(problem);
   const auto& [depth, height, width] = layer.axes;
   require(problem.allow_winograd() || problem.named(), "allow_winograd is not set");
   require(height.kernel * width.kernel > 1, "the window has one tap in height and width");
@@ -67,7 +76,8 @@ KernelPtr make_winograd_conv(const Problem& problem) {
     require(axis.stride == 1 || (axis.out > 1 && axis.in >= axis.stride), "the image is too small");
     require(axis.dilation <= 16, "the dilation is too large for tiles to stay in cache");
   }
-  require(!has_native_arithmetic(layer.dtype), "oneDNN has instructions for this dtype");
+  // Transformed values no longer fit in bfloat16.
+  require(!std::exchange(layer.paired, false) || problem.named(), "bfloat16 dot products are faster");
   require(std::min(layer.group_in(), layer.group_out()) >= 16, "too few channels to repay the transforms");
   require(winograd_cost(layer) < 0.9, "the transforms would cost about as much as they save");
   return layer.pass == Pass::filter_grad ? make_winograd_filter_grad(layer) : make_winograd(problem, layer);
@@ -80,7 +90,7 @@ KernelPtr make_pointwise_conv(const Problem& problem) {
     require(axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0,
             "needs one tap, stride 1 and no padding");
   }
-  require(!has_native_arithmetic(layer.dtype), "oneDNN has instructions for this dtype");
+  require(!suits_onednn(layer), "oneDNN is faster");
   require(layer.in_plane() >= 20 * arithmetic_for(layer.dtype).lanes, "the plane is too small");
   require(layer.source().group_channels <= 192, "beside products this long, transposing costs little");
   return make_pointwise(problem, layer);
@@ -123,14 +133,7 @@ KernelPtr make_thin_conv(const Problem& problem) {
 
 KernelPtr make_preferred_direct_conv(const Problem& problem) {
   const Layer layer = checked_layer(problem);
-  require(!has_native_arithmetic(layer.dtype), "oneDNN has instructions for this dtype");
-  // oneDNN reorders a filter more slowly, which shows beside few positions, and slows down at long strides.
-  const bool suits_onednn = layer.dtype == DType::float32 && layer.layout == Layout::NHWC &&
-                            layer.pass != Pass::filter_grad && layer.group_in() % 16 == 0 &&
-                            layer.group_out() % 16 == 0 &&
-                            (layer.constant_filter != nullptr || layer.batch * layer.out_plane() >= 1024) &&
-                            std::ranges::max(layer.axes, {}, &plugin::Axis::stride).stride <= 2;
-  require(!suits_onednn, "oneDNN is near the peak on whole vectors of channels last");
+  require(!suits_onednn(layer), "oneDNN is faster");
   return make_with(problem, layer, Columns::channels);
 }
 

@@ -7,16 +7,18 @@ namespace kernels::cpu::dense {
 namespace {
 
 bool has_staged_form(const Layer& layer, const Image& image, const Reaches& reaches, const Box& positions,
-                     Access access, Steps steps) {
+                     Access access, Steps steps, Pairing pairing) {
   const Arithmetic arithmetic = arithmetic_for(layer.dtype);
-  if (layer.dtype != arithmetic.dtype || access == Access::lanewise) return false;
+  const bool has_staged_elements = pairing == Pairing::channels
+                                       ? layer.layout == Layout::NHWC && image.group_channels % 2 == 0
+                                       : layer.dtype == arithmetic.dtype;
+  if (!has_staged_elements || access == Access::lanewise) return false;
   if (image.channel_stride != 1 && access != Access::planes) return false;
   if (access == Access::vectors && image.group_channels % arithmetic.lanes != 0) return false;
   const int64_t pixel = image.strides[kWidth] * std::min(reaches[kWidth].step, image.extents[kWidth]);
   if (steps == Steps::across_pixels && spread(pixel, arithmetic) != pixel) return false;
   for (size_t axis = 0; axis < kAxes; ++axis) {
-    const int64_t first = reaches[axis].offsets.front();
-    if (first < 0 || first + reaches[axis].span(positions[axis]) > image.extents[axis]) return false;
+    if (!reaches[axis].lies_within(positions[axis], image.extents[axis])) return false;
   }
   return true;
 }
@@ -24,16 +26,17 @@ bool has_staged_form(const Layer& layer, const Image& image, const Reaches& reac
 }  // namespace
 
 Stage::Stage(const Layer& layer, const Image& image, Reaches reaches, const Grid& grid, int64_t channels,
-             Access access, Steps steps)
+             Access access, Steps steps, Pairing pairing)
     : arithmetic_(arithmetic_for(layer.dtype)),
       tensor_bytes_(size_of(layer.dtype)),
-      loader_(Mover::copying(layer.dtype, arithmetic_.dtype)),
+      loader_(layer.dtype, pairing == Pairing::channels),
+      partner_loader_(Mover::completing_pairs()),
       storer_(Mover::copying(arithmetic_.dtype, layer.dtype)),
       filler_(Mover::copying(arithmetic_.dtype, arithmetic_.dtype)),
       image_(image),
       reaches_(std::move(reaches)),
       box_(grid.box),
-      in_place_(has_staged_form(layer, image, reaches_, grid.positions, access, steps)),
+      in_place_(has_staged_form(layer, image, reaches_, grid.positions, access, steps, pairing)),
       channel_stride_(in_place_                    ? image.channel_stride
                       : access == Access::lanewise ? arithmetic_.lanes
                                                    : 1) {
@@ -45,7 +48,7 @@ Stage::Stage(const Layer& layer, const Image& image, Reaches reaches, const Grid
   for (size_t axis = kAxes; axis-- > 0;) {
     const Reach& reach = reaches_[axis];
     spans_[axis] = in_place_ || reach.held(box_[axis]) == reach.span(box_[axis]);
-    strides_[axis] = in_place_ ? image.strides[axis] : stride;
+    strides_[axis] = in_place_ ? image.strides[axis] / (pairing == Pairing::channels ? 2 : 1) : stride;
     position_strides_[axis] = strides_[axis] * (spans_[axis] && box_[axis] > 1 ? reach.step : 1);
     stride *= reach.held(box_[axis]);
   }
@@ -138,17 +141,30 @@ void Stage::zero_padding(const Piece& piece, std::byte* buffer) const {
   }
 }
 
+template <class Loader>
+void Stage::load_piece(const Loader& loader, const void* tensor, const Piece& piece, const Channels& channels,
+                       std::byte* buffer) const {
+  loader(static_cast<const std::byte*>(tensor) +
+             (channel_offset(channels) + piece.tensor_offset) * tensor_bytes_,
+         buffer + arithmetic_.bytes(piece.buffer_offset + dot(piece.inside.origin, strides_)),
+         block(piece.inside.count, piece.tensor_strides, strides_, channels));
+}
+
 const std::byte* Stage::load(const void* tensor, const Region& region, const Channels& channels,
                              std::byte* buffer) const {
-  const auto* data = static_cast<const std::byte*>(tensor);
-  if (in_place_) return data + corner(region, channels) * tensor_bytes_;
+  if (in_place_) return static_cast<const std::byte*>(tensor) + corner(region, channels) * tensor_bytes_;
   for_each_piece(region, [&](const Piece& piece) {
     zero_padding(piece, buffer);
-    loader_(data + (channel_offset(channels) + piece.tensor_offset) * tensor_bytes_,
-            buffer + arithmetic_.bytes(piece.buffer_offset + dot(piece.inside.origin, strides_)),
-            block(piece.inside.count, piece.tensor_strides, strides_, channels));
+    load_piece(loader_, tensor, piece, channels, buffer);
   });
   return buffer;
+}
+
+void Stage::load_partners(const void* tensor, const Region& region, const Channels& channels,
+                          std::byte* buffer) const {
+  if (volume(region.count) == 0) return;
+  for_each_piece(region,
+                 [&](const Piece& piece) { load_piece(partner_loader_, tensor, piece, channels, buffer); });
 }
 
 std::byte* Stage::place(void* tensor, const Region& region, const Channels& channels,

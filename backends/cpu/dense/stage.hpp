@@ -26,11 +26,15 @@ enum class Access {
 // Which way products run through an image. Across pixels, a stride that crowds a few cache sets is slow.
 enum class Steps { within_pixels, across_pixels };
 
+// Whether each staged element is two bfloat16 channels.
+enum class Pairing { none, channels };
+
 class Stage {
  public:
-  // Holds up to `channels` of each group at a time. With Access::vectors, each part starts at a whole vector.
+  // Holds up to `channels` elements of each group at a time. With Access::vectors, each part starts at a
+  // whole vector.
   Stage(const Layer& layer, const Image& image, Reaches reaches, const Grid& grid, int64_t channels,
-        Access access, Steps steps = Steps::within_pixels);
+        Access access, Steps steps = Steps::within_pixels, Pairing pairing = Pairing::none);
 
   // A worker's buffer, which it hands to `open` before its first box.
   int64_t buffer_bytes() const { return buffer_bytes_; }
@@ -43,6 +47,9 @@ class Stage {
 
   const std::byte* load(const void* tensor, const Region& region, const Channels& channels,
                         std::byte* buffer) const;
+  // After `load` of bfloat16, pairs its elements with those of a region that is no larger on any axis.
+  void load_partners(const void* tensor, const Region& region, const Channels& channels,
+                     std::byte* buffer) const;
   // Where results go, which `store` then delivers, as far as they lie within the image.
   std::byte* place(void* tensor, const Region& region, const Channels& channels, std::byte* buffer) const;
   void store(void* tensor, const Region& region, const Channels& channels, const std::byte* buffer) const;
@@ -66,11 +73,15 @@ class Stage {
               const Channels& channels) const;
   int64_t channel_offset(const Channels& channels) const;
   int64_t corner(const Region& region, const Channels& channels) const;
+  template <class Loader>
+  void load_piece(const Loader& loader, const void* tensor, const Piece& piece, const Channels& channels,
+                  std::byte* buffer) const;
   void zero_padding(const Piece& piece, std::byte* buffer) const;
 
   Arithmetic arithmetic_;
   int64_t tensor_bytes_;
-  Mover loader_, storer_, filler_;
+  Packer loader_;
+  Mover partner_loader_, storer_, filler_;
   Image image_;
   Reaches reaches_;
   Box box_;

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "dense/packed_filter.hpp"
+#include "dense/repair.hpp"
 #include "dense/tasks.hpp"
 #include "dense/winograd_tiles.hpp"
 
@@ -116,7 +117,7 @@ class Winograd final : public Kernel {
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       std::byte* own = workspace + worker * worker_.bytes;
       source_.open(own + source_at_);
-      for (int64_t task = begin; task < end && finite; ++task) {
+      for (int64_t task = begin; task < end; ++task) {
         if (!run_task(run, tasks_[task], packed, own)) finite = false;
       }
     });
@@ -161,18 +162,17 @@ class Winograd final : public Kernel {
     const std::byte* source = source_.load(run.input(0), task.region, task.source, own + source_at_);
     std::byte* target = target_.place(run.output(0), task.region, task.target, own + target_at_);
     panels_.pack_bias(has_bias_ ? run.input(2) : nullptr, task.bundle, task.panels, own + bias_at_);
+    bool finite = true;
     for (const Part& part : parts_) {
       const Piece& piece = part.piece;
       piece.transforms.source(lattice_.list(piece, lattice_.source_tiles(piece, task.region.count), source_,
                                             part.source, ceil_div(panels_.rows(), arithmetic_.lanes),
                                             reinterpret_cast<Offsets*>(own + corners_at_)),
                               source + arithmetic_.bytes(source_.offset(piece.source)), own + planes_at_);
-      if (!multiply(task, part, packed, target + arithmetic_.bytes(target_.offset(piece.phase)), own)) {
-        return false;
-      }
+      finite &= multiply(task, part, packed, target + arithmetic_.bytes(target_.offset(piece.phase)), own);
     }
     target_.store(run.output(0), task.region, task.target, target);
-    return true;
+    return finite;
   }
 
   // Multiplies the planes of a piece, and adds their transform to the target.
@@ -184,6 +184,7 @@ class Winograd final : public Kernel {
         list_positions(count, {}, source.strides, sums.strides, reinterpret_cast<Offsets*>(own + rows_at_));
     Tiles tiles =
         lattice_.list(piece, count, target_, sums, 0, reinterpret_cast<Offsets*>(own + corners_at_));
+    bool finite = true;
     for (int64_t i = 0; i < ceil_div(task.panels.count, tiling_.panels_at_once); ++i) {
       const Range some = part(i, tiling_.panels_at_once, task.panels.count);
       for (int64_t plane = 0; plane < piece.planes(); ++plane) {
@@ -204,11 +205,10 @@ class Winograd final : public Kernel {
         }
       }
       const int64_t column = arithmetic_.bytes(some.first * panels_.width());
-      if (!piece.transforms.target(tiles, own + sums_at_, starts_phase ? own + bias_at_ + column : nullptr,
-                                   target + column))
-        return false;
+      finite &= piece.transforms.target(tiles, own + sums_at_,
+                                        starts_phase ? own + bias_at_ + column : nullptr, target + column);
     }
-    return true;
+    return finite;
   }
 
   Arithmetic arithmetic_;
@@ -229,10 +229,7 @@ class Winograd final : public Kernel {
 }  // namespace
 
 KernelPtr make_winograd(const Problem& problem, const Layer& layer) {
-  Layer keeping_nothing = layer;
-  keeping_nothing.constant_filter = nullptr;
-  return std::make_unique<WithFallback<Winograd>>(std::make_unique<Winograd>(problem, layer),
-                                                  make_direct(problem, keeping_nothing, Columns::channels));
+  return std::make_unique<RepairingNonFinite<Winograd>>(layer, std::make_unique<Winograd>(problem, layer));
 }
 
 }  // namespace kernels::cpu::dense

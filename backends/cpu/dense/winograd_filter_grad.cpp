@@ -1,6 +1,7 @@
 // The filter gradient by Winograd's algorithms run backwards: sums over tiles in each plane, transformed
 // once.
 #include "dense/filter_sum.hpp"
+#include "dense/repair.hpp"
 #include "dense/winograd_tiles.hpp"
 
 namespace kernels::cpu::dense {
@@ -147,11 +148,9 @@ class WinogradFilterGrad final : public FilterSum {
 
 }  // namespace
 
-// The transforms would carry a value that is not finite to other taps.
 KernelPtr make_winograd_filter_grad(const Layer& layer) {
-  return std::make_unique<WithFallback<WinogradFilterGrad>>(
-      std::make_unique<WinogradFilterGrad>(layer, TileLattice(layer)),
-      make_direct_filter_grad(layer, Columns::channels, false));
+  return std::make_unique<RepairingNonFinite<WinogradFilterGrad>>(
+      layer, std::make_unique<WinogradFilterGrad>(layer, TileLattice(layer)));
 }
 
 }  // namespace kernels::cpu::dense

@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include "common/float_mode.hpp"
-#include "dense/move.hpp"
 
 namespace kernels::cpu::onednn {
 namespace {
@@ -92,15 +91,9 @@ dnnl::primitive_desc describe_pass(const Layer& layer, const Description& in, co
       layer.has_bias ? Description({layer.out_channels}, type, dnnl::memory::format_tag::x) : Description(),
       image(out), strides, gaps, before, after, attributes(), true);
   if (layer.pass == Pass::forward || !forward) return forward;
-  if (layer.pass == Pass::input_grad) {
-    return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, image(in),
-                                                           any_format(filter, type), image(out), strides,
-                                                           gaps, before, after, forward, attributes(), true);
-  }
-  // Slices are added in float32, and rounded once by the reorder.
-  return dnnl::convolution_backward_weights::primitive_desc(
-      engine(), kDirect, image(in), any_format(filter, Type::f32), image(out), strides, gaps, before, after,
-      forward, attributes(), true);
+  return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, image(in),
+                                                         any_format(filter, type), image(out), strides, gaps,
+                                                         before, after, forward, attributes(), true);
 }
 
 // "ref" is plain loops, and "gemm" unfolds whole images. Either may be a part of a longer name.
@@ -112,15 +105,6 @@ bool is_slow(const std::string& implementation) {
 
 dnnl::memory wrap(const Description& description, const void* data) {
   return {description, engine(), const_cast<void*>(data)};
-}
-
-void add_floats(const std::byte* from, const dnnl::memory& to, int threads) {
-  const auto add = dense::Mover::adding(DType::float32);
-  auto* sums = static_cast<float*>(to.get_data_handle());
-  const ParallelLoop loop(threads, to.get_desc().get_size() / sizeof(float), 3 * sizeof(float));
-  loop.run([&](int64_t begin, int64_t end, int /*worker*/) {
-    add(from + begin * sizeof(float), sums + begin, {{{end - begin, 1, 1}}});
-  });
 }
 
 }  // namespace
@@ -145,7 +129,7 @@ Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
           describe_image(layer, &plugin::Axis::in, slice, layer.in_channels)},
       out_{pass_ == Pass::forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
            describe_image(layer, &plugin::Axis::out, slice, layer.out_channels)},
-      filter_{pass_ == Pass::filter_grad ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, describe_filter(layer)} {
+      filter_{DNNL_ARG_WEIGHTS, describe_filter(layer)} {
   const ThreadScope scope(threads_);
   descriptor_ = describe_pass(layer, in_.given, filter_.given, out_.given);
   require(static_cast<bool>(descriptor_), "oneDNN has no implementation");
@@ -157,12 +141,11 @@ Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
   };
   plan_reorder(in_, wanted(in_), pass_ == Pass::input_grad);
   plan_reorder(out_, wanted(out_), pass_ == Pass::forward);
-  plan_reorder(filter_, wanted(filter_), pass_ == Pass::filter_grad);
+  plan_reorder(filter_, wanted(filter_), false);
   arena_.take(scratchpad_bytes_);  // first, where every primitive looks for it
   for (Operand* image : {&in_, &out_}) {
     image->buffer_at = arena_.take(image->reordering ? image->wanted.get_size() : 0);
   }
-  if (pass_ == Pass::filter_grad && slices_ > 1) partial_at_ = arena_.take(filter_.wanted.get_size());
   filter_.buffer_at = arena_.bytes;  // last, as a kept filter needs none
 }
 
@@ -236,30 +219,14 @@ void Primitives::run(const Run& run) const {
   const Context context{dnnl::stream(engine()), run.workspace<std::byte>()};
   std::unordered_map<int, dnnl::memory> arguments{
       {DNNL_ARG_SCRATCHPAD, wrap(descriptor_.scratchpad_desc(), context.workspace)}};
-  const auto fetch_slice = [&](const Operand& operand, size_t input, int64_t slice) {
-    arguments[operand.argument] =
-        fetch(operand, context, run.input<std::byte>(input) + slice * operand.given.get_size());
-  };
-
-  if (pass_ == Pass::filter_grad) {
-    const dnnl::memory total = staged(filter_, context, run.output(0));
-    for (int64_t slice = 0; slice < slices_; ++slice) {
-      fetch_slice(in_, 0, slice);
-      fetch_slice(out_, 1, slice);
-      arguments[filter_.argument] =
-          slice == 0 ? total : wrap(filter_.wanted, context.workspace + partial_at_);
-      convolution_.execute(context.stream, arguments);
-      if (slice > 0) add_floats(context.workspace + partial_at_, total, threads_);
-    }
-    return deliver(filter_, context, total, run.output(0));
-  }
-
   arguments[filter_.argument] =
       kept_filter_ ? wrap(filter_.wanted, kept_filter_.get()) : fetch(filter_, context, run.input(1));
   if (has_bias_) arguments[DNNL_ARG_BIAS] = wrap(descriptor_.weights_desc(1), run.input(2));
+  const Operand& source = pass_ == Pass::forward ? in_ : out_;
   const Operand& target = pass_ == Pass::forward ? out_ : in_;
   for (int64_t slice = 0; slice < slices_; ++slice) {
-    fetch_slice(pass_ == Pass::forward ? in_ : out_, 0, slice);
+    arguments[source.argument] =
+        fetch(source, context, run.input<std::byte>(0) + slice * source.given.get_size());
     std::byte* result = run.output<std::byte>(0) + slice * target.given.get_size();
     arguments[target.argument] = staged(target, context, result);
     convolution_.execute(context.stream, arguments);

@@ -72,7 +72,6 @@ class Primitives {
   Operand in_, out_, filter_;
   dense::Arena arena_;
   size_t scratchpad_bytes_ = 0;
-  int64_t partial_at_ = 0;
   std::shared_ptr<void> kept_filter_;
   mutable std::once_flag compiled_;
   mutable dnnl::primitive convolution_;
