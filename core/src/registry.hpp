@@ -10,8 +10,9 @@ namespace kernels::core {
 
 using ops::type_of;
 
-// Pinned memory is host memory, and the host has no numbers.
+// Managed memory is its CUDA device's, pinned memory is the host's, and the host has no numbers.
 inline DLDevice normalized(const DLDevice& device) {
+  if (type_of(device) == kDLCUDAManaged) return {kDLCUDA, device.device_id};
   return type_of(device) == kDLCPU || type_of(device) == kDLCUDAHost ? kHost : device;
 }
 inline bool same_device(const DLDevice& a, const DLDevice& b) {
