@@ -1,6 +1,6 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
-.PHONY: python test-python test-torch test-paddle test-install bench
+.PHONY: python test-python test-torch test-torch-oldest test-paddle test-install bench
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -16,6 +16,9 @@ test-python: python
 
 test-torch: python
 	$(call pytest,base torch,tests/python/torch_bridge)
+
+test-torch-oldest: python
+	$(call pytest,base torch-oldest,tests/python/torch_bridge)
 
 test-paddle: python
 	$(call pytest,base paddle,tests/python/paddle_peer)

@@ -11,7 +11,9 @@ PYTHON_FOLDER = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(PYTHON_FOLDER.parent / "cmake"))
 import cache  # noqa: E402
 
-folder = cache.root() / f"venv-{sys.implementation.cache_tag}"
+# The oldest supported releases cannot share a venv with the newest.
+suffix = "-oldest" if any(group.endswith("-oldest") for group in sys.argv[1:]) else ""
+folder = cache.root() / f"venv-{sys.implementation.cache_tag}{suffix}"
 python = folder / "bin" / "python"
 folder.mkdir(parents=True, exist_ok=True)
 with folder.with_suffix(".lock").open("w") as lock:

@@ -236,6 +236,8 @@ USES = {
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("use", USES)
 def test_pytorchs_other_tools_still_work(use):
+    if use in ("script", "trace") and not hasattr(torch.jit, use):
+        pytest.skip("this PyTorch has no TorchScript")
     model, x = small_model().double(), torch.randn(2, 2, 8, 8, dtype=torch.float64)
     expected = USES[use](model, x)
     torch.testing.assert_close(USES[use](lk.torch.convert(model), x), expected)
