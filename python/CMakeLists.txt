@@ -13,6 +13,13 @@ set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${package}"
   BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH "$<IF:$<BOOL:${SKBUILD}>,$ORIGIN/${CMAKE_INSTALL_LIBDIR},$ORIGIN/../../lib>")
+# DT_RPATH, because DT_RUNPATH would hide the interpreter's run path. In a conda environment the system's older
+# libstdc++ would then be loaded, and PyTorch could no longer be imported.
+target_link_options(_core PRIVATE "LINKER:--disable-new-dtags")
+
+set(notices "${PROJECT_BINARY_DIR}/python/licenses")
+execute_process(COMMAND "${Python_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/write_notices.py" "${notices}"
+  COMMAND_ERROR_IS_FATAL ANY)
 
 # Links, so that an edit needs no build.
 file(GLOB_RECURSE sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/libkernels" CONFIGURE_DEPENDS
@@ -43,6 +50,7 @@ if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION .)
   install(FILES "${package}/__init__.pyi" DESTINATION .)
   install(FILES "${package}/torch/__init__.pyi" DESTINATION torch)
+  install(DIRECTORY "${notices}/" DESTINATION "${KERNELS_LICENCE_DIRECTORY}")
 elseif(KERNELS_CPU)
   add_subdirectory(../bench "${PROJECT_BINARY_DIR}/bench")
 endif()
@@ -51,4 +59,10 @@ if(KERNELS_TESTS)
   kernels_add_plugin(python_test ../tests/python/package/scale_plugin.cpp
     NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
   add_dependencies(python kernels_python_test)
+  foreach(device ExtDev CUDA)
+    kernels_add_plugin(python_${device} ../tests/python/package/device_plugin.cpp
+      NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
+    target_compile_definitions(kernels_python_${device} PRIVATE DEVICE_TYPE=kDL${device})
+    add_dependencies(python kernels_python_${device})
+  endforeach()
 endif()

@@ -3,15 +3,24 @@
 import ctypes
 import functools
 import math
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ._records import Spec
+from ._records import OutOfMemoryError, Spec
 
-DESCRIBE, READ, WRITE = range(3)
+DESCRIBE, READ, WRITE, KEEP = range(4)
 Extents = tuple[int, ...]
+# NumPy and PyTorch report some failed allocations as a plain ValueError or RuntimeError.
+_TOO_LARGE = re.compile("can't allocate memory|too big|Maximum allowed dimension|overflow")
+
+
+def _allocation_error(cause: BaseException, op: str, tensor: str) -> BaseException:
+    if isinstance(cause, MemoryError) or _TOO_LARGE.search(str(cause)):
+        return OutOfMemoryError(f"{op}: cannot allocate {tensor}: {cause}")
+    return cause
 
 
 @dataclass(frozen=True)
@@ -31,8 +40,10 @@ class Family:
     wrap: Callable[[Any], Any] | None = None
     # (array), after a call has written to it.
     written: Callable[[Any], None] | None = None
-    # (op): a function that makes the call and records its gradient.
+    # (op): a function that makes the call where the library records it, for a gradient or a trace.
     track: Callable[[str], Callable[..., Any]] | None = None
+    # (cause, op, tensor's name): what to raise when `empty` or `host_empty` has raised `cause`.
+    allocation_error: Callable[[BaseException, str, str], BaseException] = _allocation_error
 
 
 def family_of(kind: type) -> Family:
@@ -74,18 +85,29 @@ def _numpy(numpy: Any) -> Family:
 
 
 def _torch(torch: Any) -> Family:
+    from ._torch_state import DeviceOutOfMemoryError, has_memory, is_traced
+
     forward_ad = torch.autograd.forward_ad
 
     def admit(tensor: Any, use: int) -> Any:
-        if use and tensor.requires_grad and torch.is_grad_enabled():
-            if use == WRITE:
-                raise ValueError("it requires a gradient, so it is written only under torch.no_grad()")
-            return None
+        if use and not has_memory(tensor):
+            raise ValueError(
+                "it has no dense storage: it is a meta, fake, functional, sparse or wrapper tensor, or its "
+                "storage was freed. To trace an op, call the function of libkernels.torch"
+            )
+        if use == KEEP:
+            tensor = tensor.detach()  # holds the storage even if the caller's tensor is given another
+        elif use and ((tensor.requires_grad and torch.is_grad_enabled()) or is_traced()):
+            if use == READ:
+                return None
+            if is_traced():
+                raise ValueError("a tracer or a dispatch mode is active, and would miss the write")
+            raise ValueError("it requires a gradient, so it is written only under torch.no_grad()")
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
             raise ValueError("it has a forward-mode tangent, which the result would lack")
         # These two bits stand for arithmetic that PyTorch has put off, and DLPack cannot carry them.
         if tensor.is_neg() or (tensor.dtype.is_complex and tensor.is_conj()):
-            if use == WRITE:
+            if use in (WRITE, KEEP):
                 raise ValueError("it is a lazily conjugated or negated view")
             return tensor.resolve_conj().resolve_neg()
         return tensor
@@ -101,6 +123,11 @@ def _torch(torch: Any) -> Family:
 
         return functools.partial(_dispatch.track, op)
 
+    def allocation_error(cause: BaseException, op: str, tensor: str) -> BaseException:
+        if isinstance(cause, torch.OutOfMemoryError):
+            return DeviceOutOfMemoryError(f"{op}: cannot allocate {tensor}: {cause}")
+        return _allocation_error(cause, op, tensor)
+
     return Family(
         admit=admit,
         empty=empty,
@@ -109,12 +136,13 @@ def _torch(torch: Any) -> Family:
         dtype_of=functools.partial(getattr, torch),
         written=torch.autograd.graph.increment_version,
         track=track,
+        allocation_error=allocation_error,
     )
 
 
 def _paddle(paddle: Any) -> Family:
     def admit(tensor: Any, use: int) -> Any:
-        if use and not tensor.stop_gradient and paddle.is_grad_enabled():
+        if use in (READ, WRITE) and not tensor.stop_gradient and paddle.is_grad_enabled():
             raise ValueError(
                 "it requires a gradient, which is not recorded; detach it or use paddle.no_grad()"
             )

@@ -19,6 +19,13 @@ class Error(RuntimeError):
         self.status = dict(enumerate(_STATUSES.split())).get(status, "failed")
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """The refusal whose status is "out_of_memory"."""
+
+    def __init__(self, message: str, status: int = 5) -> None:
+        super().__init__(message, status)
+
+
 class Spec(NamedTuple):
     """A tensor without data, for `prepare`, `infer`, `explain` and inputs of which only the shape is read."""
 

@@ -30,7 +30,7 @@ nb::tuple items_of(nb::handle sequence) {
 
 int32_t flag_of(nb::handle value, std::string_view name) {
   if (PyBool_Check(value.ptr())) return static_cast<int32_t>(value.is(Py_True));
-  if (nb::hasattr(value, "item")) return flag_of(value.attr("item")(), name);
+  if (nb::hasattr(value, "item")) return flag_of(call_python(value.attr("item")), name);
   return static_cast<int32_t>(count_of(value, name, 1));
 }
 
@@ -100,6 +100,8 @@ bool Arguments::take_option(std::string_view name, nb::handle value) {
     if (given) options_.threads = static_cast<int32_t>(count_of(value, name, INT32_MAX));
   } else if (name == "allow_tf32") {
     if (given) options_.allow_tf32 = flag_of(value, name);
+  } else if (name == "allow_winograd") {
+    if (given) options_.allow_winograd = flag_of(value, name);
   } else if (name == "deterministic") {
     if (given) options_.allow_nondeterministic = 1 - flag_of(value, name);
   } else if (name == "constant_filter") {
@@ -137,7 +139,7 @@ void Arguments::take_attribute(const char* name, nb::handle value, bool may_conv
     attr.kind = KERNELS_ATTR_FLOAT;
     attr.real = PyFloat_AsDouble(value.ptr());
   } else if (may_convert && nb::hasattr(value, "tolist")) {  // the scalars and vectors of array libraries
-    return take_attribute(name, converted_.emplace_back(value.attr("tolist")()), false);
+    return take_attribute(name, converted_.emplace_back(call_python(value.attr("tolist"))), false);
   } else if (PyIndex_Check(value.ptr()) != 0) {
     attr.integer = integer_of(value, name);
   } else if (!value.is_none()) {
@@ -184,9 +186,13 @@ void Arguments::place_outputs() {
 const Family* Arguments::read_tensors(Use use) {
   for (size_t i = 0; i < call_.num_inputs; ++i) {
     if (!given_inputs_[i].is_valid() || given_inputs_[i].is_none()) continue;
-    if (!inputs_[i].read(given_inputs_[i], use, {schema_.name, schema_.inputs[i].name}, stream_)) {
+    const KernelsTensorSpec& spec = schema_.inputs[i];
+    const bool keep = use == Use::describe && options_.constant_filter != 0 && !constant_filter_.is_valid() &&
+                      (spec.flags & KERNELS_TENSOR_FILTER) != 0;
+    if (!inputs_[i].read(given_inputs_[i], keep ? Use::keep : use, {schema_.name, spec.name}, stream_)) {
       return &inputs_[i].family();
     }
+    if (keep) constant_filter_ = inputs_[i].keeper();
     input_tensors_[i] = inputs_[i].tensor();
   }
   for (size_t i = 0; i < call_.num_outputs; ++i) {
@@ -214,7 +220,8 @@ nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
   const View* model = found != inputs_.end() ? found : nullptr;
   for (const size_t i : selection) {
     if (given_outputs_[i].is_valid()) continue;
-    outputs_[i].allocate(*kernels_plan_output(&plan, i), model, stream_);
+    outputs_[i].allocate(*kernels_plan_output(&plan, i), model, {schema_.name, schema_.outputs[i].name},
+                         stream_);
     output_tensors_[i] = outputs_[i].tensor();
   }
 
@@ -230,19 +237,21 @@ nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
   } else if (bytes > 0 && model != nullptr && !on_host && !model->family().empty.is_none()) {
     // Device memory is scarce, and the caller's library may have taken all of it for its own cache.
     workspace.allocate({nullptr, model->tensor()->device, 1, to_dlpack(DType::uint8), &bytes}, model,
-                       stream_);
+                       {schema_.name, "the workspace"}, stream_);
     options.workspace = {workspace.tensor()->data, workspace.tensor()->byte_offset};
     options.workspace_bytes = bytes;
   }
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     check(kernels_plan_run(&plan, call_.inputs, call_.num_inputs, call_.outputs, schema_.num_outputs,
                            &options));
   }
 
   const auto result = [&](size_t i) {
     if (!given_outputs_[i].is_valid()) return outputs_[i].result();
-    if (!outputs_[i].family().written.is_none()) outputs_[i].family().written(given_outputs_[i]);
+    if (!outputs_[i].family().written.is_none()) {
+      call_python(outputs_[i].family().written, given_outputs_[i]);
+    }
     return given_outputs_[i];
   };
   if (selection.size == 1) return result(selection.indices[0]);

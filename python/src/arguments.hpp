@@ -39,8 +39,10 @@ class Arguments {
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 
-  // Reads the arrays. Returns the family of an input whose gradient is being recorded, if it meets one.
+  // Reads the arrays. Returns the family of an input whose library has to record the call, if it meets one.
   const Family* read_tensors(Use use);
+  // With `constant_filter`, after reading for Use::describe: what keeps the filter's memory allocated.
+  nb::object constant_filter() const { return constant_filter_; }
 
   const KernelsCall& call() const { return call_; }
   // What `plan` computes: as `outputs` or `out` ordered it, or else in schema order.
@@ -61,6 +63,7 @@ class Arguments {
   Stream stream_;
   Selection named_;
   nb::handle out_;
+  nb::object constant_filter_;
   std::array<nb::handle, KERNELS_MAX_TENSORS> given_inputs_{};
   std::array<nb::object, KERNELS_MAX_TENSORS> given_outputs_{};
   std::array<const DLTensor*, KERNELS_MAX_TENSORS> input_tensors_{};

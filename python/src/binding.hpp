@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "gil.hpp"
+
 namespace kernels::python {
 
 namespace nb = nanobind;
@@ -40,6 +42,18 @@ inline nb::object take(PyObject* result) {
   return nb::steal(result);
 }
 
+// Calls a Python function on Python objects. Unlike nanobind's call, it is safe during shutdown; see gil.hpp.
+template <class... Argument>
+nb::object call_python(nb::handle function, const Argument&... arguments) {
+  PyObject* const values[] = {nullptr, arguments.ptr()...};
+  return take(call_or_sleep(PyObject_Vectorcall, function.ptr(), values + 1, sizeof...(arguments), nullptr));
+}
+
+// A function or class of a Python module.
+inline nb::object imported(const char* module, const char* name) {
+  return take(call_or_sleep(PyImport_ImportModule, module)).attr(name);
+}
+
 inline const char* class_name(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
 
 // Valid for as long as `value`. `what` names it in a refusal.
@@ -59,7 +73,7 @@ inline const char* optional_text_of(nb::handle value, std::string_view what) {
 }
 
 inline int64_t integer_of(nb::handle value, std::string_view what) {
-  const int64_t integer = PyLong_AsLongLong(value.ptr());
+  const int64_t integer = call_or_sleep(PyLong_AsLongLong, value.ptr());
   if (integer == -1 && PyErr_Occurred() != nullptr) {
     const bool too_large = PyErr_ExceptionMatches(PyExc_OverflowError) != 0;
     PyErr_Clear();

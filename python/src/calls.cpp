@@ -11,6 +11,8 @@ namespace {
 using PlanHandle = std::unique_ptr<KernelsPlan, decltype(&kernels_plan_destroy)>;
 
 struct Plan {
+  // A constant filter is known by its address, which no other array may get while the plan lives.
+  nb::object filter;
   PlanHandle handle;
   const KernelsSchema* schema;
   Selection selection;
@@ -31,8 +33,9 @@ PlanHandle plan_with(decltype(&kernels_prepare) prepare, const KernelsCall& call
 nb::object call(const KernelsSchema& schema, const Given& given) {
   Arguments arguments(schema, given);
   if (const Family* family = arguments.read_tensors(Use::read)) {
-    const nb::object tracked = family->track(to_str(schema.name));
-    return take(PyObject_Vectorcall(tracked.ptr(), given.values, given.positional, given.names));
+    const nb::object tracked = call_python(family->track, to_str(schema.name));
+    return take(
+        call_or_sleep(PyObject_Vectorcall, tracked.ptr(), given.values, given.positional, given.names));
   }
   const PlanHandle plan = plan_with(kernels_prepare_cached, arguments.call());
   return arguments.run(*plan, arguments.selection(*plan));
@@ -42,18 +45,19 @@ nb::object prepare(const KernelsSchema& schema, const Given& given) {
   Arguments arguments(schema, given);
   arguments.read_tensors(Use::describe);
   PlanHandle plan = [&] {
-    const nb::gil_scoped_release release;  // it may pack a filter
+    const WithoutGil released;  // it may pack a filter
     return plan_with(kernels_prepare, arguments.call());
   }();
   const Selection selection = arguments.selection(*plan);
-  return nb::cast(Plan{std::move(plan), &schema, selection});
+  return nb::cast(Plan{arguments.constant_filter(), std::move(plan), &schema, selection});
 }
 
 nb::object run(const Plan& plan, const Given& given) {
   Arguments arguments(*plan.schema, given, &plan.selection);
   if (arguments.read_tensors(Use::read) != nullptr) {
-    refuse(plan.schema->name, ": an input requires a gradient, which a plan does not record. ",
-           "Use torch.no_grad(), detach it, or call the op by name");
+    refuse(plan.schema->name,
+           ": an input requires a gradient or is being traced, and a plan records neither. ",
+           "Call the op by name, or for a gradient use torch.no_grad() or detach the input");
   }
   return arguments.run(*plan.handle, plan.selection);
 }
@@ -116,6 +120,8 @@ PyObject* entry(PyObject* self, PyObject* const* values, Py_ssize_t positional, 
     error.restore();
   } catch (const Error& error) {
     set_error(error);
+  } catch (const std::bad_alloc&) {
+    set_error({KERNELS_OUT_OF_MEMORY, "out of memory"});
   } catch (const std::exception& error) {
     set_error({KERNELS_FAILED, error.what()});
   }
@@ -151,7 +157,7 @@ outputs: the names of the outputs to compute, in the order to return them.
 backend: by default, the one that claims the arrays' device.
 layout: "NCHW" or "NHWC", to pack the tensors to it.
 kernel: the name of a kernel to try first.
-threads, workspace_limit (bytes), allow_tf32 (False), deterministic (True).
+threads, workspace_limit (bytes), allow_tf32 (False), allow_winograd (False), deterministic (True).
 stream: a device stream's handle; by default the current stream of the arrays' library.)";
 
 }  // namespace

@@ -107,8 +107,9 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 }  // namespace
 
 void set_error(const Error& error) noexcept try {
-  const nb::object type = nb::module_::import_("libkernels._records").attr("Error");
-  PyErr_SetObject(type.ptr(), type(to_str(error.what()), error.status()).ptr());
+  const nb::object type =
+      imported("libkernels._records", error.status() == KERNELS_OUT_OF_MEMORY ? "OutOfMemoryError" : "Error");
+  PyErr_SetObject(type.ptr(), call_python(type, to_str(error.what()), nb::int_(error.status())).ptr());
 } catch (nb::python_error& failure) {
   failure.restore();
 }

@@ -18,7 +18,7 @@ const Family& family_of(nb::handle type) {
   // Leaked, with a reference to each type, so that no address is reused and nothing is freed after Python.
   static auto& families = *new std::unordered_map<PyObject*, Family>;
   if (const auto found = families.find(type.ptr()); found != families.end()) return found->second;
-  const nb::object hooks = nb::module_::import_("libkernels._families").attr("family_of")(type);
+  const nb::object hooks = call_python(imported("libkernels._families", "family_of"), type);
   Family family{exchange_of(type),
                 nb::cast<bool>(hooks.attr("is_spec")),
                 nb::cast<bool>(hooks.attr("host_only")),
@@ -29,7 +29,8 @@ const Family& family_of(nb::handle type) {
                 hooks.attr("dtype_of"),
                 hooks.attr("wrap"),
                 hooks.attr("written"),
-                hooks.attr("track")};
+                hooks.attr("track"),
+                hooks.attr("allocation_error")};
   return families.emplace(type.inc_ref().ptr(), std::move(family)).first->second;
 }
 
@@ -57,10 +58,25 @@ nb::object export_capsule(nb::handle array, nb::handle stream) {
   static PyObject* const keywords =
       PyTuple_Pack(2, PyUnicode_InternFromString("stream"), PyUnicode_InternFromString("max_version"));
   PyObject* const arguments[] = {array.ptr(), stream.ptr(), version};
-  PyObject* capsule = PyObject_VectorcallMethod(method, arguments, 1, keywords);
+  PyObject* capsule = call_or_sleep(PyObject_VectorcallMethod, method, arguments, 1, keywords);
   if (capsule != nullptr || PyErr_ExceptionMatches(PyExc_TypeError) == 0) return take(capsule);
   PyErr_Clear();
-  return stream.is_none() ? array.attr(method)() : array.attr(method)(nb::arg("stream") = stream);
+  static PyObject* const stream_only = PyTuple_GetSlice(keywords, 0, 1);
+  return take(call_or_sleep(PyObject_VectorcallMethod, method, arguments, 1,
+                            stream.is_none() ? nullptr : stream_only));
+}
+
+// A library frees memory in the order of its current stream, so work on another could outlive its memory.
+void use_current_stream(const DLPackExchangeAPI& exchange, DLDevice device, Stream& stream) {
+  void* current = nullptr;
+  if (exchange.current_work_stream(device.device_type, device.device_id, &current) != 0)
+    throw nb::python_error();
+  if (stream.value_or(current) != current) {
+    const auto handle = [](void* pointer) { return std::to_string(reinterpret_cast<uintptr_t>(pointer)); };
+    refuse("its library's current stream is ", handle(current), ", but the call is on stream ",
+           handle(*stream), ". Make that stream current, as torch.cuda.stream does");
+  }
+  stream = current;
 }
 
 }  // namespace
@@ -68,9 +84,11 @@ nb::object export_capsule(nb::handle array, nb::handle stream) {
 bool View::read(nb::handle array, Use use, Role role, Stream& stream) {
   try {
     family_ = &family_of(array.type());
-    array_ = family_->admit.is_none() ? nb::borrow(array) : family_->admit(array, static_cast<int>(use));
+    array_ = family_->admit.is_none() ? nb::borrow(array)
+                                      : call_python(family_->admit, array, nb::int_(static_cast<int>(use)));
     if (array_.is_none()) return false;
-    import(array_, stream);
+    Stream unused;  // describing queues no work
+    import(array_, use == Use::describe ? unused : stream);
     if (use == Use::write && !writable_) refuse("it is read-only");
     return true;
   } catch (const Error& error) {
@@ -104,22 +122,22 @@ void View::import(nb::handle array, Stream& stream) {
     assign(managed->dl_tensor);
   }
   const DLDevice device = tensor_.device;
-  if (!stream && device.device_type != kDLCPU) {
-    if (exchange->current_work_stream(device.device_type, device.device_id, &stream.emplace()) != 0) {
-      throw nb::python_error();
-    }
-  }
+  if (device.device_type != kDLCPU && device.device_type != kDLCUDAHost)
+    use_current_stream(*exchange, device, stream);
 }
 
 // The capsule is never marked as used, so its own destructor releases the tensor.
 void View::import_capsule(nb::handle array, const Stream& stream) {
   nb::object consumer = nb::none();  // to the producer, None is the default stream
   if (!family_->host_only && stream.value_or(nullptr) != nullptr) {
-    const auto device_type = nb::cast<int>(nb::int_(array.attr("__dlpack_device__")()[0]));
-    if (device_type == kDLCUDA || device_type == kDLROCM) consumer = take(PyLong_FromVoidPtr(*stream));
+    const auto device_type = nb::cast<int>(nb::int_(call_python(array.attr("__dlpack_device__"))[0]));
+    if (device_type == kDLCUDA || device_type == kDLCUDAManaged || device_type == kDLROCM) {
+      consumer = take(PyLong_FromVoidPtr(*stream));
+    }
   }
   KernelsDType real_dtype = KERNELS_ANY_DTYPE;
-  const nb::object bits = family_->reinterpret.is_none() ? nb::none() : family_->reinterpret(array);
+  const nb::object bits =
+      family_->reinterpret.is_none() ? nb::none() : call_python(family_->reinterpret, array);
   if (!bits.is_none()) check(kernels_parse_dtype(text_of(bits[1], "dtype"), &real_dtype));
   owner_ = export_capsule(bits.is_none() ? array : nb::handle(bits[0]), consumer);
 
@@ -159,7 +177,7 @@ void View::assign(const DLTensor& tensor) {
   std::copy_n(tensor.strides, tensor.ndim, strides_);
 }
 
-void View::allocate(const DLTensor& wanted, const View* model, Stream& stream) {
+void View::allocate(const DLTensor& wanted, const View* model, Role role, Stream& stream) {
   if (model == nullptr || model->family_->empty.is_none()) {
     const DLTensor* made = nullptr;
     array_ = make_array(wanted, stream.value_or(nullptr), &made);
@@ -167,23 +185,33 @@ void View::allocate(const DLTensor& wanted, const View* model, Stream& stream) {
     needs_wrap_ = !family_->wrap.is_none();
     return assign(*made);
   }
-  const DType dtype = from_dlpack(wanted.dtype);
-  const Family& family = model->family();
-  const nb::object shape = tuple_of(wanted.shape, wanted.ndim);
-  if (wanted.device.device_type == kDLCPU && !family.host_empty.is_none()) {
-    nb::object& native = family.dtypes[static_cast<size_t>(dtype)];
-    if (!native.is_valid()) native = family.dtype_of(name_of(dtype));
-    array_ = family.host_empty(shape, tuple_of(wanted.strides, wanted.ndim), native);
-  } else {
-    const bool row_major = wanted.strides == nullptr || is_row_major(wanted);
-    array_ =
-        family.empty(model->array_, shape, row_major ? nb::none() : tuple_of(wanted.strides, wanted.ndim),
-                     dtype == from_dlpack(model->tensor_.dtype) ? nb::none() : to_str(name_of(dtype)));
+  try {
+    array_ = empty_like(wanted, *model);
+  } catch (const nb::python_error& failure) {
+    const nb::object error =
+        call_python(model->family_->allocation_error, failure.value(), to_str(role.op), to_str(role.name));
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+    throw nb::python_error();
   }
   family_ = &family_of(array_.type());
   import(array_, stream);
 }
 
-nb::object View::result() const { return needs_wrap_ ? family_->wrap(array_) : array_; }
+nb::object View::empty_like(const DLTensor& wanted, const View& model) {
+  const DType dtype = from_dlpack(wanted.dtype);
+  const Family& family = model.family();
+  const nb::object shape = tuple_of(wanted.shape, wanted.ndim);
+  if (wanted.device.device_type == kDLCPU && !family.host_empty.is_none()) {
+    nb::object& native = family.dtypes[static_cast<size_t>(dtype)];
+    if (!native.is_valid()) native = call_python(family.dtype_of, to_str(name_of(dtype)));
+    return call_python(family.host_empty, shape, tuple_of(wanted.strides, wanted.ndim), native);
+  }
+  const bool row_major = wanted.strides == nullptr || is_row_major(wanted);
+  return call_python(family.empty, model.array_, shape,
+                     row_major ? nb::none() : tuple_of(wanted.strides, wanted.ndim),
+                     dtype == from_dlpack(model.tensor_.dtype) ? nb::none() : to_str(name_of(dtype)));
+}
+
+nb::object View::result() const { return needs_wrap_ ? call_python(family_->wrap, array_) : array_; }
 
 }  // namespace kernels::python

@@ -13,12 +13,12 @@ struct Family {
   const DLPackExchangeAPI* exchange = nullptr;
   bool is_spec = false;
   bool host_only = false;
-  nb::object admit, reinterpret, empty, host_empty, dtype_of, wrap, written, track;
+  nb::object admit, reinterpret, empty, host_empty, dtype_of, wrap, written, track, allocation_error;
   mutable std::array<nb::object, KERNELS_DTYPE_END> dtypes;  // what dtype_of has answered
 };
 
-// What a call does with an array. The numbers are those of _families.py.
-enum class Use { describe = 0, read = 1, write = 2 };
+// What a call does with an array. A plan keeps its constant filter. The numbers are those of _families.py.
+enum class Use { describe = 0, read = 1, write = 2, keep = 3 };
 
 // Names an argument in refusals.
 struct Role {
@@ -26,7 +26,7 @@ struct Role {
   const char* name;
 };
 
-// The stream of one call: the one given, or else the current stream of the first array that knows one.
+// The stream of one call: the current one of the arrays' library if that is known, or else the one given.
 using Stream = std::optional<void*>;
 
 // A DLTensor that stays valid without the GIL. It points into itself, so it does not move.
@@ -37,17 +37,20 @@ class View {
   View(const View&) = delete;
   View& operator=(const View&) = delete;
 
-  // False if the array is one whose gradient is being recorded; only Use::read can end so.
+  // False if the array's library has to record the call, for a gradient or a trace. Only Use::read ends so.
   bool read(nb::handle array, Use use, Role role, Stream& stream);
   // Allocates an array of `model`'s kind, or an Array if there is no model.
-  void allocate(const DLTensor& wanted, const View* model, Stream& stream);
+  void allocate(const DLTensor& wanted, const View* model, Role role, Stream& stream);
 
   const DLTensor* tensor() const { return family_ != nullptr ? &tensor_ : nullptr; }
   const Family& family() const { return *family_; }
   // The Python object, after a run has written to it.
   nb::object result() const;
+  // Keeps the memory allocated.
+  nb::object keeper() const { return owner_.is_valid() ? owner_ : array_; }
 
  private:
+  static nb::object empty_like(const DLTensor& wanted, const View& model);
   void import(nb::handle array, Stream& stream);
   void import_capsule(nb::handle array, const Stream& stream);
   void import_spec(nb::handle spec);

@@ -8,17 +8,31 @@ import torch
 
 from .. import _api, _core
 from .._records import Error
+from .._torch_state import has_memory, is_traced
 from . import _gradients, _shapes
 
 Keywords = dict[str, Any]
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SCHEMA_TYPES = {"int": "int", "ints": "int[1]", "float": "float", "bool": "bool", "str": "str"}
+# The options that a graph can hold. A custom op takes them with a prefix, since PyTorch's compiler has its
+# own meanings for `layout` and `kernel`. Stored graphs rely on these names, so only add to them, at the end.
+_OPTION_PREFIX = "option_"
+_OPTION_TYPES = {
+    "backend": "str",
+    "layout": "str",
+    "kernel": "str",
+    "threads": "int",
+    "workspace_limit": "int",
+    "allow_tf32": "bool",
+    "allow_winograd": "bool",
+    "deterministic": "bool",
+}
 
 
 class Op:
     """One op's schema, and its registration as `torch.ops.libkernels.<name>`.
 
-    Attributes default to None, which leaves them to the runtime. An op with several outputs always returns
+    Attributes and options default to None, which leaves them unset. An op with several outputs always returns
     that many; with an `output_mask`, those left out are empty tensors.
     """
 
@@ -53,12 +67,32 @@ class Op:
         ]
         named = [f"{_SCHEMA_TYPES[spec.kind]}? {spec.name}=None" for spec in self.schema.attrs]
         named += ["bool[]? output_mask=None"] * self.selective
+        named += [f"{kind}? {_OPTION_PREFIX}{name}=None" for name, kind in _OPTION_TYPES.items()]
         results = ", ".join(["Tensor"] * len(self.outputs))
-        return f"({', '.join(tensors + ['*'] * bool(named) + named)}) -> ({results})"
+        return f"({', '.join([*tensors, '*', *named])}) -> ({results})"
+
+    def dispatch(self, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str]) -> tuple[Any, ...]:
+        """Call the custom op, so that tracers and modes see the call. Returns every output."""
+        for name, tensor in zip(self.inputs, inputs, strict=False):
+            if tensor is not None and not isinstance(tensor, torch.Tensor):
+                kind = type(tensor).__name__
+                raise Error(f"{self.name}: a traced call takes only tensors, but {name} is a {kind}")
+        arguments = {"output_mask": [name in wanted for name in self.outputs]} if self.selective else {}
+        for name, value in keywords.items():
+            if name not in self.attrs and name not in _OPTION_TYPES:
+                known = ", ".join([*(spec.name for spec in self.schema.attrs), *_OPTION_TYPES])
+                raise Error(f"{self.name}: a traced call cannot take {name}. It takes: {known}")
+            arguments[name if name in self.attrs else _OPTION_PREFIX + name] = value
+        results = self.overload(*inputs, **arguments)
+        return results if len(self.outputs) > 1 else (results,)
 
     def _split(self, keywords: Keywords) -> tuple[Keywords, Sequence[str]]:
-        """The attributes that a custom op's call gives, and the outputs that it wants."""
-        attrs = {name: value for name, value in keywords.items() if value is not None}
+        """The attributes and options that a custom op's call gives, and the outputs that it wants."""
+        attrs = {
+            name if name in self.attrs else name.removeprefix(_OPTION_PREFIX): value
+            for name, value in keywords.items()
+            if value is not None
+        }
         if not self.selective:
             return attrs, self.outputs
         mask = attrs.pop("output_mask", [name in self.usual_outputs for name in self.outputs])
@@ -113,7 +147,8 @@ def _with_random_u(op: Op, keywords: Keywords) -> Keywords:
 def _run(op: Op, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str]) -> tuple[Any, ...]:
     """Call the kernels, following PyTorch's switches where `keywords` do not say otherwise."""
     options: Keywords = {"outputs": wanted, "threads": torch.get_num_threads()}
-    if getattr(inputs[-1] if inputs[0] is None else inputs[0], "is_cuda", False):
+    first = inputs[-1] if inputs[0] is None else inputs[0]
+    if isinstance(first, torch.Tensor) and first.is_cuda:
         cudnn = torch.backends.cudnn
         options["allow_tf32"] = cudnn.conv.fp32_precision == "tf32"
         options["deterministic"] = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
@@ -140,12 +175,10 @@ class Kernel(torch.autograd.Function):
 
 def _is_observed(inputs: Sequence[Any]) -> bool:
     """Whether a tracer, a mode or a tensor subclass has to see the call pass through the dispatcher."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
+    if torch.compiler.is_compiling() or is_traced():
         return True
     for tensor in inputs:
-        if isinstance(tensor, torch.Tensor) and (
-            type(tensor) not in PLAIN_TYPES or tensor.is_meta or not torch._C._has_storage(tensor)
-        ):
+        if isinstance(tensor, torch.Tensor) and (type(tensor) not in PLAIN_TYPES or not has_memory(tensor)):
             return True
     return False
 
@@ -154,10 +187,8 @@ def apply(name: str, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence
     """Return the outputs named, with their gradients recorded."""
     op = find(name)
     computed = wanted if op.selective else op.outputs
-    if _is_observed(inputs) and all(key in op.attrs for key in keywords):
-        mask = {"output_mask": [output in wanted for output in op.outputs]} if op.selective else {}
-        results = op.overload(*inputs, **keywords, **mask)
-        computed, results = op.outputs, results if len(op.outputs) > 1 else (results,)
+    if _is_observed(inputs):
+        computed, results = op.outputs, op.dispatch(inputs, keywords, wanted)
     elif torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
         results = Kernel.apply((op, keywords, computed), *inputs)
     else:
@@ -183,7 +214,9 @@ def _bind(op: Op, inputs: Sequence[Any], keywords: Keywords) -> tuple[list[Any],
     """Separate the inputs, by position or by name, from the other keywords and the outputs wanted."""
     rest = {name: value for name, value in keywords.items() if value is not None}
     if "out" in rest:
-        raise Error(f"{op.name}: out= records no gradient; use libkernels.call under torch.no_grad()")
+        raise Error(
+            f"{op.name}: out= records no gradient and no trace; it serves libkernels.call under torch.no_grad()"
+        )
     tensors = [*inputs, *(rest.pop(name, None) for name in op.inputs[len(inputs) :])]
     named = rest.pop("outputs", op.usual_outputs)
     wanted = (named,) if isinstance(named, str) else tuple(named)
@@ -206,7 +239,7 @@ def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
 
 
 def track(op: str, /, *inputs: Any, **keywords: Any) -> Any:
-    """`libkernels.call` for tensors that require a gradient. It keeps its own defaults."""
+    """`libkernels.call` for tensors that require a gradient or are being traced. It keeps its own defaults."""
     tensors, keywords, wanted = _bind(find(op), inputs, keywords)
     results = apply(
         op, tensors, {"threads": 0, "allow_tf32": False, "deterministic": True} | keywords, wanted

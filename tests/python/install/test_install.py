@@ -18,6 +18,8 @@ import libkernels as lk, numpy as np
 package = pathlib.Path(lk.__file__).parent
 assert package.is_relative_to(sys.prefix)
 assert (package / "__init__.pyi").exists() and (package / "py.typed").exists()
+notices = package / "share/licenses/libkernels"
+assert all((notices / name / "LICENSE").exists() for name in ("nanobind", "robin_map"))
 assert all(plugin.path.startswith(str(package)) for plugin in lk.plugins()) and "cpu" in lk.backends()
 x, w = np.ones((1, 16, 5, 5), "float32"), np.ones((16, 16, 3, 3), "float32")
 assert lk.conv2d(x, w, dilations=2).max() == 144

@@ -108,6 +108,24 @@ def test_empty_and_copy():
     assert np.from_dlpack(array).flags.f_contiguous and np.array_equal(np.from_dlpack(array), x)
 
 
+def test_an_array_describes_itself():
+    array = lk.empty(lk.Spec((2, 3), "int32"))
+    assert array.device == lk.device("cpu")
+    assert repr(array) == "Array(shape=(2, 3), dtype='int32', strides=(3, 1), device=(1, 0))"
+
+
+@pytest.mark.parametrize("convert", [np.from_dlpack, np.asarray])
+@pytest.mark.parametrize("copy", [None, False, True])
+@pytest.mark.parametrize("strides", [None, (1, 2), (8, -2)])
+def test_numpy_shares_or_copies_an_array_as_asked(convert, copy, strides):
+    x = np.arange(6.0).reshape(2, 3)
+    array = lk.empty(lk.Spec(x.shape, "float64", strides))
+    lk.copy(x, array)
+    taken = convert(array, copy=copy)
+    assert np.array_equal(taken, x) and np.shares_memory(taken, np.from_dlpack(array)) != bool(copy)
+    assert np.asarray(array, "int8").dtype == np.int8
+
+
 def test_calls_keep_no_reference():
     x, out = np.ones((1, 1, 4, 4)), np.ones((1, 1, 3, 3))
     before = sys.getrefcount(x), sys.getrefcount(out)

@@ -1,6 +1,7 @@
 """Calls, plans and their arguments."""
 
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import libkernels as lk
@@ -81,6 +82,45 @@ def test_a_filter_changed_in_place_is_read_again():
     assert np.allclose(lk.conv2d(x, w), 2 * first)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_a_plan_with_a_constant_filter_refuses_any_other(backend):
+    w, out = W.copy(), np.zeros(Y.shape)
+    plan = lk.prepare("conv2d", X, w, strides=2, constant_filter=True, backend=backend)
+    assert np.allclose(plan(X, w), Y) and np.allclose(plan(X, filter=w[:]), Y)
+    with pytest.raises(lk.Error, match="filter"):
+        plan(X, 2 * w, out=out)
+    assert not out.any()
+
+
+def test_a_plan_keeps_its_constant_filter_alive_so_that_no_other_gets_its_address():
+    x, w = X.copy(), W.copy()
+    plan = lk.prepare("conv2d", x, w, constant_filter=True)
+    x, w = weakref.ref(x), weakref.ref(w)
+    assert x() is None and w() is not None
+    del plan
+    assert w() is None
+
+
+def test_winograd_is_a_choice():
+    x, w = np.ones((1, 32, 16, 16), "float32"), np.zeros((32, 32, 3, 3), "float32")
+    x[:, :, 7, 7], w[:, :, 1, 1] = 1e8, np.eye(32)
+    assert np.array_equal(lk.conv2d(x, w, paddings=1), x)
+    assert not np.array_equal(lk.conv2d(x, w, paddings=1, allow_winograd=True), x)
+    for allowed in (None, False, True):
+        plan = lk.prepare("conv2d", x, w, paddings=1, allow_winograd=allowed)
+        steps = lk.explain("conv2d", x, w, paddings=1, allow_winograd=allowed).steps
+        (chosen,) = (step.kernel for step in steps if step.outcome == "chosen")
+        assert chosen in plan.summary and ("winograd" in chosen) == bool(allowed)
+
+
+@pytest.mark.parametrize("source", [np.ones((1, 1, 1, 1), "float32"), lk.empty(lk.Spec([1] * 4, "float32"))])
+def test_a_result_too_large_to_allocate_is_an_error_and_a_memory_error(source):
+    with pytest.raises(lk.Error, match="allocat") as caught:
+        lk.conv2d(source, source, paddings=2**24)
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(copy, MemoryError) and copy.status == "out_of_memory"
+
+
 def test_infer_and_explain():
     assert lk.infer("conv2d", X, W, strides=2) == {"out": lk.Spec((2, 4, 3, 3), "float64", (36, 9, 3, 1))}
     explanation = lk.explain("conv2d", X, W, backend="reference")
@@ -116,6 +156,7 @@ def test_the_seed_repeats_fractional_windows():
         ((X, W), {"layout": "CHWN"}, "CHWN"),
         ((X, W), {"threads": -1}, "threads"),
         ((X, W), {"allow_tf32": "yes"}, "allow_tf32"),
+        ((X, W), {"allow_winograd": 2}, "allow_winograd"),
         ((X, W), {"outputs": ["y"]}, 'unknown output "y"'),
         ((X, W), {"outputs": []}, "no output"),
         ((X, W), {"out": (None,)}, "no array"),

@@ -85,6 +85,68 @@ def test_importing_imports_no_array_library_and_exits_quietly():
     assert (result.stdout, result.stderr) == ("[]\n", "")
 
 
+DAEMON = """
+import sys, threading, time
+import libkernels as lk, numpy as np
+
+class Slow:
+    "Gives up the GIL in Python code that the extension calls."
+    def __dlpack__(self, **keywords):
+        time.sleep(0.005)
+        return x.__dlpack__(**keywords)
+    def __index__(self):
+        time.sleep(0.005)
+        return 1
+
+class SlowShutdown:
+    "Keeps the interpreter in its shutdown until the thread has asked for the GIL."
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+
+x, w = np.ones((4, 32, 32, 32), "float32"), np.ones((32, 32, 3, 3), "float32")
+plan, array, started = lk.prepare("conv2d", x, w), lk.empty(x), threading.Event()
+
+def work():
+    while True:
+        {call}
+        started.set()
+
+threading.Thread(target=work, daemon=True).start()
+assert started.wait(60)
+sys.slow_shutdown = SlowShutdown()
+"""
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "lk.conv2d(x, w)",
+        "plan(x, w)",
+        "lk.prepare('conv2d', x, w, constant_filter=True)",
+        "lk.copy(x, array)",
+        "np.from_dlpack(array, copy=True)",
+        "lk.infer('conv2d', Slow(), w)",
+        "lk.infer('conv2d', x, w, groups=Slow())",
+    ],
+)
+def test_python_ends_quietly_while_a_daemon_thread_is_in_a_call(call):
+    command = [sys.executable, "-c", DAEMON.format(call=call)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_extension_leaves_the_interpreters_run_path_in_force():
+    """With DT_RUNPATH, a conda environment would get the system's libstdc++, which its PyTorch cannot use."""
+    tags = subprocess.run(["readelf", "-d", lk._core.__file__], capture_output=True, text=True, check=True)
+    assert "(RPATH)" in tags.stdout and "(RUNPATH)" not in tags.stdout
+
+
+@pytest.mark.parametrize(("name", "author"), [("nanobind", "Jakob"), ("robin_map", "Goetghebuer")])
+def test_the_notices_for_the_wheel_are_whole(name, author):
+    text = (Path(lk.__path__[0]).parent / "licenses" / name / "LICENSE").read_text()
+    assert author in text and "AS IS" in text and "#include" not in text
+
+
 def test_the_manuals_first_example_runs():
     page = (Path(__file__).parents[3] / "docs/python.md").read_text()
     names = {}

@@ -110,3 +110,38 @@ def test_an_op_of_a_plugin_gets_autograd(plugin_path):
     x = torch.ones(3, dtype=torch.float64, requires_grad=True)
     lk.torch.scale(x, factor=3, backend="reference").sum().backward()
     assert x.grad.tolist() == [3, 3, 3]
+
+
+@pytest.mark.parametrize("route", ["lk", "lk.torch", "compiled"])
+@pytest.mark.parametrize("allowed", [None, True])
+def test_gradients_use_winograd_only_where_the_call_allowed_it(route, allowed):
+    """Beside a large pixel, Winograd's rounding shows even through an identity filter."""
+    x, w = torch.ones(1, 32, 16, 16), torch.eye(32)[..., None, None] * torch.eye(9)[4].view(3, 3)
+    x[:, :, 7, 7] = 1e8
+
+    def function(t, conv2d=lk.conv2d if route == "lk" else lk.torch.conv2d):
+        return conv2d(t, w, paddings=1, allow_winograd=allowed)
+
+    torch.compiler.reset()
+    function = (
+        torch.compile(function, backend="aot_eager", fullgraph=True) if route == "compiled" else function
+    )
+    y = function(x.requires_grad_())
+    (grad,) = torch.autograd.grad(y, x, x.detach())
+    assert torch.equal(y, x) == torch.equal(grad, x) == (not allowed)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        "conv2d(Tensor input, Tensor filter, Tensor? bias=None, *, int[1]? strides=None, int[1]? "
+        "paddings=None, str? padding_algorithm=None, int[1]? dilations=None, str? data_format=None, int? "
+        "groups=None) -> (Tensor)",
+        "conv2d_grad(Tensor input, Tensor filter, Tensor out_grad, *, int[1]? strides=None, int[1]? "
+        "paddings=None, str? padding_algorithm=None, int[1]? dilations=None, str? data_format=None, int? "
+        "groups=None, bool[]? output_mask=None) -> (Tensor, Tensor, Tensor)",
+    ],
+)
+def test_graphs_stored_by_version_0_1_still_match_the_ops(stored):
+    old = torch._C.parse_schema(f"libkernels::{stored}")
+    assert lk.torch._dispatch.find(stored.partition("(")[0]).overload._schema.is_backward_compatible_with(old)

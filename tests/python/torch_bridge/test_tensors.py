@@ -66,6 +66,102 @@ def test_tensors_without_plain_memory_are_refused():
             lk.strided_slice(x, **FLIP)
 
 
+class Wrapper(torch.Tensor):
+    """A subclass with no data of its own, as distributed and quantised tensors are."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *arguments):
+        raise NotImplementedError
+
+
+def in_fake_mode(function, x):
+    with torch._subclasses.FakeTensorMode() as mode:
+        function(mode.from_tensor(x)[1:])
+
+
+def with_freed_storage(function, x):
+    view = x[1:]
+    x.untyped_storage().resize_(0)
+    function(view)
+
+
+WITHOUT_STORAGE = {
+    "functionalize": lambda f, x: torch.func.functionalize(lambda t: f(t[1:]))(x),
+    "vmap": lambda f, x: torch.vmap(lambda t: f(t[1:]))(x[None]),
+    "fake": lambda f, x: f(torch._subclasses.FakeTensorMode().from_tensor(x)[1:]),
+    "fake mode": in_fake_mode,
+    "meta": lambda f, x: f(x.to("meta")[1:]),
+    "zero": lambda f, x: f(torch._efficientzerotensor(x.shape)[1:]),
+    "wrapper": lambda f, x: f(torch.Tensor._make_wrapper_subclass(Wrapper, x[1:].shape, x.stride(), 16)),
+    "freed": with_freed_storage,
+}
+ONES = torch.ones(1, 1, 4, 4)
+READS_AND_WRITES = {
+    "input": lambda t: lk.pool2d(t, kernel_size=2, pooling_type="max"),
+    "out": lambda t: lk.pool2d(lk.empty(ONES), kernel_size=1, pooling_type="max", out=t),
+    "plan": lambda t: lk.prepare("conv2d", ONES, ONES)(t, ONES),
+    "constant filter": lambda t: lk.prepare("conv2d", ONES, t, constant_filter=True),
+    "copy from": lambda t: lk.copy(t, lk.empty(ONES)),
+    "copy to": lambda t: lk.copy(lk.empty(ONES), t),
+}
+
+
+@pytest.mark.parametrize("use", READS_AND_WRITES)
+@pytest.mark.parametrize("kind", WITHOUT_STORAGE)
+def test_an_offset_view_without_storage_is_refused(kind, use):
+    with pytest.raises(lk.Error, match="no dense storage"):
+        WITHOUT_STORAGE[kind](READS_AND_WRITES[use], torch.ones(2, 1, 4, 4))
+
+
+def test_the_bridge_takes_functional_tensors_and_refuses_freed_ones():
+    def pool(t):
+        return lk.torch.pool2d(t, kernel_size=2, strides=2, pooling_type="max", threads=1)
+
+    x = torch.randn(2, 1, 4, 4)
+    assert torch.equal(WITHOUT_STORAGE["functionalize"](pool, x), F.max_pool2d(x[1:], 2))
+    with pytest.raises(lk.Error, match="no dense storage"):
+        with_freed_storage(pool, x)
+
+
+def test_an_empty_tensor_needs_no_storage():
+    assert lk.conv2d(torch.ones(0, 1, 4, 4), ONES).shape == (0, 1, 1, 1)
+
+
+def test_a_parameter_is_a_constant_filter_until_it_gets_other_data():
+    x, w = torch.randn(1, 2, 5, 5), torch.nn.Parameter(torch.randn(3, 2, 3, 3))
+    plan = lk.prepare("conv2d", x, w, constant_filter=True)
+    with torch.no_grad():
+        torch.testing.assert_close(plan(x, w), F.conv2d(x, w))
+        for _ in range(8):  # the allocator would soon hand out the first address again
+            w.data = torch.randn(w.shape)
+            with pytest.raises(lk.Error, match="filter"):
+                plan(x, w)
+
+
+@pytest.mark.parametrize("function", [lk.conv2d, lk.torch.conv2d])
+def test_a_result_too_large_to_allocate_is_an_error(function):
+    with pytest.raises(lk.Error, match="conv2d: cannot allocate out") as caught:
+        function(ONES, ONES, paddings=2**24)
+    assert caught.value.status == "out_of_memory"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_cuda_result_too_large_is_pytorchs_error_too():
+    with pytest.raises(lk.Error) as caught:
+        lk.conv2d(ONES.cuda(), ONES.cuda(), paddings=2**18)
+    assert isinstance(caught.value, torch.OutOfMemoryError)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_cuda_stream_must_be_the_current_one():
+    x, stream = ONES.cuda(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with pytest.raises(lk.Error, match="current stream"):
+        lk.conv2d(x, x, stream=stream.cuda_stream)
+    with torch.cuda.stream(stream):
+        assert lk.conv2d(x, x, stream=stream.cuda_stream).item() == 16
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_calls_run_on_the_current_stream():
     x = torch.zeros(2, 3, 8, 8, device="cuda")
