@@ -54,6 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch", type=positive(int), default=1, help="multiplies every batch size")
     parser.add_argument("--budget", type=positive(float), default=0.06, help="seconds per case and side")
     parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
+    parser.add_argument("--winograd", action="store_true", help="pass allow_winograd to our single layers")
     parser.add_argument("--build", type=Path, default=ROOT / "build/release", help="the CMake build tree")
     parser.add_argument("--json", type=Path, help="write the results here, after every case")
     parser.add_argument("--resume", action="store_true", help="keep what --json holds, and measure the rest")
@@ -106,7 +107,7 @@ def select(arguments: argparse.Namespace) -> list[Any]:
     chosen: list[Any] = []
     for layer_set in cases.SETS:
         if layer_set in arguments.set:
-            chosen += filter(passes, cases.load(layer_set, arguments.batch))
+            chosen += filter(passes, cases.load(layer_set, arguments.batch, arguments.winograd))
     # These compare the two libraries within one process, and have no family or direction.
     if {"kernels", "torch"} <= set(arguments.side) and not (arguments.family or arguments.direction):
         chosen += [
@@ -132,7 +133,7 @@ def run(arguments: argparse.Namespace, workers: dict[str, Worker]) -> dict[str, 
     chosen = select(arguments)
     if not chosen:
         sys.exit("No case passes these filters.")
-    settings = {name: getattr(arguments, name) for name in ("device", "threads", "batch", "avx2")}
+    settings = {name: getattr(arguments, name) for name in ("device", "threads", "batch", "avx2", "winograd")}
     results: dict[str, Any] = {"settings": settings, "cpu": report.cpu_name(), "versions": {}}
     results |= {"rows": {}, "expected": {}}
     if arguments.resume and arguments.json.exists():

@@ -27,6 +27,7 @@ class Case:
     layer: dict[str, Any]
     column: str
     direction: str
+    allow_winograd: bool = False
 
     @property
     def op(self) -> str:
@@ -81,11 +82,15 @@ class Case:
         return list(lk.infer(self.op, *specs, **self.attrs)["out"].shape)
 
 
-def load(layer_set: str, batch_multiplier: int) -> list[Case]:
+def load(layer_set: str, batch_multiplier: int, allow_winograd: bool) -> list[Case]:
     cases = []
     for layer in json.loads(Path(__file__).with_name(SETS[layer_set]).read_text()):
         layer["x"][0] *= batch_multiplier
-        cases += [Case(layer_set, layer, column, direction) for column in COLUMNS for direction in DIRECTIONS]
+        cases += [
+            Case(layer_set, layer, column, direction, allow_winograd)
+            for column in COLUMNS
+            for direction in DIRECTIONS
+        ]
     # Without a layout, the two float32 columns would be one measurement.
     return [case for case in cases if case.has_layout or case.column != "f32-nhwc"]
 

@@ -127,6 +127,8 @@ def _setup(results: dict[str, Any]) -> str:
     facts = [results["cpu"], f"{settings['threads']} pinned threads", *results["versions"].values()]
     if settings["avx2"]:
         facts.append("every side held to AVX2")
+    if settings.get("winograd"):
+        facts.append("single layers with allow_winograd")
     if settings["batch"] > 1:
         facts.append(f"batch sizes times {settings['batch']}")
     return "; ".join(facts) + "."

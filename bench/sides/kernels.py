@@ -25,7 +25,7 @@ class Contestant(Side):
             raise Unsupported(str(error)) from None
 
     def _bind(self, case: Case) -> Call:
-        op, options = case.op, case.attrs | {"backend": self.backend}
+        op, options = case.op, case.attrs | {"backend": self.backend, "allow_winograd": case.allow_winograd}
         inputs = [self._tensor(array, case) for array in case.inputs()]
         if case.direction == "gradient":
             schema = lk.schema(op)

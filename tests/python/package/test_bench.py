@@ -9,6 +9,7 @@ import libkernels as lk
 import pytest
 
 from bench import cases, report
+from bench.sides import kernels
 
 
 def bench(*arguments):
@@ -43,3 +44,11 @@ def test_a_run_is_checked_before_it_is_timed(tmp_path):
     path.write_text(json.dumps(results))
     rerun = bench(*one_case, "--baseline", path)
     assert rerun.returncode == 1 and "wrong result" in rerun.stderr
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_winograd_is_timed_only_on_request(allowed):
+    layer = {"op": "conv2d", "x": [1, 32, 16, 16], "filter": [32, 32, 3, 3], "attrs": {"paddings": 1}}
+    side = kernels.Contestant("cpu", 0)
+    side.bind(cases.Case("layers", layer, "f32-nchw", "forward", allowed))
+    assert ("winograd" in side.remark()) == allowed
