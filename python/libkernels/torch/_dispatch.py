@@ -215,7 +215,7 @@ def _bind(op: Op, inputs: Sequence[Any], keywords: Keywords) -> tuple[list[Any],
     rest = {name: value for name, value in keywords.items() if value is not None}
     if "out" in rest:
         raise Error(
-            f"{op.name}: out= records no gradient and no trace; it serves libkernels.call under torch.no_grad()"
+            f"{op.name}: out= records no gradient or trace; use libkernels.call under torch.no_grad()"
         )
     tensors = [*inputs, *(rest.pop(name, None) for name in op.inputs[len(inputs) :])]
     named = rest.pop("outputs", op.usual_outputs)
@@ -239,7 +239,7 @@ def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
 
 
 def track(op: str, /, *inputs: Any, **keywords: Any) -> Any:
-    """`libkernels.call` for tensors that require a gradient or are being traced. It keeps its own defaults."""
+    """`libkernels.call` for tensors that require a gradient or are traced. It keeps its own defaults."""
     tensors, keywords, wanted = _bind(find(op), inputs, keywords)
     results = apply(
         op, tensors, {"threads": 0, "allow_tf32": False, "deterministic": True} | keywords, wanted
