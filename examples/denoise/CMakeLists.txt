@@ -1,6 +1,6 @@
 add_library(denoise_parts OBJECT network.cpp image.cpp)
 target_include_directories(denoise_parts PUBLIC .)
-target_link_libraries(denoise_parts PUBLIC kernels::kernels PNG::PNG)
+target_link_libraries(denoise_parts PUBLIC kernels::kernels GdkPixbuf::GdkPixbuf)
 
 add_executable(denoise main.cpp)
 target_link_libraries(denoise PRIVATE denoise_parts CLI11::CLI11)

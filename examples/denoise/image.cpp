@@ -1,57 +1,73 @@
 #include "image.hpp"
 
-#include <png.h>
+#include <gdk-pixbuf/gdk-pixbuf.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
-#include <memory>
+#include <filesystem>
+#include <fstream>
 #include <stdexcept>
+#include <system_error>
 
 namespace denoise {
 namespace {
 
-constexpr uint64_t kMaxPixels = 128'000'000;
+constexpr int64_t kMaxPixels = 128'000'000;
 constexpr int64_t kGap = 4;
 
 float clamped(float value) { return std::clamp(value, 0.0F, 1.0F); }
 
+[[noreturn]] void fail_to_write(const std::string& path) {
+  throw std::system_error(errno, std::generic_category(), "cannot write " + path);
+}
+
 }  // namespace
 
-Image read_png(const std::string& path) {
-  png_image png{.version = PNG_IMAGE_VERSION};
-  const std::unique_ptr<png_image, decltype(&png_image_free)> closer(&png, png_image_free);
-  const auto check = [&](bool good, const char* reason) {
-    if (!good) throw std::runtime_error("cannot read " + path + ": " + reason);
+Image read_image(const std::string& path) {
+  const auto refuse = [&](const char* reason) {
+    throw std::runtime_error("cannot read " + path + ": " + reason);
   };
+  int width = 0;
+  int height = 0;
+  gdk_pixbuf_get_file_info(path.c_str(), &width, &height);
+  if (int64_t{width} * height > kMaxPixels) refuse("it has more than 128 megapixels");
 
-  check(png_image_begin_read_from_file(&png, path.c_str()), png.message);
-  check(uint64_t{png.width} * png.height <= kMaxPixels, "it has more than 128 megapixels");
-  png.format = PNG_FORMAT_RGB;
-  png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;  // libpng would take 16-bit values as linear, and wash them out
-  const png_color white{255, 255, 255};
-  std::vector<png_byte> bytes(PNG_IMAGE_SIZE(png));
-  check(png_image_finish_read(&png, &white, bytes.data(), 0, nullptr), png.message);
+  g_autoptr(GError) error = nullptr;
+  g_autoptr(GdkPixbuf) stored = gdk_pixbuf_new_from_file(path.c_str(), &error);
+  if (stored == nullptr) refuse(error->message);
+  g_autoptr(GdkPixbuf) upright = gdk_pixbuf_apply_embedded_orientation(stored);
+  if (upright == nullptr) refuse("out of memory");
 
-  Image image{png.height, png.width};
-  const png_byte* next = bytes.data();
+  Image image{gdk_pixbuf_get_height(upright), gdk_pixbuf_get_width(upright)};
+  const int pixel_bytes = gdk_pixbuf_get_n_channels(upright);
   for (int64_t y = 0; y < image.height; ++y) {
-    for (int64_t x = 0; x < image.width; ++x) {
+    const guint8* pixel = gdk_pixbuf_read_pixels(upright) + y * gdk_pixbuf_get_rowstride(upright);
+    for (int64_t x = 0; x < image.width; ++x, pixel += pixel_bytes) {
+      const float alpha = pixel_bytes > Image::kChannels ? pixel[Image::kChannels] / 255.0F : 1;
       for (int64_t channel = 0; channel < Image::kChannels; ++channel) {
-        image.at(channel, y, x) = *next++ / 255.0F;
+        image.at(channel, y, x) = pixel[channel] / 255.0F * alpha + (1 - alpha);
       }
     }
   }
   return image;
 }
 
+void check_writable(const std::string& path) {
+  std::error_code ignored;
+  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+  if (!std::ofstream(path, std::ios::app)) fail_to_write(path);
+  if (!existed) std::filesystem::remove(path, ignored);
+}
+
 void write_png(const std::string& path, const std::vector<Image>& panels) {
   const int64_t height = panels.front().height;
   const int64_t width = std::ssize(panels) * (panels.front().width + kGap) - kGap;
-  std::vector<png_byte> bytes(height * width * Image::kChannels, 255);
+  std::vector<guint8> bytes(height * width * Image::kChannels, 255);
   int64_t left = 0;
   for (const Image& panel : panels) {
     for (int64_t y = 0; y < height; ++y) {
-      png_byte* next = &bytes[(y * width + left) * Image::kChannels];
+      guint8* next = &bytes[(y * width + left) * Image::kChannels];
       for (int64_t x = 0; x < panel.width; ++x) {
         for (int64_t channel = 0; channel < Image::kChannels; ++channel) {
           *next++ = std::lround(clamped(panel.at(channel, y, x)) * 255);
@@ -61,13 +77,17 @@ void write_png(const std::string& path, const std::vector<Image>& panels) {
     left += panel.width + kGap;
   }
 
-  png_image png{.version = PNG_IMAGE_VERSION,
-                .width = static_cast<png_uint_32>(width),
-                .height = static_cast<png_uint_32>(height),
-                .format = PNG_FORMAT_RGB};
-  if (!png_image_write_to_file(&png, path.c_str(), 0, bytes.data(), 0, nullptr)) {
-    throw std::runtime_error("cannot write " + path + ": " + png.message);
+  g_autoptr(GdkPixbuf) picture = gdk_pixbuf_new_from_data(
+      bytes.data(), GDK_COLORSPACE_RGB, FALSE, 8, static_cast<int>(width), static_cast<int>(height),
+      static_cast<int>(width * Image::kChannels), nullptr, nullptr);
+  // Encoded in memory, because gdk_pixbuf_save deletes whatever is at a path that it fails to write.
+  g_autofree char* png = nullptr;
+  gsize size = 0;
+  g_autoptr(GError) error = nullptr;
+  if (!gdk_pixbuf_save_to_buffer(picture, &png, &size, "png", &error, nullptr)) {
+    throw std::runtime_error("cannot write " + path + ": " + error->message);
   }
+  if (!std::ofstream(path).write(png, static_cast<std::streamsize>(size)).flush()) fail_to_write(path);
 }
 
 double psnr(const Image& image, const Image& original) {

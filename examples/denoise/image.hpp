@@ -18,8 +18,11 @@ struct Image {
   float at(int64_t channel, int64_t y, int64_t x) const { return values[(channel * height + y) * width + x]; }
 };
 
-// Any PNG, as RGB over white.
-Image read_png(const std::string& path);
+// A PNG or JPEG file, as RGB over white, turned as the camera was held.
+Image read_image(const std::string& path);
+
+// Throws if the file cannot be opened for writing. Leaves it as it was.
+void check_writable(const std::string& path);
 
 // Images of one size, side by side.
 void write_png(const std::string& path, const std::vector<Image>& panels);

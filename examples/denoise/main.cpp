@@ -141,8 +141,9 @@ void run(const Settings& settings) {
     throw std::runtime_error("the result would overwrite " + settings.image +
                              "; copy it to another name first");
   }
+  check_writable(settings.output);
   const Backend backend(settings.backend);
-  const Image original = shrink_to_fit(backend, read_png(settings.image));
+  const Image original = shrink_to_fit(backend, read_image(settings.image));
   std::printf("Denoising %s (%ld x %ld) on the %s backend.\n", settings.image.c_str(), original.width,
               original.height, settings.backend.c_str());
 
@@ -162,6 +163,14 @@ void run(const Settings& settings) {
   std::printf("Wrote %s: noisy, restored, original.\n", settings.output.c_str());
 }
 
+// CLI::Range lets NaN through, as it is neither below nor above a bound.
+CLI::Validator number_from(double least, double most) {
+  const auto refuse_nan = [](const std::string& text) {
+    return std::isnan(std::strtod(text.c_str(), nullptr)) ? text + " is not a number" : "";
+  };
+  return CLI::Range(least, most) & CLI::Validator(refuse_nan, "");
+}
+
 }  // namespace
 }  // namespace denoise
 
@@ -169,14 +178,14 @@ int main(int argc, char** argv) {
   denoise::Settings settings;
   CLI::App app("Trains a small network to denoise a photograph.");
   app.option_defaults()->always_capture_default();
-  app.add_option("image,--image", settings.image, "A PNG file")->check(CLI::ExistingFile);
-  app.add_option("-o,--output", settings.output, "The picture to write");
+  app.add_option("image,--image", settings.image, "A PNG or JPEG file")->check(CLI::ExistingFile);
+  app.add_option("-o,--output", settings.output, "The PNG file to write");
   app.add_option("-b,--backend", settings.backend, "The backend that trains");
   app.add_option("--noise", settings.noise, "Its standard deviation, out of 255")
-      ->check(CLI::Range(1.0, 255.0));
+      ->check(denoise::number_from(1, 255));
   app.add_option("--steps", settings.steps, "Steps of training")->check(CLI::Range(1, 1'000'000));
   app.add_option("--seconds", settings.seconds, "Fewer steps are taken if they would last longer")
-      ->check(CLI::Range(0.1, 86400.0));
+      ->check(denoise::number_from(0.1, 86400));
   app.add_option("--seed", settings.seed, "Of the noise, the patches and the first weights");
   CLI11_PARSE(app, argc, argv);
 

@@ -1,5 +1,3 @@
-#include <png.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
@@ -15,57 +13,73 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::WithinAbs;
 
-struct Pixel {
-  const char* kind;
-  int color_type;
-  int bits;
-  std::vector<png_byte> stored;
-  std::array<int, 3> rgb;
-};
+const std::filesystem::path kPictures = PICTURES;
 
-// A file of one pixel with no gamma chunk, as most programs save them.
-void save(const std::string& path, const Pixel& pixel) {
-  FILE* file = std::fopen(path.c_str(), "wb");
-  png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, nullptr, nullptr, nullptr);
-  png_infop info = png_create_info_struct(png);
-  png_init_io(png, file);
-  png_set_IHDR(png, info, 1, 1, pixel.bits, pixel.color_type, PNG_INTERLACE_NONE, 0, 0);
-  const png_color palette[] = {{0, 0, 0}, {10, 120, 230}};
-  if (pixel.color_type == PNG_COLOR_TYPE_PALETTE) png_set_PLTE(png, info, palette, 2);
-  png_write_info(png, info);
-  png_write_row(png, pixel.stored.data());
-  png_write_end(png, info);
-  png_destroy_write_struct(&png, &info);
-  std::fclose(file);
-}
+// Each picture shows 32 x 16 pixels, whose top left quarter has one colour and the rest another.
+struct Picture {
+  const char* file;
+  std::array<int, 3> corner;
+  std::array<int, 3> rest;
+};
 
 }  // namespace
 
-TEST_CASE("every kind of PNG is read as RGB over white") {
-  const Pixel pixel =
-      GENERATE(Pixel{"RGB", PNG_COLOR_TYPE_RGB, 8, {10, 120, 230}, {10, 120, 230}},
-               Pixel{"16-bit RGB", PNG_COLOR_TYPE_RGB, 16, {10, 10, 120, 120, 230, 230}, {10, 120, 230}},
-               Pixel{"grey", PNG_COLOR_TYPE_GRAY, 8, {77}, {77, 77, 77}},
-               Pixel{"16-bit grey", PNG_COLOR_TYPE_GRAY, 16, {77, 77}, {77, 77, 77}},
-               Pixel{"1-bit", PNG_COLOR_TYPE_GRAY, 1, {0x80}, {255, 255, 255}},
-               Pixel{"palette", PNG_COLOR_TYPE_PALETTE, 8, {1}, {10, 120, 230}},
-               Pixel{"opaque", PNG_COLOR_TYPE_RGBA, 8, {10, 120, 230, 255}, {10, 120, 230}},
-               Pixel{"transparent", PNG_COLOR_TYPE_RGBA, 8, {10, 120, 230, 0}, {255, 255, 255}},
-               Pixel{"transparent grey", PNG_COLOR_TYPE_GA, 16, {77, 77, 0, 0}, {255, 255, 255}});
-  CAPTURE(pixel.kind);
-  save("one pixel.png", pixel);
-  const denoise::Image image = denoise::read_png("one pixel.png");
-  REQUIRE(image.values.size() == 3);
-  for (size_t i = 0; i < 3; ++i) CHECK_THAT(image.values[i] * 255, WithinAbs(pixel.rgb[i], 0.5));
+TEST_CASE("every kind of PNG and JPEG is read upright, as RGB over white") {
+  constexpr std::array kBlue{10, 120, 230};
+  constexpr std::array kOrange{240, 130, 20};
+  constexpr std::array kGrey{77, 77, 77};
+  constexpr std::array kBlack{0, 0, 0};
+  constexpr std::array kWhite{255, 255, 255};
+  for (const auto& [file, corner, rest] :
+       std::initializer_list<Picture>{{"rgb.png", kBlue, kOrange},
+                                      {"rgb-16-interlaced.png", kBlue, kOrange},
+                                      {"palette.png", kBlue, kOrange},
+                                      {"palette-transparent.png", kBlue, kWhite},
+                                      {"grey.png", kGrey, kBlack},
+                                      {"grey-1.png", kWhite, kBlack},
+                                      {"grey-16.png", kGrey, kBlack},
+                                      {"grey-alpha.png", kGrey, kWhite},
+                                      {"alpha.png", kBlue, {127, 127, 127}},
+                                      {"baseline.jpg", kBlue, kOrange},
+                                      {"progressive.jpg", kBlue, kOrange},
+                                      {"grey.jpg", kGrey, kBlack},
+                                      {"cmyk.jpg", kBlue, kOrange},
+                                      {"exif-rotated.jpg", kBlue, kOrange},
+                                      {"jpeg-named.png", kBlue, kOrange}}) {
+    CAPTURE(file);
+    const denoise::Image image = denoise::read_image(kPictures / file);
+    REQUIRE((image.width == 32 && image.height == 16));
+    float worst = 0;
+    for (int64_t i = 0; i < std::ssize(image.values); ++i) {
+      const int64_t channel = i / (32 * 16);
+      const bool in_corner = i % 32 < 16 && i / 32 % 16 < 8;
+      worst = std::max(worst, std::abs(image.values[i] * 255 - (in_corner ? corner : rest)[channel]));
+    }
+    CHECK_THAT(worst, WithinAbs(0, 2.5));
+  }
 }
 
-TEST_CASE("a file that is no PNG or is cut short is refused by name") {
+TEST_CASE("a file that is no picture, is cut short or is too large is refused by name") {
   std::ofstream("text.png") << "no picture here";
-  CHECK_THROWS_WITH(denoise::read_png("text.png"), ContainsSubstring("text.png: Not a PNG"));
+  CHECK_THROWS_WITH(denoise::read_image("text.png"), ContainsSubstring("cannot read text.png"));
 
   denoise::write_png("short.png", {denoise::Image{64, 64}});
+  CHECK(denoise::read_image("short.png").values == denoise::Image{64, 64}.values);
   std::filesystem::resize_file("short.png", std::filesystem::file_size("short.png") - 24);
-  CHECK_THROWS_WITH(denoise::read_png("short.png"), ContainsSubstring("cannot read short.png"));
+  CHECK_THROWS_WITH(denoise::read_image("short.png"), ContainsSubstring("cannot read short.png"));
+
+  for (const char* file : {"huge-header.png", "huge-header.jpg"}) {
+    CHECK_THROWS_WITH(denoise::read_image(kPictures / file), ContainsSubstring("more than 128 megapixels"));
+  }
+}
+
+TEST_CASE("the check that a file can be written changes nothing") {
+  denoise::check_writable("absent.png");
+  CHECK(!std::filesystem::exists("absent.png"));
+  std::ofstream("kept.png") << "kept";
+  denoise::check_writable("kept.png");
+  CHECK(std::filesystem::file_size("kept.png") == 4);
+  CHECK_THROWS_WITH(denoise::check_writable("."), ContainsSubstring("cannot write .: Is a directory"));
 }
 
 TEST_CASE("the network fits a batch of any height and width") {
