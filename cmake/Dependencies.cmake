@@ -21,13 +21,21 @@ endif()
 if(KERNELS_CPU)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-  kernels_find_package(hwy 1.4 CONDA "libhwy ==1.4.0 *_2")
+  # conda-forge's Highway needs libgcc_s 12.
+  kernels_find_package(hwy 1.4 CONDA "libhwy ==1.4.0 *_2" "libgcc ==16.2.0 *_7")
   if(hwy_FETCHED)
-    kernels_vendor_target(hwy::hwy "${hwy_FETCHED}/lib/libhwy.so")
+    kernels_vendor_target(hwy::hwy "${hwy_FETCHED}/lib/libhwy.so" WITH libgcc_s.so.1)
   endif()
 
   # conda-forge builds oneDNN against a newer libstdc++ than most systems have.
   kernels_find_package(dnnl 3.13 CONDA "onednn ==3.13.4 omp_*_0" "libstdcxx ==16.2.0 *_7")
+  if(NOT DNNL_CPU_RUNTIME STREQUAL "OMP")
+    # With any other, oneDNN would ignore a plan's thread count and floating-point mode, and not survive a fork.
+    set(refused "${dnnl_DIR}")
+    unset(dnnl_DIR CACHE)
+    message(FATAL_ERROR "The oneDNN in ${refused} is built with DNNL_CPU_RUNTIME=${DNNL_CPU_RUNTIME}, and the CPU plugin "
+                        "needs OMP. Name another in CMAKE_PREFIX_PATH, or pass this one over with CMAKE_IGNORE_PATH.")
+  endif()
   if(dnnl_FETCHED)
     kernels_vendor_target(DNNL::dnnl "${dnnl_FETCHED}/lib/libdnnl.so" WITH libstdc++.so.6)
   endif()
@@ -42,7 +50,9 @@ if(KERNELS_TOOLS OR KERNELS_TESTS OR KERNELS_GPU)
 endif()
 
 if(KERNELS_EXAMPLES)
-  kernels_find_package(PNG 1.6 CONDA "libpng ==1.6.59 *_0" "zlib ==1.3.2 *_3" "libzlib ==1.3.2 *_3")
+  kernels_find_package(GdkPixbuf 2.42 CONDA "gdk-pixbuf ==2.44.8 *_2" "glib ==2.90.0 *_0" "libglib ==2.90.0 *_0"
+    "libpng ==1.6.59 *_0" "libjpeg-turbo ==3.2.0 *_1" "libzlib ==1.3.2 *_3"
+    "libffi ==3.7.0 *_1" "libiconv ==1.18 *_3" "pcre2 ==10.47 *_1")
 endif()
 
 if(KERNELS_TESTS)

@@ -101,6 +101,73 @@ ctypes.CDLL(sys.argv[1]).kernels_runtime_create(None, ctypes.byref(ctypes.c_void
 print(open("/proc/self/maps").read())' "$tree/$LIBDIR/libkernels.so"
 }
 
+install_with_vendored_libraries() {
+  install_and_move
+  vendor="$tree/$LIBDIR/kernels/vendor"
+  compgen -G "$vendor/libdnnl-*" >/dev/null && compgen -G "$vendor/libhwy-*" >/dev/null ||
+    skip "oneDNN or Highway comes from the system"
+}
+
+runs_onednn() { "$@" "$tree/bin/kernelctl" check --backend cpu --kernel cpu.onednn --op conv2d --dtype float32 --cases 3; }
+
+# The newest symbol versions of glibc 2.28 and of GCC 11's libraries.
+vendored_libraries_fit_old_systems() {
+  install_with_vendored_libraries
+  local -A newest=([GLIBC]=2.28 [GCC]=11.0 [GLIBCXX]=3.4.29 [CXXABI]=1.3.13 [OMP]=5.0.1 [GOMP]=5.0.1)
+  readelf --version-info --wide "$vendor"/* |
+    awk '$4 == "File:" { file = $5 } $2 == "Name:" { print file, $3 }' | sort -u >needs
+  grep -q '^libgcc_s.so.1 ' needs || fail "no versions were read"
+  while read -r file version; do
+    [[ ! -e "$vendor/$file" ]] || continue
+    printf '%s\n' "${version##*_}" "${newest[${version%_*}]}" | sort --version-sort --check=quiet ||
+      fail "a vendored library needs $version of the system's $file"
+  done <needs
+}
+
+# They share only the C library, the unwinder and OpenMP with the host. Highway, like the plugin, uses the system's
+# libstdc++ too.
+vendored_libraries_bind_among_themselves() {
+  install_with_vendored_libraries
+  runs_onednn env LD_BIND_NOW=1 LD_DEBUG=bindings LD_DEBUG_OUTPUT="$work/loader"
+  cat loader.* | sed -nE 's|.*binding file (.*) \[0\] to (.*) \[0\]: .* symbol (.*)|\1\t\2\t\3|p' >bindings
+  grep -qP '/libkernels_cpu.so\t.*/vendor/libdnnl-' bindings || fail "no bindings were read"
+  ! grep -P '^[^\t]*/vendor/' bindings | grep -vP '/libhwy-.*\t.*/libstdc\+\+\.so' |
+    grep -vP '\t.*/(vendor/|(libc|libm|libdl|libpthread|libgcc_s|libg?omp)\.so|ld-linux|kernelctl\t)' ||
+    fail "a vendored library uses one of the host's"
+  ! grep -P '\t.*/vendor/' bindings | grep -vP '^[^\t]*/(vendor/|libkernels_cpu.so)' ||
+    fail "the host uses a vendored library"
+}
+
+# The host's oneDNN and Highway are a stand-in with the same symbols, each of which returns 42.
+host_keeps_its_own_libraries() {
+  install_with_vendored_libraries
+  nm -D --defined-only --format=just-symbols --without-symbol-versions "$vendor"/lib{dnnl,hwy}-* |
+    sed -nE 's/^(__wrap_)?(.*(dnnl|hwy).*)/extern "C" long \2() { return 42; }/p' | grep -v '[/:]' | sort -u >theirs.cpp
+  "$CXX" -shared -fPIC theirs.cpp -o libtheirs.so
+  runs_onednn env LD_PRELOAD="$work/libtheirs.so"
+
+  echo 'extern "C" long dnnl_version(), _ZN3hwy16SupportedTargetsEv();
+        extern "C" bool uses_theirs() { return dnnl_version() == 42 && _ZN3hwy16SupportedTargetsEv() == 42; }' >host.cpp
+  "$CXX" -shared -fPIC host.cpp -o host.so -L. -ltheirs -Wl,-rpath,"$work"
+  python3 -c '
+import ctypes, sys
+ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+sys.exit(not ctypes.CDLL("./host.so").uses_theirs() & 0xff)' "$tree/$LIBDIR/kernels/plugins/libkernels_cpu.so" ||
+    fail "a host that is loaded later gets our libraries"
+}
+
+onednn_must_use_openmp() {
+  mkdir -p theirs/lib/cmake/dnnl
+  echo 'set(PACKAGE_VERSION 3.13.4)
+        set(PACKAGE_VERSION_COMPATIBLE TRUE)' >theirs/lib/cmake/dnnl/dnnl-config-version.cmake
+  for runtime in TBB THREADPOOL SEQ; do
+    echo "set(DNNL_CPU_RUNTIME $runtime)" >theirs/lib/cmake/dnnl/dnnl-config.cmake
+    ! "$CMAKE" -S "$SOURCE" -B out -DCMAKE_PREFIX_PATH="$work/theirs" -DKERNELS_GPU=OFF >log 2>&1 ||
+      fail "a oneDNN for $runtime was accepted"
+    grep -q "DNNL_CPU_RUNTIME=$runtime" log || fail "$(cat log)"
+  done
+}
+
 fetching_can_be_switched_off() {
   KERNELS_CACHE_DIR="$work/cache" "$CMAKE" -S "$SOURCE" -B out -DKERNELS_FETCH_DEPENDENCIES=OFF -DKERNELS_GPU=OFF \
     >log 2>&1 || grep -q find_package log || fail "$(cat log)"
