@@ -20,6 +20,18 @@ kernels_add_test(reliability_test
   SOURCES guest_test.cpp long_sums_test.cpp memory_test.cpp size_test.cpp
   LIBRARIES reliability_samples OpenMP::OpenMP_CXX)
 
+# A sanitizer's library must be the first to be loaded.
+if(NOT KERNELS_SANITIZE)
+  foreach(runtime llvm intel)
+    foreach(way preloaded renamed)
+      add_test(NAME "openmp: ${runtime}, ${way}" COMMAND
+        bash "${CMAKE_CURRENT_SOURCE_DIR}/other_openmp.sh" ${runtime} ${way} $<TARGET_FILE:reliability_test> "[openmp]")
+      set_tests_properties("openmp: ${runtime}, ${way}" PROPERTIES
+        ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}" LABELS reliability_test SKIP_RETURN_CODE 77 TIMEOUT 600)
+    endforeach()
+  endforeach()
+endif()
+
 # It replaces operator new, as the sanitizers do.
 if(NOT KERNELS_SANITIZE)
   kernels_add_test(out_of_memory_test SOURCES out_of_memory_test.cpp LIBRARIES reliability_samples ${CMAKE_DL_LIBS})

@@ -3,6 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <cfenv>
 #include <csignal>
@@ -10,6 +12,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "cpu_common/flush_to_zero.hpp"
 #include "samples.hpp"
 
 namespace kernels::testing {
@@ -89,7 +92,7 @@ TEST_CASE("the thread count follows the call, then the runtime, then OpenMP") {
   CHECK(succeeds_in_child([&] { return threads_after(0, 0, 3) > 1; }));
 }
 
-TEST_CASE("a forked child runs threaded kernels, and so does its parent") {
+TEST_CASE("a forked child runs threaded kernels, and so does its parent", "[openmp]") {
   const Runtime runtime;
   const std::vector<Sample> calls = samples(runtime, "cpu", kSide, {DType::float32});
   const auto run_all = [&] {
@@ -103,7 +106,62 @@ TEST_CASE("a forked child runs threaded kernels, and so does its parent") {
   CHECK(run_all() == expected);
 }
 
-TEST_CASE("a child forked while other threads plan and run finds no lock held") {
+TEST_CASE("a fork leaves the host's thread count and its computing threads alone", "[openmp]") {
+  const Runtime runtime;
+  const Sample sample = samples(runtime, "cpu", kSide, {DType::float32})[0];
+  const size_t expected = sample.call(2);
+  const int usual = omp_get_max_threads();
+  omp_set_num_threads(usual + 3);
+  std::atomic<int> right = 0;
+  std::atomic<int> wrong = 0;
+  {
+    const std::jthread computing([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) ++(sample.call(2) == expected ? right : wrong);
+    });
+    for (int forks = 0; forks < 10 || right + wrong < 10; ++forks) {
+      REQUIRE(succeeds_in_child([&] { return sample.call(2) == expected && thread_count() > 1; }));
+      REQUIRE(omp_get_max_threads() == usual + 3);
+      REQUIRE(sample.call(2) == expected);
+    }
+  }
+  CHECK(wrong == 0);
+  omp_set_num_threads(usual);
+}
+
+TEST_CASE("a call follows the caller's flush-to-zero on all its threads", "[openmp]") {
+  const Runtime runtime;
+  const auto filled = [&](const Shape& shape, float value) {
+    Tensor tensor = runtime.zeros(shape, DType::float32, kHost, Layout::NHWC);
+    std::fill_n(tensor.data<float>(), tensor.size(), value);
+    return tensor;
+  };
+  const Tensor x = filled({4, 32, 32, 32}, 1e-40F);
+  const Tensor filter = filled({32, 32, 1, 1}, 1);
+  const auto zeros_in = [](const std::vector<Tensor>& outputs) {
+    set_flush_to_zero(false);
+    return std::count(outputs[0].data<float>(), outputs[0].data<float>() + outputs[0].size(), 0.0F);
+  };
+  // The first call on a new thread starts its workers.
+  for (const bool flush_first : {true, false}) {
+    for (const char* kernel : {"cpu.direct", "cpu.onednn"}) {
+      CAPTURE(flush_first, kernel);
+      std::vector<int64_t> unexpected_zeros;
+      std::thread([&] {
+        for (const bool flush : {flush_first, !flush_first}) {
+          set_flush_to_zero(flush);
+          const int64_t found =
+              zeros_in(runtime.op("conv2d", "cpu")({x, filter}, {}, {.threads = 3, .kernel = kernel}));
+          unexpected_zeros.push_back(found - (flush ? x.size() : 0));
+        }
+        const Attrs window{{"pooling_type", "max"}, {"kernel_size", 2}};
+        unexpected_zeros.push_back(zeros_in(runtime.op("pool2d", "cpu")({x}, window, {.threads = 3})));
+      }).join();
+      CHECK(unexpected_zeros == std::vector<int64_t>{0, 0, 0});
+    }
+  }
+}
+
+TEST_CASE("a child forked while other threads plan and run finds no lock held", "[openmp]") {
   const Runtime runtime;
   const std::vector<Sample> calls = samples(runtime, "cpu", 12, {DType::float32});
   const size_t expected = calls[1].call(2);

@@ -78,7 +78,8 @@ std::vector<Sample> samples(const Runtime& runtime, const std::string& backend, 
       for (const auto& [op, filter, attrs] : layers()) {
         const std::string name =
             std::to_string(all.size()) + " " + op + " " + name_of(dtype) + " " + name_of(layout);
-        std::vector<Tensor> inputs = {random_tensor(runtime, {side / 12 + 1, 16, side, side}, dtype, layout)};
+        std::vector<Tensor> inputs;
+        inputs.push_back(random_tensor(runtime, {side / 12 + 1, 16, side, side}, dtype, layout));
         if (!filter.empty()) inputs.push_back(random_tensor(runtime, filter, dtype));
         const Kernel forward = runtime.find(op, backend);
         const Kernel gradient = runtime.find(forward.schema().gradient, backend);
