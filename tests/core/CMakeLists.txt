@@ -1,5 +1,5 @@
 kernels_add_test(core_test
-  SOURCES c_api_test.cpp cache_test.cpp plan_test.cpp
+  SOURCES c_api_test.cpp cache_test.cpp plan_test.cpp tensor_test.cpp
   LIBRARIES kernels::kernels)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)

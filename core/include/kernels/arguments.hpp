@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 namespace kernels {
@@ -30,6 +31,32 @@ inline Shape dense_strides(const Shape& shape, Layout layout = Layout::NCHW) {
   }
   return strides;
 }
+
+namespace detail {
+
+template <class T>
+constexpr bool can_hold(DType dtype) {
+  if constexpr (std::is_void_v<T>) {
+    return true;
+  } else {
+    const uint8_t kind = to_dlpack(dtype).code;
+    const bool same_size = sizeof(T) == size_of(dtype);
+    const bool is_half = dtype == DType::float16 || dtype == DType::bfloat16;
+    if (dtype == DType::any) return true;
+    if (std::is_same_v<T, bool>) return dtype == DType::bool_;
+    if (sizeof(T) == 1) return true;
+#if defined(__FLT16_MAX__) && defined(__x86_64__)  // GCC 12 has the macro without the type on aarch64
+    if (std::is_same_v<T, _Float16>) return dtype == DType::float16;
+#endif
+    if (is_half) return same_size;
+    if (std::is_floating_point_v<T>)
+      return kind == kDLFloat ? same_size : kind == kDLComplex && 2 * sizeof(T) == size_of(dtype);
+    if (std::is_integral_v<T> || std::is_enum_v<T>) return same_size && (kind == kDLInt || kind == kDLUInt);
+    return same_size && kind == kDLComplex;
+  }
+}
+
+}  // namespace detail
 
 // A DLTensor that holds its own shape and strides. Copies share the data. A default one is an absent tensor.
 class Tensor {
@@ -81,9 +108,15 @@ class Tensor {
     return count;
   }
 
-  // The address of the first element.
+  // The address of the first element. Throws unless T suits the dtype: its own type, an integer of either
+  // sign, any 16-bit type for a 16-bit float, or the type of a complex number's parts. void and bytes suit
+  // all.
   template <class T = void>
   T* data() const {
+    if (!detail::can_hold<std::remove_cv_t<std::remove_all_extents_t<T>>>(dtype())) {
+      throw Error(KERNELS_INVALID_ARGUMENT,
+                  std::string("data<T>(): the tensor holds ") + name_of(dtype()) + ", and T is another type");
+    }
     return static_cast<T*>(kernels_address({dlpack().data, dlpack().byte_offset}));
   }
 
