@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <numeric>
+#include <optional>
 
 namespace kernels::ops {
 namespace {
@@ -12,18 +13,21 @@ constexpr size_t kLongestQuote = 300;
 // ASCII only, so that the process's locale plays no part.
 char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 0; j < b.size(); ++j) {
-      const size_t replaced = diagonal + (lower(letter) == lower(b[j]) ? 0 : 1);
-      diagonal = row[j + 1];
-      row[j + 1] = std::min({replaced, row[j] + 1, diagonal + 1});
-    }
-  }
-  return row.back();
+std::string lower(std::string_view text) {
+  std::string lowered(text);
+  for (char& c : lowered) c = lower(c);
+  return lowered;
+}
+
+// How far `typed` is from `name`, if it may be meant for it. A misspelling is nearer than an abbreviation
+// ("kernel" for kernel_size), and that is nearer than a longer name ("avg_pool2d" for pool2d).
+std::optional<std::pair<int, size_t>> remoteness(const std::string& typed, const std::string& name) {
+  const size_t edits = edit_distance(typed, name);
+  const size_t shorter = std::min(typed.size(), name.size());
+  if (edits < shorter && edits <= std::max<size_t>(1, shorter / 4)) return {{0, edits}};
+  if (typed.size() >= 3 && name.starts_with(typed)) return {{1, edits}};
+  if (name.size() >= 5 && typed.find(name) != std::string::npos) return {{2, edits}};
+  return std::nullopt;
 }
 
 }  // namespace
@@ -101,13 +105,33 @@ bool equal_ignoring_case(std::string_view a, std::string_view b) {
                     [](char x, char y) { return lower(x) == lower(y); });
 }
 
+size_t edit_distance(std::string_view a, std::string_view b) {
+  // The distances from each prefix of `b` to a prefix of `a`, and to the two before it.
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  std::vector<size_t> last = row;
+  std::vector<size_t> before_last = row;
+  for (size_t i = 0; i < a.size(); ++i) {
+    std::swap(before_last, last);
+    std::swap(last, row);
+    row[0] = i + 1;
+    for (size_t j = 0; j < b.size(); ++j) {
+      row[j + 1] = std::min({last[j] + (lower(a[i]) == lower(b[j]) ? 0 : 1), last[j + 1] + 1, row[j] + 1});
+      if (i > 0 && j > 0 && lower(a[i]) == lower(b[j - 1]) && lower(a[i - 1]) == lower(b[j])) {
+        row[j + 1] = std::min(row[j + 1], before_last[j - 1] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
 std::string suggestion(std::string_view typed, const std::vector<std::string>& known) {
   if (typed.size() > kLongestQuote) return {};
-  size_t best = std::max<size_t>(2, typed.size() / 3) + 1;
+  std::optional<std::pair<int, size_t>> best;
   std::string found;
   for (const std::string& name : known) {
-    const size_t distance = edit_distance(typed, name);
-    if (distance < best && distance < name.size()) {
+    const auto distance = remoteness(lower(typed), lower(name));
+    if (distance && (!best || *distance < *best)) {
       best = distance;
       found = cat(" Did you mean ", quote(name), "?");
     }

@@ -50,6 +50,9 @@ std::string join(const std::vector<std::string>& items, std::string_view separat
 // The pieces that are not empty, between any of the separators.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
+// The insertions, deletions, changes and swaps of neighbours that turn one into the other, in any letter
+// case.
+size_t edit_distance(std::string_view a, std::string_view b);
 // ` Did you mean "x"?` if one of `known` is close to `typed`, or nothing.
 std::string suggestion(std::string_view typed, const std::vector<std::string>& known);
 

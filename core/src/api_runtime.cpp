@@ -1,4 +1,5 @@
 // The C API of runtimes, names and queries.
+#include "core/src/names.hpp"
 #include "core/src/request.hpp"
 #include "core/src/runtime.hpp"
 #include "core/src/status.hpp"
@@ -19,32 +20,21 @@ const Backend& backend_named(const KernelsRuntime* runtime, const char* name) {
   return registry_of(runtime).backend(&required(name, "the backend's name"));
 }
 
-// The position of `name` among `names`, in any letter case.
-int32_t parse_name(const char* name, const ops::Names& names, const char* what) {
-  required(name, "the name");
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (ops::equal_ignoring_case(names[i], name)) return static_cast<int32_t>(i);
-  }
-  refuse("unknown ", what, " ", quote(name), ".", ops::suggestion(name, names), " Known: ", ops::join(names));
-}
-
 }  // namespace
 
 const char* kernels_version() { return KERNELS_VERSION; }
 
 KernelsStatus kernels_parse_dtype(const char* name, KernelsDType* dtype) {
   return api([&] {
-    ops::Names names;
-    for (KernelsDType i = 1; i < KERNELS_DTYPE_END; ++i) names.emplace_back(name_of(DType{i}));
-    required(dtype, "the place for the dtype") = parse_name(name, names, "dtype") + 1;
+    const DType parsed = dtype_named(&required(name, "the name"));
+    required(dtype, "the place for the dtype") = static_cast<KernelsDType>(parsed);
   });
 }
 
 KernelsStatus kernels_parse_layout(const char* name, KernelsLayout* layout) {
   return api([&] {
-    constexpr std::array kLayouts{KERNELS_ALL_LAYOUT, KERNELS_NCHW, KERNELS_NHWC, KERNELS_NCHW, KERNELS_NHWC};
-    const int32_t index = parse_name(name, {"ALL_LAYOUT", "NCHW", "NHWC", "NCDHW", "NDHWC"}, "layout");
-    required(layout, "the place for the layout") = kLayouts[static_cast<size_t>(index)];
+    const Layout parsed = layout_named(&required(name, "the name"));
+    required(layout, "the place for the layout") = static_cast<KernelsLayout>(parsed);
   });
 }
 

@@ -13,6 +13,10 @@
 #include "core/src/host.hpp"
 #include "core/src/status.hpp"
 
+// The ELF header of this library, which the linker provides.
+extern "C"
+    [[gnu::visibility("hidden")]] const ElfW(Ehdr) __ehdr_start;  // NOLINT(bugprone-reserved-identifier)
+
 namespace kernels::core {
 namespace {
 
@@ -26,6 +30,40 @@ const std::array<char, PATH_MAX> own_file = [] {
   if (dladdr(&own_file, &info) == 0 || realpath(info.dli_fname, path.data()) == nullptr) path[0] = '\0';
   return path;
 }();
+
+std::string machine_name(unsigned machine) {
+  switch (machine) {
+    case EM_X86_64:
+      return "x86-64";
+    case EM_AARCH64:
+      return "aarch64";
+    case EM_386:
+      return "32-bit x86";
+    case EM_ARM:
+      return "32-bit Arm";
+    case EM_PPC64:
+      return "64-bit PowerPC";
+    case EM_RISCV:
+      return "RISC-V";
+    case EM_S390:
+      return "IBM Z";
+    default:
+      return cat("ELF machine ", machine);
+  }
+}
+
+// dlopen() reports a library for another architecture as a missing file.
+void check_architecture(const ElfW(Ehdr) & header) {
+  const ElfW(Ehdr) & own = __ehdr_start;
+  const bool same_order = header.e_ident[EI_DATA] == own.e_ident[EI_DATA];
+  const unsigned machine = same_order ? header.e_machine : __builtin_bswap16(header.e_machine);
+  if (machine != own.e_machine || !same_order) {
+    refuse("it is built for another architecture: ", machine_name(machine),
+           same_order ? "" : " with the other byte order", ", and this process runs on ",
+           machine_name(own.e_machine));
+  }
+  if (header.e_ident[EI_CLASS] != ELFCLASS64) refuse("it is not a 64-bit library");
+}
 
 // dlopen() maps a truncated library without complaint, and the first touch of a missing page raises SIGBUS.
 void check_whole_library(const fs::path& file) {
@@ -47,7 +85,7 @@ void check_whole_library(const fs::path& file) {
     }
   };
   need(0, sizeof header);
-  if (header.e_ident[EI_CLASS] != ELFCLASS64) refuse("it is not a 64-bit library");
+  check_architecture(header);
   need(header.e_shoff, uintmax_t{header.e_shnum} * header.e_shentsize);
   need(header.e_phoff, header.e_phnum * sizeof(ElfW(Phdr)));
   std::fseek(stream.get(), static_cast<long>(header.e_phoff), SEEK_SET);

@@ -51,11 +51,11 @@ bool logs(KernelsLogLevel level) {
   return logger().should_log(static_cast<spdlog::level::level_enum>(level));
 }
 
-void log(KernelsLogLevel level, std::string_view text) noexcept {
+void log(KernelsLogLevel level, std::string_view text, std::string_view prefix) noexcept {
   try {
     level = std::clamp<KernelsLogLevel>(level, KERNELS_LOG_DEBUG, KERNELS_LOG_ERROR);
     if (!logs(level)) return;
-    const std::string line = ops::escaped(text);
+    const std::string line = ops::cat(prefix, ops::escaped(text));
     const std::lock_guard lock(locks().log);
     logger().log(static_cast<spdlog::level::level_enum>(level), spdlog::string_view_t(line));
   } catch (...) {  // NOLINT(bugprone-empty-catch): a line that cannot be logged must not fail the call

@@ -9,6 +9,6 @@ namespace kernels::core {
 
 bool logs(KernelsLogLevel level);
 // One line: control characters are escaped.
-void log(KernelsLogLevel level, std::string_view text) noexcept;
+void log(KernelsLogLevel level, std::string_view text, std::string_view prefix = {}) noexcept;
 
 }  // namespace kernels::core

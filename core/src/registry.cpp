@@ -101,8 +101,12 @@ void Registry::add(const Registration& kernel) {
 
 const ops::Op& Registry::op(std::string_view name) const {
   if (const auto found = ops_.find(name); found != ops_.end()) return *found->second.op;
+  // Few callers mean a pass, so one is suggested only for a slip in its own name.
   ops::Names known;
-  for (const auto& entry : ops_) known.emplace_back(entry.first);
+  for (const auto& [each, entry] : ops_) {
+    const bool pass = (entry.op->schema.flags & KERNELS_OP_PASS) != 0;
+    if (!pass || ops::edit_distance(each, name) <= 1) known.emplace_back(each);
+  }
   fail(KERNELS_NOT_FOUND, "unknown op ", quote(name), ".", ops::suggestion(name, known));
 }
 

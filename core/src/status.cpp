@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "core/src/log.hpp"
+
 namespace kernels::core {
 namespace {
 
@@ -11,6 +13,7 @@ thread_local std::array<char, 4096> last_error;
 
 KernelsStatus report(KernelsStatus status, std::string_view message) {
   last_error[message.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  log(KERNELS_LOG_DEBUG, message, "failed: ");
   return status;
 }
 

@@ -12,7 +12,7 @@ using ops::fail;
 using ops::quote;
 using ops::refuse;
 
-// Records the exception being handled as this thread's last error. Allocates nothing.
+// Records the exception being handled as this thread's last error, which takes no memory, and logs it.
 KernelsStatus report_current_exception() noexcept;
 
 template <class Body>

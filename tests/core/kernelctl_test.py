@@ -46,6 +46,8 @@ class Queries(unittest.TestCase):
         for words in (
             ["8,3,224,224", "64,3,7,7", "strides=2", "paddings=3,3"],
             ["8x3x224x224", "[64, 3, 7, 7]", "-", "strides=[2,2]", "paddings=(3, 3)"],
+            ["8X3X224X224", "torch.Size([64, 3, 7, 7])", "NONE", "strides=(2,2,)", "paddings={3, 3}"],
+            ["fp32(8, 3, 224, 224)", "64 \u00d7 3 \u00d7 7 \u00d7 7", "strides=2 2", "paddings=3*3"],
             ["filter=float32[64,3,7,7]", "input=8,3,224,224", "strides=2", "padding_algorithm=same"],
         ):
             plan = query("explain", "conv2d", *words, "--backend", "reference")
@@ -55,7 +57,78 @@ class Queries(unittest.TestCase):
                 [("conv2d", "lowered"), ("conv_forward", "chosen")],
             )
 
+    def test_a_shape_of_one_axis(self):
+        for bias in ("64", "(64,)", "[64,]", "64,"):
+            plan = query("explain", "conv2d_transpose", "1,3,4,4", "3,64,1,1", bias)
+            self.assertEqual(plan["outputs"][0]["shape"], [1, 64, 4, 4])
+
+    def test_truth_values(self):
+        for words, side in ((("TRUE", "True", "yes", "ON", "1"), 3), (("FALSE", "no", "off", "0"), 2)):
+            for word in words:
+                call = ["1,1,5,5", "kernel_size=2", "strides=2", "pooling_type=max", f"ceil_mode={word}"]
+                self.assertEqual(query("explain", "pool2d", *call)["outputs"][0]["shape"], [1, 1, side, side])
+
+    def test_dtypes_by_their_other_names(self):
+        for dtype, names in {
+            "float16": ["fp16", "F16", "half", "torch.half"],
+            "bfloat16": ["bf16", "BF16", "torch.bfloat16"],
+            "float32": ["f32", "FP32", "float", "single", "np.float32"],
+            "float64": ["double", "f64", "fp64"],
+        }.items():
+            for name in names:
+                for words in (["1,1,4,4", "--dtype", name], [f"{name}[1,1,4,4]"]):
+                    plan = query("explain", "unfold", *words, "kernel_sizes=2")
+                    self.assertEqual(plan["outputs"][0]["dtype"], dtype)
+
+    def test_options_reach_the_plan(self):
+        if "cpu" not in [backend["name"] for backend in query("plugins")["backends"]]:
+            self.skipTest("the CPU plugin is not built")
+        call = ["explain", "conv2d", "8,64,56,56", "64,64,3,3", "paddings=1", "--workspace-limit", "1GiB"]
+        self.assertIn("allow_winograd is not set", run(*call).stdout)
+        self.assertNotIn("allow_winograd is not set", run(*call, "--allow-winograd").stdout)
+        self.assertEqual(query(*call, "--layout", "channels_last")["outputs"][0]["strides"][1], 1)
+
+    def test_help_and_version_as_words(self):
+        for words, options in (
+            (["help"], ["--help"]),
+            (["HELP", "explain"], ["explain", "--help"]),
+            (["version"], ["--version"]),
+        ):
+            result = run(*words)
+            self.assertEqual(result.returncode, 0)
+            self.assertEqual(result.stdout, run(*options).stdout)
+
+    def test_output_that_cannot_be_written_is_a_failure(self):
+        check = ["check", "--op", "unfold", "--cases", "1"]
+        for words in (["list"], ["list", "--kernels", "--json"], ["--version"], ["--help"], [], check):
+            with Path("/dev/full").open("w") as full:
+                command = [os.environ["KERNELCTL"], *words]
+                result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+            self.assertNotEqual(result.returncode, 0)
+            self.assertIn("cannot write the output", result.stderr)
+
+    def test_suggestions(self):
+        for typed, meant in {
+            "conv": "conv2d",
+            "conv_transpose2d": "conv2d_transpose",
+            "avg_pool2d": "pool2d",
+            "unflod": "unfold",
+            "conv_foward": "conv_forward",
+        }.items():
+            self.refuses(["describe", typed], f'Did you mean "{meant}"?')
+        for typed in ("pad3d", "pad", "addmm", "relu", "pool_min", "gelu", "load", "x"):
+            self.assertEqual(run("describe", typed).stderr, f'kernelctl: unknown op "{typed}".\n')
+        for typed in ("float8", "f8", "fp8"):
+            self.refuses(["explain", "unfold", "1,1,4,4", "--dtype", typed], f'"{typed}". Known: bool')
+
+    def test_the_debug_log_says_why_a_call_cannot_be_planned(self):
+        result = run("explain", "conv2d", "1,3,8,8", "4,5,3,3", KERNELS_LOG="debug")
+        reason = result.stderr.splitlines()[-1].removeprefix("kernelctl: ")
+        self.assertIn(f"[debug] failed: {reason}", result.stderr)
+
     def test_mistakes(self):
+        for shape in ("1,,4,4", "1x1x4x", "[1,1,4,4", "(1,1,4,4]", "1,1,4-4", "1,1,4,99999999999999999999"):
+            self.refuses(["explain", "unfold", shape, "kernel_sizes=2"], "write a shape as")
         self.refuses(["describe", "conv2d_gard"], 'Did you mean "conv2d_grad"?')
         self.refuses(["explain", "unfold", "1,1,4,4", "kernel_size=2"], 'Did you mean "kernel_sizes"?')
         self.refuses(["explain", "unfold", "1,1,four,4"], "write a shape as")

@@ -1,4 +1,6 @@
 // Which files are found, and what becomes of those that are no plugins.
+#include <elf.h>
+
 #include <atomic>
 #include <fstream>
 #include <thread>
@@ -51,6 +53,28 @@ TEST_CASE("a file that is no plugin is listed with its reason") {
   CHECK_THAT(refusal_of(NO_ENTRY_FILE), ContainsSubstring("no entry point"));
   CHECK_THAT(refusal_of(NEEDY_FILE), ContainsSubstring("libabsent.so"));
   CHECK_THAT(refusal_of(plugin_file(nullptr)), ContainsSubstring("returned null"));
+}
+
+TEST_CASE("a plugin for another architecture is refused as such") {
+  const auto refusal_as = [](uint16_t machine, unsigned char word_size, unsigned char byte_order) {
+    const fs::path file = new_folder() / "foreign.so";
+    fs::copy_file(RELAY_FILE, file);
+    std::fstream stream(file, std::ios::in | std::ios::out);
+    Elf64_Ehdr header{};
+    stream.read(reinterpret_cast<char*>(&header), sizeof header);
+    header.e_machine = byte_order == ELFDATA2LSB ? machine : __builtin_bswap16(machine);
+    header.e_ident[EI_CLASS] = word_size;
+    header.e_ident[EI_DATA] = byte_order;
+    stream.seekp(0).write(reinterpret_cast<char*>(&header), sizeof header).flush();
+    return refusal_of(file);
+  };
+#ifdef __x86_64__
+  CHECK(refusal_as(EM_AARCH64, ELFCLASS64, ELFDATA2LSB) ==
+        "it is built for another architecture: aarch64, and this process runs on x86-64");
+#endif
+  CHECK_THAT(refusal_as(EM_ARM, ELFCLASS32, ELFDATA2LSB), ContainsSubstring("architecture: 32-bit Arm"));
+  CHECK_THAT(refusal_as(EM_S390, ELFCLASS64, ELFDATA2MSB), ContainsSubstring("architecture: IBM Z"));
+  CHECK_THAT(refusal_as(999, ELFCLASS64, ELFDATA2LSB), ContainsSubstring("architecture: ELF machine 999"));
 }
 
 TEST_CASE("a plugin is refused while it is being copied, and loads afterwards") {

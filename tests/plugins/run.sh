@@ -53,6 +53,7 @@ debug_log() {
   local line='pool2d\(float32\[2,3,4,4\] NHWC\) on toy: pack x; pool_avg: planar; unpack out; [0-9.]+ us$'
   [[ $(grep -cE "$line" log) == 3 ]] || fail "three calls did not give three lines: $(cat log)"
   expect log 'strided_copy: failing; failed after [0-9.]+ us$'
+  expect log 'failed: strided_copy.* on toy: .*broken$'
 }
 
 kernelctl_names_refusals() {

@@ -1,4 +1,6 @@
 // kernelctl explain: builds a call from words such as 8,3,224,224 and strides=2, and shows how it is planned.
+#include <strings.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -15,17 +17,35 @@ std::string in_quotes(const std::string& text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-// Reads "2", "2,2", "2x2", "[2, 2]" or "(2, 2)".
-std::optional<Shape> parse_list(std::string text) {
-  std::replace(text.begin(), text.end(), 'x', ',');
-  std::replace(text.begin(), text.end(), '(', '[');
-  std::replace(text.begin(), text.end(), ')', ']');
-  const Json list = Json::parse(text.starts_with('[') ? text : '[' + text + ']', nullptr, false);
-  const auto is_int64 = [](const Json& item) {
-    return item.is_number_unsigned() ? item.get<int64_t>() >= 0 : item.is_number_integer();
+bool is_one_of(const std::string& text, std::initializer_list<const char*> words) {
+  return std::ranges::any_of(words, [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; });
+}
+
+// Reads "2", "2,2", "2x2", "2 X 2", "2 2", "[2, 2]", "(2,)" or "{2, 2}".
+std::optional<Shape> parse_list(std::string_view text) {
+  const auto skip = [&](std::string_view part) {
+    const bool found = text.starts_with(part);
+    if (found) text.remove_prefix(part.size());
+    return found;
   };
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_int64)) return std::nullopt;
-  return list.get<Shape>();
+  const auto skip_spaces = [&] { text.remove_prefix(std::min(text.find_first_not_of(' '), text.size())); };
+  skip_spaces();
+  const std::string_view closing = skip("[") ? "]" : skip("(") ? ")" : skip("{") ? "}" : "";
+  text = text.substr(0, text.find_last_not_of(' ') + 1);
+  if (!text.ends_with(closing)) return std::nullopt;
+  text.remove_suffix(closing.size());
+
+  Shape list;
+  for (skip_spaces(); !text.empty(); skip_spaces()) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), list.emplace_back());
+    if (error != std::errc()) return std::nullopt;
+    text.remove_prefix(static_cast<size_t>(end - text.data()));
+    const bool spaced = text.starts_with(' ');
+    skip_spaces();
+    const bool times = skip("x") || skip("X") || skip("*") || skip("\u00d7");
+    if (times ? text.empty() : !(skip(",") || spaced || text.empty())) return std::nullopt;
+  }
+  return list;
 }
 
 // Text that is no value of the schema's kind goes on as it reads, so that the runtime says what is wrong with
@@ -35,9 +55,10 @@ kernels::Attr parse_attr(const KernelsSchema& schema, const std::string& name, c
   const auto spec = std::find_if(specs.begin(), specs.end(),
                                  [&](const KernelsAttrSpec& each) { return name == each.name; });
   if (spec != specs.end() && spec->kind == KERNELS_ATTR_STRING) return {name, text};
-  if (text == "true" || text == "True" || text == "false" || text == "False") return {name, text.size() == 4};
+  if (is_one_of(text, {"true", "yes", "on"})) return {name, true};
+  if (is_one_of(text, {"false", "no", "off"})) return {name, false};
   if (const std::optional<Shape> list = parse_list(text)) {
-    if (list->size() == 1 && text.find_first_of("[(") == std::string::npos) return {name, list->front()};
+    if (list->size() == 1 && text.find_first_of("[({,") == std::string::npos) return {name, list->front()};
     return {name, *list};
   }
   double real = 0;
@@ -47,11 +68,14 @@ kernels::Attr parse_attr(const KernelsSchema& schema, const std::string& name, c
 }
 
 kernels::Tensor parse_tensor(const kernels::Runtime& runtime, const Query& query,
-                             const KernelsTensorSpec& spec, const std::string& text,
-                             bool written_channels_last) {
-  if (text == "-" || text == "none" || text == "None") return {};
-  const size_t bracket = text.find('[');
-  const bool typed = bracket != std::string::npos && bracket > 0;
+                             const KernelsTensorSpec& spec, std::string text, bool written_channels_last) {
+  if (constexpr std::string_view kPrinted = "torch.Size(";
+      text.starts_with(kPrinted) && text.ends_with(')')) {
+    text = text.substr(kPrinted.size(), text.size() - kPrinted.size() - 1);
+  }
+  if (is_one_of(text, {"-", "none", "null"})) return {};
+  const size_t bracket = text.find_first_of("[({");
+  const bool typed = bracket != std::string::npos && bracket > text.find_first_not_of(' ');
   const std::optional<Shape> shape = parse_list(typed ? text.substr(bracket) : text);
   if (!shape) {
     throw Error(KERNELS_INVALID_ARGUMENT, std::string("cannot read ") + spec.name + " from " +

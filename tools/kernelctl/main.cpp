@@ -1,5 +1,9 @@
 // kernelctl's command line.
+#include <strings.h>
+
 #include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstring>
 #include <iostream>
 
 #include "check.hpp"
@@ -44,7 +48,12 @@ void add_queries(CLI::App& app, Query& query) {
       ->delimiter(',')
       ->allow_extra_args(false);
   explain->add_option("--threads", query.options.threads, "The thread count");
-  explain->add_option("--workspace-limit", query.options.workspace_limit, "The most workspace, in bytes");
+  explain
+      ->add_option("--workspace-limit", query.options.workspace_limit, "The most workspace: 4096, 64K, 2MiB")
+      ->transform(CLI::AsSizeValue(false).description(""));
+  explain->add_flag("--allow-tf32", query.options.allow_tf32, "Let a GPU round float32 inputs to TF32");
+  explain->add_flag("--allow-winograd", query.options.allow_winograd,
+                    "Let convolutions use Winograd's algorithm");
   explain->add_option("--kernel", query.options.kernel, "Try the kernel of this name first");
   explain->footer(
       "After the op come the shapes of its inputs, in order (- for an absent one), and attributes as "
@@ -53,18 +62,38 @@ void add_queries(CLI::App& app, Query& query) {
       "  kernelctl explain pool2d 'bfloat16[8,64,56,56]' kernel_size=3 pooling_type=max --layout NHWC");
 }
 
+// The arguments, last first as CLI11 takes them. `help [COMMAND]` and `version` stand for the options.
+std::vector<std::string> reversed_arguments(int argc, char** argv) {
+  std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  for (const char* option : {"--help", "--version"}) {
+    if (words.empty() || strcasecmp(words[0].c_str(), option + 2) != 0) continue;
+    words.erase(words.begin());
+    words.emplace_back(option);
+  }
+  return {words.rbegin(), words.rend()};
+}
+
+// A full disk or a closed descriptor may show only when the buffer is written.
+void finish_output() {
+  errno = 0;
+  if (std::cout.flush()) return;
+  throw std::runtime_error(std::string("cannot write the output") +
+                           (errno == 0 ? "" : std::string(": ") + std::strerror(errno)));
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Inspects and tests the operators and plugins of libkernels.", "kernelctl");
   app.set_version_flag("--version", kernels_version());
   app.footer(
       "Plugins are found in kernels/plugins/ beside libkernels.so and in KERNELS_PLUGIN_PATH.\n"
-      "`kernelctl COMMAND --help` shows a command's options.");
+      "`kernelctl help COMMAND` shows a command's options.");
+  app.ignore_case();
   app.require_subcommand(0, 1);
   Query query;
   int exit_code = 0;
   add_queries(app, query);
   kernelctl::add_check_command(app, exit_code);
-  CLI11_PARSE(app, argc, argv);
+  CLI11_PARSE(app, reversed_arguments(argc, argv));
   if (app.get_subcommands().empty()) std::cout << app.help();
   return exit_code;
 }
@@ -73,7 +102,9 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return run(argc, argv);
+    const int exit_code = run(argc, argv);
+    finish_output();
+    return exit_code;
   } catch (const std::exception& error) {
     std::cerr << "kernelctl: " << error.what() << '\n';
     return 1;
