@@ -21,17 +21,21 @@ std::vector<size_t> drawn_inputs(const Case& drawn) {
   return indices;
 }
 
-// An Lp norm's x keeps the signs that it was drawn with, since they suit its p.
-Fill base_like(Fill fill, Fill drawn) {
-  const bool is_signed = drawn == Fill::reals || drawn == Fill::integers;
+// An Lp norm's x keeps the signs that it was drawn with, since they suit its p. Under a negative p it keeps
+// its range too: a large value would be lost in the sum, as the infinity that replaces it is.
+Fill base_like(Fill fill, Fill drawn, const Attrs& attrs) {
+  const auto is_negative_p = [](const Attr& attr) { return attr.name == "norm_type" && attr.real < 0; };
   if (drawn == Fill::negatives) return drawn;
-  return fill == Fill::wide && !is_signed ? Fill::wide_positives : fill;
+  if (fill != Fill::wide && fill != Fill::wide_positives) return fill;
+  if (std::ranges::any_of(attrs, is_negative_p)) return drawn;
+  return drawn == Fill::reals || drawn == Fill::integers ? fill : Fill::wide_positives;
 }
 
 void fill_terms(Fill fill, const Sketch& sketch, Case& drawn) {
   for (const size_t index : drawn_inputs(drawn)) {
     Operand& input = *drawn.inputs[index];
-    if (input.summed) input.fill = index == 0 && sketch.x_fill ? base_like(fill, input.fill) : fill;
+    if (input.summed)
+      input.fill = index == 0 && sketch.x_fill ? base_like(fill, input.fill, sketch.attrs) : fill;
   }
   drawn.accuracy = Accuracy::sums;
 }
@@ -71,9 +75,8 @@ void draw_outliers(Random& random, Case& drawn) {
     const Operand& input = *drawn.inputs[index];
     // One huge value at several places can cancel itself, and other winners can give a constant gradient's
     // sum again. The reference's result would then hide that the terms are others.
-    const bool can_hide = input.is_broadcast() || (!input.summed && drawn.inputs.back() &&
-                                                   drawn.inputs.back()->fill == Fill::constant);
-    return huge && can_hide;
+    if (huge && input.is_broadcast()) return true;
+    return !input.summed && drawn.inputs.back() && drawn.inputs.back()->fill == Fill::constant;
   });
   if (inputs.empty()) return;
   drawn.outliers = {inputs[random.between(0, std::ssize(inputs) - 1)], huge};

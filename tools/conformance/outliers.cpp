@@ -99,7 +99,9 @@ std::string OutlierOracle::judge(size_t index, const Array& result, const Array&
   const size_t size = size_of(result.dtype);
   for (size_t i = 0; i < expected.size(); ++i) {
     if (std::memcmp(&result.bytes[i * size], &plain_result.bytes[i * size], size) == 0) continue;
-    if (expected[i] != plain_expected[i] || may_round_differently(output, i)) continue;
+    const bool is_reached =
+        expected[i] != plain_expected[i] || std::signbit(expected[i]) != std::signbit(plain_expected[i]);
+    if (is_reached || may_round_differently(output, i)) continue;
     std::ostringstream text;
     text.precision(size == sizeof(double) ? 17 : 9);
     text << "not local: " << element_name(output, i) << " goes from " << plain_result.numbers()[i] << " to "

@@ -38,6 +38,19 @@ Slide corner_slide(Random& random, bool wide_padding) {
   return slide;
 }
 
+// Dilated on every axis, with a window so long that the padding of a row is wider than an unrolled loop.
+Slides atrous_slides(Random& random, size_t rank) {
+  const int64_t dilation = random.pick({2, 3, 3});
+  Slides slides(rank, {.dilation = dilation});
+  for (Slide& slide : slides) {
+    const bool is_row = &slide == &slides.back();
+    slide.kernel = is_row ? random.pick({5, 7, 7}) : random.pick({1, 2, 2, 2, 3});
+    if (is_row || random.percent(50)) slide.before = slide.after = slide.span() / 2;
+    slide.in = slide.span() + random.between(0, is_row ? 2 * slide.span() : 4);
+  }
+  return slides;
+}
+
 }  // namespace
 
 void Slide::pad_same(int64_t extent) {
@@ -105,6 +118,7 @@ Slides draw_slides(Random& random, size_t rank, bool wide_padding) {
 }
 
 Slides corner_slides(Random& random, size_t rank, bool wide_padding) {
+  if (random.percent(15)) return atrous_slides(random, rank);
   const bool pointwise = random.percent(15);
   Slides slides(rank);
   for (Slide& slide : slides) {
