@@ -47,12 +47,14 @@ ChannelTiling::ChannelTiling(const Job& job, int64_t vector_lanes, int64_t eleme
   const int64_t height = job.height.targets();
   const int64_t width = job.width.targets();
 
+  const int64_t parts = parts_of_sum(job.width.sweeps_per_target(), job.depth.taps() * job.height.taps());
+  plugin::require(parts <= kMostParts, "needs a window whose rows are short enough for a running sum");
+
   const bool addressable = channels_last && size_of(job.dtype) >= sizeof(float) && job.channels >= lanes;
   source_in_place =
       addressable && job.source_multiplier() == 1 && !strip_conflicts(job, job.channels * element_bytes);
   // The last block overlaps the one before it, whose sums it must not add to.
-  target_in_place = addressable && job.target_multiplier() == 1 &&
-                    (job.channels % lanes == 0 || !job.width.has_adding_sweeps());
+  target_in_place = addressable && job.target_multiplier() == 1 && (job.channels % lanes == 0 || parts == 1);
 
   // For one block and `count` rows.
   const auto source_bytes = [&](int64_t count) {
@@ -67,7 +69,7 @@ ChannelTiling::ChannelTiling(const Job& job, int64_t vector_lanes, int64_t eleme
   while (columns > 2 * kStrip && block_bytes(1) > kRingBytes) columns = round_up(columns / 2, 2 * kStrip);
   plugin::require(block_bytes(1) <= kMostTileBytes, "needs a window whose rows fit in a tile of 8 MiB");
 
-  int64_t most_rows = std::min(height, kMostRows);
+  int64_t most_rows = std::min({height, kMostRows, kMostParts / job.width.strips_per_tap(columns)});
   if (channels_last) {
     const int64_t row_bytes = columns * std::min(job.channels, kMostChannels) * element_bytes;
     most_rows = std::min(most_rows, kResultBytes * ceil_div(job.taps(), 9) / row_bytes);

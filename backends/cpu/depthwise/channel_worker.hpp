@@ -7,6 +7,7 @@
 #endif
 
 #include "depthwise/channel_source.hpp"
+#include "depthwise/masked_stencil.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
@@ -88,26 +89,16 @@ class ChannelWorker {
       plan_.move_weights(plan_.bias, run_->input<char>(job_.roles.bias), channels_,
                          weights_ + plan_.bias_offset());
     }
-    walk(steps, job_.convolves, kMostTaps, total);
-    // See Strip::correlate: only sweeps of one tap tell a true NaN from a false one.
-    if (job_.sums_taps && has_nan(total)) walk(steps, false, 1, total);
+    walk(steps, job_.convolves, kCorrelate<Real>, total);
+    if (job_.sums_taps && sums_.has_nan()) walk(steps, false, correlate_masked<Real>, total);
   }
 
  private:
   int64_t blocks() const { return ceil_div(channels_.size(), kLanes<Real>); }
   int64_t strips() const { return step_.rows.size() * ceil_div(step_.columns.size(), kStrip); }
 
-  bool has_nan(const Real* total) const {
-    const Tag<Real> d;
-    for (int64_t i = 0; i < plan_.sums_size(); i += kLanes<Real>) {
-      if (!hn::AllFalse(d, hn::IsNaN(hn::Load(d, total + i)))) return true;
-    }
-    return false;
-  }
-
-  void walk(Range steps, bool convolves, int most_taps, Real* total) {
+  void walk(Range steps, bool convolves, SweepLoop<Real> correlate, Real* total) {
     sums_.start(total);
-    if (std::exchange(most_taps_, most_taps) != most_taps) step_ = {};
     step_.sample = -1;
     Step step = tiling_.step(steps.begin, job_);
     for (int64_t index = steps.begin; index < steps.end; ++index) {
@@ -119,12 +110,12 @@ class ChannelWorker {
       if (job_.sums_taps) {
         const char* partner = run_->input<char>(job_.roles.partner);
         move_target(partner);
-        sweep(&Stencil<Real>::correlate, partner, sums_.recent());
-        sums_.count(strips());
+        sweep(correlate, partner, sums_.recent());
+        sums_.count(step_.rows.size() * strips_per_tap_);
       }
       if (convolves) {
         char* result = run_->output<char>(job_.roles.result);
-        sweep(&Stencil<Real>::convolve, result, weights_);
+        sweep(kConvolve<Real>, result, weights_);
         move_target(result);
       }
     }
@@ -135,7 +126,10 @@ class ChannelWorker {
   void enter(const Step& step) {
     const Step last = std::exchange(step_, step);
     const bool new_columns = step.columns != last.columns;
-    if (new_columns) sweep_count_ = job_.width.plan_sweeps(step.columns, most_taps_, sweeps_);
+    if (new_columns) {
+      sweep_count_ = job_.width.plan_sweeps(step.columns, sweeps_);
+      strips_per_tap_ = job_.width.strips_per_tap(step.columns.size());
+    }
     if (new_columns || step.sample != last.sample) {
       source_.open(run_->input<char>(job_.roles.source), channels_, step);
     }
@@ -209,7 +203,7 @@ class ChannelWorker {
                  });
   }
 
-  void sweep(typename Stencil<Real>::Member loop, const char* tensor, Real* weights) {
+  void sweep(SweepLoop<Real> loop, const char* tensor, Real* weights) {
     View<Real> target = tile_view(target_, target_stride_, channels_);
     int64_t row_pixels = step_.columns.size();
     if (tiling_.target_in_place) {
@@ -219,17 +213,17 @@ class ChannelWorker {
       // Only `convolve` writes to the target, which is then an output.
       target = tensor_view(reinterpret_cast<Real*>(const_cast<char*>(tensor)), plan_.target, channels_);
     }
-    run_sweeps(loop, {sweeps_, sweeps_ + sweep_count_},
-               Operands<Real>{.source = source_.view(),
-                              .target = target,
-                              .target_row = row_pixels * target.pixel,
-                              .weights = weights,
-                              .weights_block = plan_.weights_block(),
-                              .bias = plan_.bias_offset(step_.slice),
-                              .blocks = blocks(),
-                              .pairs = pairs_,
-                              .pairs_end = {pairs_end_, pairs_end_ + step_.rows.size()},
-                              .prefetch = &prefetch_});
+    const Operands<Real> operands{.source = source_.view(),
+                                  .target = target,
+                                  .target_row = row_pixels * target.pixel,
+                                  .weights = weights,
+                                  .weights_block = plan_.weights_block(),
+                                  .bias = plan_.bias_offset(step_.slice),
+                                  .blocks = blocks(),
+                                  .pairs = pairs_,
+                                  .pairs_end = {pairs_end_, pairs_end_ + step_.rows.size()},
+                                  .prefetch = &prefetch_};
+    for (const Sweep& each : std::span(sweeps_, sweep_count_)) loop(each, operands);
   }
 
   void sum_source() {
@@ -268,8 +262,8 @@ class ChannelWorker {
 
   Range channels_;
   Step step_{};
-  int most_taps_ = kMostTaps;
   int64_t sweep_count_ = 0;
+  int64_t strips_per_tap_ = 0;  // in a row of the step
 };
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

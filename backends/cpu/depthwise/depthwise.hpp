@@ -6,7 +6,7 @@
 //   channel_*  the lanes of a vector are neighbouring channels. It serves every job, in either layout.
 //   row_*      the lanes are neighbouring pixels of a row. It is faster on wide planes of NCHW images.
 //
-// They share the inner loops of stencil.hpp, and the threading of driver.hpp.
+// They share the inner loops of stencil.hpp and masked_stencil.hpp, and the threading of driver.hpp.
 #pragma once
 
 #include "common/kernel.hpp"

@@ -9,6 +9,7 @@
 #include <functional>
 #include <utility>
 
+#include "common/kernel.hpp"
 #include "depthwise/job.hpp"
 #include "elementwise/compensated.hpp"
 
@@ -63,6 +64,15 @@ class Sums {
     additions_ = 0;
   }
 
+  // A missing term that was multiplied by zero shows as NaN.
+  bool has_nan() const {
+    const Tag<Real> d;
+    for (int64_t i = 0; i < size_; i += kLanes<Real>) {
+      if (!hn::AllFalse(d, hn::IsNaN(hn::Load(d, total_ + i)))) return true;
+    }
+    return false;
+  }
+
  private:
   static constexpr int64_t kMostAdditions = 64;
 
@@ -81,7 +91,7 @@ HWY_INLINE void add_vectors(const Real* from, int64_t step, int64_t count, Real*
 // Steps are grouped in chunks, each with gradients of its own. Every thread takes a run of consecutive steps,
 // so it shares at most its first and its last chunk with others.
 template <class Worker>
-class Driver {
+class Driver : public Kernel {
   using Plan = typename Worker::Plan;
   using Real = typename Plan::Real;
 
@@ -91,12 +101,11 @@ class Driver {
     const Totals totals(plan_, arena);
     const Worker worker(plan_, nullptr, arena);
     worker_bytes_ = arena.bytes();
+    workspace_bytes = plan_.tiling.loop.workspace_bytes(worker_bytes_);
+    detail = plan_.tiling.describe();
   }
 
-  size_t workspace_bytes() const { return plan_.tiling.loop.workspace_bytes(worker_bytes_); }
-  std::string describe() const { return plan_.tiling.describe(); }
-
-  void run(const Run& run) const {
+  void run(const Run& run) const override {
     const int64_t steps = plan_.tiling.chunk_steps;
     plan_.tiling.loop.run([&](int64_t begin, int64_t end, int index) HWY_ATTR {
       Arena arena = arena_of(run, index);

@@ -5,7 +5,7 @@
 namespace kernels::cpu::depthwise {
 namespace {
 
-// A result sums its taps without compensation, which stays accurate up to here.
+// Bounds the weights and the tables that a worker holds.
 constexpr int64_t kMostFilterTaps = 4096;
 // Keeps every offset far from overflow.
 constexpr int64_t kMostSpacing = 1 << 16;

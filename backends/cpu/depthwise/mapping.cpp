@@ -36,13 +36,19 @@ int64_t Mapping::most_sweeps(int64_t count) const {
   return std::min(count, period()) * (adjoint_ ? ceil_div(taps(), axis_.stride / common_) : taps());
 }
 
-bool Mapping::has_adding_sweeps() const {
+int64_t Mapping::sweeps_per_target() const {
   const int64_t stride = axis_.stride / common_;
-  if (adjoint_) return ceil_div(taps(), stride) > kMostTaps;
-  return taps() > (stride > kMostStride ? 1 : kMostTaps);
+  if (!adjoint_ && stride <= kMostStride) return ceil_div(taps(), kMostTaps);
+  return ceil_div(ceil_div(taps(), stride), kMostTaps) * (adjoint_ ? 1 : std::min(stride, taps()));
 }
 
-int64_t Mapping::plan_sweeps(Range range, int most_taps, Sweep* sweeps) const {
+int64_t Mapping::strips_per_tap(int64_t count) const {
+  // Of the targets in one period, only this many use a given tap.
+  const int64_t phases = axis_.dilation / common_;
+  return std::min(count, phases * ceil_div(ceil_div(count, period()), kStrip));
+}
+
+int64_t Mapping::plan_sweeps(Range range, Sweep* sweeps) const {
   const int64_t stride = axis_.stride / common_;
   // A stride that has no inner loop becomes that many groups of taps, each with a stride of 1.
   const int64_t groups = !adjoint_ && stride > kMostStride ? stride : 1;
@@ -58,8 +64,8 @@ int64_t Mapping::plan_sweeps(Range range, int most_taps, Sweep* sweeps) const {
                 .source_step = adjoint_ ? axis_.dilation / common_ : axis_.dilation * groups,
                 .tap_step = adjoint_ ? -stride : groups};
     const auto add_taps = [&](int64_t first_tap, int64_t first_source, int64_t taps) {
-      for (int64_t done = 0; done < taps; done += most_taps) {
-        sweep.taps = static_cast<int>(std::min<int64_t>(most_taps, taps - done));
+      for (int64_t done = 0; done < taps; done += kMostTaps) {
+        sweep.taps = static_cast<int>(std::min<int64_t>(kMostTaps, taps - done));
         sweep.first_tap = first_tap + done * sweep.tap_step;
         sweep.first_source = first_source + done * sweep.source_step - window.begin;
         sweep.inside = steps_into({0, window.size()}, sweep.first_source, sweep.source_step);

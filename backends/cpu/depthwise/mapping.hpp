@@ -11,6 +11,10 @@ namespace kernels::cpu::depthwise {
 inline constexpr int kStrip = 8;
 inline constexpr int kMostTaps = 7;
 inline constexpr int kMostStride = 2;
+// Running float32 sums of equal terms stay accurate up to a few hundred terms. So an inner loop sums at most
+// this many rows of the filter before it adds to the target, and a target takes at most kMostParts such sums.
+inline constexpr int64_t kMostPairs = 32;
+inline constexpr int64_t kMostParts = 224;
 
 // A one-dimensional convolution without dilation, over evenly spaced pixels of a row:
 //
@@ -28,6 +32,9 @@ struct Sweep {
   int64_t first_tap, tap_step;
   Range inside;
 };
+
+// How many sums a target adds up, if it takes `sweeps` sweeps over `pairs` rows of the filter.
+inline int64_t parts_of_sum(int64_t sweeps, int64_t pairs) { return sweeps * ceil_div(pairs, kMostPairs); }
 
 // A row of the source, and the row of the filter that applies to it, as offsets in elements.
 struct RowPair {
@@ -69,10 +76,12 @@ class Mapping {
   int64_t period() const;
   // Writes the sweeps that make up `range`, with positions counted from its start and from that of
   // needed(range). Returns how many there are: at most most_sweeps(range.size()).
-  int64_t plan_sweeps(Range range, int most_taps, Sweep* sweeps) const;
+  int64_t plan_sweeps(Range range, Sweep* sweeps) const;
   int64_t most_sweeps(int64_t count) const;
-  // Whether, with kMostTaps, some targets take more than one sweep.
-  bool has_adding_sweeps() const;
+  // The most sweeps that one target takes.
+  int64_t sweeps_per_target() const;
+  // How many strips of `count` targets in a row add to one tap's gradient, at most.
+  int64_t strips_per_tap(int64_t count) const;
 
  private:
   int64_t boundary(int64_t target) const;

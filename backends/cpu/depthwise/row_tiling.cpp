@@ -58,7 +58,7 @@ RowTiling::RowTiling(const Job& job, int64_t lanes, int64_t element_bytes, int t
   }
 
   result_in_place = target.phases == 1 && static_cast<int64_t>(size_of(job.dtype)) == element_bytes &&
-                    !job.height.has_adding_sweeps();
+                    parts_of_sum(job.height.sweeps_per_target(), axis.kernel) == 1;
 
   // Bands are whole strips.
   const int64_t unit = kStrip * job.height.period();

@@ -17,6 +17,7 @@ struct RowShape {
   int64_t phase_pitch;
 
   int64_t pitch() const { return phases * phase_pitch; }
+  int64_t place_of(int64_t pixel) const { return pixel % phases * phase_pitch + margin + pixel / phases; }
 };
 
 // A chunk is one channel, and its steps are the bands of each sample.

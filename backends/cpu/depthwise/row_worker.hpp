@@ -8,9 +8,11 @@
 #define KERNELS_CPU_DEPTHWISE_ROW_WORKER
 #endif
 
+#include <cmath>
+
 #include "depthwise/driver.hpp"
+#include "depthwise/masked_stencil.hpp"
 #include "depthwise/row_staging.hpp"
-#include "depthwise/stencil.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
@@ -72,6 +74,8 @@ class RowWorker {
         source_(arena.take<Real>(source_size())),
         partner_(arena.take<Real>(partner_size())),
         result_(arena.take<Real>(job_.convolves && !tiling_.result_in_place ? target_size() : 0)),
+        real_sources_(arena.take<Real>(tiling_.source.pitch())),
+        real_targets_(arena.take<Real>(tiling_.target.pitch())),
         weights_(arena.take<Real>(plan.weights_size())),
         sums_(arena, plan.sums_size()),
         sweeps_(arena.take<Sweep>(job_.height.most_sweeps(tiling_.rows))),
@@ -87,17 +91,11 @@ class RowWorker {
   }
 
   void work(int64_t channel, Range steps, Real* total) {
-    if (job_.convolves) load_weights(channel);
-    sums_.start(total);
-    Band band = band_at(steps.begin / tiling_.bands, channel, steps.begin % tiling_.bands * tiling_.rows);
-    for (int64_t index = steps.begin; index < steps.end; ++index) {
-      const Band next = after(band);
-      prefetch_.clear();
-      if (job_.exceeds_caches && next.channel < job_.channels) queue_prefetches(next, band);
-      run_band(band);
-      band = next;
-    }
-    sums_.settle();
+    SweepLoop<Real> convolve = nullptr;
+    if (job_.convolves) convolve = load_weights(channel) ? kConvolve<Real> : masked(convolve_masked<Real>);
+    walk(channel, steps, convolve, kCorrelate<Real>, total);
+    if (job_.sums_taps && sums_.has_nan())
+      walk(channel, steps, nullptr, masked(correlate_masked<Real>), total);
   }
 
  private:
@@ -114,6 +112,31 @@ class RowWorker {
   int64_t blocks() const { return tiling_.target.phase_pitch / kLanes<Real>; }
   int64_t strips(const Band& band) const {
     return ceil_div(band.rows.size(), kStrip) * blocks() * tiling_.target.phases;
+  }
+
+  // Makes the masks that a masked loop reads, and returns that loop.
+  SweepLoop<Real> masked(SweepLoop<Real> loop) const {
+    const auto mark_pixels = [](const RowShape& shape, Real* row) {
+      std::fill_n(row, shape.pitch(), Real{0});
+      for (int64_t pixel = 0; pixel < shape.pixels; ++pixel) row[shape.place_of(pixel)] = 1;
+    };
+    mark_pixels(tiling_.source, real_sources_);
+    mark_pixels(tiling_.target, real_targets_);
+    return loop;
+  }
+
+  // With no `convolve`, it leaves the result alone.
+  void walk(int64_t channel, Range steps, SweepLoop<Real> convolve, SweepLoop<Real> correlate, Real* total) {
+    sums_.start(total);
+    Band band = band_at(steps.begin / tiling_.bands, channel, steps.begin % tiling_.bands * tiling_.rows);
+    for (int64_t index = steps.begin; index < steps.end; ++index) {
+      const Band next = after(band);
+      prefetch_.clear();
+      if (job_.exceeds_caches && next.channel < job_.channels) queue_prefetches(next, band);
+      run_band(band, convolve, correlate);
+      band = next;
+    }
+    sums_.settle();
   }
 
   Band band_at(int64_t sample, int64_t channel, int64_t row) const {
@@ -138,15 +161,20 @@ class RowWorker {
            plan_.format.element_bytes;
   }
 
-  void load_weights(int64_t channel) const {
+  // Returns whether the filter is finite.
+  bool load_weights(int64_t channel) const {
     const Tag<Real> d;
     const void* filter = run_->input(job_.roles.filter);
     const void* bias = run_->input(job_.roles.bias);
+    bool is_finite = true;
     plan_.for_each_tap(channel, [&](int64_t index, int64_t offset) HWY_ATTR {
-      hn::Store(hn::Set(d, plan_.format.read(filter, index)), d, weights_ + offset);
+      const Real weight = plan_.format.read(filter, index);
+      is_finite &= std::isfinite(weight);
+      hn::Store(hn::Set(d, weight), d, weights_ + offset);
     });
     hn::Store(hn::Set(d, bias == nullptr ? 0 : plan_.format.read(bias, channel)), d,
               weights_ + plan_.bias_offset());
+    return is_finite;
   }
 
   void queue_prefetches(const Band& next, const Band& band) {
@@ -162,46 +190,54 @@ class RowWorker {
     prefetch_.spread_over(strips(band) * job_.stencil_passes());
   }
 
-  void run_band(const Band& band) {
+  void run_band(const Band& band, SweepLoop<Real> convolve, SweepLoop<Real> correlate) {
     if (band.rows != swept_rows_) {
       swept_rows_ = band.rows;
-      sweep_count_ = job_.height.plan_sweeps(band.rows, kMostTaps, sweeps_);
+      sweep_count_ = job_.height.plan_sweeps(band.rows, sweeps_);
+      strips_per_tap_ = job_.height.strips_per_tap(band.rows.size());
+      blocks_at_once_ = std::max<int64_t>(1, depthwise::kMostParts / strips_per_tap_);
     }
     const RowFormat<Real>& format = plan_.format;
-    const int64_t last_block = tiling_.target.phase_pitch - kLanes<Real>;
     format.load(run_->input<char>(job_.roles.source) + source_start(band), source_, tiling_.source,
                 band.source_rows.size());
     if (job_.sums_source) sum_source(band);
     if (job_.sums_taps) {
       format.load(run_->input<char>(job_.roles.partner) + target_start(band), partner_, tiling_.target,
                   band.rows.size());
-      sweep(&Stencil<Real>::correlate, partner_, tiling_.target.pitch(), last_block, sums_.recent());
-      sums_.count(strips(band));
+      for (int64_t first = 0; first < blocks(); first += blocks_at_once_) {
+        const Range part{first, std::min(first + blocks_at_once_, blocks())};
+        sweep(correlate, part, partner_, tiling_.target.pitch(), sums_.recent());
+        sums_.count(part.size() * strips_per_tap_);
+      }
     }
-    if (!job_.convolves) return;
+    if (convolve == nullptr) return;
     char* result = run_->output<char>(job_.roles.result) + target_start(band);
     if (tiling_.result_in_place) {
-      sweep(&Stencil<Real>::convolve, reinterpret_cast<Real*>(result), tiling_.target.pixels,
-            tiling_.target.pixels - kLanes<Real>, weights_);
+      sweep(convolve, {0, blocks()}, reinterpret_cast<Real*>(result), tiling_.target.pixels, weights_);
     } else {
-      sweep(&Stencil<Real>::convolve, result_, tiling_.target.pitch(), last_block, weights_);
+      sweep(convolve, {0, blocks()}, result_, tiling_.target.pitch(), weights_);
       format.store(result, result_, tiling_.target, band.rows.size());
     }
   }
 
-  void sweep(typename Stencil<Real>::Member loop, Real* target, int64_t pitch, int64_t last_block,
-             Real* weights) {
-    run_sweeps(loop, {sweeps_, sweeps_ + sweep_count_},
-               Operands<Real>{.source = {source_, tiling_.source.pitch(), kLanes<Real>, last_block},
-                              .target = {target, pitch, kLanes<Real>, last_block},
-                              .target_row = tiling_.target.phase_pitch,
-                              .weights = weights,
-                              .weights_block = 0,
-                              .bias = plan_.bias_offset(),
-                              .blocks = blocks(),
-                              .pairs = pairs_,
-                              .pairs_end = std::span(pairs_end_).first(tiling_.target.phases),
-                              .prefetch = &prefetch_});
+  // Runs the band's sweeps on some blocks. In a tensor's own rows, the last block overlaps the one before it.
+  void sweep(SweepLoop<Real> loop, Range part, Real* target, int64_t pitch, Real* weights) {
+    const int64_t first = part.begin * kLanes<Real>;
+    const int64_t last_block = std::min(pitch, tiling_.target.phase_pitch) - kLanes<Real> - first;
+    const Operands<Real> operands{
+        .source = {source_ + first, tiling_.source.pitch(), kLanes<Real>, last_block},
+        .target = {target + first, pitch, kLanes<Real>, last_block},
+        .target_row = tiling_.target.phase_pitch,
+        .weights = weights,
+        .weights_block = 0,
+        .bias = plan_.bias_offset(),
+        .blocks = part.size(),
+        .pairs = pairs_,
+        .pairs_end = std::span(pairs_end_).first(tiling_.target.phases),
+        .prefetch = &prefetch_,
+        .real_sources = real_sources_ + first,
+        .real_targets = real_targets_ + first};
+    for (const Sweep& each : std::span(sweeps_, sweep_count_)) loop(each, operands);
   }
 
   // The rows that a band owns come first in its tile.
@@ -221,6 +257,8 @@ class RowWorker {
   Real* source_;
   Real* partner_;
   Real* result_;
+  Real* real_sources_;
+  Real* real_targets_;
   Real* weights_;
   Sums<Real> sums_;
   Sweep* sweeps_;
@@ -229,6 +267,8 @@ class RowWorker {
   std::array<const RowPair*, 2> pairs_end_{};
   Range swept_rows_;
   int64_t sweep_count_ = 0;
+  int64_t strips_per_tap_ = 0;  // in a block of the band
+  int64_t blocks_at_once_ = 0;  // whose terms of the filter's gradient may go into one running sum
 };
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

@@ -15,6 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 
+using depthwise::kMostPairs;
 using depthwise::kMostStride;
 using depthwise::kMostTaps;
 using depthwise::kStrip;
@@ -45,7 +46,22 @@ struct Operands {
   const RowPair* pairs;
   std::span<const RowPair* const> pairs_end;  // for each target row
   PrefetchQueue* prefetch;
+  // Where lanes can be padding: a row of the source and one of the target, with 1 for each real pixel.
+  const Real* real_sources = nullptr;
+  const Real* real_targets = nullptr;
 };
+
+// With one sum for each of few taps, the multipliers would wait for each other.
+constexpr int chains_for(int taps) { return taps <= 3 ? 2 : 1; }
+
+// Calls add(first, last, adds) for each block of at most kMostPairs pairs, and once if there are none.
+template <class Add>
+HWY_INLINE void for_each_part(const RowPair* pairs, const RowPair* end, bool adds, const Add& add) {
+  do {
+    const RowPair* last = end - pairs > kMostPairs ? pairs + kMostPairs : end;
+    add(std::exchange(pairs, last), last, std::exchange(adds, true));
+  } while (HWY_UNLIKELY(pairs != end));
+}
 
 // Unrolls in the front end, so that arrays of vectors become registers.
 template <int kCount, class Body>
@@ -70,7 +86,6 @@ struct Strip {
 
   int64_t targets;
   uint32_t columns;  // a bit for each one that is read
-  bool adds;
   int64_t source_step, target_step, tap_step;
 
   HWY_INLINE bool has_target(int i) const { return kPlain || i < targets; }
@@ -93,9 +108,9 @@ struct Strip {
     }
   }
 
-  // target = bias + source * filter
+  // target = source * filter + (adds ? target : bias)
   HWY_INLINE void convolve(const Real* source, Real* target, const Real* filter, const Real* bias,
-                           const RowPair* pair, const RowPair* end) const {
+                           const RowPair* pair, const RowPair* end, bool adds) const {
     const Tag<Real> d;
     Vector<Real> sums[kStrip];
     const auto start = adds ? hn::Zero(d) : hn::Load(d, bias);
@@ -121,12 +136,12 @@ struct Strip {
   }
 
   // filter += source * target. A strip that ends early multiplies its last columns by zeros, so with more
-  // than one tap, a source that is not finite can leave NaN in a tap that never reads it.
+  // than one tap, a source that is not finite can leave NaN in a tap that never reads it. See
+  // masked_stencil.hpp.
   HWY_INLINE void correlate(const Real* source, const Real* target, Real* filter, const RowPair* pair,
                             const RowPair* end) const {
     const Tag<Real> d;
-    // With one sum for each of few taps, the multipliers would wait for each other.
-    constexpr int kChains = kTaps <= 3 ? 2 : 1;
+    constexpr int kChains = chains_for(kTaps);
     Vector<Real> factors[kStrip];
     unroll<kStrip>([&](int i) HWY_ATTR {
       factors[i] = has_target(i) ? hn::LoadU(d, target + i * target_step) : hn::Zero(d);
@@ -151,15 +166,13 @@ struct Strip {
 template <bool kCorrelates, class Real, int kTaps, int kStride, bool kPlain>
 HWY_NOINLINE HWY_FLATTEN void run_strip(const Sweep& sweep, const Operands<Real>& operands, int64_t first,
                                         uint32_t columns) {
-  const Strip<Real, kTaps, kStride, kPlain> strip{sweep.targets - first,
-                                                  columns,
-                                                  sweep.adds,
-                                                  sweep.source_step * operands.source.pixel,
-                                                  sweep.target_step * operands.target.pixel,
-                                                  sweep.tap_step * kLanes<Real>};
+  const Strip<Real, kTaps, kStride, kPlain> strip{
+      sweep.targets - first, columns, sweep.source_step * operands.source.pixel,
+      sweep.target_step * operands.target.pixel, sweep.tap_step * kLanes<Real>};
   const int64_t first_source =
       sweep.first_source * operands.source.pixel + first * kStride * strip.source_step;
   const int64_t first_target = sweep.first_target * operands.target.pixel + first * strip.target_step;
+  const bool adds = sweep.adds;
   for (int64_t block = 0; block < operands.blocks; ++block) {
     const Real* source = operands.source.at(block) + first_source;
     Real* target = operands.target.at(block) + first_target;
@@ -172,7 +185,9 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const Sweep& sweep, const Operands<Real>
       if constexpr (kCorrelates) {
         strip.correlate(source, target, filter, pairs, end);
       } else {
-        strip.convolve(source, target, filter, bias, pairs, end);
+        for_each_part(pairs, end, adds, [&](const RowPair* begin, const RowPair* last, bool more) HWY_ATTR {
+          strip.convolve(source, target, filter, bias, begin, last, more);
+        });
       }
       pairs = end;
       target += operands.target_row;
@@ -198,25 +213,20 @@ void run_sweep(const Sweep& sweep, const Operands<Real>& operands) {
 }
 
 template <class Real>
-struct Stencil {
-  using Loop = void (*)(const Sweep&, const Operands<Real>&);
-  using Member = Loop Stencil::*;
-  Loop convolve;
-  Loop correlate;
-};
+using SweepLoop = void (*)(const Sweep&, const Operands<Real>&);
+
+template <bool kCorrelates, class Real>
+void run_unrolled(const Sweep& sweep, const Operands<Real>& operands) {
+  static constexpr auto kLoops = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{run_sweep<kCorrelates, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>...};
+  }(std::make_integer_sequence<int, kMostTaps * kMostStride>());
+  kLoops[(sweep.stride - 1) * kMostTaps + sweep.taps - 1](sweep, operands);
+}
 
 template <class Real>
-void run_sweeps(typename Stencil<Real>::Member loop, std::span<const Sweep> sweeps,
-                const Operands<Real>& operands) {
-  static constexpr auto kStencils = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{
-        Stencil<Real>{run_sweep<false, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>,
-                      run_sweep<true, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>}...};
-  }(std::make_integer_sequence<int, kMostTaps * kMostStride>());
-  for (const Sweep& sweep : sweeps) {
-    (kStencils[(sweep.stride - 1) * kMostTaps + sweep.taps - 1].*loop)(sweep, operands);
-  }
-}
+inline constexpr SweepLoop<Real> kConvolve = run_unrolled<false, Real>;
+template <class Real>
+inline constexpr SweepLoop<Real> kCorrelate = run_unrolled<true, Real>;
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
