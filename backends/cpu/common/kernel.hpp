@@ -23,26 +23,6 @@ class Kernel {
 
 using KernelPtr = std::unique_ptr<Kernel>;
 
-// Runs `exact` again whenever `fast` meets a value that it cannot handle, and its `try_run` returns false.
-template <class Fast>
-class WithFallback final : public Kernel {
- public:
-  WithFallback(std::unique_ptr<Fast> fast, KernelPtr exact)
-      : fast_(std::move(fast)), exact_(std::move(exact)) {
-    workspace_bytes = std::max(fast_->workspace_bytes, exact_->workspace_bytes);
-    state_bytes = fast_->state_bytes + exact_->state_bytes;
-    detail = fast_->detail;
-  }
-
-  void run(const Run& run) const override {
-    if (!fast_->try_run(run)) exact_->run(run);
-  }
-
- private:
-  std::unique_ptr<Fast> fast_;
-  KernelPtr exact_;
-};
-
 // Adapts a factory to plugin::kernel: kernel<Made<make_pool>>("cpu.pool", ...).
 template <KernelPtr (*make)(const Problem&)>
 class Made {

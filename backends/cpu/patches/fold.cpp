@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "patches/fold.cpp"
 #include <hwy/foreach_target.h>
 
-#include "common/simd.hpp"
+#include "elementwise/compensated.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
@@ -57,7 +57,11 @@ class Fold : public Kernel {
       const double moved = static_cast<double>(planes_) * parts_ * sizeof(T) *
                            (patches.in_plane() + patches.taps() * patches.out_plane());
       loop_ = ParallelLoop(threads, items, moved / items);
-      scratch_bytes_ = tile_elements() * (sizeof(Compute<T>) + (sizeof(T) == 2 ? sizeof(T) : 0));
+      has_long_sums_ = overlap(down_) * overlap(across_) > kMostRunningTerms;
+      // The second tile holds the totals of long sums, and then the rounded ones.
+      scratch_bytes_ = tile_elements() * (sizeof(Compute<T>) + (has_long_sums_   ? sizeof(Compute<T>)
+                                                                : sizeof(T) == 2 ? sizeof(T)
+                                                                                 : 0));
       workspace_bytes = loop_.workspace_bytes(scratch_bytes_);
     }
     state_bytes = down_.bytes() + across_.bytes();
@@ -85,6 +89,13 @@ class Fold : public Kernel {
 
  private:
   static constexpr int64_t kTileBytes = 96 << 10;
+  // A running float32 sum of more terms could miss the stated accuracy.
+  static constexpr int64_t kMostRunningTerms = 128;
+
+  // The most patches that hold one position.
+  static int64_t overlap(const PatchAxis& axis) {
+    return std::min({axis.kernel, axis.out, ceil_div(axis.span(), axis.stride)});
+  }
 
   static bool abuts(const PatchAxis& axis) {
     return axis.dilation == 1 && axis.pad_before == 0 && axis.in == axis.out * axis.kernel &&
@@ -110,7 +121,9 @@ class Fold : public Kernel {
   void sum_tile(const T* columns, int64_t plane, Range band, Range periods, Compute<T>* sums) const {
     const T* end = columns + planes_ * down_.kernel * across_.kernel * matrix() * parts_;
     const Step pitch{across_.out * parts_, std::min(down_.stride, band.size()) * phases_ * line_};
-    std::memset(sums, 0, tile_elements() * sizeof(Compute<T>));
+    std::memset(sums, 0, (has_long_sums_ ? 2 : 1) * tile_elements() * sizeof(Compute<T>));
+    Compute<T>* totals = sums + tile_elements();
+    int64_t terms = 0;
     for (int64_t i = 0; i < down_.kernel; ++i) {
       const Range rows = steps_into(band, down_.tap(i).offset, down_.stride).within({0, down_.out});
       if (rows.empty()) continue;
@@ -125,8 +138,17 @@ class Fold : public Kernel {
         add_rows(columns + (tap_matrix * matrix() + rows.begin * across_.out + run.begin) * parts_, end,
                  sums + (first_row * phases_ + phase) * line_ + (run.begin + shift - periods.begin) * parts_,
                  rows.size(), run.size() * parts_, pitch);
+        if (has_long_sums_ && ++terms % kMostRunningTerms == 0) add_tile(sums, totals);
       }
     }
+    if (has_long_sums_) add_tile(totals, sums);
+  }
+
+  // Leaves in `from` what the additions round away.
+  void add_tile(Compute<T>* from, Compute<T>* to) const {
+    const Tag<T> d;
+    for (int64_t i = 0; i < tile_elements(); i += kLanes<T>)
+      add_compensated(d, hn::Zero(d), to + i, from + i);
   }
 
   void write_tile(Compute<T>* sums, Range band, Range periods, T* plane) const {
@@ -157,6 +179,7 @@ class Fold : public Kernel {
   int64_t phases_;
   Transpose transpose_;
   bool tiles_exactly_;
+  bool has_long_sums_ = false;
   Tiling periods_;  // of a row, each with one column of every phase
   Tiling bands_;
   int64_t line_;  // the sums of one phase of one row

@@ -121,7 +121,7 @@ void round_sums(const Band& sums, const Band& band) {
       }
       convert_row(from + i, to + i, length - i);
     } else {
-      for (int64_t i = 0; i < length; ++i) store_one(static_cast<float>(from[i]), to + i);
+      for (int64_t i = 0; i < length; ++i) store_one(static_cast<Compute<T>>(from[i]), to + i);
     }
   }
 }
@@ -156,9 +156,12 @@ Extremes find_extremes(const void* data, int64_t count) {
 
 }  // namespace
 
-BandAdder::Loops adding_loops(DType dtype, bool in_float64) {
+BandAdder::Loops adding_loops(DType dtype, int64_t most_terms) {
   return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
-    return in_float64 ? loops_of<T, double>() : loops_of<T, Compute<T>>();
+    // A running sum of more terms could miss the stated accuracy, and is kept in a wider type.
+    constexpr int64_t kMostTerms = sizeof(T) == 8 ? 768 : 128;
+    using Wider = std::conditional_t<sizeof(T) == 8, long double, double>;
+    return most_terms > kMostTerms ? loops_of<T, Wider>() : loops_of<T, Compute<T>>();
   });
 }
 
@@ -172,11 +175,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kernels::cpu {
 
-// A running float32 sum of more terms could miss the stated accuracy.
-constexpr int64_t kMostFloat32Terms = 128;
-
 BandAdder::BandAdder(DType dtype, int64_t most_terms)
-    : loops_(KERNELS_DISPATCH(adding_loops)(dtype, most_terms > kMostFloat32Terms)) {}
+    : loops_(KERNELS_DISPATCH(adding_loops)(dtype, most_terms)) {}
 
 Band BandAdder::open(const Band& band, void* scratch, int64_t carried) const {
   Band sums = loops_.round == nullptr ? band : Band{scratch, band.positions, band.channels, band.channels};

@@ -35,6 +35,12 @@ HWY_INLINE V later_if_greater(V earlier, V later) {
   return hn::IfThenElse(hn::Gt(later, earlier), later, earlier);
 }
 
+// Where the earlier value wins a maximum in which the first NaN beats every number.
+template <class V>
+HWY_INLINE auto earlier_wins(V earlier, V later) {
+  return hn::Or(hn::Ge(earlier, later), hn::IsNaN(earlier));
+}
+
 // Squares can leave float32's range although the 2-norm does not. These tell from their sum.
 template <class T>
 inline constexpr bool kSquaresLeaveRange = std::is_same_v<T, float> || std::is_same_v<T, BFloat16>;
@@ -47,6 +53,15 @@ HWY_INLINE auto squares_too_small(V sum) {
 template <class V>
 HWY_INLINE auto squares_too_large(V sum) {
   return hn::Eq(sum, hn::Set(hn::DFromV<V>(), INFINITY));
+}
+
+// The factor that brings the squares of such a sum into range. It is 1 for any other, which so keeps its
+// bits.
+template <class V>
+HWY_INLINE V scale_for_squares(V sum) {
+  const hn::DFromV<V> d;
+  return hn::IfThenElse(squares_too_small(sum), hn::Set(d, 0x1p90F),
+                        hn::IfThenElse(squares_too_large(sum), hn::Set(d, 0x1p-90F), hn::Set(d, 1)));
 }
 
 // Whether values to store are known to fit their type.

@@ -31,16 +31,13 @@ struct Euclid : Rule {
     auto norms = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Sqrt(sums[i]); });
     if constexpr (kSquaresLeaveRange<T>) {
       // Those windows are summed again, scaled.
-      const auto tiny = [&](int i) HWY_ATTR { return squares_too_small(sums[i]); };
-      const auto huge = [&](int i) HWY_ATTR { return squares_too_large(sums[i]); };
       auto any = hn::MaskFalse(d);
       HWY_UNROLL(4)
-      for (int i = 0; i < kVectors; ++i) any = hn::Or(any, hn::Or(tiny(i), huge(i)));
+      for (int i = 0; i < kVectors; ++i) {
+        any = hn::Or(any, hn::Or(squares_too_small(sums[i]), squares_too_large(sums[i])));
+      }
       if (HWY_UNLIKELY(!hn::AllFalse(d, any))) {
-        const auto scales = array_of<kVectors>([&](int i) HWY_ATTR {
-          return hn::IfThenElse(tiny(i), hn::Set(d, 0x1p90F),
-                                hn::IfThenElse(huge(i), hn::Set(d, 0x1p-90F), hn::Set(d, 1)));
-        });
+        const auto scales = array_of<kVectors>([&](int i) HWY_ATTR { return scale_for_squares(sums[i]); });
         const auto again = sum_squares([&](auto value, int i) HWY_ATTR { return hn::Mul(value, scales[i]); });
         norms = array_of<kVectors>([&](int i) HWY_ATTR { return hn::Div(hn::Sqrt(again[i]), scales[i]); });
       }
@@ -95,12 +92,13 @@ HWY_NOINLINE hn::Vec<D> real_power(D d, hn::Vec<D> base, double exponent) {
   if (std::abs(exponent) > kLargest) return power_lane_by_lane(d, base, exponent);
   const auto positive = hn::Gt(base, hn::Zero(d));
   const auto logarithm = hn::Mul(hn::Log(d, hn::IfThenElse(positive, base, one)), hn::Set(d, exponent));
-  if (!hn::AllFalse(d, hn::Or(hn::IsInf(base), hn::Gt(hn::Abs(logarithm), hn::Set(d, kLargest))))) {
-    return power_lane_by_lane(d, base, exponent);
-  }
   const auto otherwise =
       hn::IfThenElse(hn::Eq(base, hn::Zero(d)), hn::Set(d, exponent > 0 ? 0 : INFINITY), hn::Set(d, NAN));
-  return hn::IfThenElse(positive, hn::Exp(d, logarithm), otherwise);
+  const auto usual = hn::IfThenElse(positive, hn::Exp(d, logarithm), otherwise);
+  // The other lanes keep their bits, which must not depend on their neighbours.
+  const auto extreme = hn::Or(hn::IsInf(base), hn::Gt(hn::Abs(logarithm), hn::Set(d, kLargest)));
+  if (HWY_LIKELY(hn::AllFalse(d, extreme))) return usual;
+  return hn::IfThenElse(extreme, power_lane_by_lane(d, base, exponent), usual);
 }
 
 template <class V>

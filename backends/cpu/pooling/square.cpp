@@ -93,16 +93,8 @@ class SquarePool : public Kernel {
     detail = along_rows ? "vectors along rows" : "vectors across channels";
   }
 
-  bool can_doubt() const {
-    const SquareRule rule = square_.rule;
-    return rule == SquareRule::max || rule == SquareRule::euclid || rule == SquareRule::euclid_grad;
-  }
-
-  void run(const Run& run) const override { try_run(run); }
-
-  bool try_run(const Run& run) const {
+  void run(const Run& run) const override {
     const bool has_three = square_.rule == SquareRule::max_grad || square_.rule == SquareRule::euclid_grad;
-    std::atomic<bool> trusted = true;
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       auto* scratch = ParallelLoop::workspace_of<std::byte>(worker, run.workspace(), scratch_bytes_);
       std::memset(scratch, 0, scratch_bytes_);
@@ -118,9 +110,10 @@ class SquarePool : public Kernel {
                       .left = scratch + left_};
       for (size_t i = 0; i < lines_.size(); ++i) work.lines[i] = scratch + lines_[i];
       work.results = {scratch + results_[0], scratch + results_[1]};
-      if (!steps_.run(work)) trusted = false;
+      if (steps_.run(work)) return;
+      std::memset(scratch, 0, scratch_bytes_);
+      steps_.fallback(work);
     });
-    return trusted;
   }
 
  private:
@@ -138,10 +131,6 @@ class SquarePool : public Kernel {
 
 }  // namespace
 
-KernelPtr make_pool_square(const Problem& problem) {
-  auto pool = std::make_unique<SquarePool>(problem);
-  if (!pool->can_doubt()) return pool;
-  return std::make_unique<WithFallback<SquarePool>>(std::move(pool), make_pool(problem));
-}
+KernelPtr make_pool_square(const Problem& problem) { return std::make_unique<SquarePool>(problem); }
 
 }  // namespace kernels::cpu

@@ -1,7 +1,8 @@
 // 2-D windows of 3x3 at stride 1 or 2, which nearly every overlapping pooling has, as loops without tables.
 //
-// A step takes two rows of the result, and reduces each line of their windows along W once. The loops leave
-// rare values (NaN, or a square out of range) to the general sweep, which then repeats the run.
+// A step takes two rows of the result, and reduces each line of their windows along W once. A worker whose
+// fast loop meets a rare value (NaN, or a square out of range) repeats its steps with a slower one, which
+// gives the same bits wherever the first was right.
 #pragma once
 
 #include "common/kernel.hpp"
@@ -38,7 +39,7 @@ struct Square {
 
 // Loops may touch this many elements before a row or beyond it.
 inline constexpr int64_t kSquareSlack = 64;
-inline constexpr int kMostSquareLines = 5;
+inline constexpr int kMostSquareLines = 7;
 
 // One worker's share of a run.
 struct SquareWork {
@@ -58,9 +59,10 @@ struct SquareWork {
 };
 
 struct SquareLoop {
-  // Null if there is none. It returns false if it met a value that it leaves to the sweep.
+  // Null if there is none. It returns false if it met a value that it leaves to `fallback`.
   bool (*run)(const SquareWork&) = nullptr;
   int64_t width = 1;  // the channels or windows in a vector
+  bool (*fallback)(const SquareWork&) = nullptr;
 };
 
 SquareLoop square_reducer(const Square& square);

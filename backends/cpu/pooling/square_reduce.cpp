@@ -46,6 +46,21 @@ struct Max : SumRule<T> {
 };
 
 template <class T>
+struct MaxWithNaN : Max<T> {
+  using Max<T>::Max;
+
+  template <class Spot>
+  HWY_INLINE Vector<T> across(const Spot& spot, const T* line) const {
+    return down(spot, spot.taps_or_middle(line), 0);
+  }
+  template <class Spot>
+  HWY_INLINE Vector<T> down(const Spot& /*spot*/, const Three<T>& of, int /*row*/) const {
+    const Vector<T> leader = hn::IfThenElse(earlier_wins(of[0], of[1]), of[0], of[1]);
+    return hn::IfThenElse(earlier_wins(leader, of[2]), leader, of[2]);
+  }
+};
+
+template <class T>
 struct Average : SumRule<T> {
   explicit Average(const SquareWork& work)
       : SumRule<T>(work), side(work.square.down), columns(number_columns<T>(work, std::identity())) {}
@@ -111,7 +126,7 @@ struct Euclid : SumRule<T> {
   template <class Spot>
   HWY_INLINE Squares across(const Spot& spot, const T* line) const {
     const auto [a, b, c] = spot.taps_or_zero(line);
-    return {hn::MulAdd(c, c, hn::MulAdd(b, b, hn::Mul(a, a))), hn::Or3(a, b, c)};
+    return {sum_of_squares(a, b, c), hn::Or3(a, b, c)};
   }
   template <class Spot>
   HWY_INLINE Vector<T> down(const Spot& /*spot*/, const std::array<Squares, 3>& lines, int /*row*/) {
@@ -123,6 +138,32 @@ struct Euclid : SumRule<T> {
       this->doubt = hn::Or(this->doubt, hn::Or(tiny, squares_too_large(sum)));
     }
     return hn::Sqrt(sum);
+  }
+  static HWY_INLINE Vector<T> sum_of_squares(Vector<T> a, Vector<T> b, Vector<T> c) {
+    return hn::MulAdd(c, c, hn::MulAdd(b, b, hn::Mul(a, a)));
+  }
+};
+
+// Sums each window's squares a second time, scaled if they are out of range.
+template <class T>
+struct ScaledEuclid : SumRule<T> {
+  using SumRule<T>::SumRule;
+
+  template <class Spot>
+  HWY_INLINE Three<T> across(const Spot& spot, const T* line) const {
+    return spot.taps_or_zero(line);
+  }
+  template <class Spot>
+  HWY_INLINE Vector<T> down(const Spot& /*spot*/, const std::array<Three<T>, 3>& lines, int /*row*/) const {
+    const auto sum_scaled_by = [&](Vector<T> scale) HWY_ATTR {
+      const Three<T> sums = array_of<3>([&](int i) HWY_ATTR {
+        return Euclid<T>::sum_of_squares(hn::Mul(lines[i][0], scale), hn::Mul(lines[i][1], scale),
+                                         hn::Mul(lines[i][2], scale));
+      });
+      return hn::Add(hn::Add(sums[0], sums[1]), sums[2]);
+    };
+    const Vector<T> scale = scale_for_squares(sum_scaled_by(hn::Set(Tag<T>(), 1)));
+    return hn::Div(hn::Sqrt(sum_scaled_by(scale)), scale);
   }
 };
 
@@ -168,12 +209,15 @@ SquareLoop loop_of(SquareRule rule) {
   if (rule == SquareRule::euclid) {
     if constexpr (std::is_same_v<Walk, ChannelWalk<T, Walk::kStride>>) {
       return {};
+    } else if constexpr (kSquaresLeaveRange<T>) {
+      return {reduce_squares<Euclid<T>, Walk>, Walk::kWidth, reduce_squares<ScaledEuclid<T>, Walk>};
     } else {
       return {reduce_squares<Euclid<T>, Walk>, Walk::kWidth};
     }
   }
-  return {rule == SquareRule::max ? reduce_squares<Max<T>, Walk> : reduce_squares<Average<T>, Walk>,
-          Walk::kWidth};
+  if (rule == SquareRule::max)
+    return {reduce_squares<Max<T>, Walk>, Walk::kWidth, reduce_squares<MaxWithNaN<T>, Walk>};
+  return {reduce_squares<Average<T>, Walk>, Walk::kWidth};
 }
 
 }  // namespace

@@ -22,6 +22,8 @@ struct Step {
   std::array<const T*, 3> lines;  // a missing one repeats the middle one
   const T* out_grad;
   const T* out;
+  const T* out_grad_above;  // of the row of windows before this one
+  const T* out_above;
   hn::Mask<Tag<T>> lacks_first;  // line
 };
 
@@ -31,9 +33,9 @@ class Contest {
  public:
   Contest() = default;
   HWY_INLINE Contest(const Three<T>& values, hn::Mask<Tag<T>> lacks_first)
-      : first_stays_(hn::AndNot(lacks_first, stays(values[0], values[1]))) {
+      : first_stays_(hn::AndNot(lacks_first, earlier_wins(values[0], values[1]))) {
     const Vector<T> leader = hn::IfThenElse(first_stays_, values[0], values[1]);
-    leader_stays_ = stays(leader, values[2]);
+    leader_stays_ = earlier_wins(leader, values[2]);
     best_ = hn::IfThenElse(leader_stays_, leader, values[2]);
   }
 
@@ -45,10 +47,6 @@ class Contest {
   }
 
  private:
-  static HWY_INLINE hn::Mask<Tag<T>> stays(Vector<T> earlier, Vector<T> later) {
-    return hn::Or(hn::Ge(earlier, later), hn::IsNaN(earlier));
-  }
-
   hn::Mask<Tag<T>> first_stays_;
   hn::Mask<Tag<T>> leader_stays_;
   Vector<T> best_;
@@ -116,25 +114,71 @@ struct EuclidGrad {
 
   template <class Spot>
   HWY_INLINE Three<T> down(const Spot& spot, const Step<T>& step) {
+    const auto [share, underflows] = quotient(spot, step);
+    tiny = hn::Or(tiny, underflows);
+    return {share, share, share};
+  }
+  template <class Spot>
+  HWY_INLINE Three<T> across(const Spot& spot, const Step<T>& step, int line, Vector<T> share) {
+    const Three<T> taps = spot.taps(step.lines[line]);
+    const auto terms = array_of<3>([&](int i) HWY_ATTR { return product(taps[i], share); });
+    total = hn::Add(total, hn::Add(hn::Add(terms[0], terms[1]), terms[2]));
+    return terms;
+  }
+
+  struct Quotient {
+    Vector<T> share;
+    hn::Mask<Tag<T>> underflows;
+  };
+  template <class Spot>
+  static HWY_INLINE Quotient quotient(const Spot& spot, const Step<T>& step) {
     const Tag<T> d;
     const Vector<T> norms = spot.of_windows(step.out);
     const Vector<T> gradients = spot.of_windows(step.out_grad);
     const auto idle = hn::Eq(norms, hn::Zero(d));
     const Vector<T> share = hn::IfThenZeroElse(idle, hn::Div(gradients, norms));
     const auto subnormal = hn::Lt(hn::Abs(share), hn::Set(d, std::numeric_limits<Compute<T>>::min()));
-    tiny = hn::Or(tiny, hn::AndNot(hn::Or(idle, hn::Eq(gradients, hn::Zero(d))), subnormal));
-    return {share, share, share};
+    return {share, hn::AndNot(hn::Or(idle, hn::Eq(gradients, hn::Zero(d))), subnormal)};
   }
-  template <class Spot>
-  HWY_INLINE Three<T> across(const Spot& spot, const Step<T>& step, int line, Vector<T> share) {
-    const Three<T> taps = spot.taps(step.lines[line]);
-    const auto terms = array_of<3>([&](int i) HWY_ATTR { return hn::Mul(taps[i], share); });
-    total = hn::Add(total, hn::Add(hn::Add(terms[0], terms[1]), terms[2]));
-    return terms;
+  // Added to zero, so that an element in no window does not take the sign of its x.
+  static HWY_INLINE Vector<T> product(Vector<T> x, Vector<T> share) {
+    return hn::MulAdd(x, share, hn::Zero(Tag<T>()));
   }
 
   hn::Mask<Tag<T>> tiny = hn::MaskFalse(Tag<T>());
   Vector<T> total = hn::Zero(Tag<T>());
+};
+
+// Replaces each of those terms that is out of range with out_grad * (x / out), summed over its windows.
+template <class T>
+struct EuclidGradInRange : EuclidGrad<T> {
+  using Fast = EuclidGrad<T>;
+  using Fast::Fast;
+
+  // A share that underflows becomes NaN, so that its terms show it, in the next step too.
+  template <class Spot>
+  HWY_INLINE Three<T> down(const Spot& spot, const Step<T>& step) const {
+    const auto [quotient, underflows] = Fast::quotient(spot, step);
+    const Vector<T> share = hn::IfThenElse(underflows, hn::NaN(Tag<T>()), quotient);
+    return {share, share, share};
+  }
+  template <class Spot>
+  HWY_INLINE Three<T> across(const Spot& spot, const Step<T>& step, int line, Vector<T> share) const {
+    const Tag<T> d;
+    const Three<T> taps = spot.taps(step.lines[line]);
+    return array_of<3>([&](int i) HWY_ATTR {
+      const Vector<T> usual = Fast::product(taps[i], share);
+      if (HWY_LIKELY(hn::AllTrue(d, hn::IsFinite(usual)))) return usual;
+      const auto add_window = [&](const T* out, const T* out_grad, Vector<T> sum) HWY_ATTR {
+        const Vector<T> norms = spot.of_windows(out);
+        const Vector<T> term = hn::Mul(spot.of_windows(out_grad), hn::Div(taps[i], norms));
+        return hn::Add(sum, hn::IfThenZeroElse(hn::Eq(norms, hn::Zero(d)), term));
+      };
+      const Vector<T> above =
+          line == 0 ? add_window(step.out_above, step.out_grad_above, hn::Zero(d)) : hn::Zero(d);
+      return hn::IfThenElse(hn::IsFinite(usual), usual, add_window(step.out, step.out_grad, above));
+    });
+  }
 };
 
 template <class Rule, class Walk>
@@ -168,6 +212,10 @@ HWY_FLATTEN bool spread_squares(const SquareWork& work) {
                  .lacks_first = hn::FirstN(d, top < 0 ? kLanes<T> : 0)};
     if (Rule::kReadsX) step.lines = x.template at<3, false>(image, top);
     if (Rule::kReadsOut) step.out = out.template at<1, true>(image, row)[0];
+    if constexpr (std::is_same_v<Rule, EuclidGradInRange<T>>) {
+      step.out_above = windows_of(work.out, 5).template at<1, true>(image, row - 1)[0];
+      step.out_grad_above = windows_of(work.out_grad, 6).template at<1, true>(image, row - 1)[0];
+    }
     const std::array rows{writes && top >= 0 ? row_of(image, top) : nullptr,
                           writes && top + 1 < down.in ? row_of(image, top + 1) : nullptr};
     const auto starts = hn::FirstN(d, row == 0 ? kLanes<T> : 0);
@@ -186,10 +234,9 @@ HWY_FLATTEN bool spread_squares(const SquareWork& work) {
 
 template <class T, class Walk>
 SquareLoop loop_of(SquareRule rule) {
-  return {rule == SquareRule::max_grad       ? spread_squares<MaxGrad<T>, Walk>
-          : rule == SquareRule::average_grad ? spread_squares<AverageGrad<T>, Walk>
-                                             : spread_squares<EuclidGrad<T>, Walk>,
-          Walk::kWidth};
+  if (rule == SquareRule::max_grad) return {spread_squares<MaxGrad<T>, Walk>, Walk::kWidth};
+  if (rule == SquareRule::average_grad) return {spread_squares<AverageGrad<T>, Walk>, Walk::kWidth};
+  return {spread_squares<EuclidGrad<T>, Walk>, Walk::kWidth, spread_squares<EuclidGradInRange<T>, Walk>};
 }
 
 }  // namespace
