@@ -65,7 +65,7 @@ struct SumChannels {
     const Index inner = lanes_are_channels ? groups.take(item) : parts.take(item);
     const Index group = lanes_are_channels ? inner : item;
     const Index part = lanes_are_channels ? item : inner;
-    Pack<Sum, F::kLanes> sums{};
+    Pack<typename F::Total, F::kLanes> sums{};
     const Index count = parts.ceil(packs_per_group - part);
     for (Index i = 0; i < count; ++i) {
       Index outer = part + i * parts.value();

@@ -10,6 +10,7 @@ struct Convolve {
   using Index = typename F::Index;
   using T = typename F::Element;
   using Sums = Pack<typename F::Sum, F::kLanes>;
+  using Totals = Pack<typename F::Total, F::kLanes>;
   static constexpr int kRows = kStripRows<F>;
 
   bool backward;
@@ -47,8 +48,8 @@ struct Convolve {
   }
 
   // Adds one column of the filter times one column of the source.
-  GPU_INLINE void add_column(Sums (&sums)[kRows], Index row_count, const Reach<Index>& rows, const T* column,
-                             const T* weights) const {
+  GPU_INLINE void add_column(Totals (&sums)[kRows], Index row_count, const Reach<Index>& rows,
+                             const T* column, const T* weights) const {
     GPU_NO_UNROLL
     for (Index done = 0; done < rows.count; done += kStripTaps) {
       const Index taps = least<Index>(kStripTaps, rows.count - done);
@@ -59,13 +60,16 @@ struct Convolve {
           factors[t] = load<F::kLanes>(weights + rows.tap_of(done + t) * axes[2].kernel * filter_tap_step);
       }
       Sums values[kRows + kStripTaps - 1];
-      source_steps.read(column, {rows.position(done), row_count + taps - 1, rows.step}, values);
+      const uint32_t present =
+          source_steps.read(column, {rows.position(done), row_count + taps - 1, rows.step}, values);
       GPU_UNROLL
       for (int t = 0; t < kStripTaps; ++t) {
         if (t >= taps) break;
         const Sums factor = convert<typename F::Sum>(factors[t]);
         GPU_UNROLL
-        for (int r = 0; r < kRows; ++r) multiply_add(sums[r], factor, values[r + t]);
+        for (int r = 0; r < kRows; ++r) {
+          if ((present >> (r + t) & 1U) != 0) multiply_add(sums[r], factor, values[r + t]);
+        }
       }
     }
   }
@@ -82,7 +86,7 @@ struct Convolve {
     Index group = site.channel;
     const Index member = group_targets.take(group);
 
-    Sums sums[kRows]{};
+    Totals sums[kRows]{};
     GPU_NO_UNROLL
     for (Index phase = 0; phase < phases; ++phase) {
       const Reach<Index> rows = source_rows(strip.first, phase);

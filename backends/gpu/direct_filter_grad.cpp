@@ -11,6 +11,7 @@ struct Correlate {
   using Index = typename F::Index;
   using T = typename F::Element;
   using Sums = Pack<typename F::Sum, F::kLanes>;
+  using Totals = Pack<typename F::Total, F::kLanes>;
   static constexpr int kRows = kStripRows<F>;
 
   bool channels_last;
@@ -40,7 +41,7 @@ struct Correlate {
   Real<T>* partials;
   T* filter_grad;
 
-  GPU_INLINE void write(Index part, Index channel, Index weight, const Sums& sums) const {
+  GPU_INLINE void write(Index part, Index channel, Index weight, const Totals& sums) const {
     if (parts.value() > 1) {
       const Index offset = (part * per_output + weight) * channel_groups.value() * F::kLanes + channel;
       return store(partials + offset, convert<Real<T>>(sums));
@@ -62,7 +63,7 @@ struct Correlate {
     if (taps.count == 0) return;
     const Index input_channel = group_out.floor(channel) * group_in.value() + member;
 
-    Sums sums[kStripTaps]{};
+    Totals sums[kStripTaps]{};
     GPU_NO_UNROLL
     for (Index next = part; next < strip_total; next += parts.value()) {
       Index sample = next;
@@ -77,13 +78,15 @@ struct Correlate {
       Sums values[kRows + kStripTaps - 1];
       output_steps.read(out_grad + output_steps.offset(sample, channel, out_z, out_x), rows, gradients);
       const Index y = axes[1].start(rows.first) + taps.first * axes[1].dilation.value();
-      input_steps.read(input + input_steps.offset(sample, input_channel, z, x),
-                       {y, rows.count + taps.count - 1, row_step}, values);
+      const uint32_t present = input_steps.read(input + input_steps.offset(sample, input_channel, z, x),
+                                                {y, rows.count + taps.count - 1, row_step}, values);
       GPU_UNROLL
       for (int r = 0; r < kRows; ++r) {
         if (r >= rows.count) break;
         GPU_UNROLL
-        for (int t = 0; t < kStripTaps; ++t) multiply_add(sums[t], gradients[r], values[r + t]);
+        for (int t = 0; t < kStripTaps; ++t) {
+          if ((present >> (r + t) & 1U) != 0) multiply_add(sums[t], gradients[r], values[r + t]);
+        }
       }
     }
 

@@ -12,17 +12,36 @@
 namespace kernels::gpu {
 
 inline constexpr int kAccessBytes = 16;
-// A thread that would add up more terms than this does so in float64.
-inline constexpr int64_t kLongestFloatSum = 4096;
+// A running float32 sum of more equal terms can be off by 1e-5, so a thread that has more takes the Wide
+// form.
+inline constexpr int64_t kLongestFloatSum = 256;
 
 template <class T>
 using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// A running float64 sum that also adds up what each addition rounds away.
+struct CompensatedSum {
+  double sum = 0;
+  double lost = 0;
+
+  GPU_INLINE void operator+=(double term) {
+    const double next = sum + term;
+    const double taken = next - sum;
+    lost += (sum - (next - taken)) + (term - taken);
+    sum = next;
+  }
+  // An infinite sum has lost NaN, which fails both comparisons.
+  GPU_INLINE operator double() const { return lost > 0 || lost < 0 ? sum + lost : sum; }
+};
 
 template <class ElementType, class IndexType, class SumType, int lanes, bool adjacent>
 struct Form {
   using Element = ElementType;
   using Index = IndexType;
   using Sum = SumType;
+  // What terms are added to. Only float64 elements have no wider type for their long sums.
+  using Total =
+      std::conditional_t<std::is_same_v<Element, double> && sizeof(Index) == 8, CompensatedSum, Sum>;
   static constexpr int kLanes = lanes;
   static constexpr bool kAdjacent = adjacent;
 };

@@ -7,7 +7,6 @@ namespace {
 
 constexpr size_t kMostPartialBytes = size_t{64} << 20;  // which also keeps their indices narrow
 constexpr int64_t kFewestTermsPerPart = 64;
-constexpr int64_t kUsualTermsPerPart = 1024;
 constexpr int64_t kRowsPerThread = 32;
 
 // Adds the rows r, r + kept, r + 2 * kept... into row r or, if one row is kept, into the output. No other
@@ -50,7 +49,8 @@ PartialSums::PartialSums(const Problem& problem, int64_t channels, int64_t per_c
       channels_(channels),
       per_channel_(per_channel),
       row_bytes_(channels * per_channel * std::max(size_of(dtype_), sizeof(float))) {
-  const int64_t wanted = std::max(ceil_divide(kFullDevice, threads_per_part), terms / kUsualTermsPerPart);
+  const int64_t wanted =
+      std::max(ceil_divide(kFullDevice, threads_per_part), ceil_divide(terms, kLongestFloatSum));
   const auto room =
       static_cast<int64_t>(std::min(problem.raw().workspace_limit, kMostPartialBytes) / row_bytes_);
   parts_ = std::max<int64_t>(std::min({wanted, terms / kFewestTermsPerPart, room}), 1);

@@ -99,7 +99,7 @@ struct SumPatches {
     const Reach<Index> across = columns.outputs(width.take(y));
     const Reach<Index> down = rows.outputs(y);
     const Channels<F> source = sites.channels(site, rows.kernel * columns.kernel * rows.out * columns.out);
-    Pack<Sum, F::kLanes> sums{};
+    Pack<typename F::Total, F::kLanes> sums{};
     GPU_NO_UNROLL
     for (Index i = 0; i < down.count; ++i) {
       for (Index j = 0; j < across.count; ++j) {

@@ -29,7 +29,7 @@ struct Results {
   int32_t* mask;
 
   GPU_INLINE void write(const Channels<F>& channels, Index position, Pack<Sum, F::kLanes> values,
-                        const Pack<Index, F::kLanes>& winners) const {
+                        const Pack<Index, F::kLanes>& winners, const Pack<Sum, F::kLanes>& scales) const {
     Sum taps = 1;
     if constexpr (kind == Reduction::mean) {
       Index at[3];
@@ -41,7 +41,10 @@ struct Results {
     for (int i = 0; i < F::kLanes; ++i) {
       Sum& value = values.lane[i];
       if constexpr (kind == Reduction::mean) value /= taps;
-      if constexpr (kind == Reduction::euclidean) value = std::sqrt(value);
+      if constexpr (kind == Reduction::euclidean) {
+        value = std::sqrt(value);
+        if (scales.lane[i] != 1) value /= scales.lane[i];
+      }
       if constexpr (kind == Reduction::power) value = winners.lane[i] < 0 ? 0 : std::pow(value, 1 / power);
     }
     if (out) channels.store(out, position, convert<typename F::Element>(values));
@@ -62,6 +65,56 @@ struct ReduceWindows {
   Divisor<Index> parts[3];
   const typename F::Element* x;
   Partial* partials;  // null where a thread has a whole window
+
+  // Squares can leave float32's range although the 2-norm does not. Those lanes are summed again, scaled.
+  static constexpr bool kSquaresLeaveRange =
+      kind == Reduction::euclidean && sizeof(Sum) == 4 && !std::is_same_v<typename F::Element, __half>;
+
+  // Returns whether any lane needs a scale other than 1.
+  static GPU_INLINE bool find_scales(const Pack<Sum, F::kLanes>& squares, Pack<Sum, F::kLanes>& scales) {
+    bool any = false;
+    GPU_UNROLL
+    for (int i = 0; i < F::kLanes; ++i) {
+      scales.lane[i] = squares.lane[i] < 0x1p-90F ? 0x1p90F : squares.lane[i] == INFINITY ? 0x1p-90F : 1;
+      any |= scales.lane[i] != 1;
+    }
+    return any;
+  }
+
+  // Gives each lane's maximum, and moves its winner there, or else the sum of its terms.
+  GPU_INLINE Pack<Sum, F::kLanes> reduce(const Box<Index>& box, const Channels<F>& source,
+                                         const Pack<Sum, F::kLanes>& scales,
+                                         Pack<Index, F::kLanes>& winners) const {
+    Pack<std::conditional_t<kind == Reduction::max, Sum, typename F::Total>, F::kLanes> values{};
+    if constexpr (kind == Reduction::max) {
+      GPU_UNROLL
+      for (int i = 0; i < F::kLanes; ++i) values.lane[i] = -INFINITY;
+    }
+    const auto take = [&](const Elements& elements, Index tap) {
+      GPU_UNROLL
+      for (int i = 0; i < F::kLanes; ++i) {
+        auto element = convert<Sum>(elements.lane[i]);
+        if (kSquaresLeaveRange) element *= scales.lane[i];
+        auto& value = values.lane[i];
+        if constexpr (kind == Reduction::mean) value += element;
+        if constexpr (kind == Reduction::euclidean) value += element * element;
+        if constexpr (kind == Reduction::power) value += std::pow(element, results.power);
+        Index& winner = winners.lane[i];
+        if constexpr (kind == Reduction::max) {
+          if (!beats(element, value)) continue;
+          value = element;
+          winner = tap;
+        }
+      }
+    };
+    box.for_each_row([&](Index z, Index y) {
+      const Index row = (z * results.windows.axes[1].in + y) * results.windows.axes[2].in;
+      box.template for_each_column<kFetchBatch<F>>(
+          [&](Index column) { return source.load(x, row + column); },
+          [&](const Elements& elements, Index column) { take(elements, row + column); });
+    });
+    return convert<Sum>(values);
+  }
 
   // Leaves the window's output position in `position`.
   GPU_INLINE Box<Index> share(Index& position) const {
@@ -94,41 +147,32 @@ struct ReduceWindows {
     const Box<Index> box = share(position);
     const bool empty = box.axes[0].count == 0 || box.axes[1].count == 0 || box.axes[2].count == 0;
 
+    const Channels<F> source = sites.channels(site, windows.in_plane);
     Pack<Sum, F::kLanes> values;
     Pack<Index, F::kLanes> winners;
+    Pack<Sum, F::kLanes> scales;
     GPU_UNROLL
     for (int i = 0; i < F::kLanes; ++i) {
-      values.lane[i] = kind == Reduction::max ? -INFINITY : 0;
       winners.lane[i] =
           empty ? -1 : (box.axes[0].first * height + box.axes[1].first) * width + box.axes[2].first;
+      scales.lane[i] = 1;
     }
-    const Channels<F> source = sites.channels(site, windows.in_plane);
-    const auto take = [&](const Elements& elements, Index tap) {
-      GPU_UNROLL
-      for (int i = 0; i < F::kLanes; ++i) {
-        const auto element = convert<Sum>(elements.lane[i]);
-        if constexpr (kind == Reduction::mean) values.lane[i] += element;
-        if constexpr (kind == Reduction::euclidean) values.lane[i] += element * element;
-        if constexpr (kind == Reduction::power) values.lane[i] += std::pow(element, results.power);
-        if (kind == Reduction::max && beats(element, values.lane[i])) {
-          values.lane[i] = element;
-          winners.lane[i] = tap;
-        }
-      }
-    };
-    box.for_each_row([&](Index z, Index y) {
-      const Index row = (z * height + y) * width;
-      box.template for_each_column<kFetchBatch<F>>(
-          [&](Index column) { return source.load(x, row + column); },
-          [&](const Elements& elements, Index column) { take(elements, row + column); });
-    });
+    GPU_NO_UNROLL
+    for (bool is_first = true;; is_first = false) {
+      values = reduce(box, source, scales, winners);
+      if (!kSquaresLeaveRange || !is_first || !find_scales(values, scales)) break;
+    }
 
-    if (!partials) return results.write(sites.channels(site, windows.out_plane), position, values, winners);
+    if (!partials) {
+      return results.write(sites.channels(site, windows.out_plane), position, values, winners, scales);
+    }
     const Channels<F> shares =
         sites.channels(site, windows.out_plane * parts[0].value() * parts[1].value() * parts[2].value());
     GPU_UNROLL
     for (int i = 0; i < F::kLanes; ++i) {
-      if (i < shares.lanes) partials[shares.offset(site.position, i)] = {values.lane[i], winners.lane[i]};
+      double value = values.lane[i];
+      if (kSquaresLeaveRange && scales.lane[i] != 1) value *= scales.lane[i] > 1 ? 0x1p-180 : 0x1p180;
+      if (i < shares.lanes) partials[shares.offset(site.position, i)] = {value, winners.lane[i]};
     }
   }
 };
@@ -156,7 +200,7 @@ struct MergePartials {
       }
     }
     results.write(sites.channels(site, results.windows.out_plane), site.position, {{whole.value}},
-                  {{whole.position}});
+                  {{whole.position}}, {{1}});
   }
 };
 

@@ -44,7 +44,7 @@ struct GatherGradient {
     if constexpr (kind == Reduction::euclidean || kind == Reduction::power) {
       own = convert<Sum>(inputs.load(x, site.position));
     }
-    Pack<Sum, F::kLanes> sums{};
+    Pack<typename F::Total, F::kLanes> sums{};
     box.for_each_row([&](Index z, Index y) {
       const Index row = (z * windows.axes[1].out + y) * windows.axes[2].out;
       const Sum row_taps = counted_taps(0, z) * counted_taps(1, y);
@@ -60,11 +60,13 @@ struct GatherGradient {
         GPU_UNROLL
         for (int i = 0; i < F::kLanes; ++i) {
           const auto gradient = convert<Sum>(fetched.gradient.lane[i]);
-          Sum& sum = sums.lane[i];
+          auto& sum = sums.lane[i];
           if constexpr (kind == Reduction::max) {
             if (fetched.witness.lane[i] == site.position) sum += gradient;
-          } else if constexpr (kind == Reduction::mean) {
+          } else if constexpr (kind == Reduction::mean && std::is_same_v<typename F::Total, Sum>) {
             sum = std::fma(gradient, weight, sum);
+          } else if constexpr (kind == Reduction::mean) {
+            sum += gradient * weight;
           } else {
             sum += norm_gradient(own.lane[i], convert<Sum>(fetched.witness.lane[i]), gradient);
           }

@@ -74,21 +74,26 @@ struct ImageSteps {
   }
 
   // Reads the given rows of a column. Those outside the image, and the rest of `values`, become zero.
+  // Returns a bit for each value that was read: the others are no terms, since zero times infinity is NaN.
   template <class T, class Sum, int lanes, int length>
-  GPU_INLINE void read(const T* top, const Reach<Index>& rows, Pack<Sum, lanes> (&values)[length]) const {
+  GPU_INLINE uint32_t read(const T* top, const Reach<Index>& rows, Pack<Sum, lanes> (&values)[length]) const {
     Pack<T, lanes> elements[length]{};
+    uint32_t present = 0;
     GPU_UNROLL
     for (int i = 0; i < length; ++i) {
       const Index y = i < rows.count ? rows.position(i) : -1;
-      if (y >= 0 && y < height) elements[i] = load<lanes>(top + y * row);
+      if (y < 0 || y >= height) continue;
+      elements[i] = load<lanes>(top + y * row);
+      present |= 1U << i;
     }
     GPU_UNROLL
     for (int i = 0; i < length; ++i) values[i] = convert<Sum>(elements[i]);
+    return present;
   }
 };
 
-template <class Sum, int lanes>
-GPU_INLINE void multiply_add(Pack<Sum, lanes>& sums, const Pack<Sum, lanes>& a, const Pack<Sum, lanes>& b) {
+template <class Total, class Sum, int lanes>
+GPU_INLINE void multiply_add(Pack<Total, lanes>& sums, const Pack<Sum, lanes>& a, const Pack<Sum, lanes>& b) {
   GPU_UNROLL
   for (int i = 0; i < lanes; ++i) sums.lane[i] += a.lane[i] * b.lane[i];
 }

@@ -22,7 +22,7 @@ list(FILTER convolutions INCLUDE REGEX "/direct_[a-z_]+.cpp$")
 set_source_files_properties(${convolutions} PROPERTIES COMPILE_OPTIONS
   "-O2;-fpeel-loops;--param=asan-stack=0;-fno-sanitize-address-use-after-scope;-fno-sanitize=pointer-overflow,object-size")
 
-kernels_add_test(gpu_host_test SOURCES host_test.cpp
+kernels_add_test(gpu_host_test SOURCES host_test.cpp ../operators/contract_cases.cpp ../operators/support.cpp
   LIBRARIES gpu_shared_cases kernels_gpu_headers PLUGINS reference gpu_on_host)
 target_compile_definitions(gpu_host_test PRIVATE HOST_PLUGIN="$<TARGET_FILE:kernels_gpu_on_host>")
 target_link_options(gpu_host_test PRIVATE ${sanitizers})
@@ -30,7 +30,8 @@ target_link_options(gpu_host_test PRIVATE ${sanitizers})
 kernels_add_plugin(gpu_planning planning_plugin.cpp LIBRARIES kernels_backend_gpu NO_INSTALL OUTPUT_DIRECTORY "${plugins}")
 set(planning_plugin PLANNING_PLUGIN="$<TARGET_FILE:kernels_gpu_planning>")
 
-kernels_add_test(gpu_planning_test SOURCES planning_test.cpp LIBRARIES kernels_conformance PLUGINS reference gpu_planning)
+kernels_add_test(gpu_planning_test SOURCES planning_test.cpp
+  LIBRARIES kernels_conformance kernels_backend_gpu PLUGINS reference gpu_planning)
 target_compile_definitions(gpu_planning_test PRIVATE ${planning_plugin})
 
 kernels_add_test(gpu_loading_test SOURCES loading_test.cpp

@@ -5,11 +5,14 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstring>
+#include <mutex>
 #include <random>
 
 #include "divisor.hpp"
 #include "gpu/host_plugin.hpp"
 #include "gpu/subject.hpp"
+#include "operators/contract_cases.hpp"
+#include "operators/support.hpp"
 
 namespace kernels::gpu {
 
@@ -43,7 +46,13 @@ Tensor last_sample(const Tensor& tensor) {
 
 }  // namespace
 
-TEST_CASE("the conformance set passes") { check_suites(open_subject(), {}, run_alone); }
+TEST_CASE("the conformance set passes") { check_suites(open_subject(), {.cases = 20}, run_alone); }
+
+TEST_CASE("the cases of the accuracy contract pass") {
+  static std::once_flag loaded;
+  std::call_once(loaded, [] { tests::runtime().load_plugin(HOST_PLUGIN); });
+  tests::check_contract_cases(kHostBackend);
+}
 
 TEST_CASE("the conformance set passes with 64-bit indices") {
   kernels_set_cache_limit(0);

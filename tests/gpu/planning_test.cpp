@@ -4,6 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "conformance/suite.hpp"
+#include "cudnn/plan.hpp"
 
 using namespace kernels;
 using Catch::Matchers::ContainsSubstring;
@@ -57,6 +58,7 @@ TEST_CASE("every convolution of the conformance set is planned, by cuDNN whereve
         if (line.outcome == KERNELS_STEP_DECLINED)
           CHECK_THAT(line.detail, ContainsSubstring("output_padding"));
         CHECK_THAT(line.detail, !ContainsSubstring("TF32") && !ContainsSubstring("nondeterministic"));
+        CHECK_THAT(line.detail, !ContainsSubstring("Winograd") && !ContainsSubstring("FFT"));
       }
     }
   }
@@ -81,6 +83,21 @@ TEST_CASE("TF32 and nondeterministic engines are used only on request") {
              ContainsSubstring("TF32") && !ContainsSubstring("nondeterministic"));
   CHECK_THAT(details({.deterministic = false}),
              !ContainsSubstring("TF32") && ContainsSubstring("nondeterministic"));
+}
+
+// cuDNN's heuristics for this card rank other engines first, so no plan shows the rule.
+TEST_CASE("Winograd and FFT engines are admitted only on request") {
+  using Notes = std::vector<cudnnBackendNumericalNote_t>;
+  const auto describe = [](const Notes& notes, bool allow_winograd) {
+    return gpu::cudnn::describe_arithmetic(notes, DType::float32, {.winograd = allow_winograd})
+        .value_or("ruled out");
+  };
+  const Notes winograd{CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6};
+  CHECK(describe(winograd, false) == "ruled out");
+  CHECK(describe(winograd, true) == ", Winograd");
+  CHECK(describe({CUDNN_NUMERICAL_NOTE_FFT}, false) == "ruled out");
+  CHECK(describe({CUDNN_NUMERICAL_NOTE_FFT}, true) == ", FFT");
+  CHECK(describe({CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS}, true) == "ruled out");
 }
 
 TEST_CASE("16-bit layers get tensor cores") {

@@ -11,6 +11,7 @@ using namespace conformance;
 
 void check_suites(const Subject& subject, Selection selection, const std::function<void(Case&)>& adjust) {
   selection.backend = subject.backend;
+  selection.mode.strict = true;
   const std::vector<Suite> suites = plan_suites(subject.runtime, selection);
   REQUIRE(!suites.empty());
   for (const Suite& suite : suites) {
@@ -47,7 +48,10 @@ struct Input {
 // A call of chosen sizes, for what the generator's are too small to reach.
 void check_call(const Subject& subject, const std::string& op, DType dtype, Layout layout,
                 const std::vector<Input>& inputs, const Attrs& attrs, const Options& options = {}) {
-  Case call{.id = {op, dtype}, .attrs = attrs, .options = options, .forward_attrs = attrs};
+  Case call{.id = {.op = op, .dtype = dtype, .mode = {.strict = true}},
+            .attrs = attrs,
+            .options = options,
+            .forward_attrs = attrs};
   const KernelsSchema& schema = subject.runtime.schema(op);
   for (const Input& input : inputs) {
     const DType type = input.fill == Fill::forward_mask ? DType::int32 : dtype;
@@ -69,10 +73,15 @@ void check_call(const Subject& subject, const std::string& op, DType dtype, Layo
 }  // namespace
 
 TEST_CASE("the conformance set passes with aligned tensors") {
-  check_suites(open_subject(), {.seed = 1, .cases = 16}, [](Case& drawn) {
+  check_suites(open_subject(), {.seed = 1, .cases = 12}, [](Case& drawn) {
     align(drawn);
     drawn.concurrent = false;
   });
+}
+
+TEST_CASE("the corner cases pass") {
+  check_suites(open_subject(), {.cases = 10, .mode = {.corners = true}},
+               [](Case& drawn) { drawn.concurrent = false; });
 }
 
 TEST_CASE("threads share large windows, with or without room for it") {
@@ -138,7 +147,7 @@ TEST_CASE("long reductions keep their accuracy, with or without room for partial
   const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
   const Options options{.outputs = {"filter_grad", "bias_grad"},
                         .workspace_limit = GENERATE(size_t{0}, SIZE_MAX)};
-  const Input image{{3, 4, 160, 150}, Fill::positives};
+  const Input image{{3, 4, 160, 150}, Fill::constant};
   check_call(subject, "depthwise_conv2d_grad", DType::float32, layout, {image, {{4, 1, 3, 1}}, image},
              {{"paddings", {1, 0}}}, options);
 }

@@ -15,7 +15,8 @@ struct Subject {
 // Each program defines this. It skips the test where the backend cannot run.
 Subject open_subject();
 
-// Checks the conformance set, with each case changed by `adjust` first. No op may decline a case.
+// Checks the conformance set in strict mode, with each case changed by `adjust` first. No op may decline a
+// case.
 void check_suites(const Subject& subject, conformance::Selection selection,
                   const std::function<void(conformance::Case&)>& adjust);
 

@@ -102,7 +102,7 @@ def set_environment() -> None:
 
 
 def test(runner: Runner) -> None:
-    check = [KERNELCTL, "check", "--backend", "gpu"]
+    check = [KERNELCTL, "check", "--strict", "--backend", "gpu"]
     commands = {
         "streams and graphs": [DEVICE_TEST, "[streams]"],
         "device tests": [DEVICE_TEST, "~[streams]~[brief]"],

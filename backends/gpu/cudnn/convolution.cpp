@@ -83,8 +83,9 @@ Convolution::Convolution(const Problem& problem, Session& session)
                         .direction = direction_,
                         .image_alignment = kFastAlignment,
                         .filter_alignment = kFastAlignment,
-                        .allow_tf32 = problem.raw().allow_tf32 != 0,
-                        .deterministic = problem.raw().deterministic != 0,
+                        .allowed = {.tf32 = problem.raw().allow_tf32 != 0,
+                                    .winograd = problem.allow_winograd(),
+                                    .nondeterminism = problem.raw().deterministic == 0},
                         .workspace_limit = std::min(limit - staging_bytes_, generous)};
   aligned_ = make_plan(session, request);
   workspace_bytes_ = staging_bytes_ + aligned_->workspace_bytes;

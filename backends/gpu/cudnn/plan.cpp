@@ -129,6 +129,12 @@ std::vector<Descriptor> suggest(const Session& session, const Descriptor& graph,
   return configurations;
 }
 
+bool is_transform(cudnnBackendNumericalNote_t note) {
+  return note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD ||
+         note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4 || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6 ||
+         note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
+}
+
 // Names the configuration's engine, unless the request rules out its arithmetic.
 std::optional<std::string> admit(const Descriptor& configuration, const Request& request) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
@@ -138,19 +144,10 @@ std::optional<std::string> admit(const Descriptor& configuration, const Request&
   const size_t count =
       engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.data(), notes.size());
 
-  std::string name = "engine " + std::to_string(engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
-  for (const cudnnBackendNumericalNote_t note : std::span(notes).first(std::min(count, notes.size()))) {
-    if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) {
-      const bool tf32 = request.convolution.dtype == DType::float32;
-      if (tf32 && !request.allow_tf32) return {};
-      name += tf32 ? ", TF32" : ", tensor cores";
-    } else if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && !request.deterministic) {
-      name += ", nondeterministic";
-    } else if (note != CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) {
-      return {};  // narrowed inputs or sums, FFT, Winograd, or a note newer than this code
-    }
-  }
-  return name;
+  const auto arithmetic = describe_arithmetic(std::span(notes).first(std::min(count, notes.size())),
+                                              request.convolution.dtype, request.allowed);
+  if (!arithmetic) return {};
+  return "engine " + std::to_string(engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)) + *arithmetic;
 }
 
 // Runs one step of the search. If cuDNN refuses it, for any reason but a lack of memory, the search goes on.
@@ -165,6 +162,26 @@ void attempt(std::string& refusal, const Step& step) {
 }
 
 }  // namespace
+
+std::optional<std::string> describe_arithmetic(std::span<const cudnnBackendNumericalNote_t> notes,
+                                               DType dtype, const Allowed& allowed) {
+  std::string name;
+  for (const cudnnBackendNumericalNote_t note : notes) {
+    if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) {
+      const bool tf32 = dtype == DType::float32;
+      if (tf32 && !allowed.tf32) return {};
+      name += tf32 ? ", TF32" : ", tensor cores";
+    } else if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && allowed.nondeterminism) {
+      name += ", nondeterministic";
+    } else if (is_transform(note) && allowed.winograd) {
+      const char* kind = note == CUDNN_NUMERICAL_NOTE_FFT ? ", FFT" : ", Winograd";
+      if (name.find(kind) == std::string::npos) name += kind;
+    } else if (note != CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) {
+      return {};  // narrowed inputs or sums, a note that is not allowed, or one newer than this code
+    }
+  }
+  return name;
+}
 
 Plan make_plan(Session& session, const Request& request) {
   const Session::Use use(session);

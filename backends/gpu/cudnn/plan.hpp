@@ -9,14 +9,20 @@ namespace kernels::gpu::cudnn {
 
 enum class Direction { forward, input_grad, filter_grad };
 
+// The arithmetic that the caller's options allow.
+struct Allowed {
+  bool tf32;
+  bool winograd;  // and FFT
+  bool nondeterminism;
+};
+
 // All three tensors are dense in the convolution's layout, the filter too.
 struct Request {
   plugin::Convolution convolution;
   Direction direction;
   int64_t image_alignment;
   int64_t filter_alignment;
-  bool allow_tf32;
-  bool deterministic;
+  Allowed allowed;
   size_t workspace_limit;
 };
 
@@ -25,6 +31,10 @@ struct Plan {
   size_t workspace_bytes;
   std::string engine;  // its number, and what it notes about its arithmetic
 };
+
+// What an engine's numerical notes say, as in ", TF32, Winograd". Nothing if one is not allowed.
+std::optional<std::string> describe_arithmetic(std::span<const cudnnBackendNumericalNote_t> notes,
+                                               DType dtype, const Allowed& allowed);
 
 // The best engine, by cuDNN's heuristics, whose arithmetic the request allows. Nothing is timed, so the same
 // request always gets the same one. Throws KERNELS_DECLINED if there is none.
