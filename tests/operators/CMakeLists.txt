@@ -3,7 +3,8 @@ if(NOT TARGET kernels_conformance)
 endif()
 
 kernels_add_test(operators_test
-  SOURCES conformance_test.cpp errors_test.cpp formulas_test.cpp gradients_test.cpp known_cases_test.cpp support.cpp
+  SOURCES conformance_test.cpp contract_cases.cpp errors_test.cpp formulas_test.cpp gradients_test.cpp
+    known_cases_test.cpp support.cpp
   LIBRARIES kernels_conformance
   PLUGINS reference cpu gpu)
 
@@ -19,11 +20,20 @@ function(repeat_held_to isa onednn_isa case)
     ENVIRONMENT "KERNELS_MAX_CPU_ISA=${isa};ONEDNN_MAX_CPU_ISA=${onednn_isa}")
 endfunction()
 repeat_held_to(avx2 AVX2 "Known cases on cpu")
-repeat_held_to(avx2 AVX2 "Every kernel agrees with the reference on cpu")
-if(NOT KERNELS_HWY_SINGLE_TARGET)
-  repeat_held_to(baseline SSE41 "Every kernel agrees with the reference on cpu")
-endif()
+foreach(case "Cases of the accuracy contract on cpu" "Every kernel agrees with the reference on cpu"
+    "Every kernel passes the corner cases on dirty memory on cpu")
+  repeat_held_to(avx2 AVX2 "${case}")
+  if(NOT KERNELS_HWY_SINGLE_TARGET)
+    repeat_held_to(baseline SSE41 "${case}")
+  endif()
+endforeach()
 
-add_test(NAME "kernelctl check: many cases" COMMAND kernelctl check --seed 1 --cases 200)
-add_test(NAME "kernelctl check: large cases" COMMAND kernelctl check --seed 1 --cases 2 --large)
-set_tests_properties("kernelctl check: many cases" "kernelctl check: large cases" PROPERTIES LABELS slow)
+function(add_slow_check name)
+  add_test(NAME "kernelctl check: ${name}" COMMAND kernelctl check --seed 1 ${ARGN})
+  set_tests_properties("kernelctl check: ${name}" PROPERTIES LABELS slow)
+endfunction()
+add_slow_check("the usual cases")
+add_slow_check("many cases" --cases 200)
+add_slow_check("corner cases" --corners --cases 200)
+add_slow_check("large cases" --large --cases 2)
+add_slow_check("Winograd allowed" --allow-winograd --op *conv*)

@@ -1,6 +1,7 @@
 // The cases of `kernelctl check`, in this process.
 #include <algorithm>
 #include <cmath>
+#include "conformance/dirty_memory.hpp"
 #include "conformance/suite.hpp"
 #include "operators/support.hpp"
 
@@ -9,11 +10,13 @@ namespace {
 
 using namespace conformance;
 
-Tally run_suite(const Suite& suite) {
+constexpr Mode kStrict{.strict = true};
+
+Tally run_suite(const Suite& suite, const Runtime& on = runtime()) {
   Tally tally;
   while (const std::optional<CaseId> id = suite.next(tally)) {
     std::string call;
-    const Verdict verdict = check(runtime(), suite, *id, [&](const std::string& text) { call = text; });
+    const Verdict verdict = check(on, suite, *id, [&](const std::string& text) { call = text; });
     tally.add(verdict.outcome);
     // Some kernel of a bundled backend takes every valid call.
     if (verdict.outcome == Outcome::failed ||
@@ -30,7 +33,8 @@ Tally run_suite(const Suite& suite) {
 void check_every_op(const std::string& backend) {
   const int64_t cases = backend == "reference" ? 13 : 60;
   int ops = 0;
-  for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .cases = cases})) {
+  for (const Suite& suite :
+       plan_suites(runtime(), {.backend = backend, .cases = cases, .mode = {.strict = backend != "cpu"}})) {
     if (!suite.kernel.empty()) continue;
     INFO(suite.name());
     CHECK(run_suite(suite).passed == cases);
@@ -39,20 +43,30 @@ void check_every_op(const std::string& backend) {
   CHECK(ops == 47);
 }
 
-void check_every_kernel(const std::string& backend) {
-  for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .kernels = "*", .cases = 40})) {
-    const Tally tally = run_suite(suite);
+void check_every_kernel(const std::string& backend, const Mode& mode = kStrict,
+                        const Runtime& on = runtime()) {
+  for (const Suite& suite :
+       plan_suites(on, {.backend = backend, .kernels = "*", .cases = 40, .mode = mode})) {
+    const Tally tally = run_suite(suite, on);
     INFO(suite.name());
     CHECK(tally.failed == 0);
-    // A kernel may need instructions that this machine lacks.
+    // A kernel may need instructions that this machine lacks, or larger sizes than a corner case has.
     if (tally.passed == 0) WARN(suite.name() << " declined every case");
   }
 }
 
+void check_corners(const std::string& backend) {
+  const DirtyMemory dirty(runtime());
+  check_every_kernel(backend, {.strict = backend != "cpu", .corners = true},
+                     Runtime({.plugin_path = false, .allocator = dirty.allocator()}));
+}
+
 TEST_ON_EVERY_BACKEND("Random calls of every op agree with the reference", check_every_op)
 
-TEST_CASE("Every kernel agrees with the reference on cpu") { check_every_kernel(available("cpu")); }
+TEST_CASE("Every kernel agrees with the reference on cpu") { check_every_kernel(available("cpu"), {}); }
 TEST_CASE("Every kernel agrees with the reference on gpu") { check_every_kernel(available("gpu")); }
+TEST_CASE("Every kernel passes the corner cases on dirty memory on cpu") { check_corners(available("cpu")); }
+TEST_CASE("Every kernel passes the corner cases on dirty memory on gpu") { check_corners(available("gpu")); }
 
 TEST_CASE("A case is decided by its identity") {
   for (const std::string& op : runtime().ops()) {
@@ -65,11 +79,26 @@ TEST_CASE("A case is decided by its identity") {
   }
 }
 
+// A plugin that has passed without a flag must go on passing, so those cases never change.
+TEST_CASE("The usual cases are those of version 0.1") {
+  uint64_t hash = 0;
+  for (const char* op :
+       {"conv2d_grad", "conv3d_transpose", "depthwise_conv2d", "pool3d_grad", "lp_pool2d", "fold"}) {
+    for (int64_t index = 0; index < 100; ++index) {
+      const Case drawn = draw_case(runtime(), {op, DType::float32, 0, index});
+      hash = hash * 31 + drawn.data_seed;
+      for (const char letter : describe(drawn)) hash = hash * 31 + static_cast<unsigned char>(letter);
+    }
+  }
+  CHECK(hash == 17830984297794845135U);
+}
+
 TEST_CASE("The generator reaches the corners") {
-  const auto reaches = [](const std::string& op, std::initializer_list<const char*> features) {
+  const auto reaches = [](const std::string& op, std::initializer_list<const char*> features,
+                          const Mode& mode = {}) {
     std::string calls;
     for (int64_t index = 0; index < 300; ++index) {
-      calls += describe(draw_case(runtime(), {op, DType::float32, 0, index}));
+      calls += describe(draw_case(runtime(), {op, DType::float32, 0, index, mode}));
     }
     for (const char* feature : features) {
       INFO(op << ": " << feature);
@@ -83,15 +112,21 @@ TEST_CASE("The generator reaches the corners") {
                           "extremes", "subnormals"});
   reaches("unpool", {"int32", "int64", "some indices -1", "outside the plane"});
   reaches("strided_slice_raw", {"decrease_axis", "x float32[]", "-9223372036854775808"});
+  reaches("conv2d_grad",
+          {"wide range", "impulses", "one value", "large subnormals", "input has huge values",
+           "filter has NaNs", "out_grad has NaNs", "[16,512,3,3]"},
+          kStrict);
+  reaches("conv3d_grad", {"[16,16,", "[18,18,", "[32,3,", ",1,1,1]", "dilations", "poisoned"},
+          {.corners = true});
 }
 
 // Whether the checker accepts the reference's own result of a convolution, once `spoil` has changed it.
-bool accepts(DType dtype, Fill fill, const std::function<void(Numbers&)>& spoil) {
+bool accepts(DType dtype, Fill fill, const std::function<void(Numbers&)>& spoil, const Mode& mode = {}) {
   const auto operand = [&](const char* name, const Shape& shape, Fill held) {
     return Operand{name, dtype, shape, dense_strides(shape), 0, held};
   };
   Case drawn;
-  drawn.id = {"conv2d", dtype};
+  drawn.id = {.op = "conv2d", .dtype = dtype, .mode = mode};
   drawn.inputs = {operand("input", {1, 4, 12, 12}, fill),
                   operand("filter", {2, 4, 3, 3}, fill == Fill::poisoned ? Fill::reals : fill)};
   drawn.outputs = {operand("out", {1, 2, 10, 10}, fill)};
@@ -122,6 +157,19 @@ TEST_CASE("The checker allows what the accuracy rule allows, and no more") {
                  [&](Numbers& out) { *std::ranges::find_if(out, is_finite) = NAN; }));
   CHECK(!accepts(DType::float32, Fill::poisoned,
                  [&](Numbers& out) { *std::ranges::find_if_not(out, is_finite) = 0; }));
+}
+
+TEST_CASE("In strict mode, a result's own terms bound its error") {
+  const auto error_of = [](double relative) {
+    return [=](Numbers& out) { *std::ranges::min_element(out) *= 1 + relative; };
+  };
+  CHECK(accepts(DType::float32, Fill::wide_positives, error_of(0.8e-5), kStrict));
+  CHECK(!accepts(DType::float32, Fill::wide_positives, error_of(1.2e-5), kStrict));
+  CHECK(accepts(DType::float32, Fill::wide_positives, error_of(1.2e-5)));
+  CHECK(!accepts(DType::float64, Fill::wide_positives, error_of(1.2e-13), kStrict));
+  CHECK(!accepts(
+      DType::float32, Fill::impulses, [](Numbers& out) { *std::ranges::min_element(out) = -1e-45; },
+      kStrict));
 }
 
 TEST_CASE("The reference rounds 16-bit sums once") {

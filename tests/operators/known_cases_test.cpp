@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include "operators/contract_cases.hpp"
 #include "operators/support.hpp"
 
 namespace kernels::tests {
@@ -250,6 +251,7 @@ void check_known_cases(const std::string& backend) {
 }
 
 TEST_ON_EVERY_BACKEND("Known cases", check_known_cases)
+TEST_ON_EVERY_BACKEND("Cases of the accuracy contract", check_contract_cases)
 
 }  // namespace
 }  // namespace kernels::tests
