@@ -130,7 +130,7 @@ TEST_CASE("Each rule of the accuracy contract is checked under --strict, and onl
   CHECK(with_json(check("inexact", "--kernel sound --strict --cases 20")).status == 0);
 }
 
-TEST_CASE("--allow-winograd gives up a result's own bound, but not the rule on padding") {
+TEST_CASE("Allowing Winograd gives up a result's own bound, but not the rule on padding") {
   const std::string flags = "--op conv2d --strict --allow-winograd --kernel ";
   CHECK(with_json(check("inexact", flags + "shares_error")).status == 0);
   const Result result = with_json(check("inexact", flags + "multiplies_padding"));
@@ -140,7 +140,7 @@ TEST_CASE("--allow-winograd gives up a result's own bound, but not the rule on p
 }
 
 // Skips under AddressSanitizer, whose allocator has garbage of its own and ignores M_PERTURB.
-TEST_CASE("--corners fills fresh memory with garbage") {
+TEST_CASE("Fresh memory holds garbage under --corners") {
 #ifdef __SANITIZE_ADDRESS__
   SKIP("malloc is not glibc's");
 #endif
