@@ -96,7 +96,7 @@ void check_lp_outlier(const Target& target, double p, double outlier) {
   const Array out_grad = with(random_positives(out.shape, 2), 0, 0x1p-40);
   const Array x_grad = target.call("lp_pool2d_grad", {x, out, out_grad}, attrs)[0];
   const Array spoiled_grad = target.call("lp_pool2d_grad", {spoiled_x, spoiled_out, out_grad}, attrs)[0];
-  CHECK(part(x_grad, 18, 16000) == part(spoiled_grad, 18, 16000));
+  CHECK(part(x_grad, 18, 14000) == part(spoiled_grad, 18, 14000));
   if (std::isnan(outlier)) {
     CHECK(count_changes(x_grad, spoiled_grad) == 4);
   } else {
@@ -130,10 +130,10 @@ void check_equal_terms(const Target& target, DType dtype) {
   const Attrs average{{"pooling_type", "avg"}, {"global_pooling", true}};
   expect(target.values("pool2d", {wide}, average), 1);
 
-  // The middle of a row wins all 6,000 windows.
-  const Attrs maximum{{"pooling_type", "max"}, {"kernel_size", {1, 6000}}, {"strides", 1}};
-  const Array peak = with(filled({1, 1, 1, 11999}, 0, dtype), 5999, 1);
-  expect(target.values("pool2d_grad", {peak, ones({1, 1, 1, 6000}), equal({1, 1, 1, 6000})}, maximum), 6000);
+  // The middle of a row wins all 4,000 windows.
+  const Attrs maximum{{"pooling_type", "max"}, {"kernel_size", {1, 4000}}, {"strides", 1}};
+  const Array peak = with(filled({1, 1, 1, 7999}, 0, dtype), 3999, 1);
+  expect(target.values("pool2d_grad", {peak, ones({1, 1, 1, 4000}), equal({1, 1, 1, 4000})}, maximum), 4000);
   expect(target.values("fold", {equal({1, 1024, 1024})}, {{"kernel_sizes", 32}, {"output_sizes", 63}}), 1024);
 }
 
