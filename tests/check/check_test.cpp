@@ -144,8 +144,8 @@ TEST_CASE("Fresh memory holds garbage under --corners") {
 #ifdef __SANITIZE_ADDRESS__
   SKIP("malloc is not glibc's");
 #endif
-  expect_only_under("--corners", "--op conv2d --cases 1 --kernel trusts_malloc", "nan, expected");
-  expect_only_under("--corners", "--op conv2d --cases 1 --kernel trusts_allocator", "nan, expected");
+  expect_only_under("--corners", "--op conv2d --cases 4 --kernel trusts_malloc", "nan, expected");
+  expect_only_under("--corners", "--op conv2d --cases 4 --kernel trusts_allocator", "nan, expected");
   CHECK(with_json(check("inexact", "--kernel sound --corners")).status == 0);
 }
 

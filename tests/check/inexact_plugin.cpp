@@ -41,7 +41,8 @@ class Convolve {
     if (kFault == Fault::reruns_everything && !is_usual) std::ranges::copy(sums<float>(run), result);
     const int64_t width = run.problem().output(0).shape[3];
     for (float* row = result; row < result + count; row += width) spoil({row, row + width});
-    result[0] += fresh_number(run.problem());
+    const float start = fresh_number(run.problem());
+    for (int64_t i = 0; i < count; ++i) result[i] += start;
   }
 
  private:
