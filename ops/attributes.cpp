@@ -132,6 +132,15 @@ void bind_attrs(Call& call, std::span<const KernelsAttr> given) {
   }
 }
 
+Attrs read_attrs(const Op& op, std::span<const KernelsAttr> given) {
+  Attrs attrs;
+  for (const KernelsAttr& attr : given) {
+    const Attr converted = convert(op.attrs[index_in_schema(op, attr.name)], attr);
+    attrs.push_back(attr.kind == KERNELS_ATTR_INT ? Attr(attr.name, attr.integer) : converted);
+  }
+  return attrs;
+}
+
 bool same_value(const Attr& a, const Attr& b) {
   return a.integer == b.integer && a.real == b.real && a.text == b.text && a.ints == b.ints;
 }

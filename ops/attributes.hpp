@@ -13,6 +13,9 @@ std::optional<Attr> parse_default(const KernelsAttrSpec& spec);
 // Fills call.attrs and call.scalars.
 void bind_attrs(Call& call, std::span<const KernelsAttr> given);
 
+// Copies of a plugin's attributes for a call of `op`, as they were given.
+Attrs read_attrs(const Op& op, std::span<const KernelsAttr> given);
+
 bool same_value(const Attr& a, const Attr& b);
 
 }  // namespace kernels::ops

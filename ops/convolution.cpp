@@ -137,9 +137,18 @@ class Maps {
 void lower_forward(const Direction& direction, const Call& call, Lowering& lowering) {
   if (call.inputs[2]) {
     lowering.emit(direction.apply_with_bias, call.inputs, call.outputs, call.pass_attrs);
-  } else {
-    Maps(direction, call, lowering).apply(call.inputs[0], call.inputs[1], call.outputs[0]);
+    return;
   }
+  const auto plain = [&] {
+    Maps(direction, call, lowering).apply(call.inputs[0], call.inputs[1], call.outputs[0]);
+  };
+  const auto with_zero_bias = [&] {
+    const Value bias = lowering.temporary({call.dtype, {call.output(0).shape[1]}, {1}}, call.dtype);
+    lowering.fill_zero(bias);
+    lowering.emit(direction.apply_with_bias, {call.inputs[0], call.inputs[1], bias}, call.outputs,
+                  call.pass_attrs);
+  };
+  lowering.either(plain, with_zero_bias);
 }
 
 void lower_grad(const Direction& direction, const Call& call, Lowering& lowering) {
@@ -213,8 +222,7 @@ void add_family(OpTable& table, const Family& family) {
                  .attrs = attr_specs(family),
                  .infer = infer("xwb", "y"),
                  .lower = std::bind_front(lower_forward, direction),
-                 .needs = {{direction.apply}},
-                 .may_use = {direction.apply_with_bias},
+                 .needs = {{direction.apply}, {direction.apply_with_bias}},
                  .gradient = name + "_grad"});
   add_op(table, {.name = name + "_grad",
                  .doc = cat("The gradients of ", name, "."),

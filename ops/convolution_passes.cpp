@@ -4,6 +4,8 @@
 namespace kernels::ops {
 namespace {
 
+using plugin::Direction;
+
 constexpr auto kInput = tensor_spec("input", "[N, in_channels, input_size...]", kImage);
 constexpr auto kOut = tensor_spec("out", "[N, out_channels, output_size...]", kImage);
 constexpr auto kWeights =
@@ -30,7 +32,8 @@ ConvolutionShapes read_shapes(Call& call) {
 }
 
 // Completes a pass that has a convolution's geometry. The letters are those of ConvolutionShapes.
-void add_pass(OpTable& table, const char* inputs, const char* outputs, Op op) {
+void add_pass(OpTable& table, Direction direction, const char* inputs, const char* outputs, Op op) {
+  op.direction = direction;
   op.attrs =
       concat(geometry_attr_specs(),
              {attr_spec("groups", KERNELS_ATTR_INT, "1", "The number of channel groups."),
@@ -56,7 +59,7 @@ void lower_backward(const char* pass, size_t gradient, const Call& call, Lowerin
 void add_elementwise_passes(OpTable& table) {
   const auto image = [](const char* name) { return tensor_spec(name, "[N, C, spatial...]", kImage); };
   add_op(table, {.name = "bias_add",
-                 .doc = "Adds one value to each channel. In a lowering, out may be the same memory as x.",
+                 .doc = "Adds one value to each channel.",
                  .inputs = {image("x"), kBias},
                  .outputs = {image("out")},
                  .infer =
@@ -65,7 +68,8 @@ void add_elementwise_passes(OpTable& table) {
                        expect_shapes(call, {shape, {shape[1]}});
                        return Results{{shape}};
                      },
-                 .pass = true});
+                 .pass = true,
+                 .rules = {alias_rule("out", "x")}});
   add_op(table, {.name = "bias_grad",
                  .doc = "Sums each channel over batch and space.",
                  .inputs = {image("out_grad")},
@@ -73,7 +77,7 @@ void add_elementwise_passes(OpTable& table) {
                  .infer = [](Call& call) { return Results{{Shape{image_input(call, 0).shape[1]}}}; },
                  .pass = true});
   add_op(table, {.name = "add",
-                 .doc = "Adds two images. In a lowering, out may be the same memory as a.",
+                 .doc = "Adds two images.",
                  .inputs = {image("a"), image("b")},
                  .outputs = {image("out")},
                  .infer =
@@ -82,7 +86,8 @@ void add_elementwise_passes(OpTable& table) {
                        expect_shapes(call, {shape, shape});
                        return Results{{shape}};
                      },
-                 .pass = true});
+                 .pass = true,
+                 .rules = {alias_rule("out", "a")}});
 }
 
 }  // namespace
@@ -101,51 +106,55 @@ Results ConvolutionShapes::match(const Call& call, std::string_view inputs, std:
 }
 
 void add_convolution_passes(OpTable& table) {
-  add_pass(table, "xw", "y",
+  add_pass(table, Direction::forward, "xw", "y",
            {.name = "conv_forward",
             .doc = "Convolution without bias.",
             .inputs = {kInput, kWeights},
             .outputs = {kOut}});
-  add_pass(table, "yw", "x",
+  add_pass(table, Direction::input_grad, "yw", "x",
            {.name = "conv_input_grad",
             .doc = "The adjoint of conv_forward in its input: a transposed convolution.",
             .inputs = {kOutGrad, kWeights},
             .outputs = {kInputGrad}});
-  add_pass(table, "xy", "w",
+  add_pass(table, Direction::filter_grad, "xy", "w",
            {.name = "conv_filter_grad",
             .doc = "The adjoint of conv_forward in its filter.",
             .inputs = {kInput, kOutGrad},
             .outputs = {kFilterGrad}});
-  add_pass(table, "xwb", "y",
+  add_pass(table, Direction::forward, "xwb", "y",
            {.name = "conv_forward_bias",
             .doc = "conv_forward and bias_add, fused.",
             .inputs = {kInput, kWeights, kBias},
             .outputs = {kOut},
             .lower = std::bind_front(lower_with_bias, "conv_forward"),
-            .needs = {{"conv_forward", "bias_add"}}});
-  add_pass(table, "ywa", "x",
+            .needs = {{"conv_forward", "bias_add"}},
+            .main_parts = {"conv_forward"}});
+  add_pass(table, Direction::input_grad, "ywa", "x",
            {.name = "conv_input_grad_bias",
             .doc = "conv_input_grad and bias_add, fused.",
             .inputs = {kOutGrad, kWeights, kBias},
             .outputs = {kInputGrad},
             .lower = std::bind_front(lower_with_bias, "conv_input_grad"),
-            .needs = {{"conv_input_grad", "bias_add"}}});
-  add_pass(table, "xwy", "xwb",
+            .needs = {{"conv_input_grad", "bias_add"}},
+            .main_parts = {"conv_input_grad"}});
+  add_pass(table, Direction::backward, "xwy", "xwb",
            {.name = "conv_backward",
             .doc = "conv_input_grad, conv_filter_grad and the bias_grad of out_grad, fused.",
             .inputs = {kInput, kWeights, kOutGrad},
             .outputs = {kInputGrad, kFilterGrad, kBiasGrad},
             .lower = std::bind_front(lower_backward, "conv_input_grad", 2),
             .needs = {{"conv_input_grad", "conv_filter_grad"}},
-            .may_use = {"bias_grad"}});
-  add_pass(table, "xwy", "ywa",
+            .may_use = {"bias_grad"},
+            .main_parts = {"conv_input_grad", "conv_filter_grad"}});
+  add_pass(table, Direction::transpose_backward, "xwy", "ywa",
            {.name = "conv_transpose_backward",
             .doc = "conv_forward, conv_filter_grad and the bias_grad of input, fused.",
             .inputs = {kInput, kWeights, kOutGrad},
             .outputs = {kOut, kFilterGrad, kBiasGrad},
             .lower = std::bind_front(lower_backward, "conv_forward", 0),
             .needs = {{"conv_forward", "conv_filter_grad"}},
-            .may_use = {"bias_grad"}});
+            .may_use = {"bias_grad"},
+            .main_parts = {"conv_forward", "conv_filter_grad"}});
   add_elementwise_passes(table);
 }
 

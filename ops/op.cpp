@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/attributes.hpp"
+#include "ops/rules.hpp"
 
 namespace kernels::ops {
 namespace {
@@ -22,15 +23,21 @@ void check_inputs(Call& call) {
       continue;
     }
     const DType dtype = call.input(i).dtype;
-    if ((spec.flags & kIndex) != 0) {
-      if (dtype != DType::int32 && dtype != DType::int64) {
-        refuse(spec.name, " must be int32 or int64, not ", dtype);
-      }
-    } else if (first == nullptr) {
+    if (own_dtypes(*call.op, spec).bits != 0) continue;
+    if (first == nullptr) {
       first = spec.name;
       call.dtype = dtype;
     } else if (dtype != call.dtype) {
       refuse("mixed dtypes: ", first, " is ", call.dtype, ", but ", spec.name, " is ", dtype);
+    }
+  }
+  if (call.dtype == DType::any) refuse("no input gives the call a dtype");
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const DTypeSet allowed = allowed_dtypes(call, call.op->inputs[i]);
+    if (call.inputs[i] && !allowed.contains(call.input(i).dtype)) {
+      Names names;
+      for (const DType dtype : allowed.list()) names.emplace_back(name_of(dtype));
+      refuse(call.op->inputs[i].name, " must be ", join(names, " or "), ", not ", call.input(i).dtype);
     }
   }
 }
@@ -69,10 +76,12 @@ std::string Call::describe_input(size_t i) const {
 
 void add_op(OpTable& table, Op op) {
   for (const KernelsAttrSpec& spec : op.attrs) op.defaults.push_back(parse_default(spec));
+  read_rules(op);
   Op& added = table.emplace_back(std::move(op));
-  added.schema = plugin::schema(added.name.c_str(), added.doc.c_str(), added.inputs, added.outputs,
-                                added.attrs, added.gradient.empty() ? nullptr : added.gradient.c_str());
-  added.schema.flags = added.pass ? KERNELS_OP_PASS : 0;
+  added.schema =
+      plugin::schema(added.name.c_str(), added.doc.c_str(), added.inputs, added.outputs, added.attrs,
+                     added.gradient.empty() ? nullptr : added.gradient.c_str(), added.rules,
+                     (added.pass ? KERNELS_OP_PASS : 0) | (added.sees_empty ? KERNELS_OP_SEES_EMPTY : 0));
 }
 
 const OpTable& builtin_ops() {
@@ -108,10 +117,19 @@ void expect_shapes(const Call& call, const std::vector<Shape>& shapes) {
   }
 }
 
-std::vector<KernelsAttr> raw_attrs(const Attrs& attrs) {
-  std::vector<KernelsAttr> raw(attrs.size());
-  std::transform(attrs.begin(), attrs.end(), raw.begin(), [](const Attr& attr) { return attr.raw(); });
-  return raw;
+void check_output(const Call& call, size_t index, const Result& result) {
+  const KernelsTensorSpec& spec = call.op->outputs[index];
+  const Value& output = call.output(index);
+  const Shape shape = call.as_written(spec, output.shape);
+  const DType dtype = result.dtype == DType::any ? call.dtype : result.dtype;
+  if (output.shape != result.shape)
+    refuse(spec.name, " ", shape, " must have shape ", call.as_written(spec, result.shape));
+  if (output.dtype != dtype)
+    refuse("mixed dtypes: ", spec.name, " is ", output.dtype, ", but must be ", dtype);
+  if (!output.strides_nest()) {
+    refuse(spec.name, " ", shape, " has strides ", call.as_written(spec, output.strides),
+           ", which do not nest: its elements may overlap");
+  }
 }
 
 }  // namespace kernels::ops

@@ -16,8 +16,9 @@ struct Op;
 struct Call {
   const Op* op = nullptr;
   std::vector<MaybeValue> inputs;
-  std::vector<MaybeValue> outputs;  // absent until inference is done, and afterwards if not wanted
-  uint32_t wanted = 0;              // bit i: output i is to be computed
+  // Absent if not wanted. During inference, those that the caller gave, of which only the dtypes count.
+  std::vector<MaybeValue> outputs;
+  uint32_t wanted = 0;  // bit i: output i is to be computed
   DType dtype = DType::any;
   bool channels_last = false;  // how the caller wrote the shapes of images
 
@@ -42,10 +43,13 @@ struct Call {
 // What a lowering is written against.
 class Lowering {
  public:
+  virtual const Op& op(std::string_view name) const = 0;
   virtual void emit(std::string_view pass, std::vector<MaybeValue> inputs, std::vector<MaybeValue> outputs,
                     const Attrs& attrs) = 0;
   // A dense tensor in the workspace, with the shape and memory order of `like`, until the lowering returns.
   virtual Value temporary(const Value& like, DType dtype) = 0;
+  // Emits what `preferred` does; or, if the backend has no willing kernel for that, what `fallback` does.
+  virtual void either(const std::function<void()>& preferred, const std::function<void()>& fallback) = 0;
 
   void fill_zero(const MaybeValue& out) { emit("fill_zero", {out}, {out}, {}); }
 
@@ -75,12 +79,19 @@ struct Op {
   // The lowering serves a dtype if all the passes of one of these lists do.
   std::vector<Names> needs = {};
   Names may_use = {};  // further passes that some calls are lowered to
+  // Of a fused pass: the parts whose kernels it gives way to, if they have a higher priority.
+  Names main_parts = {};
   std::string gradient = {};
   bool pass = false;
+  bool sees_empty = false;
+  std::vector<KernelsRule> rules = {};
+  plugin::Direction direction = {};
+  plugin::Reducer reducer = {};
 
   // Set by add_op().
   KernelsSchema schema = {};
   std::vector<std::optional<Attr>> defaults = {};
+  std::vector<const char*> run_time_attrs = {};
 };
 
 // A deque, because schemas point into their ops.
@@ -97,7 +108,9 @@ void add_patch_ops(OpTable& table);
 void add_slice_ops(OpTable& table);
 
 // Shorthand for schemas.
+using plugin::alias_rule;
 using plugin::attr_spec;
+using plugin::Reducer;
 using plugin::tensor_spec;
 inline constexpr uint32_t kOptional = KERNELS_TENSOR_OPTIONAL;
 inline constexpr uint32_t kShapeOnly = KERNELS_TENSOR_SHAPE_ONLY;
@@ -118,9 +131,10 @@ inline constexpr KernelsAttrKind kAutomatic = 0;
 // fills in defaults, and applies `data_format`.
 Call bind(const Op& op, std::vector<MaybeValue> inputs, std::span<const KernelsAttr> attrs);
 
+// Refuses an output, in N, C, spatial order, that cannot take its result.
+void check_output(const Call& call, size_t index, const Result& result);
+
 // Refuses a present input whose shape is not the one listed for it.
 void expect_shapes(const Call& call, const std::vector<Shape>& shapes);
-
-std::vector<KernelsAttr> raw_attrs(const Attrs& attrs);
 
 }  // namespace kernels::ops

@@ -127,7 +127,8 @@ void add_patch_ops(OpTable& table) {
                        expect_shapes(call, {shapes.image});
                        return Results{{shapes.columns}};
                      },
-                 .pass = true});
+                 .pass = true,
+                 .direction = plugin::Direction::forward});
   add_op(table,
          {.name = kToImage.pass,
           .doc = "The adjoint of image_to_columns.",
@@ -135,7 +136,8 @@ void add_patch_ops(OpTable& table) {
           .outputs = {image},
           .attrs = geometry_attr_specs(),
           .infer = [](Call& call) { return Results{{shapes_from_columns(call, read_axes(call)).image}}; },
-          .pass = true});
+          .pass = true,
+          .direction = plugin::Direction::input_grad});
 }
 
 }  // namespace kernels::ops

@@ -146,7 +146,9 @@ void add_pool(OpTable& table, const std::string& name, const char* doc, size_t s
 
 // A max pooling that also gives its mask, and the gradient that reads it.
 void add_masked_pool(OpTable& table, const std::string& name, const char* doc, size_t spatial_rank,
-                     Resolve resolve, const AttrSpecs& attrs) {
+                     Resolve resolve, AttrSpecs attrs) {
+  attrs.push_back(attr_spec("mask_dtype", KERNELS_ATTR_STRING, "int32",
+                            "The dtype of a mask that the runtime lays out.", "int32|int64"));
   add_op(table, {.name = name,
                  .doc = doc,
                  .inputs = {kPoolInput},
@@ -158,7 +160,8 @@ void add_masked_pool(OpTable& table, const std::string& name, const char* doc, s
                        lowering.emit("pool_max", call.inputs, call.outputs, call.pass_attrs);
                      },
                  .needs = {{"pool_max"}},
-                 .gradient = name + "_grad"});
+                 .gradient = name + "_grad",
+                 .rules = {kMaskRules.begin(), kMaskRules.end()}});
   add_op(table, {.name = name + "_grad",
                  .doc = cat("The gradient of ", name, "."),
                  .inputs = {kShapeOfInput, kMask, kPooledGrad},
@@ -170,7 +173,8 @@ void add_masked_pool(OpTable& table, const std::string& name, const char* doc, s
                        lowering.emit("pool_mask_grad", {call.inputs[1], call.inputs[2]}, call.outputs,
                                      call.pass_attrs);
                      },
-                 .needs = {{"pool_mask_grad"}}});
+                 .needs = {{"pool_mask_grad"}},
+                 .rules = {kMaskRules.begin(), kMaskRules.end()}});
 }
 
 }  // namespace

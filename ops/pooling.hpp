@@ -16,7 +16,9 @@ inline constexpr KernelsAttrSpec kRandomU =
 inline constexpr KernelsTensorSpec kPoolInput = tensor_spec("x", "[N, C, spatial...]", kImage);
 inline constexpr KernelsTensorSpec kPooled = tensor_spec("out", "One value per window.", kImage);
 inline constexpr KernelsTensorSpec kMask =
-    tensor_spec("mask", "int32: each maximum's flat position in its plane.", kImage | kIndex);
+    tensor_spec("mask", "int32 or int64: each maximum's flat position in its plane.", kImage | kIndex);
+inline constexpr std::array kMaskRules{plugin::dtypes_rule("mask", {DType::int32}),
+                                       plugin::dtypes_rule("mask", {DType::int64}, 1)};
 inline constexpr KernelsTensorSpec kPooledGrad = tensor_spec("out_grad", "The gradient of out.", kImage);
 inline constexpr KernelsTensorSpec kPoolInputGrad = tensor_spec("x_grad", "The gradient of x.", kImage);
 inline constexpr KernelsTensorSpec kShapeOfInput =

@@ -23,7 +23,10 @@ PoolingShapes read_shapes(Call& call) {
 }
 
 // Completes a pass that has a pooling's geometry. The letters are those of PoolingShapes.
-void add_pass(OpTable& table, const char* inputs, const char* outputs, const char* windows, Op op) {
+void add_pass(OpTable& table, Reducer reducer, const char* inputs, const char* outputs, const char* windows,
+              Op op) {
+  op.reducer = reducer;
+  op.direction = *outputs == 'y' ? plugin::Direction::forward : plugin::Direction::input_grad;
   op.attrs =
       concat(concat(geometry_attr_specs(), op.attrs),
              {attr_spec("window", KERNELS_ATTR_STRING, "sliding", "How the windows are placed.", windows)});
@@ -38,27 +41,32 @@ void lower_max_grad(const Call& call, Lowering& lowering) {
   lowering.emit("pool_mask_grad", {mask, call.inputs[2]}, call.outputs, call.attrs);
 }
 
+// That of the caller's own output, or else the one that the call asks for.
+DType mask_dtype(const Call& call, size_t output) {
+  const bool wide = call.outputs[output]
+                        ? call.output(output).dtype == DType::int64
+                        : call.has_attr("mask_dtype") && call.attr("mask_dtype").text == "int64";
+  return wide ? DType::int64 : DType::int32;
+}
+
 }  // namespace
 
 Results PoolingShapes::match(const Call& call, std::string_view inputs, std::string_view outputs) const {
   std::vector<Shape> expected;
-  bool uses_mask = false;
+  bool uses_int32_mask = false;
   for (const char letter : inputs) {
-    if (letter == 'm') {
-      const DType dtype = call.input(expected.size()).dtype;
-      if (dtype != DType::int32) refuse("mask must be int32, not ", dtype);
-      uses_mask = true;
-    }
+    uses_int32_mask |= letter == 'm' && call.input(expected.size()).dtype == DType::int32;
     expected.push_back(letter == 'x' ? x : y);
   }
   expect_shapes(call, expected);
   Results results;
   for (const char letter : outputs) {
-    uses_mask |= letter == 'm' && (call.wanted >> results.size() & 1U) != 0;
-    results.push_back({letter == 'x' ? x : y, letter == 'm' ? DType::int32 : DType::any});
+    const DType dtype = letter == 'm' ? mask_dtype(call, results.size()) : DType::any;
+    uses_int32_mask |= dtype == DType::int32 && (call.wanted >> results.size() & 1U) != 0;
+    results.push_back({letter == 'x' ? x : y, dtype});
   }
   const int64_t plane = checked_product(std::span(x).subspan(2));
-  if (uses_mask && plane > INT32_MAX) {
+  if (uses_int32_mask && plane > INT32_MAX) {
     refuse("a plane of ", plane, " elements is too large for an int32 mask");
   }
   return results;
@@ -89,43 +97,46 @@ void check_norm_type(const Call& call) {
 void add_pooling_passes(OpTable& table) {
   constexpr const char* kAnyWindow = "sliding|adaptive|fractional";
   constexpr const char* kFixedWindow = "sliding|adaptive";
-  add_pass(table, "x", "ym", kAnyWindow,
+  add_pass(table, Reducer::max, "x", "ym", kAnyWindow,
            {.name = "pool_max",
             .doc = "The first maximum of each window, its position, or both.",
             .inputs = {kPoolInput},
             .outputs = {kPooled, kMask},
-            .attrs = {kRandomU}});
-  add_pass(table, "my", "x", kAnyWindow,
+            .attrs = {kRandomU},
+            .rules = {kMaskRules.begin(), kMaskRules.end()}});
+  add_pass(table, Reducer::max, "my", "x", kAnyWindow,
            {.name = "pool_mask_grad",
             .doc = "Adds each gradient at the position in its mask.",
             .inputs = {kMask, kPooledGrad},
-            .outputs = {kPoolInputGrad}});
-  add_pass(table, "xyy", "x", kFixedWindow,
+            .outputs = {kPoolInputGrad},
+            .rules = {kMaskRules.begin(), kMaskRules.end()}});
+  add_pass(table, Reducer::max, "xyy", "x", kFixedWindow,
            {.name = "pool_max_grad",
             .doc = "pool_max and pool_mask_grad, fused.",
             .inputs = {kPoolInput, kPooled, kPooledGrad},
             .outputs = {kPoolInputGrad},
             .lower = lower_max_grad,
-            .needs = {{"pool_max", "pool_mask_grad"}}});
-  add_pass(table, "x", "y", kFixedWindow,
+            .needs = {{"pool_max", "pool_mask_grad"}},
+            .main_parts = {"pool_max", "pool_mask_grad"}});
+  add_pass(table, Reducer::average, "x", "y", kFixedWindow,
            {.name = "pool_avg",
             .doc = "The average of each window.",
             .inputs = {kPoolInput},
             .outputs = {kPooled},
             .attrs = {kExclusive}});
-  add_pass(table, "y", "x", kFixedWindow,
+  add_pass(table, Reducer::average, "y", "x", kFixedWindow,
            {.name = "pool_avg_grad",
             .doc = "The adjoint of pool_avg.",
             .inputs = {kPooledGrad},
             .outputs = {kPoolInputGrad},
             .attrs = {kExclusive}});
-  add_pass(table, "x", "y", kFixedWindow,
+  add_pass(table, Reducer::lp, "x", "y", kFixedWindow,
            {.name = "pool_lp",
             .doc = "The p-th root of each window's sum of p-th powers.",
             .inputs = {kPoolInput},
             .outputs = {kPooled},
             .attrs = {kNormType}});
-  add_pass(table, "xyy", "x", kFixedWindow,
+  add_pass(table, Reducer::lp, "xyy", "x", kFixedWindow,
            {.name = "pool_lp_grad",
             .doc = "The gradient of pool_lp.",
             .inputs = {kPoolInput, kPooled, kPooledGrad},

@@ -235,6 +235,7 @@ void add_slice_ops(OpTable& table) {
           .infer = infer_scatter,
           .lower = lower_scatter,
           .needs = {{"strided_copy"}},
+          .main_parts = {"strided_copy"},
           .pass = true});
 }
 

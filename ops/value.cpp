@@ -19,6 +19,27 @@ uint64_t magnitude(int64_t stride) {
   return stride < 0 ? 0 - static_cast<uint64_t>(stride) : static_cast<uint64_t>(stride);
 }
 
+// The bytes that a view touches, apart from steps that are multiples of `period`. 0 leaves none out.
+ByteRange range_within(const Value& view, int64_t period) {
+  const auto element = static_cast<int64_t>(size_of(view.dtype));
+  ByteRange range{0, element};
+  for (size_t axis = 0; axis < view.rank(); ++axis) {
+    const int64_t reach =
+        checked_multiply(checked_multiply(view.shape[axis] - 1, view.strides[axis]), element);
+    if (reach == 0 || (period != 0 && view.strides[axis] * element % period == 0)) continue;
+    int64_t& side = reach < 0 ? range.begin : range.end;
+    side = checked_add(side, reach);
+  }
+  return range;
+}
+
+// Whether the two views lie in different parts of every stretch of `period` bytes.
+bool interleave(const Value& a, const Value& b, int64_t distance, int64_t period) {
+  const ByteRange first = range_within(a, period), second = range_within(b, period);
+  const int64_t gap = ((distance % period + second.begin - first.begin) % period + period) % period;
+  return gap >= first.end - first.begin && second.end - second.begin <= period - gap;
+}
+
 std::vector<size_t> identity(size_t rank) {
   std::vector<size_t> order(rank);
   std::iota(order.begin(), order.end(), 0);
@@ -45,16 +66,20 @@ int64_t checked_product(std::span<const int64_t> extents) {
   return std::find(extents.begin(), extents.end(), 0) == extents.end() ? product : 0;
 }
 
-ByteRange Value::byte_range() const {
-  if (empty()) return {};
-  const auto element = static_cast<int64_t>(size_of(dtype));
-  ByteRange range{0, element};
-  for (size_t axis = 0; axis < rank(); ++axis) {
-    const int64_t reach = checked_multiply(checked_multiply(shape[axis] - 1, strides[axis]), element);
-    int64_t& side = reach < 0 ? range.begin : range.end;
-    side = checked_add(side, reach);
+ByteRange Value::byte_range() const { return empty() ? ByteRange{} : range_within(*this, 0); }
+
+bool may_overlap(const Value& a, const Value& b, int64_t distance) {
+  if (a.empty() || b.empty()) return false;
+  const ByteRange first = a.byte_range(), second = b.byte_range();
+  if (distance >= first.end - second.begin || distance <= first.begin - second.end) return false;
+  for (const Value* view : {&a, &b}) {
+    for (size_t axis = 0; axis < view->rank(); ++axis) {
+      if (view->shape[axis] == 1 || view->strides[axis] == 0) continue;
+      const auto period = static_cast<int64_t>(magnitude(view->strides[axis]) * size_of(view->dtype));
+      if (interleave(a, b, distance, period)) return false;
+    }
   }
-  return range;
+  return true;
 }
 
 bool Value::has_strides(const Shape& other) const {
@@ -124,8 +149,13 @@ DLTensor Value::descriptor(DLDevice device) const {
   const auto pointer = [](const Shape& items) {
     return const_cast<int64_t*>(items.empty() ? &kNoAxes : items.data());
   };
-  return {constant.data,  device,           static_cast<int32_t>(rank()), to_dlpack(dtype),
-          pointer(shape), pointer(strides), constant.byte_offset};
+  return {constant.data,
+          device,
+          static_cast<int32_t>(rank()),
+          to_dlpack(dtype),
+          pointer(shape),
+          pointer(strides),
+          constant.data == nullptr ? 0 : constant.byte_offset + byte_offset};
 }
 
 Value read_tensor(const DLTensor& tensor, std::string_view name) {

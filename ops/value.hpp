@@ -25,7 +25,7 @@ struct Value {
   Shape strides;
   size_t slot = 0;  // which buffer of a run holds it
   int64_t byte_offset = 0;
-  KernelsBuffer constant = {};  // its data, if the caller has declared it constant
+  KernelsBuffer constant = {};  // the buffer in that slot, if it is a constant filter's
 
   size_t rank() const { return shape.size(); }
   int64_t count() const { return checked_product(shape); }
@@ -39,6 +39,9 @@ struct Value {
   bool is_dense(Layout layout) const { return has_strides(dense_strides(shape, layout)); }
   // Whether it fills its byte range, with rising addresses, in some order of its axes.
   bool is_dense_in_any_order() const { return permuted(axes_by_stride()).is_dense(Layout::NCHW); }
+  bool has_form_of(const Value& other) const {
+    return dtype == other.dtype && shape == other.shape && has_strides(other.strides);
+  }
   // The layout that its strides are closest to; NCHW where both fit.
   Layout memory_order() const;
   // Whether each element has an address of its own, by the test that the sorted strides nest.
@@ -55,6 +58,10 @@ struct Value {
   // A descriptor that points into this object.
   DLTensor descriptor(DLDevice device) const;
 };
+
+// Whether two views of one buffer may share a byte, when `b` starts `distance` bytes after `a`. It sees that
+// slices along one axis are apart, in any memory order.
+bool may_overlap(const Value& a, const Value& b, int64_t distance);
 
 using MaybeValue = std::optional<Value>;
 

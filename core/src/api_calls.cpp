@@ -1,5 +1,6 @@
 // The C API of calls and plans.
 #include "core/src/cache.hpp"
+#include "core/src/run_attrs.hpp"
 #include "core/src/status.hpp"
 
 using namespace kernels;
@@ -12,17 +13,24 @@ std::span<const DLTensor* const> tensor_list(const DLTensor* const* tensors, siz
   return {tensors, count};
 }
 
+[[gnu::always_inline]] inline KernelsPlan cached_plan(KernelsRuntime* runtime, const CheckedCall& call) {
+  KernelsPlan cached{plan_cache().plan_for(required(runtime, "the runtime"), call)};
+  const ops::Op& op = cached.plan->op();
+  if (!op.run_time_attrs.empty()) cached.attrs = run_attrs_of(op, {call.attrs, call.num_attrs});
+  return cached;
+}
+
 }  // namespace
 
 KernelsStatus kernels_call(KernelsRuntime* runtime, const KernelsCall* given, const KernelsRunOptions* run) {
   return api([&] {
     const CheckedCall call(given);
     KernelsRunOptions room;
-    const KernelsPlan cached = plan_cache().plan_for(required(runtime, "the runtime"), call);
+    const KernelsPlan cached = cached_plan(runtime, call);
     cached.plan->run({{call.inputs, call.num_inputs},
                       {call.outputs, call.num_outputs},
                       &sized(run, "the run options", room),
-                      cached.random_u});
+                      &cached.attrs});
   });
 }
 
@@ -75,21 +83,30 @@ KernelsStatus kernels_prepare(KernelsRuntime* runtime, const KernelsCall* call, 
     required(runtime, "the runtime");
     const auto made = std::make_shared<const core::Plan>(*runtime, runtime->registry(), CheckedCall(call),
                                                          PlanSettings{.may_keep_filter = true});
-    *plan = new KernelsPlan{made, made->random_u()};
+    *plan = new KernelsPlan{made};
   });
 }
 
 KernelsStatus kernels_prepare_cached(KernelsRuntime* runtime, const KernelsCall* call, KernelsPlan** plan) {
   return api([&] {
     required(plan, "the place for the plan");
-    *plan = new KernelsPlan(plan_cache().plan_for(required(runtime, "the runtime"), CheckedCall(call)));
+    *plan = new KernelsPlan(cached_plan(runtime, CheckedCall(call)));
   });
 }
 
 void kernels_plan_destroy(KernelsPlan* plan) { delete plan; }
 
+const DLTensor* kernels_plan_input(const KernelsPlan* plan, size_t index) {
+  return plan == nullptr || index >= KERNELS_MAX_TENSORS ? nullptr : plan->plan->descriptor(index);
+}
+
 const DLTensor* kernels_plan_output(const KernelsPlan* plan, size_t index) {
-  return plan == nullptr ? nullptr : plan->plan->output(index);
+  return plan == nullptr || index >= KERNELS_MAX_TENSORS ? nullptr
+                                                         : plan->plan->descriptor(kFirstOutputSlot + index);
+}
+
+KernelsPlanMemory kernels_plan_memory(const KernelsPlan* plan) {
+  return plan == nullptr ? KernelsPlanMemory{} : plan->plan->memory();
 }
 
 size_t kernels_plan_workspace_bytes(const KernelsPlan* plan) {
@@ -107,7 +124,7 @@ KernelsStatus kernels_plan_run(const KernelsPlan* plan, const DLTensor* const* i
     required(plan, "the plan");
     KernelsRunOptions room;
     plan->plan->run({tensor_list(inputs, num_inputs), tensor_list(outputs, num_outputs),
-                     &sized(run, "the run options", room), plan->random_u});
+                     &sized(run, "the run options", room), &plan->attrs});
   });
 }
 

@@ -53,9 +53,10 @@ void run_pass(const KernelsRuntime& runtime, const char* pass, const DLTensor& i
   call.num_inputs = 1;
   call.outputs = &tensors[1];
   call.num_outputs = 1;
-  const KernelsPlan cached = plan_cache().plan_for(runtime, CheckedCall(&call), true);
-  const KernelsRunOptions options{sizeof options, stream, {}, 0};
-  cached.plan->run({{call.inputs, 1}, {call.outputs, 1}, &options, 0});
+  const KernelsRunOptions options{.struct_size = sizeof options, .stream = stream};
+  plan_cache()
+      .plan_for(runtime, CheckedCall(&call), true)
+      ->run({{call.inputs, 1}, {call.outputs, 1}, &options, nullptr});
 }
 
 bool overlap(const Backend& backend, const DLTensor& a, const DLTensor& b, uint64_t bytes) {

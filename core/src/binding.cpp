@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/src/status.hpp"
+#include "ops/rules.hpp"
 
 namespace kernels::core {
 namespace {
@@ -13,11 +14,6 @@ const char* name_in(const ops::Op& op, size_t slot) {
   const ops::TensorSpecs& specs = slot < kFirstOutputSlot ? op.inputs : op.outputs;
   const size_t index = slot % kFirstOutputSlot;
   return index < specs.size() ? specs[index].name : "a further tensor";
-}
-
-// C and NumPy align a complex number to its parts.
-uint64_t alignment_of(DType dtype, const Backend& backend) {
-  return size_of(dtype) / (kComplexes.contains(dtype) && backend.on_host() ? 2 : 1);
 }
 
 // Strides say nothing on an axis of extent 1, or in an empty tensor.
@@ -44,17 +40,18 @@ bool has_form(const DLTensor& given, const ops::Value& planned, bool row_major) 
 
 }  // namespace
 
-void Bindings::reset(const Request& request, const Backend& backend, uint32_t slots_used) {
+void Bindings::reset(const Request& request, const Backend& backend, SlotSet slots_used) {
   op_ = request.call.op;
   address_mask_ = backend.has_addresses() ? UINTPTR_MAX : 0;
   for (const ops::MaybeValue& value : request.tensors) {
     if (!value) continue;
-    present_ |= 1U << value->slot;
-    const bool used = (slots_used >> value->slot & 1U) != 0;
+    present_ |= SlotSet{1} << value->slot;
+    const bool used = has_slot(slots_used, value->slot) && !value->empty();
+    const bool aligned = used && !has_slot(request.unaligned, value->slot);
     bindings_.push_back({{},
                          {},
                          value->byte_range(),
-                         used ? alignment_of(value->dtype, backend) - 1 : 0,
+                         aligned ? alignment_of(value->dtype, backend.on_host()) - 1 : 0,
                          value->slot % kFirstOutputSlot,
                          used,
                          value->is_dense(Layout::NCHW),
@@ -80,26 +77,30 @@ void Bindings::reset(const Request& request, const Backend& backend, uint32_t sl
   if (bindings_.back().index < outputs) plain_outputs_ = outputs;
 }
 
-const DLTensor* Bindings::output(size_t index) const {
-  const Binding* end = std::to_address(bindings_.end());
-  const Binding* found =
-      std::find_if(first_output_, end, [&](const Binding& output) { return output.index == index; });
-  return found == end ? nullptr : &found->descriptor;
+const Bindings::Binding* Bindings::find(size_t slot) const {
+  const auto found =
+      std::ranges::find(bindings_, slot, [](const Binding& binding) { return binding.value.slot; });
+  return found == bindings_.end() ? nullptr : &*found;
+}
+
+const DLTensor* Bindings::descriptor(size_t slot) const {
+  const Binding* found = find(slot);
+  return found == nullptr ? nullptr : &found->descriptor;
 }
 
 void Bindings::check_presence(RunArguments arguments) const {
   if (std::max(arguments.inputs.size(), arguments.outputs.size()) > KERNELS_MAX_TENSORS) {
     refuse("no op has that many tensors");
   }
-  uint32_t given = 0;
-  for (size_t i = 0; i < arguments.inputs.size(); ++i) given |= uint32_t{arguments.inputs[i] != nullptr} << i;
+  SlotSet given = 0;
+  for (size_t i = 0; i < arguments.inputs.size(); ++i) given |= SlotSet{arguments.inputs[i] != nullptr} << i;
   for (size_t i = 0; i < arguments.outputs.size(); ++i) {
-    given |= uint32_t{arguments.outputs[i] != nullptr} << (kFirstOutputSlot + i);
+    given |= SlotSet{arguments.outputs[i] != nullptr} << (kFirstOutputSlot + i);
   }
   if (given == present_) return;
   const auto slot = static_cast<size_t>(std::countr_zero(given ^ present_));
   refuse(name_in(*op_, slot),
-         (given >> slot & 1U) != 0 ? " is given, but the plan was made without it" : " is missing");
+         has_slot(given, slot) ? " is given, but the plan was made without it" : " is missing");
 }
 
 Bindings::Extent Bindings::check_unusual(const Binding& binding, const DLTensor* given) const {
@@ -116,19 +117,29 @@ Bindings::Extent Bindings::check_unusual(const Binding& binding, const DLTensor*
   }
   const uint64_t start = position({given->data, given->byte_offset});
   if ((start & binding.alignment_mask) != 0) {
-    refuse(name, " is not aligned to its ", binding.value.dtype, " elements");
+    refuse(name, " is not aligned to its ", binding.value.dtype, " elements",
+           binding.value.slot < kFirstOutputSlot && same_device(given->device, kHost)
+               ? "; a plan takes such an input if it is prepared with one"
+               : "");
   }
   return {start + static_cast<uint64_t>(binding.range.begin),
           start + static_cast<uint64_t>(binding.range.end)};
 }
 
-void Bindings::check_either_empty(size_t slot, const Binding& other) const {
-  const auto is_empty = [&](const Binding& binding) {
-    return binding.range.end == 0 && (binding.value.slot == slot || &binding == &other);
-  };
-  if (std::none_of(bindings_.begin(), bindings_.end(), is_empty)) {
-    refuse(name_in(*op_, slot), " overlaps ", name_in(*op_, other.value.slot), " in memory");
+void Bindings::check_near(size_t slot, const Binding& other, const KernelsBuffer* slots) const {
+  if (other.value.empty()) return;
+  const size_t other_slot = other.value.slot;
+  const char* hint = "";
+  if (slot != kWorkspaceSlot) {
+    const ops::Value& output = find(slot)->value;
+    const auto distance = static_cast<int64_t>(position(slots[other_slot]) - position(slots[slot]));
+    if (!ops::may_overlap(output, other.value, distance)) return;
+    if (other_slot < kFirstOutputSlot && ops::may_alias(*op_, slot - kFirstOutputSlot, other_slot)) {
+      if (distance == 0 && output.has_form_of(other.value)) return;
+      hint = "; it may only be that very tensor, with the same strides";
+    }
   }
+  refuse(name_in(*op_, slot), " overlaps ", name_in(*op_, other_slot), " in memory", hint);
 }
 
 }  // namespace kernels::core

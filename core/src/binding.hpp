@@ -13,19 +13,21 @@ struct RunArguments {
   std::span<const DLTensor* const> inputs;
   std::span<const DLTensor* const> outputs;
   const KernelsRunOptions* options;
-  float random_u;
+  const std::vector<KernelsRunAttr>* attrs;  // those of the call that the cached plan was found for
 };
 
 class Bindings {
  public:
   // `slots_used` says which tensors the steps touch; the others need no data.
-  void reset(const Request& request, const Backend& backend, uint32_t slots_used);
+  void reset(const Request& request, const Backend& backend, SlotSet slots_used);
 
   // Puts each tensor's buffer in its slot. Refuses tensors that are not the plan's, and an output or the
-  // caller's workspace (if `workspace_bytes` of it are used) that meets another argument.
+  // caller's workspace (if `workspace_bytes` of it are used) that meets another argument, unless the schema
+  // allows that.
   void bind(const RunArguments& arguments, size_t workspace_bytes, KernelsBuffer* slots) const;
 
-  const DLTensor* output(size_t index) const;
+  // Null if the plan has no tensor in that slot.
+  const DLTensor* descriptor(size_t slot) const;
 
   // The address of a buffer; on a device with opaque handles, its place within its handle.
   uint64_t position(KernelsBuffer buffer) const {
@@ -57,6 +59,7 @@ class Bindings {
     std::memcpy(&pair, words, sizeof pair);
     return pair;
   }
+  const Binding* find(size_t slot) const;
   static bool is_identical(const Binding& binding, const DLTensor& given);
   Extent bind_one(const Binding& binding, const DLTensor* given, KernelsBuffer& slot) const;
   void check_apart(const Extent* first, const Extent* written, size_t slot, const KernelsBuffer* slots) const;
@@ -64,7 +67,7 @@ class Bindings {
   // These return if the tensors turn out to be in order.
   void check_presence(RunArguments arguments) const;
   [[gnu::cold]] Extent check_unusual(const Binding& binding, const DLTensor* given) const;
-  [[gnu::cold]] void check_either_empty(size_t slot, const Binding& other) const;
+  [[gnu::cold]] void check_near(size_t slot, const Binding& other, const KernelsBuffer* slots) const;
 
   const ops::Op* op_ = nullptr;
   std::vector<Binding> bindings_;  // the inputs, of which there is at least one, then the outputs
@@ -72,7 +75,7 @@ class Bindings {
   // The lengths of the lists, if no tensor is absent before their ends; otherwise none.
   size_t plain_inputs_ = SIZE_MAX;
   size_t plain_outputs_ = SIZE_MAX;
-  uint32_t present_ = 0;  // by slot
+  SlotSet present_ = 0;
   uintptr_t address_mask_ = 0;
 };
 
@@ -125,7 +128,7 @@ class Bindings {
     if (written->begin < other->end && other->begin < written->end) [[unlikely]] {
       const Binding& binding = bindings_[static_cast<size_t>(other - first)];
       if (address_mask_ != 0 || slots[slot].data == slots[binding.value.slot].data) {
-        check_either_empty(slot, binding);
+        check_near(slot, binding, slots);
       }
     }
   }

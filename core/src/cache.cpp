@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 #include <cstring>
 #include <utility>
 
 #include "core/src/locks.hpp"
 #include "core/src/status.hpp"
+#include "ops/rules.hpp"
 
 namespace kernels::core {
 namespace {
@@ -15,15 +17,20 @@ namespace {
 // describe is not cached, and planning then says what is wrong with it.
 class KeyWriter {
  public:
-  bool write(const CheckedCall& call) {
+  KeyWriter(const Registry& registry, const CheckedCall& call) : registry_(registry), call_(call) {}
+
+  bool write() {
+    const CheckedCall& call = call_;
     const KernelsOptions& options = *call.options;
     add(pair(call.layout, call.dtype));
     add(pair(static_cast<int32_t>(call.wanted), (options.allow_tf32 != 0) +
                                                     2 * (options.allow_nondeterministic != 0) +
                                                     4 * (options.allow_winograd != 0)));
     add(options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX);
-    add(call.num_inputs | call.num_outputs << 16U | call.num_attrs << 32U);
-    bool valid = add_text(call.op) && add_text(options.kernel == nullptr ? "" : options.kernel);
+    add(call.num_inputs | call.num_outputs << 8U | call.num_attrs << 16U |
+        uint64_t{options.kernel != nullptr} << 24U | uint64_t{options.thread_pool != nullptr} << 25U);
+    if (options.shared_filter != nullptr) return false;
+    bool valid = add_text(call.op) && (options.kernel == nullptr || add_text(options.kernel));
     valid =
         valid && add_tensors({call.inputs, call.num_inputs}) && add_tensors({call.outputs, call.num_outputs});
     for (const KernelsAttr& attr : std::span(call.attrs, call.num_attrs)) valid = valid && add_attr(attr);
@@ -32,7 +39,6 @@ class KeyWriter {
 
   void add(uint64_t word) { *next_++ = word; }
   std::span<const uint64_t> words() const { return {words_.data(), next_}; }
-  const std::optional<double>& random_u() const { return random_u_; }
 
   uint64_t hash() const {
     uint64_t hash = 0;
@@ -69,7 +75,12 @@ class KeyWriter {
       }
       const auto rank = static_cast<size_t>(tensor->ndim);
       if (rank > KERNELS_MAX_RANK || (tensor->shape == nullptr && rank > 0)) return false;
-      *next++ = pair(tensor->ndim * 2 + (tensor->strides != nullptr), std::bit_cast<int32_t>(tensor->dtype));
+      // Where within an element the data starts.
+      const uint64_t misalignment =
+          (reinterpret_cast<uintptr_t>(tensor->data) + tensor->byte_offset) * CHAR_BIT &
+          (tensor->dtype.bits - 1U) & 0xFFU;
+      *next++ = pair(tensor->ndim * 2 + (tensor->strides != nullptr), std::bit_cast<int32_t>(tensor->dtype)) +
+                (misalignment << 8U);
       *next++ = std::bit_cast<uint64_t>(tensor->device);
       next = copy_words(tensor->shape, rank, next);
       if (tensor->strides != nullptr) next = copy_words(tensor->strides, rank, next);
@@ -96,11 +107,7 @@ class KeyWriter {
       case KERNELS_ATTR_STRING:
         return add_text(attr.text);
       case KERNELS_ATTR_FLOAT:
-        if (std::strcmp(attr.name, "random_u") == 0) {
-          random_u_ = attr.real;
-          return attr.real >= 0 && attr.real < 1;
-        }
-        add(std::bit_cast<uint64_t>(attr.real));
+        if (!is_given_at_run_time(attr)) add(std::bit_cast<uint64_t>(attr.real));
         return true;
       default:
         add(static_cast<uint64_t>(attr.integer));
@@ -108,11 +115,17 @@ class KeyWriter {
     }
   }
 
+  bool is_given_at_run_time(const KernelsAttr& attr) const {
+    const auto found = registry_.ops().find(call_.op);
+    return found != registry_.ops().end() && ops::run_time_attr(*found->second.op, attr.name) != nullptr;
+  }
+
+  const Registry& registry_;
+  const CheckedCall& call_;
   // Texts and lists stop at kMostWords. All tensors, and the few words that go with a list, fit after that.
   static constexpr size_t kMostWords = 512;
   std::array<uint64_t, kMostWords + kWorkspaceSlot * (2 * KERNELS_MAX_RANK + 2) + 8> words_;
   uint64_t* next_ = words_.data();
-  std::optional<double> random_u_;
 };
 
 const DLTensor* first_input(const CheckedCall& call) {
@@ -129,17 +142,18 @@ bool PlanCache::Key::operator==(const Key& other) const {
          std::memcmp(words.data(), other.words.data(), words.size_bytes()) == 0;
 }
 
-KernelsPlan PlanCache::plan_for(const KernelsRuntime& runtime, const CheckedCall& call, bool utility) {
+std::shared_ptr<const Plan> PlanCache::plan_for(const KernelsRuntime& runtime, const CheckedCall& call,
+                                                bool utility) {
   const Registry& registry = runtime.registry();
   const DLTensor* first = first_input(call);
   const Backend* backend =
       first == nullptr ? nullptr : find_backend(registry, call.backend, first->device, utility);
-  const int32_t threads = backend == nullptr ? 0 : runtime.threads_for(*backend, call.options->threads);
-  KeyWriter writer;
+  const Threads threads = backend == nullptr ? Threads{} : runtime.threads_for(*backend, *call.options);
+  KeyWriter writer(registry, call);
   writer.add(registry.id());
   writer.add(reinterpret_cast<uintptr_t>(backend));
-  writer.add(KeyWriter::pair(threads, utility));
-  const bool cacheable = writer.write(call) && backend != nullptr;
+  writer.add(KeyWriter::pair(threads.count, utility + 2 * threads.lent));
+  const bool cacheable = writer.write() && backend != nullptr;
   const uint64_t hash = writer.hash();
   const Key key{writer.words(), hash};
 
@@ -148,8 +162,7 @@ KernelsPlan PlanCache::plan_for(const KernelsRuntime& runtime, const CheckedCall
     plan = std::make_shared<const Plan>(runtime, registry, call, PlanSettings{.utility = utility}, threads);
     if (cacheable) insert(key, plan);
   }
-  const float random_u = writer.random_u() ? to_random_u(*writer.random_u()) : plan->random_u();
-  return {std::move(plan), random_u};
+  return plan;
 }
 
 std::shared_ptr<const Plan> PlanCache::find(const Key& key) {
@@ -166,8 +179,10 @@ std::shared_ptr<const Plan> PlanCache::find(const Key& key) {
 
 void PlanCache::insert(const Key& key, const std::shared_ptr<const Plan>& plan) {
   Entries dropped;
-  dropped.push_back(
-      {{key.words.begin(), key.words.end()}, key.hash, plan, plan->footprint() + key.words.size_bytes()});
+  dropped.push_back({{key.words.begin(), key.words.end()},
+                     key.hash,
+                     plan,
+                     plan->memory().own_bytes + key.words.size_bytes()});
   const auto entry = dropped.begin();
   const std::lock_guard lock(locks().cache);
   // Another thread may have made the same plan meanwhile.

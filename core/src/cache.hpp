@@ -11,7 +11,8 @@ namespace kernels::core {
 class PlanCache {
  public:
   // The plan of a call, made now unless it is here. See PlanSettings for `utility`.
-  KernelsPlan plan_for(const KernelsRuntime& runtime, const CheckedCall& call, bool utility = false);
+  std::shared_ptr<const Plan> plan_for(const KernelsRuntime& runtime, const CheckedCall& call,
+                                       bool utility = false);
 
   void drop_plans_of(const Context& context) noexcept;
   void set_limit(size_t bytes) noexcept;

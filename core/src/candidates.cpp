@@ -4,7 +4,6 @@
 
 #include "core/src/host.hpp"
 #include "core/src/status.hpp"
-#include "ops/attributes.hpp"
 
 namespace kernels::core {
 namespace {
@@ -50,8 +49,9 @@ std::vector<Candidate> candidates_for(const Target& target, const ops::Call& cal
       return;
     found.push_back({&kernel, layout, target.kernel == kernel.name ? kNamedPriority : kernel.priority});
   };
+  const bool needs_host_copy = packing && has_slot(target.unaligned, call.input(0).slot);
   for (const auto& [backend, kernel] : target.registry.kernels(*call.op)) {
-    if (backend == &target.backend) consider(*kernel);
+    if (backend == &target.backend && !needs_host_copy) consider(*kernel);
   }
   consider(zero_fill_kernel());
   if (packing && target.backend.on_host()) consider(host_copy_kernel());
@@ -76,16 +76,6 @@ Shape strides_for(const Candidate& candidate, const KernelsTensorSpec& spec, con
   const bool any_view =
       (kernel.flags & KERNELS_ANY_STRIDES) != 0 || kernel.op == std::string_view(host_copy_kernel().op);
   return any_view && !tensor.is_dense(layout) ? tensor.strides : dense_strides(tensor.shape, layout);
-}
-
-void check_revision(const Registration& kernel, const ops::Call& call) {
-  for (size_t i = 0; i < call.attrs.size(); ++i) {
-    const KernelsAttrSpec& spec = call.op->attrs[i];
-    const std::optional<Attr>& fallback = call.op->defaults[i];
-    if (spec.since_revision > kernel.revision && !(fallback && ops::same_value(*fallback, call.attrs[i]))) {
-      fail(KERNELS_DECLINED, "it is older than the attribute ", spec.name);
-    }
-  }
 }
 
 }  // namespace kernels::core

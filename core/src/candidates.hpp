@@ -1,7 +1,7 @@
 // Which kernels could take a call, in what order, and what form each needs its tensors in.
 #pragma once
 
-#include "core/src/registry.hpp"
+#include "core/src/request.hpp"
 
 namespace kernels::core {
 
@@ -11,6 +11,7 @@ struct Target {
   const Backend& backend;
   Layout layout;            // the named one, or ALL_LAYOUT
   std::string_view kernel;  // the name to try first, if any
+  SlotSet unaligned = 0;    // see Request
 };
 
 // The priority of the kernels that the caller names.
@@ -22,13 +23,11 @@ struct Candidate {
   int64_t priority;
 };
 
-// Best first. A `packing` copy may also be served by the runtime's own kernel, and ignores a named layout.
+// Best first. A `packing` copy may also be served by the runtime's own kernel, as one from unaligned data
+// must be, and ignores a named layout.
 std::vector<Candidate> candidates_for(const Target& target, const ops::Call& call, bool packing);
 
 // The strides that `candidate` gets a tensor with. They differ from the tensor's if it has to be packed.
 Shape strides_for(const Candidate& candidate, const KernelsTensorSpec& spec, const ops::Value& tensor);
-
-// Declines on behalf of a kernel that is older than an attribute which the call sets.
-void check_revision(const Registration& kernel, const ops::Call& call);
 
 }  // namespace kernels::core

@@ -5,11 +5,20 @@
 #include "core/src/locks.hpp"
 #include "core/src/log.hpp"
 #include "core/src/status.hpp"
+#include "core/src/threads.hpp"
 
 namespace kernels::core {
 
-Context::Context(const KernelsAllocator* allocator)
-    : random_state_(std::random_device()()), tracing_(logs(KERNELS_LOG_DEBUG)) {
+Context::Context(const KernelsRuntimeOptions& options)
+    : allocator_serves_(options.allocator_serves),
+      lent_threads_(options.lent_threads),
+      random_state_(std::random_device()()),
+      tracing_(logs(KERNELS_LOG_DEBUG)) {
+  check_threads(lent_threads_, "lent_threads");
+  if (options.thread_pool != nullptr) thread_pool_ = *checked_pool(options.thread_pool, lent_threads_ != 0);
+  const KernelsAllocator* allocator = options.allocator;
+  if (allocator == nullptr && allocator_serves_ != nullptr)
+    refuse("allocator_serves is given, but no allocator");
   if (allocator == nullptr) return;
   if (allocator->allocate == nullptr || allocator->deallocate == nullptr) {
     refuse("the allocator has a null function");
@@ -22,7 +31,7 @@ void* Context::allocate(const Backend& backend, DLDevice device, size_t bytes, v
   bytes = std::max<size_t>(bytes, 1);
   in_context([&] { return cat("allocating ", bytes, " bytes on ", device); },
              [&] {
-               if (allocator_) {
+               if (allocator_serves(device)) {
                  data = allocator_->allocate(allocator_->context, device, bytes, stream);
                } else {
                  call_plugin([&](KernelsMessage* why) {
@@ -36,7 +45,7 @@ void* Context::allocate(const Backend& backend, DLDevice device, size_t bytes, v
 
 void Context::deallocate(const Backend& backend, DLDevice device, void* data, void* stream) const noexcept {
   call_plugin_quietly([&] {
-    if (allocator_) return allocator_->deallocate(allocator_->context, device, data, stream);
+    if (allocator_serves(device)) return allocator_->deallocate(allocator_->context, device, data, stream);
     backend.deallocate(device.device_id, data, stream);
   });
 }

@@ -9,11 +9,15 @@ namespace kernels::core {
 
 class Context {
  public:
-  explicit Context(const KernelsAllocator* allocator);
+  explicit Context(const KernelsRuntimeOptions& options);
 
   // From the caller's allocator, or else the backend's. Throws KERNELS_OUT_OF_MEMORY.
   void* allocate(const Backend& backend, DLDevice device, size_t bytes, void* stream) const;
   void deallocate(const Backend& backend, DLDevice device, void* data, void* stream) const noexcept;
+
+  // The runtime's lent pool, or null; and its number of threads, or 0.
+  const KernelsThreadPool* thread_pool() const { return thread_pool_ ? &*thread_pool_ : nullptr; }
+  int32_t lent_threads() const { return lent_threads_; }
 
   void seed(uint64_t value) { random_state_ = value; }
   // Uniform in (0, 1).
@@ -25,7 +29,15 @@ class Context {
   void trace(const KernelsTrace& event) const;
 
  private:
+  bool allocator_serves(DLDevice device) const {
+    return allocator_ &&
+           (allocator_serves_ == nullptr || allocator_serves_(allocator_->context, device) != 0);
+  }
+
   std::optional<KernelsAllocator> allocator_;
+  decltype(KernelsRuntimeOptions::allocator_serves) allocator_serves_;
+  std::optional<KernelsThreadPool> thread_pool_;
+  int32_t lent_threads_;
   std::atomic<uint64_t> random_state_;
   std::atomic<bool> tracing_;
   std::pair<TraceFunction, void*> trace_{};  // under the log lock

@@ -40,21 +40,36 @@ KernelsStatus run_zero_fill(const void* backend, const KernelsRun* run, KernelsM
                                                          bytes, run->stream, why);
 }
 
-void copy_from_axis(int32_t axis, const DLTensor& x, const char* from, const DLTensor& out, char* to) {
-  const int64_t element = x.dtype.bits / CHAR_BIT;
-  if (axis == x.ndim) {
-    std::memcpy(to, from, static_cast<size_t>(element));
+// The last `axes` axes of both views are one run of `bytes`.
+struct Runs {
+  int32_t axes = 0;
+  int64_t bytes;
+};
+
+void copy_from_axis(int32_t axis, Runs runs, const DLTensor& x, const char* from, const DLTensor& out,
+                    char* to) {
+  if (axis == x.ndim - runs.axes) {
+    std::memcpy(to, from, static_cast<size_t>(runs.bytes));
     return;
   }
+  const int64_t element = x.dtype.bits / CHAR_BIT;
   for (int64_t i = 0; i < x.shape[axis]; ++i) {
-    copy_from_axis(axis + 1, x, from + i * x.strides[axis] * element, out,
+    copy_from_axis(axis + 1, runs, x, from + i * x.strides[axis] * element, out,
                    to + i * out.strides[axis] * element);
   }
 }
 
 KernelsStatus run_host_copy(const void*, const KernelsRun* raw, KernelsMessage*) {
   const plugin::Run run(*raw);
-  copy_from_axis(0, run.problem().input(0), run.input<char>(0), run.problem().output(0), run.output<char>(0));
+  const DLTensor& x = run.problem().input(0);
+  const DLTensor& out = run.problem().output(0);
+  int32_t axis = x.ndim;
+  int64_t count = 1;
+  for (; axis > 0; count *= x.shape[--axis]) {
+    if (x.shape[axis - 1] > 1 && (x.strides[axis - 1] != count || out.strides[axis - 1] != count)) break;
+  }
+  copy_from_axis(0, {x.ndim - axis, count * (x.dtype.bits / CHAR_BIT)}, x, run.input<char>(0), out,
+                 run.output<char>(0));
   return KERNELS_OK;
 }
 
@@ -96,7 +111,12 @@ const KernelsHost& default_host() {
             if (device.device_type == kDLCPU) allocate(0, bytes, nullptr, &data, &ignored);
             return data;
           },
-      .deallocate = [](void*, DLDevice, void* data, void*) { deallocate(0, data, nullptr); }};
+      .deallocate = [](void*, DLDevice, void* data, void*) { deallocate(0, data, nullptr); },
+      .share_filter =
+          [](void*, const char*, size_t, KernelsPack, void*, const void**, KernelsMessage* why) {
+            return kernels_fail(why, KERNELS_FAILED,
+                                "share_filter is only for `prepare`, through the problem's host");
+          }};
   return kTable;
 }
 

@@ -16,7 +16,7 @@ const KernelsHost& default_host();
 
 // Serves `fill_zero` on any backend. Its state is that Backend.
 const Registration& zero_fill_kernel();
-// Serves `strided_copy` in host memory.
+// Serves `strided_copy` in host memory, at any alignment.
 const Registration& host_copy_kernel();
 
 }  // namespace kernels::core

@@ -8,7 +8,7 @@ namespace kernels::core {
 // In locking order. Only `loader` is held while a plugin's code runs.
 struct Locks {
   std::recursive_mutex loader;  // the loaded libraries, and changes to a runtime's registry
-  std::mutex cache;             // the plan cache
+  std::mutex cache;             // the plan cache, and the copies of shared filters
   std::mutex log;               // the logger, and each runtime's trace callback
 };
 

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "core/src/host.hpp"
+#include "core/src/run_attrs.hpp"
 #include "core/src/status.hpp"
 
 namespace kernels::core {
@@ -33,13 +34,12 @@ const Backend* find_backend(const Registry& registry, const char* name, const DL
 }
 
 Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const CheckedCall& call,
-           const PlanSettings& settings, int32_t threads)
-    : context_(runtime.context()), host_(default_host()) {
+           const PlanSettings& settings, Threads threads)
+    : context_(runtime.context()) {
   Request request = read_request(registry, call);
   op_ = request.call.op;
   device_ = request.device;
-  random_u_ = request.random_u;
-  draws_u_ = request.call.has_attr("random_u") && !op_->name.ends_with("_grad");
+  run_attrs_ = request.run_attrs;
   backend_ = find_backend(registry, call.backend, device_, settings.utility);
   if (backend_ == nullptr) {
     in_context([&] { return request.description; },
@@ -49,22 +49,6 @@ Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const Checke
                });
   }
   description_ = cat(request.description, " on ", backend_->name);
-
-  host_.context = this;
-  host_.allocate = [](void* self, DLDevice device, size_t bytes, void* stream) {
-    const Plan& plan = *static_cast<const Plan*>(self);
-    void* data = nullptr;
-    call_plugin_quietly([&] {
-      data = plan.context_->allocate(same_device(device, kHost) ? host_backend() : *plan.backend_, device,
-                                     bytes, stream);
-    });
-    return data;
-  };
-  host_.deallocate = [](void* self, DLDevice device, void* data, void* stream) {
-    const Plan& plan = *static_cast<const Plan*>(self);
-    plan.context_->deallocate(same_device(device, kHost) ? host_backend() : *plan.backend_, device, data,
-                              stream);
-  };
 
   in_context([&] { return description_; },
              [&] {
@@ -76,50 +60,93 @@ Plan::Plan(const KernelsRuntime& runtime, const Registry& registry, const Checke
                  refuse("the tensors are on ", device_, ", where that backend does not work");
                }
                make_steps(registry, request, call, settings,
-                          runtime.threads_for(*backend_, threads != 0 ? threads : call.options->threads));
+                          threads.count != 0 ? threads : runtime.threads_for(*backend_, *call.options));
              });
   description_ = std::move(request.description);
 }
 
-void Plan::declare_filter_constant(ops::Call& call, const KernelsCall& given) {
+// Marks the call's first filter. Returns where its copies go: the caller's shared filter, or else `own`.
+KernelsSharedFilter* Plan::declare_filter_constant(ops::Call& call, const CheckedCall& given,
+                                                   std::optional<KernelsSharedFilter>& own) {
+  KernelsSharedFilter* shared = given.options->shared_filter;
   for (size_t i = 0; i < given.num_inputs; ++i) {
     ops::MaybeValue& input = call.inputs[i];
-    if (!input || (call.op->inputs[i].flags & ops::kFilter) == 0) continue;
-    if (input->empty()) return;
+    if (!input || (op_->inputs[i].flags & ops::kFilter) == 0) continue;
+    if (shared != nullptr) shared->check_is_for(*given.inputs[i], op_->inputs[i].name);
+    shares_filter_ = shared != nullptr;
     input->constant = {given.inputs[i]->data, given.inputs[i]->byte_offset};
-    if (input->constant.data == nullptr) refuse("a constant filter needs its data, but that is null");
     constant_filter_ = *input;
-    return;
+    return shares_filter_ ? shared : &own.emplace(*given.inputs[i]);
   }
+  if (shared != nullptr) refuse("shared_filter is given, but the call has no filter");
+  return nullptr;
+}
+
+// Sets the pool of runs that bring none, and returns that of the planning.
+const KernelsThreadPool* Plan::choose_pools(Threads threads, const KernelsOptions& options) {
+  lends_threads_ = threads.lent;
+  backend_threads_ = {backend_, threads.count};
+  if (!threads.lent) {
+    pool_ = backend_threads_.pool();
+  } else if (threads.count > 1 && context_->thread_pool() != nullptr) {
+    pool_ = *context_->thread_pool();
+  } else {
+    needs_pool_ = threads.count > 1;
+  }
+  if (options.thread_pool == nullptr) return &pool_;
+  const KernelsThreadPool* given = checked_pool(options.thread_pool, threads.lent);
+  return threads.count > 1 ? given : &pool_;
+}
+
+const KernelsThreadPool* Plan::pool_for(const KernelsRunOptions& options) const {
+  if (options.thread_pool != nullptr) {
+    const KernelsThreadPool* given = checked_pool(options.thread_pool, lends_threads_);
+    return backend_threads_.count > 1 ? given : &pool_;
+  }
+  if (needs_pool_) {
+    refuse("the plan was made for ", backend_threads_.count,
+           " lent threads, but neither the run's options nor the runtime's have a thread_pool");
+  }
+  return &pool_;
 }
 
 void Plan::check_constant_filter(const DLTensor& given) const {
   const KernelsBuffer planned = constant_filter_->constant;
-  if (given.data == nullptr) return;  // no step reads it, or binding would have refused
+  // Without data no step reads it, or binding would have refused.
+  if (given.data == nullptr || constant_filter_->empty()) return;
   if (bindings_.position({given.data, given.byte_offset}) != bindings_.position(planned) ||
       (!backend_->has_addresses() && given.data != planned.data)) {
     refuse(op_->inputs[constant_filter_->slot].name,
-           " is not the one that the plan was prepared with; under constant_filter, another filter needs a "
-           "plan of its own");
+           " is not the one that the plan was prepared with; a plan with a constant filter takes no "
+           "other");
   }
 }
 
 void Plan::make_steps(const Registry& registry, Request& request, const CheckedCall& call,
-                      const PlanSettings& settings, int32_t threads) {
+                      const PlanSettings& settings, Threads threads) {
   const KernelsOptions& options = *call.options;
-  if (settings.may_keep_filter && options.constant_filter != 0) declare_filter_constant(request.call, call);
-  KernelsProblem problem{};
-  problem.struct_size = sizeof problem;
-  problem.device = device_;
-  problem.threads = threads;
-  problem.allow_tf32 = options.allow_tf32 != 0;
-  problem.allow_winograd = options.allow_winograd != 0;
-  problem.deterministic = options.allow_nondeterministic == 0;
-  problem.workspace_limit = options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX;
-  problem.host = &host_;
+  StepSettings step_settings{
+      context_,
+      *backend_,
+      {.struct_size = sizeof(KernelsProblem),
+       .device = device_,
+       .threads = threads.count,
+       .allow_tf32 = options.allow_tf32 != 0,
+       .deterministic = options.allow_nondeterministic == 0,
+       .workspace_limit = options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX,
+       .allow_winograd = options.allow_winograd != 0,
+       .thread_pool = choose_pools(threads, options),
+       .lent_threads = threads.lent}};
+  std::optional<KernelsSharedFilter> own_filter;
+  if (settings.may_keep_filter && (options.constant_filter != 0 || options.shared_filter != nullptr)) {
+    step_settings.filter = declare_filter_constant(request.call, call, own_filter);
+  } else if (options.shared_filter != nullptr) {
+    refuse("shared_filter is for kernels_prepare: a cached plan would keep the copies alive");
+  }
 
   const std::string_view named = options.kernel == nullptr ? "" : options.kernel;
-  Planner planner({registry, *backend_, Layout{call.layout}, named}, problem);
+  Planner planner({registry, *backend_, Layout{call.layout}, named, request.unaligned}, step_settings,
+                  shares_filter_);
   const auto share_explanation = [&] {
     if (settings.explanation != nullptr) *settings.explanation = planner.explanation();
   };
@@ -141,38 +168,69 @@ void Plan::make_steps(const Registry& registry, Request& request, const CheckedC
   }
   workspace_bytes_ = planner.workspace_bytes();
   summary_ = summarize(planner.explanation());
-  uint32_t slots_used = 0;
-  for (const auto& step : steps_) slots_used |= step->slots_used();
+  SlotSet slots_used = 0;
+  uint32_t flags = 0;
+  FilterCopies copies;
+  for (const auto& step : steps_) {
+    slots_used |= step->slots_used();
+    flags |= step->kernel().flags;
+    merge(copies, step->filter_copies());
+  }
   bindings_.reset(request, *backend_, slots_used);
-  plain_ = workspace_bytes_ == 0 && !constant_filter_;
+  // The memory API has no way to take a pool, so it copies on the calling thread.
+  needs_pool_ &= (flags & KERNELS_USES_THREAD_POOL) != 0 && !settings.utility;
+  plain_ = workspace_bytes_ == 0 && !constant_filter_ && run_attrs_.empty() && !needs_pool_;
   if (!steps_.empty()) steps_.back()->take_slots_in_place();
+  filter_bytes_ = total_bytes(copies);
+  if (shares_filter_ && settings.explanation == nullptr) options.shared_filter->retain(copies);
 }
 
-const DLTensor* Plan::output(size_t index) const { return bindings_.output(index); }
-
-size_t Plan::footprint() const {
-  size_t bytes = kPlanBytes;
+KernelsPlanMemory Plan::memory() const {
+  KernelsPlanMemory memory{kPlanBytes, 0};
   for (const auto& step : steps_) {
-    bytes += kStepBytes + std::min<size_t>(step->prepared().state_bytes, ops::kLargestSize / 64);
+    memory.own_bytes += kStepBytes + std::min<size_t>(step->prepared().state_bytes, ops::kLargestSize / 64);
   }
-  return bytes;
+  (shares_filter_ ? memory.shared_bytes : memory.own_bytes) += filter_bytes_;
+  return memory;
 }
 
 void Plan::run_in_full(RunArguments arguments) const {
   const KernelsRunOptions& options = *arguments.options;
+  const KernelsThreadPool* pool = pool_for(options);
+  RunAttrs attrs(*op_, run_attrs_);
+  if (arguments.attrs != nullptr) attrs.set(*arguments.attrs);
+  if (options.num_attrs > 0)
+    attrs.set({&required(options.attrs, "the list of attributes"), options.num_attrs});
   KernelsBuffer workspace = options.workspace;
   if (workspace.data != nullptr && options.workspace_bytes < workspace_bytes_) {
     refuse("the workspace has ", options.workspace_bytes, " bytes, but the plan needs ", workspace_bytes_);
   }
+
+  std::array<const DLTensor*, KERNELS_MAX_TENSORS> inputs;
+  if (shares_filter_ && arguments.inputs.size() <= inputs.size()) {
+    // The filter may be gone, and its memory put to any use. Its descriptor stands in.
+    const size_t slot = constant_filter_->slot;
+    std::fill(std::ranges::copy(arguments.inputs, inputs.begin()).out, inputs.end(), nullptr);
+    if (inputs[slot] != nullptr) check_constant_filter(*inputs[slot]);
+    inputs[slot] = descriptor(slot);
+    arguments.inputs = std::span(inputs).first(std::max(arguments.inputs.size(), slot + 1));
+  }
   Slots slots;
   bindings_.bind(arguments, workspace.data == nullptr ? 0 : workspace_bytes_, slots.data());
   if (constant_filter_) check_constant_filter(*arguments.inputs[constant_filter_->slot]);
+
   std::optional<Allocation> own;
   if (workspace.data == nullptr && workspace_bytes_ > 0) {
     workspace = {own.emplace(*context_, *backend_, device_, workspace_bytes_, options.stream).data(), 0};
   }
   workspace.byte_offset += (0 - bindings_.position(workspace)) % KERNELS_WORKSPACE_ALIGNMENT;
-  run_steps(arguments, slots.data(), workspace);
+  KernelsRun run = start_run(options, slots, workspace);
+  run.thread_pool = pool;
+  attrs.give_to(run, *context_);
+  for (const auto& step : steps_) {
+    step->place_filter_copies(slots.data());
+    step->run(slots.data(), run);
+  }
 }
 
 void Plan::throw_in_context(const Error& error) const {

@@ -8,7 +8,7 @@
 namespace kernels::core {
 
 struct PlanSettings {
-  bool may_keep_filter = false;  // honour constant_filter
+  bool may_keep_filter = false;  // honour constant_filter and shared_filter
   // A copy or fill that the memory API makes: it works on the host with no plugin.
   bool utility = false;
   std::vector<Explanation>* explanation = nullptr;  // receives it, also if planning fails
@@ -17,68 +17,80 @@ struct PlanSettings {
 // Immutable once made, and never moved: its kernels hold pointers into it.
 class Plan {
  public:
-  // `threads` is the count that the plan cache has resolved, or 0.
+  // `threads` are those that the plan cache has resolved, if it has.
   Plan(const KernelsRuntime& runtime, const Registry& registry, const CheckedCall& call,
-       const PlanSettings& settings, int32_t threads = 0);
+       const PlanSettings& settings, Threads threads = {});
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
   void run(const RunArguments& arguments) const;
 
-  const DLTensor* output(size_t index) const;
+  const ops::Op& op() const { return *op_; }
+  const DLTensor* descriptor(size_t slot) const { return bindings_.descriptor(slot); }
   size_t workspace_bytes() const { return workspace_bytes_; }
   const std::string& summary() const { return summary_; }
   const Context& context() const { return *context_; }
-  float random_u() const { return random_u_; }
-  // About how much memory it holds.
-  size_t footprint() const;
+  KernelsPlanMemory memory() const;
 
  private:
   using Slots = std::array<KernelsBuffer, kSlotCount>;
 
-  void declare_filter_constant(ops::Call& call, const KernelsCall& given);
+  KernelsSharedFilter* declare_filter_constant(ops::Call& call, const CheckedCall& given,
+                                               std::optional<KernelsSharedFilter>& own);
+  const KernelsThreadPool* choose_pools(Threads threads, const KernelsOptions& options);
   void make_steps(const Registry& registry, Request& request, const CheckedCall& call,
-                  const PlanSettings& settings, int32_t threads);
+                  const PlanSettings& settings, Threads threads);
   void execute(const RunArguments& arguments) const;
   void run_traced(RunArguments arguments) const;
-  // For a plan that is not `plain_`.
+  // For a run that needs more than its tensors bound.
   void run_in_full(RunArguments arguments) const;
   void check_constant_filter(const DLTensor& given) const;
+  const KernelsThreadPool* pool_for(const KernelsRunOptions& options) const;
   [[noreturn]] void throw_in_context(const Error& error) const;
-  void run_steps(const RunArguments& arguments, KernelsBuffer* slots, KernelsBuffer workspace) const;
+  KernelsRun start_run(const KernelsRunOptions& options, Slots& slots, KernelsBuffer workspace) const;
 
   std::shared_ptr<Context> context_;
   const ops::Op* op_;
   const Backend* backend_;
   DLDevice device_;
-  KernelsHost host_;
   std::string description_;
   std::string summary_;
-  float random_u_;
-  bool draws_u_;
-  bool plain_ = true;  // a run needs nothing but its tensors bound
+  std::vector<KernelsRunAttr> run_attrs_;
+  bool lends_threads_ = false;
+  bool needs_pool_ = false;  // with each run
+  BackendThreads backend_threads_;
+  KernelsThreadPool pool_ = kSerialPool;  // of a run that brings none
+  bool plain_ = true;                     // a run needs nothing but its tensors bound
   size_t workspace_bytes_ = 0;
   ops::MaybeValue constant_filter_;
+  bool shares_filter_ = false;
+  size_t filter_bytes_ = 0;  // of its copies
   Bindings bindings_;
-  Steps steps_;  // last, so that kernels are released while `host_` and `context_` still stand
+  Steps steps_;
 };
 
-[[gnu::always_inline]] inline void Plan::run_steps(const RunArguments& arguments, KernelsBuffer* slots,
-                                                   KernelsBuffer workspace) const {
+// All of a run but for its problem and buffers, which each step sets.
+[[gnu::always_inline]] inline KernelsRun Plan::start_run(const KernelsRunOptions& options, Slots& slots,
+                                                         KernelsBuffer workspace) const {
   slots[kWorkspaceSlot] = workspace;
   slots[kNullSlot] = {};
   KernelsRun run;
   run.struct_size = sizeof run;
-  run.stream = arguments.options->stream;
-  run.random_u = draws_u_ && arguments.random_u == 0 ? context_->draw_u() : arguments.random_u;
-  for (const auto& step : steps_) step->run(slots, run);
+  run.stream = options.stream;
+  run.random_u = 0;
+  run.thread_pool = &pool_;
+  run.attrs = nullptr;
+  run.num_attrs = 0;
+  return run;
 }
 
 [[gnu::always_inline]] inline void Plan::execute(const RunArguments& arguments) const try {
-  if (!plain_) return run_in_full(arguments);
+  const KernelsRunOptions& options = *arguments.options;
+  if (!plain_ || options.thread_pool != nullptr || options.num_attrs != 0) return run_in_full(arguments);
   Slots slots;
   bindings_.bind(arguments, 0, slots.data());
-  run_steps(arguments, slots.data(), {});
+  KernelsRun run = start_run(options, slots, {});
+  for (const auto& step : steps_) step->run(slots.data(), run);
 } catch (const Error& error) {
   throw_in_context(error);
 }
@@ -92,8 +104,8 @@ const Backend* find_backend(const Registry& registry, const char* name, const DL
 
 }  // namespace kernels::core
 
-// Plans are shared with the cache, where the value of random_u is no part of the key.
+// Plans are shared with the cache, where the values of run-time attributes are no part of the key.
 struct KernelsPlan {
   std::shared_ptr<const kernels::core::Plan> plan;
-  float random_u;
+  std::vector<KernelsRunAttr> attrs = {};
 };

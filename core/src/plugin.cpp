@@ -5,12 +5,14 @@
 
 #include "core/src/abi.hpp"
 #include "core/src/host.hpp"
+#include "core/src/plugin_op.hpp"
 #include "core/src/status.hpp"
 
 namespace kernels::core {
 namespace {
 
 constexpr size_t kMostEntries = 100'000;
+constexpr size_t kMostRules = 256;
 constexpr size_t kLargestStruct = 4096;
 
 // Reads an array of structs that may be shorter or longer than ours. Fields that they lack are zero.
@@ -83,74 +85,55 @@ std::vector<Spec> read_specs(const Spec* first, size_t count, const char* what, 
   return specs;
 }
 
-ops::Results infer_in_plugin(const KernelsOp& op, const ops::Call& call) {
-  std::array<DLTensor, KERNELS_MAX_TENSORS> descriptors{};
-  std::array<const DLTensor*, KERNELS_MAX_TENSORS> inputs{};
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (call.inputs[i]) inputs[i] = &(descriptors[i] = call.input(i).descriptor(kHost));
-  }
-  const std::vector<KernelsAttr> attrs = ops::raw_attrs(call.attrs);
-  KernelsProblem problem{};
-  problem.struct_size = sizeof problem;
-  problem.op = call.op->name.c_str();
-  problem.layout = KERNELS_NCHW;
-  problem.dtype = static_cast<KernelsDType>(call.dtype);
-  problem.device = kHost;
-  problem.inputs = inputs.data();
-  problem.num_inputs = call.inputs.size();
-  problem.attrs = attrs.data();
-  problem.num_attrs = attrs.size();
-  problem.threads = 1;
-  problem.host = &default_host();
-  std::vector<KernelsShape> shapes(call.outputs.size(), KernelsShape{problem.dtype, -1, {}});
-  call_plugin([&](KernelsMessage* why) { return op.infer(&problem, shapes.data(), why); });
-
-  ops::Results results;
-  for (const KernelsShape& shape : shapes) {
-    const bool valid =
-        shape.rank >= 0 && shape.rank <= KERNELS_MAX_RANK && size_of(DType{shape.dtype}) > 0 &&
-        std::all_of(shape.extents, shape.extents + shape.rank, [](int64_t extent) { return extent >= 0; });
-    if (!valid) {
-      fail(KERNELS_FAILED, "its plugin gave no valid shape for ", call.op->outputs[results.size()].name);
-    }
-    results.push_back({Shape(shape.extents, shape.extents + shape.rank), DType{shape.dtype}});
-  }
-  return results;
+void read_lowering(const KernelsOp& given, ops::Op& op) {
+  const ops::Names parts = ops::split(given.parts == nullptr ? "" : given.parts, "|");
+  if ((given.lower == nullptr) != parts.empty()) refuse("it needs both `lower` and `parts`, or neither");
+  if (parts.empty()) return;
+  op.lower = std::bind_front(lower_in_plugin, given);
+  op.needs = {parts};
+  if (op.pass) op.main_parts = {parts.front()};
 }
 
 void read_op(const KernelsOp& given, ops::OpTable& table) {
   const KernelsSchema schema = read_array(given.schema, 1, "schemas")[0];
   check_name(schema.name, "an op");
-  in_context([&] { return cat("op ", schema.name); },
-             [&] {
-               if (given.infer == nullptr) refuse("its infer function is null");
-               if (schema.num_inputs == 0 || schema.num_outputs == 0) {
-                 refuse("it needs an input and an output");
-               }
-               ops::Op op{
-                   .name = schema.name,
+  in_context(
+      [&] { return cat("op ", schema.name); },
+      [&] {
+        if (given.infer == nullptr) refuse("its infer function is null");
+        if (schema.num_inputs == 0 || schema.num_outputs == 0) {
+          refuse("it needs an input and an output");
+        }
+        ops::Op op{.name = schema.name,
                    .doc = schema.doc == nullptr ? "" : schema.doc,
                    .inputs = read_specs(schema.inputs, schema.num_inputs, "inputs", KERNELS_MAX_TENSORS),
                    .outputs = read_specs(schema.outputs, schema.num_outputs, "outputs", KERNELS_MAX_TENSORS),
                    .attrs = read_specs(schema.attrs, schema.num_attrs, "attributes", KERNELS_MAX_ATTRS),
                    .infer = std::bind_front(infer_in_plugin, given),
                    .gradient = schema.gradient == nullptr ? "" : schema.gradient,
-                   .pass = (schema.flags & KERNELS_OP_PASS) != 0};
-               for (const KernelsTensorSpec& output : op.outputs) {
-                 if (static_cast<size_t>(output.like) >= op.inputs.size()) {
-                   refuse(output.name, " is like input ", output.like, ", which it lacks");
-                 }
-               }
-               for (const KernelsAttrSpec& attr : op.attrs) {
-                 if (attr.kind < KERNELS_ATTR_INT || attr.kind > KERNELS_ATTR_STRING) {
-                   refuse(attr.name, " has the unknown kind ", attr.kind);
-                 }
-                 if (attr.name == std::string_view("random_u") && attr.kind != KERNELS_ATTR_FLOAT) {
-                   refuse("random_u must be a float");
-                 }
-               }
-               ops::add_op(table, std::move(op));
-             });
+                   .pass = (schema.flags & KERNELS_OP_PASS) != 0,
+                   .sees_empty = (schema.flags & KERNELS_OP_SEES_EMPTY) != 0};
+        if (schema.num_rules > kMostRules)
+          refuse("it has ", schema.num_rules, " rules; the limit is ", kMostRules);
+        if (schema.num_rules > 0) {
+          op.rules.assign(&required(schema.rules, "its list of rules"), schema.rules + schema.num_rules);
+        }
+        read_lowering(given, op);
+        for (const KernelsTensorSpec& output : op.outputs) {
+          if (static_cast<size_t>(output.like) >= op.inputs.size()) {
+            refuse(output.name, " is like input ", output.like, ", which it lacks");
+          }
+        }
+        for (const KernelsAttrSpec& attr : op.attrs) {
+          if (attr.kind < KERNELS_ATTR_INT || attr.kind > KERNELS_ATTR_STRING) {
+            refuse(attr.name, " has the unknown kind ", attr.kind);
+          }
+          if (attr.name == std::string_view("random_u") && attr.kind != KERNELS_ATTR_FLOAT) {
+            refuse("random_u must be a float");
+          }
+        }
+        ops::add_op(table, std::move(op));
+      });
 }
 
 }  // namespace

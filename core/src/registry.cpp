@@ -55,10 +55,21 @@ Registry Registry::with(const Plugin& plugin) const {
       in_context([&] { return cat("the gradient of ", op.name); }, [&] { next.op(op.gradient); });
     }
   }
+  for (const ops::Op& op : plugin.ops) {
+    in_context([&] { return cat("the parts of ", op.name); }, [&] { next.check_parts(op); });
+  }
   for (const Registration& kernel : plugin.kernels) {
     in_context([&] { return cat("kernel ", kernel.name); }, [&] { next.add(kernel); });
   }
   return next;
+}
+
+void Registry::check_parts(const ops::Op& whole) const {
+  for (const ops::Names& parts : whole.needs) {
+    for (const std::string& part : parts) {
+      if (std::ranges::count(with_parts(op(part)), &whole) != 0) refuse(part, " leads back to ", whole.name);
+    }
+  }
 }
 
 void Registry::add(const Backend& backend) {

@@ -58,6 +58,7 @@ class Registry {
   void require_kernel(const ops::Op& op, const Backend* backend, Layout layout, DType dtype) const;
 
  private:
+  void check_parts(const ops::Op& op) const;
   void add(const Backend& backend);
   void add(const Registration& kernel);
 

@@ -1,9 +1,10 @@
 #include "core/src/request.hpp"
 
 #include <algorithm>
-#include <cmath>
 
+#include "core/src/run_attrs.hpp"
 #include "core/src/status.hpp"
+#include "core/src/threads.hpp"
 
 namespace kernels::core {
 namespace {
@@ -27,6 +28,11 @@ void read_tensors(Request& request, std::span<const DLTensor* const> tensors, co
     Value value = ops::read_tensor(*tensors[i], specs[i].name);
     value.slot = first_slot + i;
     request.tensors[value.slot] = value;
+    const uint64_t address = reinterpret_cast<uintptr_t>(tensors[i]->data) + tensors[i]->byte_offset;
+    if (first_slot == 0 && same_device(tensors[i]->device, kHost) &&
+        address % alignment_of(value.dtype, true) != 0) {
+      request.unaligned |= SlotSet{1} << i;
+    }
     if (first_name == nullptr) {
       first_name = specs[i].name;
       request.device = normalized(tensors[i]->device);
@@ -73,15 +79,8 @@ void bind_output(Request& request, size_t index, const ops::Result& result) {
     in_context([&] { return cat(spec.name, " ", shape); }, [&] { laid_out.dense_bytes(); });
     given = permuted ? laid_out.channels_to_back() : laid_out;
   }
-  if (given->shape != shape) refuse(spec.name, " ", given->shape, " must have shape ", shape);
-  if (given->dtype != dtype) {
-    refuse("mixed dtypes: ", spec.name, " is ", given->dtype, ", but must be ", dtype);
-  }
-  if (!given->strides_nest()) {
-    refuse(spec.name, " ", shape, " has strides ", given->strides,
-           ", which do not nest: its elements may overlap");
-  }
   call.outputs[index] = permuted ? given->channels_to_front() : *given;
+  ops::check_output(call, index, result);
 }
 
 std::string describe(const ops::Call& call) {
@@ -106,14 +105,14 @@ void fill(Request& request, const ops::Op& op, const KernelsCall& given) {
   ops::Call& call = request.call;
   call = ops::bind(op, {request.tensors.begin(), request.tensors.begin() + kFirstOutputSlot},
                    {given.attrs, given.num_attrs});
-  if (call.dtype == DType::any) refuse("no input gives the call a dtype");
   if (given.dtype != KERNELS_ANY_DTYPE && DType{given.dtype} != call.dtype) {
     refuse("the kernel was looked up for ", DType{given.dtype}, ", but the tensors are ", call.dtype);
   }
-  if (call.has_attr("random_u")) {
-    request.random_u = to_random_u(call.attr("random_u").real);
-    call.set({"random_u", 0.0});
+  for (const char* name : op.run_time_attrs) {
+    check_run_attr(request.run_attrs.emplace_back(KernelsRunAttr{name, call.attr(name).real}));
+    call.set({name, 0.0});
   }
+  std::copy_n(request.tensors.begin() + kFirstOutputSlot, call.outputs.size(), call.outputs.begin());
   call.wanted = wanted_outputs(request, op, given.wanted);
   const ops::Results results = op.infer(call);
   for (size_t i = 0; i < results.size(); ++i) {
@@ -127,12 +126,6 @@ void fill(Request& request, const ops::Op& op, const KernelsCall& given) {
 void check_key(KernelsLayout layout, KernelsDType dtype) {
   if (layout < KERNELS_ALL_LAYOUT || layout > KERNELS_NHWC) refuse("unknown layout ", layout);
   if (dtype < KERNELS_ANY_DTYPE || dtype >= KERNELS_DTYPE_END) refuse("unknown dtype ", dtype);
-}
-
-void check_threads(int32_t threads) {
-  if (threads < 0 || threads > KERNELS_MAX_THREADS) {
-    refuse("threads is ", threads, "; it must be 0 to ", int{KERNELS_MAX_THREADS});
-  }
 }
 
 CheckedCall::CheckedCall(const KernelsCall* given) {
@@ -149,6 +142,7 @@ CheckedCall::CheckedCall(const KernelsCall* given) {
   }
   check_key(layout, dtype);
   check_threads(options->threads);
+  check_threads(options->lent_threads, "lent_threads");
 }
 
 Request read_request(const Registry& registry, const KernelsCall& call) {
@@ -156,12 +150,6 @@ Request read_request(const Registry& registry, const KernelsCall& call) {
   Request request;
   in_context([&] { return op.name; }, [&] { fill(request, op, call); });
   return request;
-}
-
-float to_random_u(double value) {
-  if (!(value >= 0 && value < 1)) refuse("random_u is ", value, "; it must lie in [0, 1)");
-  if (value == 0) return 0;
-  return std::clamp(static_cast<float>(value), std::numeric_limits<float>::min(), std::nextafter(1.0F, 0.0F));
 }
 
 }  // namespace kernels::core

@@ -6,18 +6,29 @@
 
 namespace kernels::core {
 
-// A run has one buffer per slot: the inputs, the outputs, the workspace, a null one for what has no data, and
-// room for one kernel's inputs and outputs.
+// A run has one buffer per slot: the inputs, the outputs, the workspace, a null one for what has no data, the
+// copies of a constant filter that one kernel reads, and room for that kernel's inputs and outputs.
 inline constexpr size_t kFirstOutputSlot = KERNELS_MAX_TENSORS;
 inline constexpr size_t kWorkspaceSlot = size_t{2} * KERNELS_MAX_TENSORS;
 inline constexpr size_t kNullSlot = kWorkspaceSlot + 1;
-inline constexpr size_t kScratchSlot = kNullSlot + 1;
+inline constexpr size_t kFirstKeptSlot = kNullSlot + 1;
+inline constexpr size_t kScratchSlot = kFirstKeptSlot + KERNELS_MAX_TENSORS;
 inline constexpr size_t kSlotCount = kScratchSlot + kWorkspaceSlot;
+
+// Bit i stands for slot i.
+using SlotSet = uint64_t;
+constexpr bool has_slot(SlotSet set, size_t slot) { return (set >> slot & 1U) != 0; }
+
+// C and NumPy align a complex number on the host to its parts.
+constexpr uint64_t alignment_of(DType dtype, bool on_host) {
+  return size_of(dtype) / (kComplexes.contains(dtype) && on_host ? 2 : 1);
+}
 
 struct Request {
   ops::Call call;  // in N, C, spatial order
   DLDevice device = kHost;
-  float random_u = 0;
+  std::vector<KernelsRunAttr> run_attrs;  // all of the op's, with the call's values
+  SlotSet unaligned = 0;                  // host inputs whose data does not lie on their elements' boundaries
   // By slot, with the axes in the caller's order.
   std::array<ops::MaybeValue, kWorkspaceSlot> tensors;
   std::string description;  // "conv2d(float32[8,3,32,32] NCHW, float32[4,3,3,3])"
@@ -35,11 +46,7 @@ class CheckedCall : public KernelsCall {
 };
 
 void check_key(KernelsLayout layout, KernelsDType dtype);
-void check_threads(int32_t threads);
 
 Request read_request(const Registry& registry, const KernelsCall& call);
-
-// The attribute `random_u` as a kernel gets it, or 0 for "draw one". Refuses a value outside [0, 1).
-float to_random_u(double value);
 
 }  // namespace kernels::core

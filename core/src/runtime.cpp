@@ -12,7 +12,7 @@ using namespace kernels;
 using namespace kernels::core;
 
 KernelsRuntime::KernelsRuntime(const KernelsRuntimeOptions& options)
-    : context_(std::make_shared<Context>(options.allocator)), registries_(1), registry_(&registries_.back()) {
+    : context_(std::make_shared<Context>(options)), registries_(1), registry_(&registries_.back()) {
   discover(options);
 }
 
@@ -88,10 +88,4 @@ void KernelsRuntime::load_plugin(const fs::path& file) {
 std::vector<PluginRecord> KernelsRuntime::plugins() const {
   const std::lock_guard lock(locks().loader);
   return plugins_;
-}
-
-int32_t KernelsRuntime::threads_for(const Backend& backend, int32_t asked) const {
-  if (asked == 0) asked = threads_.load(std::memory_order_relaxed);
-  if (asked == 0 && backend.default_threads != nullptr) asked = backend.default_threads();
-  return std::clamp<int32_t>(asked, 1, KERNELS_MAX_THREADS);
 }

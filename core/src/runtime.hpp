@@ -1,9 +1,12 @@
 // A runtime: the current registry, the plugins behind it, and its settings.
 #pragma once
 
+#include <algorithm>
+
 #include "core/src/context.hpp"
 #include "core/src/loader.hpp"
 #include "core/src/registry.hpp"
+#include "core/src/threads.hpp"
 
 namespace kernels::core {
 
@@ -28,8 +31,14 @@ struct KernelsRuntime {
   std::vector<kernels::core::PluginRecord> plugins() const;
 
   void set_threads(int32_t threads) { threads_ = threads; }
-  // The thread count of a plan that asks for `asked`, which may be 0.
-  int32_t threads_for(const kernels::core::Backend& backend, int32_t asked) const;
+  kernels::core::Threads threads_for(const kernels::core::Backend& backend,
+                                     const KernelsOptions& options) const {
+    const int32_t lent = options.lent_threads != 0 ? options.lent_threads : context_->lent_threads();
+    int32_t count = options.threads != 0 ? options.threads : threads_.load(std::memory_order_relaxed);
+    if (lent != 0) return {count == 0 ? lent : std::min(count, lent), true};
+    if (count == 0 && backend.default_threads != nullptr) count = backend.default_threads();
+    return {std::clamp<int32_t>(count, 1, KERNELS_MAX_THREADS), false};
+  }
 
  private:
   void discover(const KernelsRuntimeOptions& options);

@@ -4,11 +4,19 @@
 #include <cstring>
 
 #include "core/src/host.hpp"
+#include "core/src/threads.hpp"
 
 namespace kernels::core {
 
-Step::Step(const Registration& kernel, ops::Call call, const KernelsProblem& settings)
-    : kernel_(kernel), call_(std::move(call)), attrs_(ops::raw_attrs(call_.attrs)), problem_(settings) {
+Step::Step(const Registration& kernel, ops::Call call, const StepSettings& settings)
+    : kernel_(kernel),
+      context_(settings.context),
+      backend_(settings.backend),
+      host_(host_table()),
+      filter_(settings.filter),
+      call_(std::move(call)),
+      attrs_(raw_attrs(call_.attrs)),
+      problem_(settings.problem) {
   const size_t inputs = call_.inputs.size();
   descriptors_.resize(inputs + call_.outputs.size());
   tensors_.resize(descriptors_.size());
@@ -16,7 +24,7 @@ Step::Step(const Registration& kernel, ops::Call call, const KernelsProblem& set
     const ops::MaybeValue& value = i < inputs ? call_.inputs[i] : call_.outputs[i - inputs];
     moves_.push_back({kScratchSlot + (i < inputs ? i : kFirstOutputSlot + i - inputs), kNullSlot, 0});
     if (!value) continue;
-    tensors_[i] = &(descriptors_[i] = value->descriptor(settings.device));
+    tensors_[i] = &(descriptors_[i] = value->descriptor(problem_.device));
     if (i < inputs && (call_.op->inputs[i].flags & ops::kShapeOnly) != 0) continue;
     moves_.back() = {moves_.back().to, value->slot, static_cast<uint64_t>(value->byte_offset)};
   }
@@ -28,6 +36,9 @@ Step::Step(const Registration& kernel, ops::Call call, const KernelsProblem& set
   problem_.num_outputs = call_.outputs.size();
   problem_.attrs = attrs_.data();
   problem_.num_attrs = attrs_.size();
+  problem_.host = &host_;
+  problem_.direction = static_cast<KernelsDirection>(call_.op->direction);
+  problem_.reducer = static_cast<KernelsReducer>(call_.op->reducer);
 }
 
 Step::~Step() {
@@ -36,21 +47,87 @@ Step::~Step() {
   }
 }
 
-void Step::prepare(const Backend& backend) {
+KernelsHost Step::host_table() {
+  KernelsHost table = default_host();
+  table.context = this;
+  table.allocate = [](void* self, DLDevice device, size_t bytes, void* stream) {
+    const Step& step = *static_cast<const Step*>(self);
+    void* data = nullptr;
+    call_plugin_quietly(
+        [&] { data = step.context_->allocate(step.backend_of(device), device, bytes, stream); });
+    return data;
+  };
+  table.deallocate = [](void* self, DLDevice device, void* data, void* stream) {
+    const Step& step = *static_cast<const Step*>(self);
+    step.context_->deallocate(step.backend_of(device), device, data, stream);
+  };
+  table.share_filter = [](void* self, const char* form, size_t bytes, KernelsPack pack, void* argument,
+                          const void** packed, KernelsMessage* why) {
+    return plugin::guarded(why, [&] {
+      required(packed, "the place for the packed filter") =
+          static_cast<Step*>(self)->share_filter(form, bytes, pack, argument);
+    });
+  };
+  return table;
+}
+
+const Backend& Step::backend_of(DLDevice device) const {
+  return same_device(device, kHost) ? host_backend() : backend_;
+}
+
+const void* Step::share_filter(const char* form, size_t bytes, KernelsPack pack, void* argument) {
+  if (filter_ == nullptr || filter_name_.empty()) {
+    fail(KERNELS_FAILED, "share_filter is only for `prepare`, with a filter whose data is given");
+  }
+  if (form == nullptr || pack == nullptr)
+    fail(KERNELS_FAILED, "share_filter needs a form and a pack function");
+  const auto make = [&] {
+    const auto copy = std::make_shared<const FilterCopy>(context_, backend_, problem_.device, bytes);
+    call_plugin([&](KernelsMessage* why) { return pack(argument, copy->memory.data(), why); });
+    return copy;
+  };
+  packed_.push_back(filter_->find_or_make(
+      cat(filter_name_, " in ", bytes, " bytes by ", kernel_.plugin, " as ", form), make));
+  return packed_.back()->memory.data();
+}
+
+void Step::prepare(std::string filter_name) {
+  filter_name_ = std::move(filter_name);
   prepared_.struct_size = sizeof prepared_;
-  if (&kernel_ == &zero_fill_kernel()) prepared_.state = const_cast<Backend*>(&backend);
-  if (kernel_.prepare == nullptr) return;
-  call_plugin([&](KernelsMessage* why) { return kernel_.prepare(&problem_, &prepared_, why); });
-  owns_state_ = true;
+  if (&kernel_ == &zero_fill_kernel()) prepared_.state = const_cast<Backend*>(&backend_);
+  if (kernel_.prepare != nullptr) {
+    call_plugin([&](KernelsMessage* why) { return kernel_.prepare(&problem_, &prepared_, why); });
+    owns_state_ = true;
+  }
+  // Neither need outlive the planning.
+  filter_ = nullptr;
+  problem_.thread_pool = &kSerialPool;
+}
+
+void Step::read_from(size_t input, const KernelsSharedFilter::Copy& copy) {
+  moves_[input] = {moves_[input].to, copy ? kFirstKeptSlot + input : kNullSlot, 0};
+  descriptors_[input].data = copy ? copy->memory.data() : nullptr;
+  descriptors_[input].byte_offset = 0;
+  if (copy) kept_[input] = copy;
+}
+
+void Step::place_filter_copies(KernelsBuffer* slots) const {
+  for (const auto& [input, copy] : kept_) slots[kFirstKeptSlot + input] = {copy->memory.data(), 0};
+}
+
+FilterCopies Step::filter_copies() const {
+  FilterCopies copies = packed_;
+  for (const auto& [input, copy] : kept_) copies.push_back(copy);
+  return copies;
 }
 
 std::string Step::detail() const {
   return ops::escaped({prepared_.detail, strnlen(prepared_.detail, sizeof prepared_.detail)});
 }
 
-uint32_t Step::slots_used() const {
-  uint32_t used = 0;
-  for (const Move& move : moves_) used |= 1U << move.from;
+SlotSet Step::slots_used() const {
+  SlotSet used = 0;
+  for (const Move& move : moves_) used |= SlotSet{1} << move.from;
   return used;
 }
 

@@ -2,31 +2,44 @@
 #pragma once
 
 #include "core/src/request.hpp"
+#include "core/src/shared_filter.hpp"
 #include "core/src/status.hpp"
 
 namespace kernels::core {
 
+// What the steps of a plan are made with.
+struct StepSettings {
+  std::shared_ptr<Context> context;
+  const Backend& backend;
+  KernelsProblem problem;                 // but for its op, dtype, tensors, attributes and host
+  KernelsSharedFilter* filter = nullptr;  // where the constant filter's copies are, if there is one
+};
+
 // The problem points into the step, which therefore stays where it is.
 class Step {
  public:
-  // `settings` is the problem but for its op, dtype, tensors and attributes, which come from `call`.
-  Step(const Registration& kernel, ops::Call call, const KernelsProblem& settings);
+  Step(const Registration& kernel, ops::Call call, const StepSettings& settings);
   ~Step();
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
 
-  // Throws what the kernel says if it declines or fails.
-  void prepare(const Backend& backend);
+  // Throws what the kernel says if it declines or fails. `filter_name` tells which view of the constant
+  // filter the kernel has, in the names of the forms that it shares.
+  void prepare(std::string filter_name);
+  // From now on an input is this copy of the constant filter; or with null, nothing.
+  void read_from(size_t input, const KernelsSharedFilter::Copy& copy);
   void place_workspace(int64_t byte_offset) { workspace_offset_ = byte_offset; }
 
   const Registration& kernel() const { return kernel_; }
   const KernelsPrepared& prepared() const { return prepared_; }
   std::string detail() const;
-  // Bit i: it reads or writes the buffer in slot i.
-  uint32_t slots_used() const;
+  FilterCopies filter_copies() const;
+  SlotSet slots_used() const;
   // For the last step of a plan, which may overwrite the slots: buffers already in place are not moved.
   void take_slots_in_place();
 
+  // Goes before `run`, in a plan with a constant filter.
+  void place_filter_copies(KernelsBuffer* slots) const;
   // `slots` holds the buffers of a run. `run` has all but the problem and the buffers set.
   void run(KernelsBuffer* slots, KernelsRun& run) const;
 
@@ -38,9 +51,19 @@ class Step {
     uint64_t byte_offset;
   };
 
+  KernelsHost host_table();
+  const Backend& backend_of(DLDevice device) const;
+  const void* share_filter(const char* form, size_t bytes, KernelsPack pack, void* argument);
   [[gnu::cold]] void throw_failure(KernelsStatus status, const KernelsMessage& why) const;
 
   const Registration& kernel_;
+  std::shared_ptr<Context> context_;
+  const Backend& backend_;
+  KernelsHost host_;
+  KernelsSharedFilter* filter_;  // until it is prepared
+  std::string filter_name_;
+  FilterCopies packed_;                               // the forms that the kernel has asked for
+  std::map<size_t, KernelsSharedFilter::Copy> kept_;  // by input
   ops::Call call_;
   std::vector<KernelsAttr> attrs_;
   std::vector<DLTensor> descriptors_;

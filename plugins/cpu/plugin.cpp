@@ -22,7 +22,8 @@ template <KernelPtr (*make)(const Problem&)>
 constexpr KernelsKernel entry(const char* name, const char* op, int32_t priority = -10,
                               DTypeSet dtypes = kFloats, Layout layout = Layout::ALL_LAYOUT,
                               uint32_t flags = 0) {
-  return plugin::kernel<Made<make>>(name, op, "cpu", layout, dtypes, priority, flags);
+  return plugin::kernel<Made<make>>(name, op, "cpu", layout, dtypes, priority,
+                                    flags | KERNELS_USES_THREAD_POOL);
 }
 
 // A filter with one input channel lies the same way in either order.
@@ -34,6 +35,13 @@ constexpr KernelsKernel depthwise_entry(const char* op) {
 template <KernelPtr (*make)(const Problem&)>
 constexpr KernelsKernel dense_entry(const char* name, const char* op, int32_t priority) {
   return entry<make>(name, op, priority, kFloats, Layout::ALL_LAYOUT, KERNELS_ANY_FILTER_ORDER);
+}
+
+// oneDNN has only OpenMP's threads, so it gets one where threads are lent.
+constexpr KernelsKernel onednn_entry(const char* op) {
+  KernelsKernel kernel = dense_entry<make_onednn_conv>("cpu.onednn", op, -70);
+  kernel.flags &= ~uint32_t{KERNELS_USES_THREAD_POOL};
+  return kernel;
 }
 
 const std::initializer_list<KernelsKernel> kKernels = {
@@ -62,9 +70,9 @@ const std::initializer_list<KernelsKernel> kKernels = {
     dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_input_grad", -60),
     dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_input_grad_bias", -60),
     dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_filter_grad", -60),
-    dense_entry<make_onednn_conv>("cpu.onednn", "conv_forward", -70),
-    dense_entry<make_onednn_conv>("cpu.onednn", "conv_forward_bias", -70),
-    dense_entry<make_onednn_conv>("cpu.onednn", "conv_input_grad", -70),
+    onednn_entry("conv_forward"),
+    onednn_entry("conv_forward_bias"),
+    onednn_entry("conv_input_grad"),
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward", -90),
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward_bias", -90),
     dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad", -90),
@@ -127,6 +135,7 @@ constexpr std::array kBackends{[] {
   KernelsBackend backend = plugin::backend("cpu", KERNELS_CLAIMS_DEVICE);
   backend.probe = probe;
   backend.default_threads = [] { return default_threads.get(); };
+  backend.parallel_for = openmp_parallel_for;
   return backend;
 }()};
 

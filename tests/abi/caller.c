@@ -97,6 +97,15 @@ static void use_plugin(KernelsRuntime* runtime, const KernelsRunOptions* run) {
   EXPECT(kernels_call(runtime, &call, run) == KERNELS_INVALID_ARGUMENT);
 }
 
+/* A caller of 1.0 steps through these arrays by its own sizes. */
+static void read_schema(const KernelsRuntime* runtime) {
+  const KernelsSchema* schema = NULL;
+  EXPECT(kernels_schema(runtime, "conv2d_grad", &schema) == KERNELS_OK);
+  EXPECT(strcmp(schema->inputs[2].name, "out_grad") == 0 &&
+         strcmp(schema->outputs[2].name, "bias_grad") == 0);
+  EXPECT(strcmp(schema->attrs[schema->num_attrs - 1].name, "groups") == 0);
+}
+
 int main(int argc, char** argv) {
   EXPECT(argc == 2);
   const KernelsRuntimeOptions options = {.struct_size = sizeof options, .skip_plugin_path = 1};
@@ -107,6 +116,7 @@ int main(int argc, char** argv) {
   const KernelsRunOptions run = {.struct_size = sizeof run};
   convolve(runtime, FENCED(KernelsRunOptions, &run, 1, workspace_bytes));
   use_plugin(runtime, FENCED(KernelsRunOptions, &run, 1, workspace_bytes));
+  read_schema(runtime);
   kernels_runtime_destroy(runtime);
   return 0;
 }

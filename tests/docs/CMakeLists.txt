@@ -21,6 +21,12 @@ if(TARGET paddle_port)
   set_tests_properties("docs: the Paddle port" PROPERTIES PASS_REGULAR_EXPRESSION "^filter_grad: 12 16 24 28\n")
 endif()
 
+if(TARGET server AND NOT KERNELS_SANITIZE)
+  add_test(NAME "docs: the server example" COMMAND server)
+  set_tests_properties("docs: the server example" PROPERTIES
+    PASS_REGULAR_EXPRESSION ", 1\\.[0-9]+ times the weights\n.*besides the pool's: 0\nall at once, the answers are the same")
+endif()
+
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME "docs: the dtype table"
   COMMAND Python3::Interpreter -B "${PROJECT_SOURCE_DIR}/tools/dtype_table.py" --check $<TARGET_FILE:kernelctl>)

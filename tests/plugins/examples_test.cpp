@@ -25,6 +25,16 @@ TEST_CASE("the C example takes global averages from the CPU backend, and decline
   CHECK(rows({x})[0].data<float>()[1] == 2.5F);
 }
 
+TEST_CASE("the C example has a device, on which its kernel runs") {
+  const Runtime runtime = runtime_and(C_EXAMPLE_FILE);
+  std::array values{1.0F, 2.0F, 4.0F, 8.0F};
+  const Tensor x =
+      runtime.copy_to(Tensor(values.data(), DType::float32, {1, 2, 1, 2}), runtime.device("example"));
+  const Tensor out = runtime.op("pool2d")({x}, {{"pooling_type", "avg"}, {"global_pooling", true}})[0];
+  CHECK(out.device().device_type == x.device().device_type);
+  CHECK(runtime.copy_to(out, kHost).data<float>()[1] == 6);
+}
+
 TEST_CASE("the C++ example defines swiglu, whose gradient agrees with finite differences") {
   const Runtime runtime = runtime_and(OP_EXAMPLE_FILE);
   std::array values{0.5, -1.0, 2.0, 3.0, -0.25, 1.5, -2.0, 0.75};

@@ -89,7 +89,7 @@ TEST_CASE("only a decline or the workspace limit moves on to the next kernel") {
              ContainsSubstring("kernel first: broken"));
 }
 
-TEST_CASE("a fused pass gives way only to a willing part of higher priority") {
+TEST_CASE("a fused pass gives way only to a willing main part of higher priority") {
   const KernelsKernel fused = stub("fused", "conv_forward_bias");
   const KernelsKernel bias = stub("bias", "bias_add", -1);
   const KernelsKernel better = stub("better", "conv_forward", 1);
@@ -102,6 +102,30 @@ TEST_CASE("a fused pass gives way only to a willing part of higher priority") {
   CHECK(convolution_by({declining(fused), equal, bias}) == "equal bias");
   CHECK(convolution_by({fused, better}) == "fused");
   CHECK(convolution_by({fused, better, bias}, {.kernel = "fused"}) == "fused");
+
+  const KernelsKernel better_bias = stub("better_bias", "bias_add", 100);
+  CHECK(convolution_by({fused, equal, better_bias}) == "fused");
+  CHECK(convolution_by({fused, better, bias, better_bias}) == "better better_bias");
+  CHECK(convolution_by({fused, equal, better_bias}, {.kernel = "better_bias"}) == "equal better_bias");
+}
+
+TEST_CASE("a backend with only the fused pass gets convolution without a bias too") {
+  KernelsKernel fused = stub("fused", "conv_forward_bias");
+  fused.run = [](const void*, const KernelsRun* raw, KernelsMessage*) -> KernelsStatus {
+    const plugin::Run run(*raw);
+    *run.output<float>(0) = *run.input<float>(0) * *run.input<float>(1) + *run.input<float>(2);
+    return KERNELS_OK;
+  };
+  const Tensor x = counting({1, 1, 1, 1}, 3);
+  for (const auto& kernels : {std::vector{fused}, {fused, declining(stub("plain", "conv_forward", 1))}}) {
+    const Runtime runtime = toy_with(kernels);
+    CHECK(runtime.dtypes("conv2d", "toy") == std::vector{DType::float32});
+    std::vector<float> dirty(1024, 1000);
+    CHECK(elements(runtime.find("conv2d", "toy")(
+              {x, x}, {}, {}, {.workspace = dirty.data(), .workspace_bytes = 4096})[0])[0] == 9);
+  }
+  CHECK(toy_with({fused, stub("plain", "conv_forward", -5)}).op("conv2d", "toy").prepare({x, x}).summary() ==
+        "conv_forward: plain");
 }
 
 TEST_CASE("a kernel under a public name is tried before the passes") {

@@ -1,7 +1,9 @@
 #include "support.hpp"
 
 #include <dlfcn.h>
+
 #include <unistd.h>
+#include <numeric>
 
 namespace kernels::test {
 
@@ -60,6 +62,16 @@ KernelsKernel declining(KernelsKernel kernel) {
 
 Tensor descriptor(const Shape& shape, Layout layout) {
   return {nullptr, DType::float32, shape, dense_strides(shape, layout)};
+}
+
+Tensor counting(const Shape& shape, float first) {
+  const auto values = std::make_shared<std::vector<float>>(descriptor(shape).size());
+  std::iota(values->begin(), values->end(), first);
+  return {values->data(), DType::float32, shape, {}, kHost, 0, values};
+}
+
+std::vector<float> elements(const Tensor& tensor) {
+  return {tensor.data<float>(), tensor.data<float>() + tensor.size()};
 }
 
 Error error_of(const std::function<void()>& body) {

@@ -1,6 +1,7 @@
 // Plugins whose tables are written in the tests, and loaded from real files.
 #pragma once
 
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <deque>
@@ -42,6 +43,19 @@ KernelsKernel declining(KernelsKernel kernel);
 
 // A float32 tensor without data.
 Tensor descriptor(const Shape& shape, Layout layout = Layout::NCHW);
+
+// A dense float32 tensor that holds first, first + 1, and so on; and the elements of one.
+Tensor counting(const Shape& shape, float first = 1);
+std::vector<float> elements(const Tensor& tensor);
+
+// Gives so many outputs the shape of the first input.
+template <size_t kOutputs = 1>
+void infer_like_first(const plugin::Problem& problem, KernelsShape* outputs) {
+  for (KernelsShape& output : std::span(outputs, kOutputs)) {
+    output.rank = problem.input(0).ndim;
+    std::ranges::copy(plugin::shape_of(problem.input(0)), output.extents);
+  }
+}
 
 // What `body` throws. Its status is KERNELS_OK if it does not.
 Error error_of(const std::function<void()>& body);

@@ -78,7 +78,10 @@ TEST_CASE("a sound plugin adds its op, backend and kernels") {
 }
 
 TEST_CASE("a table that is wrong in itself registers nothing") {
-  check_refused("ABI 2.0, but this host has ABI 1.", [](Parts& p) { p.table.abi_major = 2; });
+  check_refused("ABI 2.0, but this host has ABI 1.", [](Parts& p) {
+    p.table.abi_major = 2;
+    p.table.abi_minor = 0;
+  });
   check_refused("ABI 0.0", [](Parts& p) { p.table = {}; });
   check_refused("struct_size of 16", [](Parts& p) { p.table.struct_size = 16; });
   check_refused("struct_size of 0", [](Parts& p) { p.kernels[0].struct_size = 0; });

@@ -41,6 +41,13 @@ Tensor random_tensor(const Runtime& runtime, const Shape& shape, DType dtype, La
   return runtime.copy_to(conformance::Array(dtype, shape, values).tensor(), kHost, layout);
 }
 
+Tensor misaligned(const Tensor& tensor, size_t bytes) {
+  const size_t size = static_cast<size_t>(tensor.size()) * size_of(tensor.dtype());
+  const auto memory = std::make_shared<std::vector<char>>(bytes + size);
+  std::copy_n(tensor.data<char>(), size, memory->data() + bytes);
+  return {memory->data() + bytes, tensor.dtype(), tensor.shape(), tensor.strides(), kHost, 0, memory};
+}
+
 std::vector<double> numbers(const Runtime& runtime, const Tensor& tensor) {
   conformance::Array dense(tensor.dtype(), tensor.shape());
   runtime.copy(tensor, dense.tensor());

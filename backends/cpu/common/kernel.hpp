@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <kernels/plugin.hpp>
 
+#include "common/parallel.hpp"
+
 namespace kernels::cpu {
 
 using plugin::Problem;
@@ -18,6 +20,7 @@ class Kernel {
 
   size_t workspace_bytes = 0;
   size_t state_bytes = 0;
+  bool keeps_filter = false;  // a constant one, so that runs never read the original
   std::string detail;
 };
 
@@ -27,14 +30,22 @@ using KernelPtr = std::unique_ptr<Kernel>;
 template <KernelPtr (*make)(const Problem&)>
 class Made {
  public:
-  explicit Made(const Problem& problem) : kernel_(make(problem)) {}
+  explicit Made(const Problem& problem) : lent_(problem.threads_are_lent()) {
+    const PoolScope scope(lent_ ? problem.raw().thread_pool : nullptr);
+    kernel_ = make(problem);
+  }
 
-  void run(const Run& run) const { kernel_->run(run); }
+  void run(const Run& run) const {
+    const PoolScope scope(lent_ ? run.raw().thread_pool : nullptr);
+    kernel_->run(run);
+  }
+  bool keeps_filter() const { return kernel_->keeps_filter; }
   size_t workspace_bytes() const { return kernel_->workspace_bytes; }
   size_t state_bytes() const { return kernel_->state_bytes; }
   std::string detail() const { return kernel_->detail; }
 
  private:
+  bool lent_;
   KernelPtr kernel_;
 };
 

@@ -1,6 +1,8 @@
 // The parallel loop of the CPU kernels.
 #pragma once
 
+#include <kernels/types.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -10,8 +12,25 @@ namespace kernels::cpu {
 constexpr int64_t ceil_div(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t count, int64_t multiple) { return ceil_div(count, multiple) * multiple; }
 
-// Splits [0, items) into one range per worker when a kernel is prepared. The split does not depend on how
-// many threads OpenMP grants at run time, so neither do the results.
+// Runs the tasks on a team of OpenMP's threads, in the caller's floating-point mode. Inside a parallel region
+// it runs them on the calling thread.
+void openmp_parallel_for(int32_t threads, size_t tasks, KernelsTask task, void* argument);
+
+// While it lasts, this thread's loops run on a lent pool; or with null, on OpenMP.
+class PoolScope {
+ public:
+  explicit PoolScope(const KernelsThreadPool* pool);
+  ~PoolScope();
+  PoolScope(const PoolScope&) = delete;
+  PoolScope& operator=(const PoolScope&) = delete;
+
+ private:
+  const KernelsThreadPool*& current_;
+  const KernelsThreadPool* before_;
+};
+
+// Splits [0, items) into one range per worker when a kernel is prepared. The split does not depend on which
+// threads run the workers, or in what order, so neither do the results.
 class ParallelLoop {
  public:
   ParallelLoop() = default;

@@ -14,7 +14,8 @@ KernelPtr make_direct(const Problem& problem, const Layer& layer, Columns column
 KernelPtr make_pointwise(const Problem& problem, const Layer& layer);
 
 // With `transposed`, vectors hold input channels.
-KernelPtr make_direct_filter_grad(const Layer& layer, Columns columns, bool transposed);
+KernelPtr make_direct_filter_grad(const Problem& problem, const Layer& layer, Columns columns,
+                                  bool transposed);
 
 // Both need a window that make_winograd_conv accepts.
 KernelPtr make_winograd(const Problem& problem, const Layer& layer);

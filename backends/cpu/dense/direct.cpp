@@ -81,7 +81,7 @@ class Direct final : public Kernel {
         has_bias_(layer.has_bias),
         extents_(layer.target().extents),
         stencil_(stencil_for(layer, columns)),
-        panels_(layer, columns, layer.pass == Pass::input_grad),
+        panels_(layer, columns, layer.direction == Direction::input_grad),
         tiling_(choose_tiling(layer, stencil_, panels_, columns)),
         source_(layer, layer.source(), stencil_.source, tiling_.grid, panels_.rows(),
                 columns == Columns::lanewise     ? Access::lanewise
@@ -109,8 +109,8 @@ class Direct final : public Kernel {
 
     workspace_bytes =
         loop_.workers() * worker_.bytes + (tiling_.packs_in_task ? 0 : filter_.workspace_bytes());
-    state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets) + phases_.capacity() * sizeof(Phase) +
-                  filter_.state_bytes();
+    state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets) + phases_.capacity() * sizeof(Phase);
+    keeps_filter = filter_.is_kept();
     detail = describe(tiling_.grid, tiling_.panels * panels_.width());
   }
 
@@ -271,7 +271,7 @@ class Direct final : public Kernel {
 }  // namespace
 
 KernelPtr make_direct(const Problem& problem, const Layer& layer, Columns columns) {
-  return repairing_padding(layer, std::make_unique<Direct>(problem, layer, columns));
+  return repairing_padding(problem, layer, std::make_unique<Direct>(problem, layer, columns));
 }
 
 }  // namespace kernels::cpu::dense

@@ -139,8 +139,9 @@ class DirectFilterGrad final : public FilterSum {
 
 }  // namespace
 
-KernelPtr make_direct_filter_grad(const Layer& layer, Columns columns, bool transposed) {
-  return repairing_padding(layer,
+KernelPtr make_direct_filter_grad(const Problem& problem, const Layer& layer, Columns columns,
+                                  bool transposed) {
+  return repairing_padding(problem, layer,
                            std::make_unique<DirectFilterGrad>(layer, Stencil(layer), columns, transposed));
 }
 

@@ -101,7 +101,7 @@ int64_t held(const Reaches& reaches, const Box& count) {
 Stencil::Stencil(const Layer& layer) : positions{layer.batch}, taps{{{Tap{}}}} {
   for (size_t axis = kDepth; axis < kAxes; ++axis) {
     const plugin::Axis& window = layer.axes[axis - 1];
-    const bool transposed = layer.pass == Pass::input_grad;
+    const bool transposed = layer.direction == Direction::input_grad;
     std::vector<int64_t> sources, phases;
     for (int64_t tap = 0; tap < window.kernel; ++tap) {
       const int64_t shift = tap * window.dilation - window.pad_before;

@@ -6,16 +6,15 @@ namespace kernels::cpu::dense {
 
 Layer::Layer(const Problem& problem)
     : Convolution(problem),
-      pass(problem.op().starts_with("conv_forward")      ? Pass::forward
-           : problem.op().starts_with("conv_input_grad") ? Pass::input_grad
-                                                         : Pass::filter_grad),
-      has_bias(problem.op().ends_with("_bias")),
+      direction(problem.direction()),
+      has_bias(problem.has_input(2)),
+      threads_are_lent(problem.threads_are_lent()),
       threads(problem.threads()) {
-  const DLTensor& filter = pass == Pass::filter_grad ? problem.output(0) : problem.input(1);
+  const DLTensor& filter = direction == Direction::filter_grad ? problem.output(0) : problem.input(1);
   filter_channels_last = group_in() > 1 && taps() > 1 && filter.strides[1] == 1;
   paired = dtype == DType::bfloat16 && has_paired_product() &&
-           (pass == Pass::filter_grad || source().group_channels > 1);
-  if (pass != Pass::filter_grad && filter.data != nullptr) {
+           (direction == Direction::filter_grad || source().group_channels > 1);
+  if (direction != Direction::filter_grad && filter.data != nullptr) {
     constant_filter = kernels_address({filter.data, filter.byte_offset});
   }
 }

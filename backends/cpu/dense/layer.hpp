@@ -7,7 +7,7 @@
 
 namespace kernels::cpu::dense {
 
-enum class Pass { forward, input_grad, filter_grad };
+using plugin::Direction;
 
 // One number for each of batch, depth, height and width.
 using Box = std::array<int64_t, 4>;
@@ -35,18 +35,19 @@ struct Layer : plugin::Convolution {
   Image in_image() const { return image(&plugin::Axis::in, in_channels); }
   Image out_image() const { return image(&plugin::Axis::out, out_channels); }
   // What the forward pass or the input gradient reads, and what it writes.
-  Image source() const { return pass == Pass::input_grad ? out_image() : in_image(); }
-  Image target() const { return pass == Pass::input_grad ? in_image() : out_image(); }
+  Image source() const { return direction == Direction::input_grad ? out_image() : in_image(); }
+  Image target() const { return direction == Direction::input_grad ? in_image() : out_image(); }
 
-  bool pairs_channels() const { return paired && pass != Pass::filter_grad; }
+  bool pairs_channels() const { return paired && direction != Direction::filter_grad; }
 
   // The strides of the filter, whose taps count as one axis.
   int64_t tap_stride() const { return filter_channels_last ? group_in() : 1; }
   int64_t in_stride() const { return filter_channels_last ? 1 : taps(); }
   int64_t out_stride() const { return group_in() * taps(); }
 
-  Pass pass;
+  Direction direction;
   bool has_bias;
+  bool threads_are_lent;
   bool filter_channels_last;
   // Products take bfloat16 in pairs: of source channels, or in a filter gradient, of positions.
   bool paired;

@@ -1,4 +1,5 @@
-// All the panels of a filter: packed once if it is constant, and into the workspace on every run if not.
+// All the panels of a filter: packed once for all plans if it is constant, and into the workspace on every
+// run if not.
 #pragma once
 
 #include <functional>
@@ -11,29 +12,31 @@ class PackedFilter {
  public:
   using Pack = std::function<void(const void* filter, int64_t bundle, int64_t panel, std::byte* packed)>;
 
+  // `transform` names what `pack` does beyond the panels' own packing.
   PackedFilter(const Problem& problem, const Layer& layer, const Panels& panels, int64_t panel_bytes,
-               Pack pack)
+               const std::string& transform, Pack pack)
       : count_(panels.count()),
         panel_bytes_(panel_bytes),
         loop_(layer.threads, panels.bundles() * count_, 2.0 * panel_bytes),
         pack_(std::move(pack)) {
     if (layer.constant_filter == nullptr) return;
-    kept_ = plugin::allocate(problem, bytes());
-    pack_all(layer.constant_filter, static_cast<std::byte*>(kept_.get()));
+    kept_ = plugin::share_filter(problem, panels.form() + transform, bytes(), [&](void* packed) {
+      pack_all(layer.constant_filter, static_cast<std::byte*>(packed));
+    });
   }
 
   // The panels as they are. `panels` must outlive this.
   PackedFilter(const Problem& problem, const Layer& layer, const Panels& panels)
-      : PackedFilter(problem, layer, panels, arithmetic_for(layer.dtype).bytes(panels.panel_elements()),
+      : PackedFilter(problem, layer, panels, arithmetic_for(layer.dtype).bytes(panels.panel_elements()), "",
                      [&panels](const void* filter, int64_t bundle, int64_t panel, std::byte* packed) {
                        panels.pack(filter, bundle, panel, {0, panels.rows()}, packed);
                      }) {}
 
-  int64_t workspace_bytes() const { return kept_ ? 0 : bytes(); }
-  int64_t state_bytes() const { return kept_ ? bytes() : 0; }
+  bool is_kept() const { return kept_ != nullptr; }
+  int64_t workspace_bytes() const { return is_kept() ? 0 : bytes(); }
 
   const std::byte* get(const void* filter, std::byte* workspace) const {
-    if (kept_) return static_cast<const std::byte*>(kept_.get());
+    if (is_kept()) return static_cast<const std::byte*>(kept_);
     pack_all(filter, workspace);
     return workspace;
   }
@@ -55,7 +58,7 @@ class PackedFilter {
   int64_t panel_bytes_;
   ParallelLoop loop_;
   Pack pack_;
-  std::shared_ptr<void> kept_;
+  const void* kept_ = nullptr;
 };
 
 }  // namespace kernels::cpu::dense

@@ -7,6 +7,7 @@ namespace kernels::cpu::dense {
 Panels::Panels(const Layer& layer, Columns columns, bool transposed)
     : arithmetic_(arithmetic_for(layer.dtype)),
       filter_bytes_(size_of(layer.dtype)),
+      transposed_(transposed),
       paired_(layer.pairs_channels()),
       packer_(layer.dtype, paired_),
       bias_packer_(Mover::copying(layer.dtype, arithmetic_.dtype)),
@@ -26,6 +27,15 @@ Panels::Panels(const Layer& layer, Columns columns, bool transposed)
   }
   vectors_ = ceil_div(channels_.count * within_channel_.count, arithmetic_.lanes);
   panel_vectors_ = arithmetic_.next_vectors(vectors_);
+}
+
+std::string Panels::form() const {
+  std::string text = "panels";
+  for (const int64_t fact :
+       {int64_t{transposed_}, int64_t{paired_}, static_cast<int64_t>(columns_), groups_, width()}) {
+    text += " " + std::to_string(fact);
+  }
+  return text;
 }
 
 Channels Panels::channels_of(int64_t bundle, Range channels) const {

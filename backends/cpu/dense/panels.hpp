@@ -43,6 +43,9 @@ class Panels {
     return column / width() * panel_elements() + column % width();
   }
 
+  // All that the packed bytes depend on, apart from the filter.
+  std::string form() const;
+
   Channels row_channels(int64_t bundle, Range rows) const;
   Channels column_channels(int64_t bundle, Range panels) const;
 
@@ -64,7 +67,7 @@ class Panels {
 
   Arithmetic arithmetic_;
   int64_t filter_bytes_;
-  bool paired_;
+  bool transposed_, paired_;
   Packer packer_;
   Mover bias_packer_, unpacker_;
   Columns columns_;

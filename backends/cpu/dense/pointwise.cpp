@@ -57,7 +57,7 @@ class Pointwise final : public Kernel {
         plane_(layer.in_plane()),
         source_channels_(layer.source().group_channels),
         channels_(layer.target().group_channels),
-        panels_(layer, Columns::channels, layer.pass == Pass::input_grad),
+        panels_(layer, Columns::channels, layer.direction == Direction::input_grad),
         tiling_(choose_tiling(layer, arithmetic_)),
         pitch_(spread((ceil_div(plane_ / arithmetic_.lanes, tiling_.strips) + 1) * arithmetic_.lanes,
                       arithmetic_)),
@@ -74,7 +74,8 @@ class Pointwise final : public Kernel {
     source_at_ = worker_.take(reads_in_place_ ? 0 : arithmetic_.bytes(panels_.rows() * pitch_));
     target_at_ = worker_.take(writes_in_place_ ? 0 : arithmetic_.bytes(kRowsAtOnce * pitch_));
     workspace_bytes = loop_.workers() * worker_.bytes + filter_.workspace_bytes();
-    state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets) + filter_.state_bytes();
+    state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets);
+    keeps_filter = filter_.is_kept();
     detail = std::to_string(tiling_.strips) + " strips by " + std::to_string(tiling_.channels) + " channels";
   }
 

@@ -121,7 +121,7 @@ namespace {
 
 bool multiplies_padding(const Layer& layer) {
   // The unequal halves of a box are made up with zeros.
-  if (layer.paired && layer.pass == Pass::filter_grad) return true;
+  if (layer.paired && layer.direction == Direction::filter_grad) return true;
   const Stencil stencil(layer);
   for (size_t axis = kDepth; axis < kAxes; ++axis) {
     if (!stencil.source[axis].lies_within(stencil.positions[axis], layer.source().extents[axis])) return true;
@@ -129,41 +129,40 @@ bool multiplies_padding(const Layer& layer) {
   return false;
 }
 
+bool is_finite(const Layer& layer, const void* data, int64_t count) {
+  const auto all_finite = KERNELS_DISPATCH(finiteness_test)(layer.dtype);
+  std::atomic<bool> finite = true;
+  ParallelLoop(layer.threads, count, size_of(layer.dtype) / 2.0).run([&](int64_t begin, int64_t end, int) {
+    if (!all_finite(data, begin, end)) finite = false;
+  });
+  return finite;
+}
+
 // Nothing is spoiled if the inputs that meet padding are finite, or if the output is. Whichever is smaller is
 // scanned, which costs little beside the convolution.
 class RepairingPadding final : public Kernel {
  public:
   RepairingPadding(const Layer& layer, KernelPtr kernel)
-      : Kernel(*kernel),
-        layer_(layer),
-        kernel_(std::move(kernel)),
-        all_finite_(KERNELS_DISPATCH(finiteness_test)(layer.dtype)) {}
+      : Kernel(*kernel), layer_(layer), kernel_(std::move(kernel)) {
+    keeps_filter = false;
+  }
 
   void run(const Run& run) const override {
     kernel_->run(run);
     const Problem problem = run.problem();
-    const int64_t first = layer_.pass == Pass::filter_grad ? plugin::element_count(problem.input(0)) : 0;
+    const int64_t first =
+        layer_.direction == Direction::filter_grad ? plugin::element_count(problem.input(0)) : 0;
     const int64_t second = plugin::element_count(problem.input(1));
     const int64_t results = plugin::element_count(problem.output(0));
-    const bool sound = results <= first + second
-                           ? is_finite(run.output(0), results)
-                           : is_finite(run.input(0), first) && is_finite(run.input(1), second);
+    const bool sound = results <= first + second ? is_finite(layer_, run.output(0), results)
+                                                 : is_finite(layer_, run.input(0), first) &&
+                                                       is_finite(layer_, run.input(1), second);
     if (!sound) repair(layer_, run, Suspects::nans);
   }
 
  private:
-  bool is_finite(const void* data, int64_t count) const {
-    std::atomic<bool> finite = true;
-    ParallelLoop(layer_.threads, count, size_of(layer_.dtype) / 2.0)
-        .run([&](int64_t begin, int64_t end, int) {
-          if (!all_finite_(data, begin, end)) finite = false;
-        });
-    return finite;
-  }
-
   Layer layer_;
   KernelPtr kernel_;
-  bool (*all_finite_)(const void* data, int64_t begin, int64_t end);
 };
 
 }  // namespace
@@ -172,8 +171,16 @@ void repair(const Layer& layer, const Run& run, Suspects suspects) {
   KERNELS_DISPATCH(repair_dense)(layer, run, suspects);
 }
 
-KernelPtr repairing_padding(const Layer& layer, KernelPtr kernel) {
+KernelPtr repairing_padding(const Problem& problem, const Layer& layer, KernelPtr kernel) {
   if (!multiplies_padding(layer)) return kernel;
+  if (layer.constant_filter != nullptr) {
+    const void* finite =
+        plugin::share_filter(problem, "whether it is finite", sizeof(bool), [&](void* answer) {
+          *static_cast<bool*>(answer) =
+              is_finite(layer, layer.constant_filter, plugin::element_count(problem.input(1)));
+        });
+    if (*static_cast<const bool*>(finite)) return kernel;
+  }
   return std::make_unique<RepairingPadding>(layer, std::move(kernel));
 }
 

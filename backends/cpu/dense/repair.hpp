@@ -13,7 +13,7 @@ enum class Suspects { nans, non_finite };
 void repair(const Layer& layer, const Run& run, Suspects suspects);
 
 // Follows a kernel that multiplies padding with `repair`, in the runs that need it.
-KernelPtr repairing_padding(const Layer& layer, KernelPtr kernel);
+KernelPtr repairing_padding(const Problem& problem, const Layer& layer, KernelPtr kernel);
 
 // Follows a kernel with `repair` whenever its `try_run` says that a result is not finite.
 template <class Fast>

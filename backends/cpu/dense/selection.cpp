@@ -45,20 +45,21 @@ double winograd_cost(const Layer& layer) {
 }
 
 bool suits_onednn(const Layer& layer) {
-  if (onednn::objection(layer) != nullptr) return false;
-  if (layer.dtype != DType::float32) return onednn::has_matrix_unit(layer.dtype);
-  // oneDNN reorders a filter more slowly, which shows beside few positions, and slows down at long strides.
+  if (onednn::objection(layer) != nullptr || (layer.threads_are_lent && layer.threads > 1)) return false;
+  if (onednn::has_matrix_unit(layer.dtype)) return true;
+  // oneDNN generates code for each input size, and may pack a constant filter anew for it. It reorders other
+  // filters more slowly, which shows beside few positions, and it slows down at long strides.
   return layer.layout == Layout::NHWC && layer.group_in() % 16 == 0 && layer.group_out() % 16 == 0 &&
-         (layer.constant_filter != nullptr || layer.batch * layer.out_plane() >= 1024) &&
+         layer.constant_filter == nullptr && layer.batch * layer.out_plane() >= 1024 &&
          std::ranges::max(layer.axes, {}, &plugin::Axis::stride).stride <= 2;
 }
 
 KernelPtr make_with(const Problem& problem, const Layer& layer, Columns columns) {
-  if (layer.pass != Pass::filter_grad) return make_direct(problem, layer, columns);
+  if (layer.direction != Direction::filter_grad) return make_direct(problem, layer, columns);
   // With one tap the two images play the same part, and the one in vectors is dearer to stage.
   const bool transposed = layer.taps() == 1 && layer.group_in() < layer.group_out() &&
                           lane_use(layer, layer.group_in()) >= 0.95 * lane_use(layer, layer.group_out());
-  return make_direct_filter_grad(layer, columns, transposed);
+  return make_direct_filter_grad(problem, layer, columns, transposed);
 }
 
 }  // namespace
@@ -80,7 +81,8 @@ KernelPtr make_winograd_conv(const Problem& problem) {
   require(!std::exchange(layer.paired, false) || problem.named(), "bfloat16 dot products are faster");
   require(std::min(layer.group_in(), layer.group_out()) >= 16, "too few channels to repay the transforms");
   require(winograd_cost(layer) < 0.9, "the transforms would cost about as much as they save");
-  return layer.pass == Pass::filter_grad ? make_winograd_filter_grad(layer) : make_winograd(problem, layer);
+  return layer.direction == Direction::filter_grad ? make_winograd_filter_grad(layer)
+                                                   : make_winograd(problem, layer);
 }
 
 KernelPtr make_pointwise_conv(const Problem& problem) {
@@ -108,11 +110,11 @@ KernelPtr make_thin_conv(const Problem& problem) {
   const int64_t lanes = arithmetic_for(layer.dtype).lanes;
   const int64_t channels = layer.target().group_channels;
   require(2 * channels <= lanes, "the result has enough channels to fill vectors");
-  if (layer.pass == Pass::filter_grad) {
+  if (layer.direction == Direction::filter_grad) {
     // Multiply-adds per tap and position. A tile of under three rows waits on its own sums.
     require(ceil_div(layer.group_in(), lanes) * std::max<int64_t>(channels, 3) < 0.9 * layer.group_in(),
             "the input has too few channels to fill vectors");
-    return make_direct_filter_grad(layer, Columns::channels, true);
+    return make_direct_filter_grad(problem, layer, Columns::channels, true);
   }
   const Stencil stencil(layer);
   const Reach& width = stencil.source[kWidth];

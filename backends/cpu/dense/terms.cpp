@@ -46,9 +46,9 @@ Progression over_outputs(const plugin::Axis& axis, int64_t at) {
   return {};
 }
 
-Progression along(const plugin::Axis& axis, Pass pass, int64_t at) {
-  if (pass == Pass::input_grad) return over_outputs(axis, at);
-  if (pass == Pass::forward)
+Progression along(const plugin::Axis& axis, Direction direction, int64_t at) {
+  if (direction == Direction::input_grad) return over_outputs(axis, at);
+  if (direction == Direction::forward)
     return over_inputs(axis, at * axis.stride - axis.pad_before, axis.kernel, axis.dilation);
   return over_inputs(axis, at * axis.dilation - axis.pad_before, axis.out, axis.stride);
 }
@@ -58,8 +58,8 @@ Progression along(const plugin::Axis& axis, Pass pass, int64_t at) {
 Results::Results(const Layer& layer)
     : layer_(layer),
       first_(layer.source()),
-      second_(layer.pass == Pass::filter_grad ? layer.out_image() : filter_image(layer)) {
-  const bool filter_grad = layer.pass == Pass::filter_grad;
+      second_(layer.direction == Direction::filter_grad ? layer.out_image() : filter_image(layer)) {
+  const bool filter_grad = layer.direction == Direction::filter_grad;
   const Image result = filter_grad ? filter_image(layer) : layer.target();
   outer_ = result.extents[0];
   inner_ = result.group_channels * (filter_grad ? 1 : layer.groups);
@@ -89,13 +89,13 @@ void Results::advance(Result& result) const {
 Terms Results::terms(const Result& result) const {
   Terms terms;
   const int64_t group_in = layer_.group_in(), group_out = layer_.group_out();
-  const bool filter_grad = layer_.pass == Pass::filter_grad;
+  const bool filter_grad = layer_.direction == Direction::filter_grad;
   if (filter_grad) {
     terms.first = (result.outer / group_out * group_in + result.inner) * first_.channel_stride;
     terms.second = result.outer * second_.channel_stride;
     terms.steps.front() = {layer_.batch, first_.strides[0], second_.strides[0]};
   } else {
-    const bool forward = layer_.pass == Pass::forward;
+    const bool forward = layer_.direction == Direction::forward;
     const int64_t group = result.inner / (forward ? group_out : group_in);
     terms.first = result.outer * first_.strides[0] + group * first_.group_channels * first_.channel_stride;
     terms.second =
@@ -105,7 +105,7 @@ Terms Results::terms(const Result& result) const {
                           forward ? layer_.in_stride() : layer_.out_stride()};
   }
   for (size_t axis = kDepth; axis < kAxes; ++axis) {
-    const auto [first, second, step] = along(layer_.axes[axis - 1], layer_.pass, result.at[axis - 1]);
+    const auto [first, second, step] = along(layer_.axes[axis - 1], layer_.direction, result.at[axis - 1]);
     terms.first += first * first_.strides[axis];
     terms.second += second * second_.strides[axis];
     // A step that is never taken may be too large to multiply.

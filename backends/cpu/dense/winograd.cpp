@@ -65,7 +65,7 @@ class Winograd final : public Kernel {
       : arithmetic_(arithmetic_for(layer.dtype)),
         has_bias_(layer.has_bias),
         lattice_(layer),
-        panels_(layer, Columns::channels, layer.pass == Pass::input_grad),
+        panels_(layer, Columns::channels, layer.direction == Direction::input_grad),
         tiling_(choose_tiling(layer, lattice_, panels_)),
         source_(layer, layer.source(), lattice_.stencil.source, tiling_.grid, panels_.rows(),
                 Access::vectors),
@@ -75,6 +75,8 @@ class Winograd final : public Kernel {
         loop_(layer.threads, tasks_.size(), loop_cost(tiling_.task_cycles)),
         filter_plane_(spread(layer.axes[0].kernel * panels_.rows() * panels_.width(), arithmetic_)),
         filter_(problem, layer, panels_, arithmetic_.bytes(lattice_.planes() * filter_plane_),
+                " transformed for strides " + std::to_string(layer.axes[1].stride) + " " +
+                    std::to_string(layer.axes[2].stride),
                 [this](const void* filter, int64_t group, int64_t panel, std::byte* packed) {
                   transform_filter(filter, group, panel, packed);
                 }) {
@@ -103,7 +105,7 @@ class Winograd final : public Kernel {
     corners_at_ = worker_.take(volume(lattice_.source_tiles({}, box)) * sizeof(Offsets));
     rows_at_ = worker_.take(volume(box) * sizeof(Offsets));
     workspace_bytes = loop_.workers() * worker_.bytes + filter_.workspace_bytes();
-    state_bytes += sizeof *this + filter_.state_bytes();
+    state_bytes += sizeof *this;
     detail = describe(tiling_.grid, tiling_.panels * panels_.width());
   }
 

@@ -20,7 +20,7 @@ std::vector<Range> tap_runs(const plugin::Axis& axis) {
 
 TileLattice::TileLattice(const Layer& layer) : stencil(layer) {
   // An input gradient reads its source in the opposite order of the taps.
-  const int64_t direction = layer.pass == Pass::input_grad ? -1 : 1;
+  const int64_t order = layer.direction == Direction::input_grad ? -1 : 1;
   for (const Range height : tap_runs(layer.axes[1])) {
     for (const Range width : tap_runs(layer.axes[2])) {
       Piece& piece = pieces.emplace_back();
@@ -28,12 +28,12 @@ TileLattice::TileLattice(const Layer& layer) : stencil(layer) {
       for (const auto& [axis, run, unit] :
            {std::tuple(kHeight, height, layer.axes[2].kernel), std::tuple(kWidth, width, int64_t{1})}) {
         const plugin::Axis& window = layer.axes[axis - 1];
-        const int64_t first = run.first + (direction < 0 ? (run.count - 1) * window.stride : 0);
+        const int64_t first = run.first + (order < 0 ? (run.count - 1) * window.stride : 0);
         piece.taps[axis] = run.count;
         piece.source[axis] = stencil.taps[axis][first].source;
         piece.phase[axis] = stencil.taps[axis][first].phase;
         piece.first_tap += first * unit;
-        piece.tap_strides[axis] = direction * window.stride * unit;
+        piece.tap_strides[axis] = order * window.stride * unit;
         if (run.count > 1) spacing_[axis] = window.dilation;
       }
       piece.transforms = transforms_for(arithmetic_for(layer.dtype).dtype, height.count, width.count);

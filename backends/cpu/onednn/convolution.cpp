@@ -45,13 +45,14 @@ class OneDnnConvolution final : public Kernel {
   OneDnnConvolution(const Problem& problem, const Layer& layer, int64_t slice)
       : team_(layer, slice, std::min(layer.threads, omp_get_thread_limit())) {
     team_.compile();
-    if (layer.constant_filter != nullptr) team_.keep_filter(problem, layer.constant_filter);
-    if (team_.threads() > 1) {
-      alone_.emplace(layer, slice, 1);
-      alone_->share_filter(team_);
+    if (team_.threads() > 1) alone_.emplace(layer, slice, 1);
+    if (layer.constant_filter != nullptr) {
+      team_.keep_filter(problem, layer.constant_filter);
+      if (alone_) alone_->keep_filter(problem, layer.constant_filter);
     }
+    keeps_filter = team_.keeps_filter() && (!alone_ || alone_->keeps_filter());
     workspace_bytes = std::max(team_.workspace_bytes(), alone_ ? alone_->workspace_bytes() : 0);
-    state_bytes = team_.kept_bytes() + (alone_ ? 2 : 1) * kPrimitiveBytes;
+    state_bytes = (alone_ ? 2 : 1) * kPrimitiveBytes;
     detail = team_.implementation();
   }
 
@@ -71,7 +72,8 @@ KernelPtr make_onednn_conv(const Problem& problem) {
   if (const char* reason = onednn::objection(layer)) throw Error(KERNELS_DECLINED, reason);
   require(layer.out_channels * layer.out_stride() <= kMostElements, "the filter is too large for oneDNN");
   try {
-    return repairing_padding(layer, std::make_unique<OneDnnConvolution>(problem, layer, choose_slice(layer)));
+    return repairing_padding(problem, layer,
+                             std::make_unique<OneDnnConvolution>(problem, layer, choose_slice(layer)));
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
     throw Error(KERNELS_DECLINED, std::string("oneDNN ") + error.what());

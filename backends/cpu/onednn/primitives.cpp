@@ -8,7 +8,7 @@ namespace kernels::cpu::onednn {
 namespace {
 
 using dense::Layer;
-using dense::Pass;
+using plugin::Direction;
 using Description = dnnl::memory::desc;
 using Dims = dnnl::memory::dims;
 using Type = dnnl::memory::data_type;
@@ -86,11 +86,12 @@ dnnl::primitive_desc describe_pass(const Layer& layer, const Description& in, co
 
   dnnl::convolution_forward::primitive_desc forward(
       engine(),
-      layer.pass == Pass::forward ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training,
+      layer.direction == Direction::forward ? dnnl::prop_kind::forward_inference
+                                            : dnnl::prop_kind::forward_training,
       kDirect, image(in), any_format(filter, type),
       layer.has_bias ? Description({layer.out_channels}, type, dnnl::memory::format_tag::x) : Description(),
       image(out), strides, gaps, before, after, attributes(), true);
-  if (layer.pass == Pass::forward || !forward) return forward;
+  if (layer.direction == Direction::forward || !forward) return forward;
   return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, image(in),
                                                          any_format(filter, type), image(out), strides, gaps,
                                                          before, after, forward, attributes(), true);
@@ -121,13 +122,13 @@ ThreadScope::~ThreadScope() {
 }
 
 Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
-    : pass_(layer.pass),
+    : direction_(layer.direction),
       has_bias_(layer.has_bias),
       slices_(layer.batch / slice),
       threads_(threads),
-      in_{pass_ == Pass::input_grad ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
+      in_{direction_ == Direction::input_grad ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
           describe_image(layer, &plugin::Axis::in, slice, layer.in_channels)},
-      out_{pass_ == Pass::forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
+      out_{direction_ == Direction::forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
            describe_image(layer, &plugin::Axis::out, slice, layer.out_channels)},
       filter_{DNNL_ARG_WEIGHTS, describe_filter(layer)} {
   const ThreadScope scope(threads_);
@@ -139,8 +140,8 @@ Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
   const auto wanted = [&](const Operand& operand) {
     return descriptor_.query_md(dnnl::query::exec_arg_md, operand.argument);
   };
-  plan_reorder(in_, wanted(in_), pass_ == Pass::input_grad);
-  plan_reorder(out_, wanted(out_), pass_ == Pass::forward);
+  plan_reorder(in_, wanted(in_), direction_ == Direction::input_grad);
+  plan_reorder(out_, wanted(out_), direction_ == Direction::forward);
   plan_reorder(filter_, wanted(filter_), false);
   arena_.take(scratchpad_bytes_);  // first, where every primitive looks for it
   for (Operand* image : {&in_, &out_}) {
@@ -160,7 +161,7 @@ void Primitives::plan_reorder(Operand& operand, const Description& wanted, bool 
 }
 
 size_t Primitives::workspace_bytes() const {
-  return arena_.bytes + (filter_.reordering && !kept_filter_ ? filter_.wanted.get_size() : 0);
+  return arena_.bytes + (filter_.reordering && !keeps_filter() ? filter_.wanted.get_size() : 0);
 }
 
 void Primitives::compile() const {
@@ -175,17 +176,16 @@ void Primitives::compile() const {
 
 void Primitives::keep_filter(const Problem& problem, const void* filter) {
   if (!filter_.reordering) return;
-  compile();
-  const ThreadScope scope(threads_);
-  const TeamFloatModeScope float_mode(threads_);
-  kept_filter_ = plugin::allocate(problem, filter_.wanted.get_size());
-  const auto scratchpad = plugin::allocate(problem, filter_.reordering.scratchpad_desc().get_size() + 1);
-  reorder(filter_, {dnnl::stream(engine()), static_cast<std::byte*>(scratchpad.get())},
-          wrap(filter_.given, filter), wrap(filter_.wanted, kept_filter_.get()));
-}
-
-void Primitives::share_filter(const Primitives& other) {
-  if (filter_.wanted == other.filter_.wanted) kept_filter_ = other.kept_filter_;
+  std::string form = "oneDNN";
+  for (const uint8_t byte : filter_.wanted.get_blob()) form += " " + std::to_string(byte);
+  kept_filter_ = plugin::share_filter(problem, form, filter_.wanted.get_size(), [&](void* packed) {
+    compile();
+    const ThreadScope scope(threads_);
+    const TeamFloatModeScope float_mode(threads_);
+    const auto scratchpad = plugin::allocate(problem, filter_.reordering.scratchpad_desc().get_size() + 1);
+    reorder(filter_, {dnnl::stream(engine()), static_cast<std::byte*>(scratchpad.get())},
+            wrap(filter_.given, filter), wrap(filter_.wanted, packed));
+  });
 }
 
 void Primitives::reorder(const Operand& operand, const Context& context, const dnnl::memory& from,
@@ -220,10 +220,10 @@ void Primitives::run(const Run& run) const {
   std::unordered_map<int, dnnl::memory> arguments{
       {DNNL_ARG_SCRATCHPAD, wrap(descriptor_.scratchpad_desc(), context.workspace)}};
   arguments[filter_.argument] =
-      kept_filter_ ? wrap(filter_.wanted, kept_filter_.get()) : fetch(filter_, context, run.input(1));
+      keeps_filter() ? wrap(filter_.wanted, kept_filter_) : fetch(filter_, context, run.input(1));
   if (has_bias_) arguments[DNNL_ARG_BIAS] = wrap(descriptor_.weights_desc(1), run.input(2));
-  const Operand& source = pass_ == Pass::forward ? in_ : out_;
-  const Operand& target = pass_ == Pass::forward ? out_ : in_;
+  const Operand& source = direction_ == Direction::forward ? in_ : out_;
+  const Operand& target = direction_ == Direction::forward ? out_ : in_;
   for (int64_t slice = 0; slice < slices_; ++slice) {
     arguments[source.argument] =
         fetch(source, context, run.input<std::byte>(0) + slice * source.given.get_size());

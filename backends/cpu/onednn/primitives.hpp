@@ -30,16 +30,15 @@ class Primitives {
 
   // Generates the code, which the first run otherwise does.
   void compile() const;
-  // Packs a constant filter, or shares the copy of `other` if that has the same format.
+  // Packs a constant filter, unless it has oneDNN's format already.
   void keep_filter(const Problem& problem, const void* filter);
-  void share_filter(const Primitives& other);
 
   void run(const Run& run) const;
 
   int threads() const { return threads_; }
   std::string implementation() const { return descriptor_.impl_info_str(); }
   size_t workspace_bytes() const;
-  size_t kept_bytes() const { return kept_filter_ ? filter_.wanted.get_size() : 0; }
+  bool keeps_filter() const { return kept_filter_ != nullptr; }
 
  private:
   // A tensor as the caller has it, and as the convolution wants it.
@@ -64,7 +63,7 @@ class Primitives {
   dnnl::memory fetch(const Operand& operand, const Context& context, const void* data) const;
   void deliver(const Operand& operand, const Context& context, const dnnl::memory& result, void* data) const;
 
-  dense::Pass pass_;
+  plugin::Direction direction_;
   bool has_bias_;
   int64_t slices_;
   int threads_;
@@ -72,7 +71,7 @@ class Primitives {
   Operand in_, out_, filter_;
   dense::Arena arena_;
   size_t scratchpad_bytes_ = 0;
-  std::shared_ptr<void> kept_filter_;
+  const void* kept_filter_ = nullptr;
   mutable std::once_flag compiled_;
   mutable dnnl::primitive convolution_;
 };

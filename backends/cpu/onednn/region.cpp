@@ -41,7 +41,7 @@ bool has_instructions(DType dtype) {
 
 const char* objection(const dense::Layer& layer) {
   // Its sums are far longer than kMostTerms, and its jit_bf16 kernel is wrong inside the region too.
-  if (layer.pass == dense::Pass::filter_grad) return "oneDNN is given no filter gradient";
+  if (layer.direction == dense::Direction::filter_grad) return "oneDNN is given no filter gradient";
   if (layer.group_in() % 2 != 0 || layer.group_out() % 2 != 0) {
     return "oneDNN is proved only for even numbers of channels in a group";
   }
@@ -49,7 +49,7 @@ const char* objection(const dense::Layer& layer) {
   for (const plugin::Axis& axis : layer.axes) {
     if (const char* reason = objection_to(axis)) return reason;
     // An input meets only the taps of its own phase.
-    const bool phased = layer.pass == dense::Pass::input_grad && axis.dilation == 1;
+    const bool phased = layer.direction == dense::Direction::input_grad && axis.dilation == 1;
     terms = std::min(terms, kMostTerms + 1) * (phased ? (axis.kernel - 1) / axis.stride + 1 : axis.kernel);
   }
   if (terms > kMostTerms) return "oneDNN would lose accuracy in sums of over 576 terms";

@@ -5,7 +5,7 @@
 
 #include <concepts>
 #include <cstddef>
-#include <kernels/types.hpp>
+#include <kernels/attr.hpp>
 #include <memory>
 #include <optional>
 #include <span>
@@ -151,7 +151,7 @@ struct Argument {
 // The inputs or the outputs of a call, in schema order: {x, filter, nullptr}, or a vector.
 class Arguments {
  public:
-  Arguments() = default;
+  Arguments() : tensors_{} {}
   Arguments(std::initializer_list<Argument> tensors) { assign(tensors); }
   template <std::convertible_to<Argument> T>
   Arguments(const std::vector<T>& tensors) {
@@ -169,40 +169,9 @@ class Arguments {
     for (const auto& tensor : tensors) tensors_[size_++] = Argument(tensor).tensor;
   }
 
-  std::array<const DLTensor*, KERNELS_MAX_TENSORS> tensors_{};
+  std::array<const DLTensor*, KERNELS_MAX_TENSORS> tensors_;  // set up to `size_`
   size_t size_ = 0;
 };
-
-// A named value: {"strides", {2, 2}}, {"groups", 4}, {"ceil_mode", true}, {"pooling_type", "max"}.
-struct Attr {
-  std::string name;
-  KernelsAttrKind kind;
-  int64_t integer = 0;
-  double real = 0;
-  std::string text;
-  std::vector<int64_t> ints;
-
-  template <std::integral T>
-  Attr(std::string key, T value)
-      : name(std::move(key)),
-        kind(std::same_as<T, bool> ? KERNELS_ATTR_BOOL : KERNELS_ATTR_INT),
-        integer(static_cast<int64_t>(value)) {}
-  template <std::floating_point T>
-  Attr(std::string key, T value) : name(std::move(key)), kind(KERNELS_ATTR_FLOAT), real(value) {}
-  Attr(std::string key, std::string value)
-      : name(std::move(key)), kind(KERNELS_ATTR_STRING), text(std::move(value)) {}
-  Attr(std::string key, std::initializer_list<int64_t> values)
-      : name(std::move(key)), kind(KERNELS_ATTR_INTS), ints(values) {}
-  template <std::integral T>
-  Attr(std::string key, const std::vector<T>& values)
-      : name(std::move(key)), kind(KERNELS_ATTR_INTS), ints(values.begin(), values.end()) {}
-
-  KernelsAttr raw() const {
-    return {name.c_str(), kind, integer, real, text.c_str(), ints.data(), ints.size()};
-  }
-};
-
-using Attrs = std::vector<Attr>;
 
 // The attributes of a call, not owned: a braced list, or Attrs.
 class AttrList : public std::span<const Attr> {
@@ -211,6 +180,39 @@ class AttrList : public std::span<const Attr> {
   AttrList(std::initializer_list<Attr> attrs) : std::span<const Attr>(attrs.begin(), attrs.size()) {}
   AttrList(const Attrs& attrs) : std::span<const Attr>(attrs) {}
 };
+
+namespace detail {
+
+inline void check(KernelsStatus status) {
+  if (status != KERNELS_OK) throw Error(status, kernels_last_error());
+}
+
+}  // namespace detail
+
+// The packed copies of one constant filter, for plans to share; see kernels_shared_filter_create. Copies of
+// this object are the same one.
+class SharedFilter {
+ public:
+  explicit SharedFilter(Argument filter) {
+    KernelsSharedFilter* shared = nullptr;
+    detail::check(kernels_shared_filter_create(filter.tensor, &shared));
+    shared_.reset(shared, kernels_shared_filter_destroy);
+  }
+
+  size_t bytes() const { return kernels_shared_filter_bytes(get()); }
+  KernelsSharedFilter* get() const { return shared_.get(); }
+
+ private:
+  std::shared_ptr<KernelsSharedFilter> shared_;
+};
+
+// Lends any object with a member parallel_for(size_t tasks, Task task), where task(i) runs task i.
+template <class Pool>
+KernelsThreadPool lend(Pool& pool) {
+  return {&pool, [](void* context, size_t tasks, KernelsTask task, void* argument) {
+            static_cast<Pool*>(context)->parallel_for(tasks, [=](size_t index) { task(argument, index); });
+          }};
+}
 
 // See KernelsOptions. Give them by name: {.outputs = {"bias_grad"}, .threads = 1}.
 struct Options {
@@ -222,6 +224,9 @@ struct Options {
   bool constant_filter = false;
   std::string kernel = {};
   bool allow_winograd = false;
+  int lent_threads = 0;
+  const KernelsThreadPool* thread_pool = nullptr;
+  const SharedFilter* shared_filter = nullptr;
 };
 
 // See KernelsRunOptions.
@@ -229,9 +234,17 @@ struct RunOptions {
   void* stream = nullptr;
   void* workspace = nullptr;
   size_t workspace_bytes = 0;
+  const KernelsThreadPool* thread_pool = nullptr;
+  std::vector<KernelsRunAttr> attrs = {};
 
   KernelsRunOptions raw() const {
-    return {sizeof(KernelsRunOptions), stream, {workspace, 0}, workspace_bytes};
+    return {sizeof(KernelsRunOptions),
+            stream,
+            {workspace, 0},
+            workspace_bytes,
+            thread_pool,
+            attrs.data(),
+            attrs.size()};
   }
 };
 

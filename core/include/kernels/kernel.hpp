@@ -21,10 +21,6 @@ namespace detail {
 
 using RuntimeHandle = std::shared_ptr<KernelsRuntime>;
 
-inline void check(KernelsStatus status) {
-  if (status != KERNELS_OK) throw Error(status, kernels_last_error());
-}
-
 inline const char* or_null(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
 
 // Hands `visit` to a C function that takes a callback and its context. The runtime turns what `visit` throws
@@ -50,10 +46,10 @@ class Plan {
       : runtime_(std::move(runtime)), plan_(plan, kernels_plan_destroy) {}
 
   // Outputs are in schema order, with nullptr for one that the plan does not compute.
-  void run(const Arguments& inputs, const Arguments& outputs, const RunOptions& options = {}) const {
+  void run(const Arguments& inputs, const Arguments& outputs) const { run_with(inputs, outputs, nullptr); }
+  void run(const Arguments& inputs, const Arguments& outputs, const RunOptions& options) const {
     const KernelsRunOptions raw = options.raw();
-    detail::check(
-        kernels_plan_run(get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), &raw));
+    run_with(inputs, outputs, &raw);
   }
 
   // Allocates the outputs, runs, and returns them.
@@ -75,12 +71,19 @@ class Plan {
     return outputs;
   }
 
+  const DLTensor* input(size_t index) const { return kernels_plan_input(get(), index); }
   const DLTensor* output(size_t index) const { return kernels_plan_output(get(), index); }
   size_t workspace_bytes() const { return kernels_plan_workspace_bytes(get()); }
+  KernelsPlanMemory memory() const { return kernels_plan_memory(get()); }
   std::string summary() const { return kernels_plan_summary(get()); }
   KernelsPlan* get() const { return plan_.get(); }
 
  private:
+  void run_with(const Arguments& inputs, const Arguments& outputs, const KernelsRunOptions* options) const {
+    detail::check(
+        kernels_plan_run(get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), options));
+  }
+
   detail::RuntimeHandle runtime_;
   std::shared_ptr<KernelsPlan> plan_;
 };
@@ -102,10 +105,15 @@ class Kernel {
   }
 
   // Writes the outputs given, and skips the work of those that are nullptr.
-  void run(const Arguments& inputs, const Arguments& outputs, AttrList attrs = {},
-           const Options& options = {}, const RunOptions& run = {}) const {
+  void run(const Arguments& inputs, const Arguments& outputs, AttrList attrs = {}) const {
+    detail::check(with_call(inputs, outputs, attrs, nullptr, [&](const KernelsCall* call) {
+      return kernels_call(runtime_.get(), call, nullptr);
+    }));
+  }
+  void run(const Arguments& inputs, const Arguments& outputs, AttrList attrs, const Options& options,
+           const RunOptions& run = {}) const {
     const KernelsRunOptions raw = run.raw();
-    detail::check(with_call(inputs, outputs, attrs, options, [&](const KernelsCall* call) {
+    detail::check(with_call(inputs, outputs, attrs, &options, [&](const KernelsCall* call) {
       return kernels_call(runtime_.get(), call, &raw);
     }));
   }
@@ -119,7 +127,7 @@ class Kernel {
   // The outputs that operator() would return, with null data.
   std::vector<Tensor> infer(const Arguments& inputs, AttrList attrs = {}, const Options& options = {}) const {
     std::vector<Tensor> outputs;
-    detail::check(with_call(inputs, {}, attrs, options, [&](const KernelsCall* call) {
+    detail::check(with_call(inputs, {}, attrs, &options, [&](const KernelsCall* call) {
       return detail::visit_all<size_t, const DLTensor*>(
           [&](auto visit, void* context) { return kernels_infer(runtime_.get(), call, visit, context); },
           [&](size_t index, const DLTensor* output) {
@@ -134,7 +142,7 @@ class Kernel {
   std::vector<Explanation> explain(const Arguments& inputs, AttrList attrs = {}, const Options& options = {},
                                    const Arguments& outputs = {}) const {
     std::vector<Explanation> lines;
-    const KernelsStatus status = with_call(inputs, outputs, attrs, options, [&](const KernelsCall* call) {
+    const KernelsStatus status = with_call(inputs, outputs, attrs, &options, [&](const KernelsCall* call) {
       return detail::visit_all<const KernelsExplanation*>(
           [&](auto visit, void* context) { return kernels_explain(runtime_.get(), call, visit, context); },
           [&](const KernelsExplanation* line) {
@@ -163,23 +171,34 @@ class Kernel {
     throw Error(KERNELS_INVALID_ARGUMENT, op_ + ": no output \"" + name + "\"; it has: " + known);
   }
 
+  static KernelsOptions raw(const Options& options) {
+    return {.struct_size = sizeof(KernelsOptions),
+            .threads = options.threads,
+            .allow_tf32 = options.allow_tf32,
+            .allow_nondeterministic = !options.deterministic,
+            .constant_filter = options.constant_filter,
+            .limit_workspace = options.workspace_limit.has_value(),
+            .workspace_limit = options.workspace_limit.value_or(0),
+            .kernel = detail::or_null(options.kernel),
+            .allow_winograd = options.allow_winograd,
+            .lent_threads = options.lent_threads,
+            .thread_pool = options.thread_pool,
+            .shared_filter = options.shared_filter != nullptr ? options.shared_filter->get() : nullptr};
+  }
+
+  // Null `options` are the defaults.
   template <class Use>
   KernelsStatus with_call(const Arguments& inputs, const Arguments& outputs, AttrList attrs,
-                          const Options& options, const Use& use) const {
+                          const Options* options, const Use& use) const {
     std::array<KernelsAttr, KERNELS_MAX_ATTRS> raw_attrs;
     if (attrs.size() > raw_attrs.size()) throw Error(KERNELS_INVALID_ARGUMENT, op_ + ": too many attributes");
     for (size_t i = 0; i < attrs.size(); ++i) raw_attrs[i] = attrs[i].raw();
     uint32_t wanted = 0;
-    for (const std::string& name : options.outputs) wanted |= output_bit(name);
-    const KernelsOptions raw_options{.struct_size = sizeof(KernelsOptions),
-                                     .threads = options.threads,
-                                     .allow_tf32 = options.allow_tf32,
-                                     .allow_nondeterministic = !options.deterministic,
-                                     .constant_filter = options.constant_filter,
-                                     .limit_workspace = options.workspace_limit.has_value(),
-                                     .workspace_limit = options.workspace_limit.value_or(0),
-                                     .kernel = detail::or_null(options.kernel),
-                                     .allow_winograd = options.allow_winograd};
+    KernelsOptions raw_options;
+    if (options != nullptr) {
+      for (const std::string& name : options->outputs) wanted |= output_bit(name);
+      raw_options = raw(*options);
+    }
     const KernelsCall call{.struct_size = sizeof(KernelsCall),
                            .op = op_.c_str(),
                            .backend = detail::or_null(backend_),
@@ -192,14 +211,14 @@ class Kernel {
                            .wanted = wanted,
                            .attrs = attrs.empty() ? nullptr : raw_attrs.data(),
                            .num_attrs = attrs.size(),
-                           .options = &raw_options};
+                           .options = options != nullptr ? &raw_options : nullptr};
     return use(&call);
   }
 
   Plan plan_with(decltype(kernels_prepare)* make, const Arguments& inputs, const Arguments& outputs,
                  AttrList attrs, const Options& options) const {
     KernelsPlan* plan = nullptr;
-    detail::check(with_call(inputs, outputs, attrs, options,
+    detail::check(with_call(inputs, outputs, attrs, &options,
                             [&](const KernelsCall* call) { return make(runtime_.get(), call, &plan); }));
     return {runtime_, plan};
   }

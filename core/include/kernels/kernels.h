@@ -12,6 +12,7 @@ extern "C" {
 
 typedef struct KernelsRuntime KernelsRuntime;
 typedef struct KernelsPlan KernelsPlan;
+typedef struct KernelsSharedFilter KernelsSharedFilter;
 
 KERNELS_EXPORT const char* kernels_version(void);
 /* The message of this thread's latest failure; valid until its next one. */
@@ -34,6 +35,14 @@ typedef struct KernelsRuntimeOptions {
   int32_t skip_bundled_plugins; /* those in kernels/plugins/ beside libkernels.so */
   int32_t skip_plugin_path;     /* those in KERNELS_PLUGIN_PATH */
   const KernelsAllocator* allocator;
+  /* Since ABI 1.1. */
+  /* Optional: 0 leaves a device's memory to its backend. It gets the allocator's context, and must always
+   * give the same answer for a device. */
+  int32_t (*allocator_serves)(void* context, DLDevice device);
+  /* With `lent_threads`, the pool of every plan and run that brings none. It is copied, and its context must
+   * outlive the plans. */
+  const KernelsThreadPool* thread_pool;
+  int32_t lent_threads; /* that of every call that gives none; see KernelsOptions */
 } KernelsRuntimeOptions;
 
 /* Finds and loads the plugins. A refused one is listed with its reason, and is no failure. NULL: the
@@ -155,6 +164,15 @@ typedef struct KernelsOptions {
   const char* kernel;
   /* Since ABI 1.1. */
   int32_t allow_winograd; /* a convolution's error may follow the largest sum nearby, and not its own terms */
+  /* If not 0, the caller lends a pool of so many threads, and no kernel starts one. It takes the place of the
+   * backend's thread count, and caps `threads`. The pool comes with each run, or with the runtime. */
+  int32_t lent_threads;
+  /* The lent pool while this call is planned, for packing a filter. Without one, or the runtime's, the
+   * calling thread does that. */
+  const KernelsThreadPool* thread_pool;
+  /* kernels_prepare only. As `constant_filter`, but all plans that are given this share their packed copies,
+   * and their runs never read the original: they may pass NULL for it. */
+  KernelsSharedFilter* shared_filter;
 } KernelsOptions;
 
 /* Tensors are in schema order. An absent input is NULL, and trailing ones may be left off. */
@@ -182,6 +200,10 @@ typedef struct KernelsRunOptions {
   KernelsBuffer
       workspace; /* on the tensors' device, at any alignment; without one, the run allocates its own */
   size_t workspace_bytes;
+  /* Since ABI 1.1. */
+  const KernelsThreadPool* thread_pool; /* for a plan that was made with `lent_threads` */
+  const KernelsRunAttr* attrs;          /* run-time attributes, in place of the values that the call gave */
+  size_t num_attrs;
 } KernelsRunOptions;
 
 /* Runs a call into the outputs that it gives, through the plan cache. `run` may be NULL. */
@@ -221,6 +243,7 @@ KERNELS_EXPORT KernelsStatus kernels_explain(KernelsRuntime* runtime, const Kern
                                              void* context);
 
 /* Makes a plan from descriptors; data is not read. A plan is immutable, and runs on several threads at once.
+ * If the data of a host input is given and is not aligned to its elements, the plan takes it at any address.
  */
 KERNELS_EXPORT KernelsStatus kernels_prepare(KernelsRuntime* runtime, const KernelsCall* call,
                                              KernelsPlan** plan);
@@ -230,6 +253,15 @@ KERNELS_EXPORT KernelsStatus kernels_prepare_cached(KernelsRuntime* runtime, con
 KERNELS_EXPORT void kernels_plan_destroy(KernelsPlan* plan);
 /* The descriptor of output `index`, with null data; NULL if the plan does not compute it. */
 KERNELS_EXPORT const DLTensor* kernels_plan_output(const KernelsPlan* plan, size_t index);
+/* Likewise of input `index`; NULL if the plan was made without it. */
+KERNELS_EXPORT const DLTensor* kernels_plan_input(const KernelsPlan* plan, size_t index);
+
+typedef struct KernelsPlanMemory {
+  size_t own_bytes;    /* an estimate of what is freed with the plan */
+  size_t shared_bytes; /* the copies of a shared filter that it keeps alive */
+} KernelsPlanMemory;
+
+KERNELS_EXPORT KernelsPlanMemory kernels_plan_memory(const KernelsPlan* plan);
 KERNELS_EXPORT size_t kernels_plan_workspace_bytes(const KernelsPlan* plan);
 /* The kernels that it runs, as one line. */
 KERNELS_EXPORT const char* kernels_plan_summary(const KernelsPlan* plan);
@@ -237,6 +269,17 @@ KERNELS_EXPORT const char* kernels_plan_summary(const KernelsPlan* plan);
 KERNELS_EXPORT KernelsStatus kernels_plan_run(const KernelsPlan* plan, const DLTensor* const* inputs,
                                               size_t num_inputs, const DLTensor* const* outputs,
                                               size_t num_outputs, const KernelsRunOptions* run);
+
+/* ---- Filters that plans share ---- */
+
+/* Makes a place for the packed copies of one filter. Only kernels_prepare reads the filter, which must not
+ * change between its calls; free it when no further plan is wanted. */
+KERNELS_EXPORT KernelsStatus kernels_shared_filter_create(const DLTensor* filter,
+                                                          KernelsSharedFilter** shared);
+/* Plans stay usable afterwards. Each copy is freed with the last plan that uses it. */
+KERNELS_EXPORT void kernels_shared_filter_destroy(KernelsSharedFilter* shared);
+/* The size of all its copies so far. */
+KERNELS_EXPORT size_t kernels_shared_filter_bytes(const KernelsSharedFilter* shared);
 
 /* ---- Memory, on the host or through the backend of the tensor's device ---- */
 

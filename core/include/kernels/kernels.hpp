@@ -41,6 +41,9 @@ struct RuntimeOptions {
   bool bundled_plugins = true;
   bool plugin_path = true;
   const KernelsAllocator* allocator = nullptr;
+  int32_t (*allocator_serves)(void* context, DLDevice device) = nullptr;
+  const KernelsThreadPool* thread_pool = nullptr;
+  int lent_threads = 0;
 };
 
 inline DType parse_dtype(const std::string& name) {
@@ -60,8 +63,9 @@ class Runtime {
  public:
   Runtime() : Runtime(RuntimeOptions{}) {}
   explicit Runtime(const RuntimeOptions& options) {
-    const KernelsRuntimeOptions raw{sizeof raw, !options.bundled_plugins, !options.plugin_path,
-                                    options.allocator};
+    const KernelsRuntimeOptions raw{sizeof raw,          !options.bundled_plugins, !options.plugin_path,
+                                    options.allocator,   options.allocator_serves, options.thread_pool,
+                                    options.lent_threads};
     KernelsRuntime* runtime = nullptr;
     detail::check(kernels_runtime_create(&raw, &runtime));
     runtime_.reset(runtime, kernels_runtime_destroy);

@@ -86,7 +86,7 @@ struct Patches : Geometry {
 
   explicit Patches(const Problem& problem)
       : Geometry(problem),
-        channels((problem.op() == "image_to_columns" ? problem.input(0) : problem.output(0)).shape[1]) {}
+        channels((problem.input(0).ndim == 4 ? problem.input(0) : problem.output(0)).shape[1]) {}
 };
 
 }  // namespace kernels::plugin

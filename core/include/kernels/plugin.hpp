@@ -5,8 +5,9 @@
 //       require(problem.dtype() == DType::float32, "needs float32");
 //     }
 //     void run(const Run& run) const;
-//     size_t workspace_bytes() const;                    // these three are optional
+//     size_t workspace_bytes() const;                    // these four are optional
 //     size_t state_bytes() const;
+//     bool keeps_filter() const;
 //     std::string detail() const;
 //   };
 //
@@ -16,7 +17,7 @@
 
 #include <kernels/plugin.h>
 
-#include <kernels/types.hpp>
+#include <kernels/attr.hpp>
 #include <memory>
 #include <new>
 #include <span>
@@ -41,6 +42,22 @@ inline int64_t element_count(const DLTensor& tensor) {
   return count;
 }
 
+enum class Direction : KernelsDirection {
+  none = 0,
+  forward = KERNELS_FORWARD,
+  input_grad = KERNELS_INPUT_GRAD,
+  filter_grad = KERNELS_FILTER_GRAD,
+  backward = KERNELS_BACKWARD,
+  transpose_backward = KERNELS_TRANSPOSE_BACKWARD,
+};
+
+enum class Reducer : KernelsReducer {
+  none = 0,
+  max = KERNELS_REDUCE_MAX,
+  average = KERNELS_REDUCE_AVERAGE,
+  lp = KERNELS_REDUCE_LP,
+};
+
 // A view of a KernelsProblem, which outlives the kernel: it is cheap to copy, and safe to keep.
 class Problem {
  public:
@@ -55,6 +72,12 @@ class Problem {
     return KERNELS_HAS_FIELD(KernelsProblem, raw_, allow_winograd) && raw_->allow_winograd != 0;
   }
   bool named() const { return KERNELS_HAS_FIELD(KernelsProblem, raw_, named) && raw_->named != 0; }
+  bool threads_are_lent() const {
+    return KERNELS_HAS_FIELD(KernelsProblem, raw_, lent_threads) && raw_->lent_threads != 0;
+  }
+  // These two decline on a host of ABI 1.0.
+  Direction direction() const { return Direction{since_1_1().direction}; }
+  Reducer reducer() const { return Reducer{since_1_1().reducer}; }
 
   bool has_input(size_t i) const { return i < raw_->num_inputs && raw_->inputs[i] != nullptr; }
   bool has_output(size_t i) const { return i < raw_->num_outputs && raw_->outputs[i] != nullptr; }
@@ -68,6 +91,10 @@ class Problem {
   std::span<const int64_t> ints(std::string_view name) const { return {attr(name).ints, attr(name).count}; }
 
  private:
+  const KernelsProblem& since_1_1() const {
+    require(KERNELS_HAS_FIELD(KernelsProblem, raw_, reducer), "needs a host of ABI 1.1");
+    return *raw_;
+  }
   const KernelsAttr& attr(std::string_view name) const {
     for (const KernelsAttr& attr : std::span(raw_->attrs, raw_->num_attrs)) {
       if (name == attr.name) return attr;
@@ -88,6 +115,16 @@ class Run {
   Problem problem() const { return Problem(*raw_->problem); }
   void* stream() const { return raw_->stream; }
   float random_u() const { return raw_->random_u; }
+  // This run's value of a run-time attribute.
+  double real(const char* name) const { return kernels_run_attr(raw_, name); }
+
+  // Calls task(i) for each i below `tasks`; see kernels_parallel_for. A task must not throw.
+  template <class Task>
+  void parallel_for(size_t tasks, Task task) const {
+    kernels_parallel_for(
+        raw_, tasks, [](void* erased, size_t index) noexcept { (*static_cast<Task*>(erased))(index); },
+        &task);
+  }
 
   template <class T = void>
   const T* input(size_t i) const {
@@ -134,6 +171,14 @@ KernelsStatus guarded(KernelsMessage* why, const Body& body) noexcept {
 
 namespace detail {
 
+// Calls a function of the host, and throws its failure.
+template <class Function, class... Arguments>
+void call_host(Function function, Arguments... arguments) {
+  KernelsMessage why;
+  const KernelsStatus status = function(arguments..., &why);
+  if (status != KERNELS_OK) throw Error(status, why.text);
+}
+
 template <class Kernel>
 KernelsStatus prepare(const KernelsProblem* problem, KernelsPrepared* prepared, KernelsMessage* why) {
   return guarded(why, [&] {
@@ -144,6 +189,11 @@ KernelsStatus prepare(const KernelsProblem* problem, KernelsPrepared* prepared, 
     if constexpr (requires { kernel->state_bytes(); }) prepared->state_bytes += kernel->state_bytes();
     if constexpr (requires { kernel->detail(); }) {
       std::string(kernel->detail()).copy(prepared->detail, sizeof prepared->detail - 1);
+    }
+    if constexpr (requires { kernel->keeps_filter(); }) {
+      if (KERNELS_HAS_FIELD(KernelsPrepared, prepared, keeps_filter)) {
+        prepared->keeps_filter = kernel->keeps_filter();
+      }
     }
     prepared->state = kernel.release();
   });
@@ -161,9 +211,65 @@ void release(void* state) {
 
 }  // namespace detail
 
+// The constant filter in a form that plans share, which pack(void*) fills if it is new. See
+// KernelsHost::share_filter. Declines on a host of ABI 1.0.
+template <class Pack>
+const void* share_filter(const Problem& problem, const std::string& form, size_t bytes, Pack pack) {
+  const KernelsHost* host = problem.raw().host;
+  require(KERNELS_HAS_FIELD(KernelsHost, host, share_filter), "needs a host of ABI 1.1");
+  const KernelsPack erased = [](void* own, void* packed, KernelsMessage* why) {
+    return guarded(why, [&] { (*static_cast<Pack*>(own))(packed); });
+  };
+  const void* packed = nullptr;
+  detail::call_host(host->share_filter, host->context, form.c_str(), bytes, erased, &pack, &packed);
+  return packed;
+}
+
+// A view of a KernelsLowering. Its tensors are pointers, null where one is absent.
+class Lowering {
+ public:
+  using Tensors = std::initializer_list<const DLTensor*>;
+
+  Lowering(const KernelsProblem& problem, const KernelsLowering& lowering)
+      : problem_(&problem), raw_(&lowering) {}
+
+  const DLTensor* input(size_t i) const { return problem_->inputs[i]; }
+  const DLTensor* output(size_t i) const { return problem_->outputs[i]; }
+
+  void emit(const char* part, Tensors inputs, Tensors outputs, const Attrs& attrs = {}) const {
+    const std::vector<KernelsAttr> raw = raw_attrs(attrs);
+    detail::call_host(raw_->emit, raw_->context, part, inputs.begin(), inputs.size(), outputs.begin(),
+                      outputs.size(), raw.data(), raw.size());
+  }
+  const DLTensor* temporary(const DLTensor& like) const {
+    const DLTensor* tensor = nullptr;
+    detail::call_host(raw_->temporary, raw_->context, &like, &tensor);
+    return tensor;
+  }
+  // No strides means row-major.
+  const DLTensor* view(const DLTensor* base, std::vector<int64_t> shape, std::vector<int64_t> strides = {},
+                       int64_t offset = 0) const {
+    if (!strides.empty() && strides.size() != shape.size()) {
+      throw Error(KERNELS_FAILED, "a view needs as many strides as it has axes");
+    }
+    DLTensor like{};
+    like.ndim = static_cast<int32_t>(shape.size());
+    like.shape = shape.data();
+    like.strides = strides.empty() ? nullptr : strides.data();
+    const DLTensor* tensor = nullptr;
+    detail::call_host(raw_->view, raw_->context, base, &like, offset, &tensor);
+    return tensor;
+  }
+
+ private:
+  const KernelsProblem* problem_;
+  const KernelsLowering* raw_;
+};
+
 template <class Kernel>
 constexpr KernelsKernel kernel(const char* name, const char* op, const char* backend, Layout layout,
-                               DTypeSet dtypes, int32_t priority = 0, uint32_t flags = 0) {
+                               DTypeSet dtypes, int32_t priority = 0, uint32_t flags = 0,
+                               uint32_t revision = 0) {
   return {.struct_size = sizeof(KernelsKernel),
           .name = name,
           .op = op,
@@ -175,7 +281,7 @@ constexpr KernelsKernel kernel(const char* name, const char* op, const char* bac
           .prepare = detail::prepare<Kernel>,
           .run = detail::run<Kernel>,
           .release = detail::release<Kernel>,
-          .revision = 0};
+          .revision = revision};
 }
 
 // A backend on host memory. For a device, set its type and its memory functions on the result.
@@ -198,20 +304,27 @@ constexpr KernelsAttrSpec attr_spec(const char* name, KernelsAttrKind kind, cons
   return {sizeof(KernelsAttrSpec), name, doc, kind, default_value, choices, 0};
 }
 
+// The four kinds of KernelsRule. In `dtypes`, DType::any stands for the call's.
+constexpr KernelsRule dtypes_rule(const char* tensor, DTypeSet dtypes, uint32_t since_revision = 0) {
+  return {KERNELS_RULE_DTYPES, since_revision, tensor, nullptr, dtypes.bits};
+}
+constexpr KernelsRule alias_rule(const char* output, const char* input, uint32_t since_revision = 0) {
+  return {KERNELS_RULE_MAY_ALIAS, since_revision, output, input, 0};
+}
+constexpr KernelsRule added_rule(const char* tensor, uint32_t since_revision) {
+  return {KERNELS_RULE_ADDED, since_revision, tensor, nullptr, 0};
+}
+constexpr KernelsRule run_time_rule(const char* attr, uint32_t since_revision = 0) {
+  return {KERNELS_RULE_RUN_TIME, since_revision, attr, nullptr, 0};
+}
+
 constexpr KernelsSchema schema(const char* name, const char* doc, std::span<const KernelsTensorSpec> inputs,
                                std::span<const KernelsTensorSpec> outputs,
-                               std::span<const KernelsAttrSpec> attrs = {}, const char* gradient = nullptr) {
-  return {sizeof(KernelsSchema),
-          name,
-          doc,
-          inputs.data(),
-          inputs.size(),
-          outputs.data(),
-          outputs.size(),
-          attrs.data(),
-          attrs.size(),
-          gradient,
-          0};
+                               std::span<const KernelsAttrSpec> attrs = {}, const char* gradient = nullptr,
+                               std::span<const KernelsRule> rules = {}, uint32_t flags = 0) {
+  return {sizeof(KernelsSchema), name,         doc,          inputs.data(), inputs.size(), outputs.data(),
+          outputs.size(),        attrs.data(), attrs.size(), gradient,      flags,         rules.data(),
+          rules.size()};
 }
 
 // A new op. `infer` throws Error(KERNELS_INVALID_ARGUMENT, ...) on a call that it does not accept.
@@ -220,7 +333,20 @@ constexpr KernelsOp op(const KernelsSchema& schema) {
   return {sizeof(KernelsOp), &schema,
           [](const KernelsProblem* problem, KernelsShape* outputs, KernelsMessage* why) {
             return guarded(why, [&] { infer(Problem(*problem), outputs); });
-          }};
+          },
+          nullptr, nullptr};
+}
+
+// A new op that is made of `parts`, such as "conv2d|add", where a backend has no kernel for it.
+template <void (*infer)(const Problem&, KernelsShape* outputs),
+          void (*lower)(const Problem&, const Lowering&)>
+constexpr KernelsOp op(const KernelsSchema& schema, const char* parts) {
+  KernelsOp made = op<infer>(schema);
+  made.lower = [](const KernelsProblem* problem, const KernelsLowering* lowering, KernelsMessage* why) {
+    return guarded(why, [&] { lower(Problem(*problem), Lowering(*problem, *lowering)); });
+  };
+  made.parts = parts;
+  return made;
 }
 
 // The table that kernels_plugin() returns.

@@ -1,7 +1,8 @@
 /* Types shared by callers (kernels.h) and plugins (plugin.h). Plain C99.
  *
  * A struct that opens with `struct_size` grows only at its end: set the field to its sizeof, and zero
- * whatever you do not use. The other structs never change. */
+ * whatever you do not use. The other structs never change, and nor do KernelsTensorSpec and KernelsAttrSpec,
+ * whose arrays callers index. */
 #ifndef KERNELS_TYPES_H
 #define KERNELS_TYPES_H
 
@@ -17,7 +18,7 @@
 
 enum {
   KERNELS_MAX_RANK = 16,
-  KERNELS_MAX_TENSORS = 8, /* inputs of one op, and likewise its outputs */
+  KERNELS_MAX_TENSORS = 16, /* inputs of one op, and likewise its outputs */
   KERNELS_MAX_ATTRS = 32,
   KERNELS_MAX_THREADS = 1024
 };
@@ -83,6 +84,22 @@ typedef struct KernelsAttr {
   size_t count;
 } KernelsAttr;
 
+/* The value of a run-time attribute, for one run. */
+typedef struct KernelsRunAttr {
+  const char* name;
+  double value;
+} KernelsRunAttr;
+
+typedef void (*KernelsTask)(void* argument, size_t index);
+
+/* Threads to run tasks on. `parallel_for` calls task(argument, i) once for each i below `tasks`, and returns
+ * when all have ended. It may call them on any threads, in any order, or one after another: no task waits for
+ * another, or calls `parallel_for`. */
+typedef struct KernelsThreadPool {
+  void* context;
+  void (*parallel_for)(void* context, size_t tasks, KernelsTask task, void* argument);
+} KernelsThreadPool;
+
 /* A place in host or device memory. On a device `data` is an opaque handle, and only `byte_offset` moves. */
 typedef struct KernelsBuffer {
   void* data;
@@ -124,7 +141,34 @@ typedef struct KernelsAttrSpec {
   uint32_t since_revision;
 } KernelsAttrSpec;
 
-enum { KERNELS_OP_PASS = 1 /* a building block that public ops are lowered to */ };
+typedef int32_t KernelsRuleKind;
+enum {
+  /* The tensor may have `dtypes`, and does not give the call its dtype. The bit of KERNELS_ANY_DTYPE stands
+   * for the call's. The rules of one tensor add up. */
+  KERNELS_RULE_DTYPES = 1,
+  /* The output may be the very memory of the input `other`, with the same dtype, shape and strides. */
+  KERNELS_RULE_MAY_ALIAS = 2,
+  /* The optional tensor came with `since_revision`. */
+  KERNELS_RULE_ADDED = 3,
+  /* The float attribute is no part of a plan: each run has a value of its own. Planning sees 0. */
+  KERNELS_RULE_RUN_TIME = 4
+};
+
+/* One more fact about a tensor or an attribute of an op. */
+typedef struct KernelsRule {
+  KernelsRuleKind kind;
+  /* The revision of the op that added the rule. Older kernels are passed over in calls that may need it. */
+  uint32_t since_revision;
+  const char* name;
+  const char* other;
+  KernelsDTypeSet dtypes;
+} KernelsRule;
+
+/* Flags of KernelsSchema. */
+enum {
+  KERNELS_OP_PASS = 1,      /* a building block that public ops are lowered to */
+  KERNELS_OP_SEES_EMPTY = 2 /* its kernels also get calls with empty inputs, whose data may be null */
+};
 
 typedef struct KernelsSchema {
   size_t struct_size;
@@ -138,6 +182,9 @@ typedef struct KernelsSchema {
   size_t num_attrs;
   const char* gradient; /* the op that computes this one's gradients, or NULL */
   uint32_t flags;
+  /* Since ABI 1.1. */
+  const KernelsRule* rules;
+  size_t num_rules;
 } KernelsSchema;
 
 #endif

@@ -1,0 +1,30 @@
+// Run-time attributes: floats that are no part of a plan, and that each run may give anew.
+#pragma once
+
+#include "core/src/context.hpp"
+
+namespace kernels::core {
+
+// Refuses a value that the attribute cannot have.
+void check_run_attr(const KernelsRunAttr& attr);
+
+// The run-time attributes among those of a call that has been planned, under the schema's own names.
+std::vector<KernelsRunAttr> run_attrs_of(const ops::Op& op, std::span<const KernelsAttr> attrs);
+
+// The values of one run.
+class RunAttrs {
+ public:
+  RunAttrs(const ops::Op& op, std::span<const KernelsRunAttr> planned);
+
+  // Refuses a name that is not one of the op's run-time attributes.
+  void set(std::span<const KernelsRunAttr> given);
+  // Points `run` to the values. Where `random_u` is 0, it is drawn from the runtime's generator.
+  void give_to(KernelsRun& run, Context& context);
+
+ private:
+  const ops::Op& op_;
+  std::array<KernelsRunAttr, KERNELS_MAX_ATTRS> values_;
+  size_t count_;
+};
+
+}  // namespace kernels::core
