@@ -3,6 +3,7 @@ project(kernels VERSION 0.1.0 DESCRIPTION "Operator runtime for convolution, poo
 
 option(KERNELS_FETCH_DEPENDENCIES "Fetch what find_package misses from conda-forge" ON)
 option(KERNELS_CPU "Build the CPU plugin" ON)
+option(KERNELS_ONEDNN "With the CPU plugin, build the one that adds oneDNN to it" ON)
 option(KERNELS_TOOLS "Build kernelctl and the conformance library" ${PROJECT_IS_TOP_LEVEL})
 option(KERNELS_PYTHON "Build the Python extension" OFF)
 option(KERNELS_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -29,6 +30,10 @@ add_subdirectory(plugins/reference)
 if(KERNELS_CPU)
   add_subdirectory(backends/cpu)
   add_subdirectory(plugins/cpu)
+  if(KERNELS_ONEDNN)
+    add_subdirectory(backends/onednn)
+    add_subdirectory(plugins/onednn)
+  endif()
 endif()
 # These two skip themselves without KERNELS_GPU, the CUDA toolkit or cuDNN.
 add_subdirectory(backends/gpu)
@@ -39,5 +44,9 @@ foreach(part TOOLS PYTHON EXAMPLES TESTS)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(KERNELS_TOOLS AND KERNELS_CPU)
+  add_subdirectory(bench/scaling)
+endif()
 
 include(cmake/Install.cmake)

@@ -3,11 +3,11 @@ include("${Catch2_DIR}/Catch.cmake")
 # kernels_add_test(<name> SOURCES <file>... [LIBRARIES <library>...] [PLUGINS [<plugin>...]] [LABELS <label>])
 #
 # Adds the Catch2 program <name>, and each of its cases to CTest as "<name>: <case>". Building it builds PLUGINS, by
-# default reference and cpu. The label "slow" moves the cases from `make test` to `make release-check`.
+# default reference, cpu and onednn. The label "slow" moves the cases from `make test` to `make release-check`.
 function(kernels_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABELS" "SOURCES;LIBRARIES;PLUGINS")
   if(NOT arg_PLUGINS AND NOT "PLUGINS" IN_LIST arg_KEYWORDS_MISSING_VALUES)
-    set(arg_PLUGINS reference cpu)
+    set(arg_PLUGINS reference cpu onednn)
   endif()
   if(NOT arg_LABELS)
     set(arg_LABELS ${name})

@@ -26,14 +26,16 @@ if(KERNELS_CPU)
   if(hwy_FETCHED)
     kernels_vendor_target(hwy::hwy "${hwy_FETCHED}/lib/libhwy.so" WITH libgcc_s.so.1)
   endif()
+endif()
 
+if(KERNELS_CPU AND KERNELS_ONEDNN)
   # conda-forge builds oneDNN against a newer libstdc++ than most systems have.
   kernels_find_package(dnnl 3.13 CONDA "onednn ==3.13.4 omp_*_0" "libstdcxx ==16.2.0 *_7")
   if(NOT DNNL_CPU_RUNTIME STREQUAL "OMP")
     # With any other, oneDNN would ignore a plan's thread count and floating-point mode, and not survive a fork.
     set(refused "${dnnl_DIR}")
     unset(dnnl_DIR CACHE)
-    message(FATAL_ERROR "The oneDNN in ${refused} is built with DNNL_CPU_RUNTIME=${DNNL_CPU_RUNTIME}, and the CPU plugin "
+    message(FATAL_ERROR "The oneDNN in ${refused} is built with DNNL_CPU_RUNTIME=${DNNL_CPU_RUNTIME}, and its plugin "
                         "needs OMP. Name another in CMAKE_PREFIX_PATH, or pass this one over with CMAKE_IGNORE_PATH.")
   endif()
   if(dnnl_FETCHED)

@@ -1,9 +1,10 @@
 set(KERNELS_HWY_SINGLE_TARGET OFF CACHE STRING
   "Compile the CPU kernels for one instruction set: baseline, avx2, avx512, or ON for avx2 on x86-64")
 
-# Each folder adds its sources and libraries to kernels_backend_cpu. Includes start at this folder.
-add_library(kernels_cpu_common STATIC
-  common/cpu_quota.cpp common/float_mode.cpp common/fork.cpp common/isa.cpp common/parallel.cpp)
+# Includes start at this folder. A family (conv, pool, patches, copy) may use the three layers below, and never
+# another family.
+file(GLOB layers CONFIGURE_DEPENDS platform/*.cpp tile/*.cpp microkernels/*.cpp)
+add_library(kernels_cpu_common STATIC ${layers})
 target_include_directories(kernels_cpu_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/core/include")
 target_link_libraries(kernels_cpu_common PUBLIC dlpack::dlpack hwy::hwy OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(kernels_cpu_common PUBLIC
@@ -21,12 +22,10 @@ if(single_target)
   endif()
 endif()
 
-add_library(kernels_backend_cpu STATIC common/kernel.cpp)
-target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_common)
+# What all convolutions share, oneDNN's included.
+add_library(kernels_cpu_conv STATIC conv/layer.cpp conv/repair.cpp conv/terms.cpp)
+target_link_libraries(kernels_cpu_conv PUBLIC kernels_cpu_common)
 
-foreach(folder copy dense depthwise elementwise onednn patches pooling)
-  file(GLOB present CONFIGURE_DEPENDS "${folder}/CMakeLists.txt")
-  if(present)
-    add_subdirectory(${folder})
-  endif()
-endforeach()
+file(GLOB families CONFIGURE_DEPENDS conv/bias.cpp conv/*/*.cpp pool/*.cpp pooling/*.cpp patches/*.cpp copy/*.cpp)
+add_library(kernels_backend_cpu STATIC ${families})
+target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_conv)

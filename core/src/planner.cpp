@@ -30,6 +30,27 @@ bool reads_empty_input(const ops::Call& call) {
 // Tells the views of a constant filter apart.
 std::string view_name(const Value& view) { return cat(view.shape, view.strides, "+", view.byte_offset); }
 
+// Scratch memory mostly grows with the threads, so a kernel gets fewer before it is passed over for its
+// workspace.
+std::unique_ptr<Step> prepare_step(const Candidate& candidate, const ops::Call& call, StepSettings settings,
+                                   const std::string& filter_name) try {
+  KernelsProblem& problem = settings.problem;
+  for (;;) {
+    auto step = std::make_unique<Step>(*candidate.kernel, call, settings);
+    step->prepare(filter_name);
+    const size_t bytes = step->prepared().workspace_bytes;
+    if (bytes <= problem.workspace_limit || problem.threads == 1) return step;
+    const double fitting =
+        static_cast<double>(problem.workspace_limit) / static_cast<double>(bytes) * problem.threads;
+    problem.threads = std::clamp(static_cast<int32_t>(fitting), 1, problem.threads - 1);
+  }
+} catch (const Error& error) {
+  if (error.status() == KERNELS_DECLINED) throw;
+  // Only "declined" moves on to the next candidate.
+  fail(error.status() == KERNELS_NOT_FOUND ? KERNELS_FAILED : error.status(), "kernel ",
+       candidate.kernel->name, ": ", error.what());
+}
+
 // Puts a variable back when its scope ends.
 template <class T>
 class Restore {
@@ -263,15 +284,8 @@ void Planner::use(const Candidate& candidate, const ops::Call& call) {
   problem.workspace_limit -= std::min(problem.workspace_limit, with_slack(aligned(top_) + 1) - 1);
   if (problem.lent_threads != 0 && (candidate.kernel->flags & KERNELS_USES_THREAD_POOL) == 0)
     problem.threads = 1;
-  auto step = std::make_unique<Step>(*candidate.kernel, packed, settings);
-  try {
-    step->prepare(filters.empty() ? "" : view_name(call.input(filters.begin()->first)));
-  } catch (const Error& error) {
-    if (error.status() == KERNELS_DECLINED) throw;
-    // Only "declined" moves on to the next candidate.
-    fail(error.status() == KERNELS_NOT_FOUND ? KERNELS_FAILED : error.status(), "kernel ",
-         candidate.kernel->name, ": ", error.what());
-  }
+  auto step = prepare_step(candidate, packed, settings,
+                           filters.empty() ? "" : view_name(call.input(filters.begin()->first)));
 
   for (const auto& [i, copy] : filters) {
     if (step->prepared().keeps_filter != 0) {

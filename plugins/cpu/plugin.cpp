@@ -2,17 +2,16 @@
 // default.
 #include <kernels/plugin.hpp>
 
-#include "common/cpu_quota.hpp"
-#include "common/default_threads.hpp"
-#include "common/fork.hpp"
-#include "common/isa.hpp"
-#include "common/kernel.hpp"
+#include "conv/bias.hpp"
+#include "conv/dense/dense.hpp"
+#include "conv/depthwise/depthwise.hpp"
 #include "copy/kernels.hpp"
-#include "dense/dense.hpp"
-#include "depthwise/depthwise.hpp"
-#include "elementwise/elementwise.hpp"
-#include "onednn/convolution.hpp"
 #include "patches/kernels.hpp"
+#include "platform/cpu_quota.hpp"
+#include "platform/default_threads.hpp"
+#include "platform/fork.hpp"
+#include "platform/isa.hpp"
+#include "platform/kernel.hpp"
 #include "pooling/kernels.hpp"
 
 namespace kernels::cpu {
@@ -37,13 +36,6 @@ constexpr KernelsKernel dense_entry(const char* name, const char* op, int32_t pr
   return entry<make>(name, op, priority, kFloats, Layout::ALL_LAYOUT, KERNELS_ANY_FILTER_ORDER);
 }
 
-// oneDNN has only OpenMP's threads, so it gets one where threads are lent.
-constexpr KernelsKernel onednn_entry(const char* op) {
-  KernelsKernel kernel = dense_entry<make_onednn_conv>("cpu.onednn", op, -70);
-  kernel.flags &= ~uint32_t{KERNELS_USES_THREAD_POOL};
-  return kernel;
-}
-
 const std::initializer_list<KernelsKernel> kKernels = {
     // Dense convolution.
     dense_entry<make_winograd_conv>("cpu.winograd", "conv_forward", -30),
@@ -65,19 +57,11 @@ const std::initializer_list<KernelsKernel> kKernels = {
     dense_entry<make_thin_conv>("cpu.thin", "conv_input_grad", -50),
     dense_entry<make_thin_conv>("cpu.thin", "conv_input_grad_bias", -50),
     dense_entry<make_thin_conv>("cpu.thin", "conv_filter_grad", -50),
-    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_forward", -60),
-    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_forward_bias", -60),
-    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_input_grad", -60),
-    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_input_grad_bias", -60),
-    dense_entry<make_preferred_direct_conv>("cpu.direct", "conv_filter_grad", -60),
-    onednn_entry("conv_forward"),
-    onednn_entry("conv_forward_bias"),
-    onednn_entry("conv_input_grad"),
-    dense_entry<make_direct_conv>("cpu.direct", "conv_forward", -90),
-    dense_entry<make_direct_conv>("cpu.direct", "conv_forward_bias", -90),
-    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad", -90),
-    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad_bias", -90),
-    dense_entry<make_direct_conv>("cpu.direct", "conv_filter_grad", -90),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_forward", -60),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_forward_bias", -60),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad", -60),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad_bias", -60),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_filter_grad", -60),
 
     // Depthwise convolution, bias and sums.
     depthwise_entry("conv_forward"),

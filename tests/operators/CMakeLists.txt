@@ -6,7 +6,7 @@ kernels_add_test(operators_test
   SOURCES conformance_test.cpp contract_cases.cpp errors_test.cpp formulas_test.cpp gradients_test.cpp
     known_cases_test.cpp support.cpp
   LIBRARIES kernels_conformance
-  PLUGINS reference cpu gpu)
+  PLUGINS reference cpu onednn gpu)
 
 if(NOT KERNELS_CPU)
   return()

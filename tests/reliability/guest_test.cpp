@@ -12,7 +12,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "cpu_common/flush_to_zero.hpp"
+#include "cpu/platform/flush_to_zero.hpp"
 #include "samples.hpp"
 
 namespace kernels::testing {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/kernel.hpp"
+#include "platform/kernel.hpp"
 
 namespace kernels::cpu {
 

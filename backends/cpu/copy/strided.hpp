@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "common/parallel.hpp"
-#include "copy/blocks.hpp"
+#include "platform/parallel.hpp"
+#include "tile/copy.hpp"
 
 namespace kernels::cpu {
 

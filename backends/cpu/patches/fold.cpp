@@ -2,14 +2,14 @@
 // the stride, their phase, so that each tap adds contiguous runs. A transposition then restores the order.
 #include <cstring>
 
-#include "copy/blocks.hpp"
 #include "patches/kernels.hpp"
 #include "patches/taps.hpp"
+#include "tile/copy.hpp"
 
 #define HWY_TARGET_INCLUDE "patches/fold.cpp"
 #include <hwy/foreach_target.h>
 
-#include "elementwise/compensated.hpp"
+#include "tile/summation.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {

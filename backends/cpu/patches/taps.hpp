@@ -3,7 +3,7 @@
 
 #include <kernels/passes.hpp>
 
-#include "common/range.hpp"
+#include "tile/range.hpp"
 
 namespace kernels::cpu {
 

@@ -1,7 +1,7 @@
 // image_to_columns. Each tap's matrix of patches is a strided view of the image, framed by zeros.
-#include "copy/blocks.hpp"
 #include "patches/kernels.hpp"
 #include "patches/taps.hpp"
+#include "tile/copy.hpp"
 
 namespace kernels::cpu {
 namespace {

@@ -3,12 +3,12 @@
 #include <cstring>
 #include <utility>
 
-#include "common/prefetch.hpp"
+#include "platform/prefetch.hpp"
 
 #define HWY_TARGET_INCLUDE "pooling/band.cpp"
 #include <hwy/foreach_target.h>
 
-#include "common/simd.hpp"
+#include "tile/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {

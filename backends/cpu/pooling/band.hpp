@@ -4,7 +4,7 @@
 
 #include <kernels/types.hpp>
 
-#include "common/range.hpp"
+#include "tile/range.hpp"
 
 namespace kernels::cpu {
 

@@ -4,7 +4,7 @@
 // that may point into it, in order. That needs no knowledge of windows, and is right for any positions.
 #pragma once
 
-#include "common/kernel.hpp"
+#include "platform/kernel.hpp"
 #include "pooling/band.hpp"
 
 namespace kernels::cpu {

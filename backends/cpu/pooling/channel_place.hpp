@@ -8,7 +8,7 @@
 
 #include <cstring>
 
-#include "common/prefetch.hpp"
+#include "platform/prefetch.hpp"
 #include "pooling/place.hpp"
 
 HWY_BEFORE_NAMESPACE();

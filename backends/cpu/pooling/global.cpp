@@ -1,14 +1,14 @@
 // The gradient of an average over the whole image: each channel's share, repeated.
 #include <kernels/passes.hpp>
 
-#include "copy/blocks.hpp"
 #include "pooling/kernels.hpp"
 #include "pooling/windows.hpp"
+#include "tile/copy.hpp"
 
 #define HWY_TARGET_INCLUDE "pooling/global.cpp"
 #include <hwy/foreach_target.h>
 
-#include "common/simd.hpp"
+#include "tile/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {

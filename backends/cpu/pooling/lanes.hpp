@@ -10,7 +10,7 @@
 #include <array>
 #include <cmath>
 
-#include "common/simd.hpp"
+#include "tile/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {

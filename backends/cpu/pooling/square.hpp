@@ -5,7 +5,7 @@
 // gives the same bits wherever the first was right.
 #pragma once
 
-#include "common/kernel.hpp"
+#include "platform/kernel.hpp"
 #include "pooling/windows.hpp"
 
 namespace kernels::cpu {

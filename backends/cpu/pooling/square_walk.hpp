@@ -9,7 +9,7 @@
 
 #include <cstring>
 
-#include "common/prefetch.hpp"
+#include "platform/prefetch.hpp"
 #include "pooling/lanes.hpp"
 #include "pooling/square.hpp"
 

@@ -6,9 +6,9 @@
 // a vector.
 #pragma once
 
-#include "copy/blocks.hpp"
 #include "pooling/tile.hpp"
 #include "pooling/windows.hpp"
+#include "tile/copy.hpp"
 
 namespace kernels::cpu {
 

@@ -4,8 +4,8 @@
 
 #include <kernels/passes.hpp>
 
-#include "common/range.hpp"
 #include "pooling/tile.hpp"
+#include "tile/range.hpp"
 
 namespace kernels::cpu {
 

@@ -1,7 +1,0 @@
-#include "common/kernel.hpp"
-
-namespace kernels::cpu {
-
-Kernel::~Kernel() = default;
-
-}  // namespace kernels::cpu

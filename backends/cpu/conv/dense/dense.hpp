@@ -1,0 +1,20 @@
+// Our own kernels for dense and grouped convolution. Each factory serves conv_forward, conv_input_grad, their
+// variants with a bias, and conv_filter_grad, with filters in either order.
+#pragma once
+
+#include "platform/kernel.hpp"
+
+namespace kernels::cpu {
+
+// Winograd's F(2x2, 3x3), and its kin for other windows and strides.
+KernelPtr make_winograd_conv(const Problem& problem);
+// Narrow groups, one to a vector lane.
+KernelPtr make_grouped_conv(const Problem& problem);
+// Results of few channels, such as the gradient of an RGB image.
+KernelPtr make_thin_conv(const Problem& problem);
+// 1x1 convolution with channels first, but for its filter gradient.
+KernelPtr make_pointwise_conv(const Problem& problem);
+// An implicit matrix product over boxes of positions. It takes every layer.
+KernelPtr make_direct_conv(const Problem& problem);
+
+}  // namespace kernels::cpu

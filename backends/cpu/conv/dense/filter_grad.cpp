@@ -1,0 +1,151 @@
+// The filter gradient as an implicit matrix product, whose steps are the positions of a box. A paired product
+// cuts the box in two, and each of its steps takes a position of either half.
+#include "conv/dense/filter_sum.hpp"
+#include "conv/repair.hpp"
+
+namespace kernels::cpu::dense {
+namespace {
+
+// The outermost axis among those that cut a box most evenly.
+size_t axis_to_halve(const Dims& box) {
+  const auto share = [](int64_t count) { return static_cast<double>(ceil_div(count, 2)) / count; };
+  return std::ranges::min_element(box, {}, share) - box.begin();
+}
+
+// The positions of a box that are the steps of its product.
+Dims steps_of(const Layer& layer, Dims box) {
+  if (layer.paired) {
+    int64_t& count = box[axis_to_halve(box)];
+    count = ceil_div(count, 2);
+  }
+  return box;
+}
+
+class DirectFilterGrad final : public FilterSum {
+ public:
+  DirectFilterGrad(const Layer& layer, const TapMap& tap_map, Columns columns, bool transposed)
+      : FilterSum(layer, WeightPanels(layer, columns, transposed), layer.taps(),
+                  candidate_grids(tap_map.positions, tuning::kMostBoxSteps * (layer.paired ? 2 : 1)), 4,
+                  box_cycles(layer, tap_map, columns, transposed)),
+        multiply_(columns == Columns::lanewise ? gemm_.multiply_lanewise : gemm_.multiply),
+        transposed_(transposed),
+        paired_(layer.paired),
+        halved_axis_(axis_to_halve(blocking_.grid.box)),
+        half_grid_{blocking_.grid.positions, steps_of(layer, blocking_.grid.box)},
+        left_(layer, transposed ? layer.out_image() : layer.in_image(),
+              transposed ? tap_map.target : tap_map.source, half_grid_, blocking_.rows,
+              columns == Columns::lanewise ? Access::lanewise : Access::planes, Steps::across_pixels),
+        right_(layer, transposed ? layer.in_image() : layer.out_image(),
+               transposed ? tap_map.source : tap_map.target, half_grid_,
+               panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
+               columns == Columns::lanewise ? Access::lanewise : Access::vectors, Steps::across_pixels) {
+    for (const TapMap::Tap& d : tap_map.taps[kDepth]) {
+      for (const TapMap::Tap& h : tap_map.taps[kHeight]) {
+        for (const TapMap::Tap& w : tap_map.taps[kWidth]) {
+          taps_.push_back((transposed ? right_ : left_).offset({0, d.source, h.source, w.source}));
+        }
+      }
+    }
+    left_at_ = worker_.reserve(left_.buffer_bytes());
+    right_at_ = worker_.reserve(right_.buffer_bytes());
+    steps_at_ = worker_.reserve(volume(half_grid_.box) * sizeof(Offsets));
+    rows_at_ = worker_.reserve(taps_.size() * blocking_.rows * sizeof(Offsets));
+    state_bytes = sizeof *this + taps_.capacity() * sizeof(int64_t);
+    report();
+  }
+
+ private:
+  static BoxCycles box_cycles(const Layer& layer, const TapMap& tap_map, Columns columns, bool transposed) {
+    const GemmConfig gemm = gemm_config(layer.dtype);
+    const double vector_bytes = gemm.bytes(gemm.lanes);
+    const double row_lanes = columns == Columns::lanewise ? 1 : gemm.lanes;
+    return [=, &layer, &tap_map](const Grid& grid, int64_t rows, double vectors) {
+      const Dims box = steps_of(layer, grid.box);
+      const double inputs = held(tap_map.source, box), outputs = volume(box);
+      // Less than a cache line of each pixel costs as much as all of it.
+      const double row_vectors = rows / row_lanes + 1;
+      const double operands = transposed ? outputs * row_vectors + inputs * (vectors + 1)
+                                         : inputs * row_vectors + outputs * (vectors + 1);
+      // Sums that outgrow the cache cost little, as they are read once for a whole box.
+      const double sums = layer.taps() * rows * vectors;
+      return operands * (layer.paired ? 2 : 1) * move_cycles(layer, grid) +
+             (outputs + 6) * (sums + 2 * vectors) * tuning::kMultiplyAddCycles *
+                 tuning::spill_factor((operands + sums / 4) * vector_bytes) *
+                 scratch_limit((operands + sums) * vector_bytes);
+    };
+  }
+
+  void open(std::byte* own) const override {
+    left_.open(own + left_at_);
+    right_.open(own + right_at_);
+  }
+
+  void accumulate(const Run& run, const FilterBlock& block, const Region& region, bool fresh, std::byte* sums,
+                  std::byte* own) const override {
+    Region first = region, second = region;
+    if (paired_) {
+      first.count[halved_axis_] = ceil_div(region.count[halved_axis_], 2);
+      second.origin[halved_axis_] += first.count[halved_axis_];
+      second.count[halved_axis_] -= first.count[halved_axis_];
+    }
+    const auto load = [&](const PackedImage& image, const void* tensor, const Channels& channels,
+                          std::byte* buffer) {
+      const std::byte* loaded = image.pack(tensor, first, channels, buffer);
+      if (paired_) image.pack_partners(tensor, second, channels, buffer);
+      return loaded;
+    };
+    const std::byte* left = load(left_, run.input(transposed_ ? 1 : 0),
+                                 panels_.row_channels(block.group_block, block.rows), own + left_at_);
+    const std::byte* right = load(right_, run.input(transposed_ ? 0 : 1),
+                                  panels_.column_channels(block.group_block, block.panels), own + right_at_);
+    const auto steps = list_positions(first.count, {}, left_.position_strides(), right_.position_strides(),
+                                      reinterpret_cast<Offsets*>(own + steps_at_));
+    const std::span rows(reinterpret_cast<Offsets*>(own + rows_at_), taps_.size() * block.rows.size());
+    // The rows of a tile share cache lines: they are taps if channels are first, and channels if not.
+    const bool taps_inner = !transposed_ && left_.channel_stride() > gemm_.lanes;
+    for (int64_t tap = 0, i = 0; fresh && tap < std::ssize(taps_); ++tap) {
+      for (int64_t row = 0; row < block.rows.size(); ++row, ++i) {
+        rows[taps_inner ? row * std::ssize(taps_) + tap : i] = {
+            (transposed_ ? 0 : taps_[tap]) + row * left_.channel_stride(), i * panels_.width()};
+      }
+    }
+    // Taps that shift the right operand need a product each.
+    const size_t products = transposed_ ? taps_.size() : 1, product_rows = rows.size() / products;
+    for (int64_t panel = 0; panel < block.panels.size(); ++panel) {
+      for (size_t i = 0; i < products; ++i) {
+        multiply_({.left = left,
+                   .right = right + gemm_.bytes(panel * panels_.width() + (transposed_ ? taps_[i] : 0)),
+                   .out = sums + panel * panel_bytes_,
+                   .start = fresh ? kZeros.data() : nullptr,
+                   .rows = rows.subspan(i * product_rows, product_rows),
+                   .steps = steps,
+                   .vectors = panels_.vectors(block.panels.begin + panel)});
+      }
+    }
+  }
+
+  bool deliver(const Run& run, const FilterBlock& block, int64_t panel, Range rows,
+               const std::byte* sums) const override {
+    panels_.unpack(sums + gemm_.bytes((rows.begin - block.rows.begin) * panels_.width()), block.rows.size(),
+                   block.group_block, panel, rows, run.output(0));
+    return true;
+  }
+
+  GemmFunction multiply_;
+  bool transposed_, paired_;
+  size_t halved_axis_;
+  Grid half_grid_;
+  PackedImage left_, right_;
+  std::vector<int64_t> taps_;  // offsets into the packed input
+  int64_t left_at_, right_at_, steps_at_, rows_at_;
+};
+
+}  // namespace
+
+KernelPtr make_direct_filter_grad(const Problem& problem, const Layer& layer, Columns columns,
+                                  bool transposed) {
+  return repairing_padding(problem, layer,
+                           std::make_unique<DirectFilterGrad>(layer, TapMap(layer), columns, transposed));
+}
+
+}  // namespace kernels::cpu::dense

@@ -1,0 +1,122 @@
+#include "conv/dense/grid.hpp"
+
+#include <bit>
+
+namespace kernels::cpu::dense {
+namespace {
+
+// The size of even parts of at most about `most`.
+int64_t even_part(int64_t count, int64_t most, int64_t granule) {
+  const int64_t parts = ceil_div(count, std::max(granule, most / granule * granule));
+  return std::min(count, round_up(ceil_div(count, parts), granule));
+}
+
+int64_t next_candidate(int64_t size) {
+  return size + std::max<int64_t>(1, std::bit_floor<uint64_t>(size) / 2);
+}
+
+}  // namespace
+
+int64_t Grid::size() const {
+  int64_t boxes = 1;
+  for (size_t axis = 0; axis < kAxes; ++axis) boxes *= ceil_div(positions[axis], box[axis]);
+  return boxes;
+}
+
+Region Grid::operator[](int64_t index) const {
+  Region region;
+  for (size_t axis = kAxes; axis-- > 0;) {
+    const int64_t boxes = ceil_div(positions[axis], box[axis]);
+    region.origin[axis] = index % boxes * box[axis];
+    region.count[axis] = std::min(box[axis], positions[axis] - region.origin[axis]);
+    index /= boxes;
+  }
+  return region;
+}
+
+std::string describe(const Grid& grid, int64_t columns) {
+  std::string text = "boxes of ";
+  for (size_t axis = 0; axis < kAxes; ++axis) text += (axis == 0 ? "" : "x") + std::to_string(grid.box[axis]);
+  return text + " positions by " + std::to_string(columns) + " columns";
+}
+
+std::vector<Grid> candidate_grids(const Dims& positions, int64_t most, const Dims& granule) {
+  std::vector<Grid> grids;
+  // Boxes fill whole rows first, but deep ones share more of a three-dimensional halo.
+  for (const int64_t least_depth : {1, 4, 8}) {
+    for (int64_t size = 4; size <= most; size = next_candidate(size)) {
+      Dims box{1, 1, 1, 1};
+      int64_t room = size / std::min(least_depth, positions[kDepth]) / granule[kHeight];
+      for (size_t axis = kAxes; axis-- > 0;) {
+        box[axis] = even_part(positions[axis], room, granule[axis]);
+        room = size / volume(box);
+        if (axis == kWidth) room /= std::min(least_depth, positions[kDepth]);
+      }
+      if (std::ranges::find(grids, box, &Grid::box) == grids.end()) grids.push_back({positions, box});
+    }
+    if (positions[kDepth] <= least_depth) break;
+  }
+  return grids;
+}
+
+std::vector<int64_t> candidate_parts(int64_t count, int64_t granule) {
+  std::vector<int64_t> sizes{count};
+  for (int64_t parts = 2; sizes.back() > granule; parts = next_candidate(parts)) {
+    const int64_t size = round_up(ceil_div(count, parts), granule);
+    if (size < sizes.back()) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+std::span<Offsets> list_positions(const Dims& count, Offsets base, const Dims& left_strides,
+                                  const Dims& other_strides, Offsets* list) {
+  const Offsets step{left_strides[kWidth], other_strides[kWidth]};
+  Offsets* next = list;
+  for (int64_t n = 0; n < count[0]; ++n) {
+    for (int64_t d = 0; d < count[kDepth]; ++d) {
+      for (int64_t h = 0; h < count[kHeight]; ++h) {
+        const auto row = [&](const Dims& strides) {
+          return n * strides[0] + d * strides[1] + h * strides[2];
+        };
+        const Offsets first{base.left + row(left_strides), base.other + row(other_strides)};
+        for (int64_t w = 0, width = count[kWidth]; w < width; ++w) {
+          *next++ = {first.left + w * step.left, first.other + w * step.other};
+        }
+      }
+    }
+  }
+  return {list, next};
+}
+
+Reach Reach::of(int64_t step, std::vector<int64_t> offsets) {
+  std::ranges::sort(offsets);
+  offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
+  return {step, std::move(offsets)};
+}
+
+int64_t held(const Reaches& reaches, const Dims& count) {
+  int64_t elements = 1;
+  for (size_t axis = 0; axis < kAxes; ++axis) elements *= reaches[axis].held(count[axis]);
+  return elements;
+}
+
+TapMap::TapMap(const Layer& layer) : positions{layer.batch}, taps{{{Tap{}}}} {
+  for (size_t axis = kDepth; axis < kAxes; ++axis) {
+    const plugin::Axis& window = layer.axes[axis - 1];
+    const bool transposed = layer.direction == Direction::input_grad;
+    std::vector<int64_t> sources, phases;
+    for (int64_t tap = 0; tap < window.kernel; ++tap) {
+      const int64_t shift = tap * window.dilation - window.pad_before;
+      const int64_t rest = shift % window.stride;
+      phases.push_back(!transposed ? 0 : rest < 0 ? rest + window.stride : rest);
+      sources.push_back(transposed ? (rest < 0 ? 1 : 0) - shift / window.stride : shift);
+      taps[axis].push_back({sources.back(), phases.back()});
+    }
+    const int64_t period = transposed ? std::min(window.stride, window.in) : 1;
+    positions[axis] = transposed ? ceil_div(window.in, period) : window.out;
+    source[axis] = Reach::of(transposed || window.out == 1 ? 1 : window.stride, std::move(sources));
+    target[axis] = Reach::of(period, std::move(phases));
+  }
+}
+
+}  // namespace kernels::cpu::dense

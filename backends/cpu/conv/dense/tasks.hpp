@@ -1,0 +1,32 @@
+// The tasks of a forward pass or an input gradient. Each computes a run of panels for one box and one group
+// block.
+#pragma once
+
+#include "conv/dense/weight_panels.hpp"
+
+namespace kernels::cpu::dense {
+
+struct Task {
+  Region region;
+  int64_t group_block;
+  Range panels;
+  Channels source;
+  Channels target;
+};
+
+struct Tasks {
+  const Grid& grid;
+  const WeightPanels& panels;
+  int64_t run_length;
+
+  int64_t size() const { return panels.group_blocks() * grid.size() * ceil_div(panels.count(), run_length); }
+
+  Task operator[](int64_t index) const {
+    const int64_t group_block = index % panels.group_blocks(), rest = index / panels.group_blocks();
+    const Range run = Tiling{panels.count(), run_length}[rest / grid.size()];
+    return {grid[rest % grid.size()], group_block, run, panels.row_channels(group_block, {0, panels.rows()}),
+            panels.column_channels(group_block, run)};
+  }
+};
+
+}  // namespace kernels::cpu::dense

@@ -1,0 +1,64 @@
+// The seven convolution passes as one job. It walks over a source image once, and gives any of
+//
+//   result       the source convolved with the filter, plus the bias
+//   filter_grad  for each tap, the sum of the source times a `partner` that is shaped like the result
+//   bias_grad    the sum of the source
+#pragma once
+
+#include "conv/depthwise/mapping.hpp"
+
+namespace kernels::cpu::depthwise {
+
+inline constexpr size_t kAbsent = KERNELS_MAX_TENSORS;
+
+// The position of each tensor among the pass's inputs or outputs.
+struct Roles {
+  bool adjoint = false;
+  size_t source = kAbsent;
+  size_t filter = kAbsent;
+  size_t bias = kAbsent;
+  size_t partner = kAbsent;
+  size_t result = kAbsent;
+  size_t filter_grad = kAbsent;
+  size_t bias_grad = kAbsent;
+};
+
+struct Job {
+  // Declines what is not depthwise.
+  explicit Job(const plugin::Problem& problem);
+
+  int64_t source_plane() const { return depth.sources() * height.sources() * width.sources(); }
+  int64_t target_plane() const { return depth.targets() * height.targets() * width.targets(); }
+  int64_t taps() const { return depth.taps() * height.taps() * width.taps(); }
+  bool has_sums() const { return sums_taps || sums_source; }
+  int64_t stencil_passes() const { return convolves && sums_taps ? 2 : 1; }
+  int64_t source_multiplier() const { return roles.adjoint ? multiplier : 1; }
+  int64_t target_multiplier() const { return roles.adjoint ? 1 : multiplier; }
+
+  // Negative where the tap reads nothing.
+  int64_t source_slice(int64_t slice, int64_t tap) const {
+    return depth.source(slice, multiplier > 1 ? multiplier - 1 - tap : tap);
+  }
+
+  // In the units of ParallelLoop.
+  double cost() const;
+
+  Roles roles;
+  bool convolves;
+  bool sums_taps;
+  bool sums_source;
+  bool exceeds_caches;
+  DType dtype;
+  Layout layout;
+  int64_t batch;
+  int64_t channels;  // of the input
+  // A group's outputs are slices along the depth axis, which is free in two dimensions: one input slice,
+  // fully padded, under a window of `multiplier` taps in reverse.
+  int64_t multiplier;
+  Mapping depth, height, width;
+
+ private:
+  void use_depth_for_multiplier();
+};
+
+}  // namespace kernels::cpu::depthwise

@@ -1,0 +1,229 @@
+#include "microkernels/gemm.hpp"
+
+#include <cstring>
+
+#include "platform/machine.hpp"
+
+#define HWY_TARGET_INCLUDE "microkernels/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "tile/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kMostVectors = HWY_REGISTERS >= 32 ? 4 : 3;
+
+// What a step does with one element of each operand.
+template <class Element, bool kIsLanewise, bool kIsPaired = false>
+struct Operation {
+  using T = Element;
+  static constexpr bool kLanewise = kIsLanewise;
+  // Sums start afresh after so many steps, and those sums after 64 of them. A float32 sum of n equal terms is
+  // off by up to n * 2^-26 of itself, so both levels together stay under 7e-6.
+  static constexpr int64_t kLongestSum = kIsPaired ? 192 : 384;
+  static constexpr int64_t kLongestRound = 64 * kLongestSum;
+
+  // Pairs that lie in the caller's tensor are aligned to one bfloat16 only.
+  static HWY_INLINE Vector<T> load_factor(const T* from) {
+    if constexpr (kLanewise) return hn::LoadU(Tag<T>(), from);
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return hn::Set(Tag<T>(), value);
+  }
+
+  static HWY_INLINE Vector<T> multiply_add(Vector<T> left, Vector<T> right, Vector<T> sum) {
+    if constexpr (!kIsPaired) {
+      return hn::MulAdd(left, right, sum);
+    } else {
+#if HWY_TARGET == HWY_AVX3
+      // Highway has this instruction only in a further target, for which every kernel would be compiled
+      // again.
+      asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+      return sum;
+#else
+      const hn::RebindToUnsigned<Tag<T>> du;
+      const auto lower = [&](Vector<T> pairs) HWY_ATTR {
+        return hn::BitCast(Tag<T>(), hn::ShiftLeft<16>(hn::BitCast(du, pairs)));
+      };
+      const auto upper = [&](Vector<T> pairs) HWY_ATTR {
+        return hn::And(pairs, hn::BitCast(Tag<T>(), hn::Set(du, 0xFFFF0000)));
+      };
+      return hn::MulAdd(lower(left), lower(right), hn::MulAdd(upper(left), upper(right), sum));
+#endif
+    }
+  }
+};
+
+constexpr bool kHasPairs = (HWY_TARGET & (HWY_AVX3 | HWY_SSE2)) != 0;
+
+// MR: as many rows as leave registers for the operands. Each row also takes an address register.
+constexpr int most_rows(int vectors) { return std::min(8, (HWY_REGISTERS - 1 - vectors) / vectors); }
+
+// What to fetch into the cache, a few bytes with every step.
+struct Ahead {
+  uintptr_t address;
+  uintptr_t stride;
+};
+
+template <class Op, int kRows, int kVectors, class T = typename Op::T>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* rows, int64_t tiles,
+                                             Ahead ahead) {
+  const Tag<T> d;
+  const auto* right = reinterpret_cast<const T*>(gemm.right);
+  for (; tiles > 0; --tiles, rows += kRows) {
+    const T* left[kRows];
+    Vector<T> sums[kRows][kVectors];
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      left[row] = reinterpret_cast<const T*>(gemm.left) + rows[row].left;
+      __builtin_prefetch(reinterpret_cast<const T*>(gemm.out) + rows[row].other + kVectors * kLanes<T> - 1,
+                         1);
+#pragma GCC unroll 4
+      for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::Zero(d);
+    }
+
+    const auto take = [&](const Offsets* step) HWY_ATTR {
+      Vector<T> columns[kVectors];
+#pragma GCC unroll 4
+      for (int i = 0; i < kVectors; ++i) columns[i] = hn::LoadU(d, right + step->other + i * kLanes<T>);
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
+        const auto factor = Op::load_factor(left[row] + step->left);
+#pragma GCC unroll 4
+        for (int i = 0; i < kVectors; ++i) sums[row][i] = Op::multiply_add(factor, columns[i], sums[row][i]);
+      }
+    };
+    const Offsets* step = gemm.steps.data();
+    const Offsets* const end = step + gemm.steps.size();
+    // Two steps at a time save instructions for a core's other thread, but need a spare register.
+    constexpr int kAtOnce = (kRows + 1) * kVectors + 1 < HWY_REGISTERS ? 2 : 1;
+    if (gemm.steps.size() % kAtOnce != 0) take(step++);
+    for (; step != end; step += kAtOnce) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += kAtOnce * ahead.stride), 0, 2);
+      take(step);
+      if constexpr (kAtOnce == 2) take(step + 1);
+    }
+
+    auto* const result = reinterpret_cast<T*>(gemm.out);
+    const auto* const start = reinterpret_cast<const T*>(gemm.start);
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      T* out = result + rows[row].other;
+      const T* before = start != nullptr ? start : out;
+#pragma GCC unroll 4
+      for (int i = 0; i < kVectors; ++i) {
+        hn::StoreU(hn::Add(sums[row][i], hn::LoadU(d, before + i * kLanes<T>)), d, out + i * kLanes<T>);
+      }
+    }
+  }
+}
+
+template <class Op, int kVectors, int... kRows>
+constexpr auto tiles_by_rows(std::integer_sequence<int, kRows...> /*rows*/) {
+  return std::array{multiply_tiles<Op, kRows + 1, kVectors>...};
+}
+
+// Cuts the rows into tiles of nearly equal size, since a small one would wait on its own sums.
+template <class Op, int kVectors, class T = typename Op::T>
+void multiply_rows(const Gemm& gemm) {
+  static constexpr auto kTiles =
+      tiles_by_rows<Op, kVectors>(std::make_integer_sequence<int, most_rows(kVectors)>());
+  const int64_t rows = std::ssize(gemm.rows), tiles = ceil_div(rows, most_rows(kVectors));
+  if (rows == 0) return;
+  const int64_t size = rows / tiles, larger = rows % tiles;
+  Ahead ahead{reinterpret_cast<uintptr_t>(gemm.right + gemm.steps.back().other * sizeof(T)),
+              gemm.right_streams ? static_cast<uintptr_t>(ceil_div(kVectors * sizeof(Vector<T>), tiles)) : 0};
+  if (larger > 0) kTiles[size](gemm, gemm.rows.data(), larger, ahead);
+  ahead.address += larger * gemm.steps.size() * ahead.stride;
+  kTiles[size - 1](gemm, gemm.rows.data() + larger * (size + 1), tiles - larger, ahead);
+}
+
+template <class Op, int kVectors = kMostVectors>
+void multiply_round(const Gemm& gemm) {
+  if constexpr (kVectors > 1) {
+    if (gemm.vectors < kVectors) return multiply_round<Op, kVectors - 1>(gemm);
+  }
+  const int64_t steps = std::ssize(gemm.steps);
+  const int64_t length = steps <= Op::kLongestSum ? steps : ceil_div(steps, ceil_div(steps, Op::kLongestSum));
+  Gemm part = gemm;
+  for (int64_t first = 0; first < steps; first += length) {
+    part.steps = gemm.steps.subspan(first, std::min(length, steps - first));
+    multiply_rows<Op, kVectors>(part);
+    part.start = nullptr;
+  }
+}
+
+// Sums each round apart, for a few rows at a time, and adds up the rounds in a wider type.
+template <class Op, class T = typename Op::T>
+HWY_NOINLINE void multiply_by_rounds(const Gemm& gemm) {
+  constexpr int64_t kRows = 24, kWidth = kMostVectors * kLanes<T>;
+  using Total = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+  const int64_t width = gemm.vectors * kLanes<T>, steps = std::ssize(gemm.steps);
+  HWY_ALIGN T sums[kRows][kWidth];
+  Offsets rows[kRows];
+  for (int64_t first = 0; first < std::ssize(gemm.rows); first += kRows) {
+    const int64_t count = std::min(kRows, std::ssize(gemm.rows) - first);
+    for (int64_t row = 0; row < count; ++row) rows[row] = {gemm.rows[first + row].left, row * kWidth};
+    Total totals[kRows][kWidth] = {};
+    for (int64_t step = 0; step < steps; step += Op::kLongestRound) {
+      multiply_round<Op>({gemm.left, gemm.right, reinterpret_cast<std::byte*>(sums), kZeros.data(),
+                          std::span(rows, count),
+                          gemm.steps.subspan(step, std::min(Op::kLongestRound, steps - step)), gemm.vectors});
+      for (int64_t row = 0; row < count; ++row) {
+        for (int64_t i = 0; i < width; ++i) totals[row][i] += sums[row][i];
+      }
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      T* out = reinterpret_cast<T*>(gemm.out) + gemm.rows[first + row].other;
+      const T* before = gemm.start != nullptr ? reinterpret_cast<const T*>(gemm.start) : out;
+      for (int64_t i = 0; i < width; ++i) out[i] = static_cast<T>(before[i] + totals[row][i]);
+    }
+  }
+}
+
+template <class Op>
+void multiply(const Gemm& gemm) {
+  if (std::ssize(gemm.steps) > Op::kLongestRound) return multiply_by_rounds<Op>(gemm);
+  multiply_round<Op>(gemm);
+}
+
+template <class T, bool kPaired = false>
+GemmConfig config(DType dtype) {
+  static_assert(kMostVectors * sizeof(Vector<T>) <= sizeof kZeros);
+  return {dtype,
+          sizeof(T),
+          kLanes<T>,
+          kMostVectors,
+          multiply<Operation<T, false, kPaired>>,
+          multiply<Operation<T, true, kPaired>>};
+}
+
+}  // namespace
+
+GemmConfig gemm_config_of(DType dtype, bool paired) {
+  if (paired) return config<float, kHasPairs>(DType::float32);
+  return dtype == DType::float64 ? config<double>(DType::float64) : config<float>(DType::float32);
+}
+
+bool multiplies_pairs() {
+#if HWY_TARGET == HWY_AVX3
+  return machine().has_bfloat16_dot;
+#else
+  return kHasPairs;
+#endif
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kernels::cpu {
+
+GemmConfig gemm_config(DType dtype, bool paired) { return KERNELS_DISPATCH(gemm_config_of)(dtype, paired); }
+
+bool has_paired_gemm() { return KERNELS_DISPATCH(multiplies_pairs)(); }
+
+}  // namespace kernels::cpu
+#endif

@@ -1,0 +1,40 @@
+// The transforms of Winograd's algorithms, on vectors of channels. Along one axis, 2 results of 3 taps take 4
+// products, and 2 results of 2 taps take 3. A tile thus becomes up to 4x4 planes, in each of which the
+// convolution is a plain matrix product. All factors are powers of two, so sums of small integers stay exact.
+#pragma once
+
+#include "microkernels/gemm.hpp"
+
+namespace kernels::cpu {
+
+constexpr int kMostPieceTaps = 3;
+
+// Along one axis. One tap is no transform: its tile is one position.
+constexpr int results_of(int64_t taps) { return taps == 1 ? 1 : 2; }
+constexpr int planes_of(int64_t taps) { return static_cast<int>(taps) + results_of(taps) - 1; }
+
+// WinogradTiles in space and in planes. Strides count elements.
+struct WinogradTiles {
+  std::span<const Offsets> corners;  // `left` in space, `other` in each plane
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t plane_stride;
+  int64_t vectors;
+};
+
+struct WinogradTransforms {
+  using ToPlanes = void (*)(const WinogradTiles& tiles, const std::byte* space, std::byte* planes);
+  // Adds the results to the pixel `start`, or without one to `space`. Says whether they are all finite.
+  using ToSpace = bool (*)(const WinogradTiles& tiles, const std::byte* planes, const std::byte* start,
+                           std::byte* space);
+
+  ToPlanes source;
+  ToPlanes filter;
+  ToSpace target;
+  ToPlanes out_grad;    // the transpose of `target`
+  ToSpace filter_grad;  // the transpose of `filter`
+};
+
+WinogradTransforms winograd_transforms_for(DType compute_type, int64_t height_taps, int64_t width_taps);
+
+}  // namespace kernels::cpu

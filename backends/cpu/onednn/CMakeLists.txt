@@ -1,5 +1,0 @@
-target_sources(kernels_backend_cpu PRIVATE convolution.cpp primitives.cpp region.cpp)
-target_link_libraries(kernels_backend_cpu PRIVATE DNNL::dnnl)
-if(dnnl_FETCHED)
-  target_compile_definitions(kernels_backend_cpu PRIVATE KERNELS_PRIVATE_ONEDNN)
-endif()

@@ -1,1 +1,0 @@
-target_sources(kernels_backend_cpu PRIVATE fold.cpp unfold.cpp)

@@ -1,0 +1,211 @@
+// Copies of rows, in vectors where the steps are 0, 1, 2 or -1.
+#include <bit>
+#include <cstring>
+
+#include "platform/prefetch.hpp"
+#include "tile/copy.hpp"
+
+#define HWY_TARGET_INCLUDE "tile/copy_rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "tile/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// From here on, the C library's zeroing repays its call; its copying does so much later.
+constexpr int64_t kLongRow = 1024;
+
+// Calls visit(width) with the widest power of two, up to kWidth, that `count` holds, if any.
+template <int64_t kWidth, class Visit>
+HWY_INLINE void with_width(int64_t count, const Visit& visit) {
+  if (count >= kWidth) return visit(std::integral_constant<int64_t, kWidth>());
+  if constexpr (kWidth > 1) with_width<kWidth / 2>(count, visit);
+}
+
+// Covers `count` units with calls of move(at), of which the last overlaps.
+template <class Move>
+HWY_INLINE void cover(int64_t count, int64_t width, const Move& move) {
+  for (int64_t at = 0; at < count - width; at += width) move(at);
+  move(count - width);
+}
+
+HWY_INLINE void zero_bytes(std::byte* to, int64_t count) {
+  if (count >= kLongRow) return static_cast<void>(std::memset(to, 0, count));
+  with_width<HWY_MAX_BYTES>(count, [&](auto width) HWY_ATTR {
+    const hn::CappedTag<uint8_t, width> d;
+    cover(count, width,
+          [&](int64_t at) HWY_ATTR { hn::StoreU(hn::Zero(d), d, reinterpret_cast<uint8_t*>(to + at)); });
+  });
+}
+
+// Writes whole cache lines of the target, and fetches the source `ahead` meanwhile. Needs a line or more.
+HWY_INLINE void copy_lines(const std::byte* from, std::byte* to, int64_t count, int64_t ahead) {
+  const hn::ScalableTag<uint8_t> d;
+  const auto copy_line = [&](int64_t at) HWY_ATTR {
+    prefetch(from + at, ahead);
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < kCacheLine; i += HWY_MAX_BYTES) {
+      hn::StoreU(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + at + i)), d,
+                 reinterpret_cast<uint8_t*>(to + at + i));
+    }
+  };
+  copy_line(0);
+  for (int64_t at = kCacheLine - reinterpret_cast<uintptr_t>(to) % kCacheLine; at < count - kCacheLine;
+       at += kCacheLine)
+    copy_line(at);
+  copy_line(count - kCacheLine);
+}
+
+// With kGaps, it also zeroes what lies between the elements it writes.
+template <int64_t kSize, bool kGaps>
+class Mover {
+ public:
+  static HWY_FLATTEN void move(const std::byte* from, std::byte* to, const Rows& rows) {
+    const Mover mover{from, to, rows};
+    const auto steps = [&](int64_t in, int64_t out) { return rows.step.from == in && rows.step.to == out; };
+    if (steps(1, 1)) return mover.copy();
+    if constexpr (kSize <= 8) {
+      if (steps(-1, 1)) return mover.reverse();
+      if constexpr (kGaps) {
+        if (steps(1, 2) && rows.length > 1) return mover.open_gaps();
+      } else {
+        if (steps(2, 1) && rows.length > 1) return mover.close_gaps();
+        if (steps(0, 1)) return mover.fill();
+      }
+    }
+    mover.one_by_one();
+  }
+
+ private:
+  using Lane = hwy::UnsignedFromSize<HWY_MIN(kSize, 8)>;
+
+  Mover(const std::byte* from, std::byte* to, const Rows& rows) : from_(from), to_(to), rows_(rows) {}
+
+  int64_t extent() const { return ((rows_.length - 1) * rows_.step.to + 1) * kSize; }
+
+  template <class MoveRow>
+  HWY_INLINE void each_row(const MoveRow& move_row) const {
+    for (int64_t layer = 0; layer < (kGaps ? 1 : rows_.layers); ++layer) {
+      for (int64_t i = 0; i < rows_.count; ++i) {
+        std::byte* out = to_ + (layer * rows_.next.to + i * rows_.pitch.to) * kSize;
+        if (kGaps && i > 0) {
+          zero_bytes(out - rows_.pitch.to * kSize + extent(), rows_.pitch.to * kSize - extent());
+        }
+        move_row(from_ + (layer * rows_.next.from + i * rows_.pitch.from) * kSize, out);
+      }
+    }
+  }
+
+  // Calls move(d, in, out, at) for each vector of `length` units of each row.
+  template <class Unit, class MoveVector>
+  HWY_INLINE void each_vector(int64_t length, const MoveVector& move_vector) const {
+    with_width<HWY_MAX_BYTES / sizeof(Unit)>(length, [&](auto width) HWY_ATTR {
+      each_row([&](const std::byte* in, std::byte* out) HWY_ATTR {
+        cover(length, width, [&](int64_t at) HWY_ATTR {
+          move_vector(hn::CappedTag<Unit, width>(), reinterpret_cast<const Unit*>(in),
+                      reinterpret_cast<Unit*>(out), at);
+        });
+      });
+    });
+  }
+
+  HWY_INLINE void copy() const {
+    const int64_t bytes = rows_.length * kSize;
+    if (bytes >= 16 * kLongRow) {
+      return each_row([&](const std::byte* in, std::byte* out) { std::memcpy(out, in, bytes); });
+    }
+    if (bytes >= 4 * kCacheLine) {
+      const int64_t next_row = (rows_.count > 1 ? rows_.pitch.from : rows_.next.from) * kSize;
+      return each_row([&](const std::byte* in, std::byte* out)
+                          HWY_ATTR { copy_lines(in, out, bytes, next_row); });
+    }
+    each_vector<uint8_t>(bytes, [](auto d, auto* in, auto* out, int64_t at)
+                                    HWY_ATTR { hn::StoreU(hn::LoadU(d, in + at), d, out + at); });
+  }
+
+  HWY_INLINE void fill() const {
+    each_vector<Lane>(rows_.length, [](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
+      Lane value;
+      std::memcpy(&value, in, kSize);
+      hn::StoreU(hn::Set(d, value), d, out + at);
+    });
+  }
+
+  HWY_INLINE void reverse() const {
+    // The CPU does not foresee the jump from a row's start to the next one's end.
+    const int64_t next_row = rows_.pitch.from * kSize;
+    each_vector<Lane>(rows_.length, [&](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
+      prefetch(in - at, 2 * next_row);
+      hn::StoreU(hn::Reverse(d, hn::LoadU(d, in - at - (hn::MaxLanes(d) - 1))), d, out + at);
+    });
+  }
+
+  // Both of these pair each element but the first with the gap before it, so that they stay inside the row.
+  HWY_INLINE void close_gaps() const {
+    const int64_t ahead =
+        rows_.count > 1 && rows_.length * kSize < 4 * kLongRow ? rows_.pitch.from * kSize : 2 * kLongRow;
+    each_vector<Lane>(rows_.length - 1, [&](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
+      if (at == 0) std::memcpy(out, in, kSize);
+      const Lane* pairs = in + 2 * at + 1;
+      prefetch(pairs, ahead);
+      auto odd = hn::LoadU(d, pairs + hn::MaxLanes(d));
+      if constexpr (hn::MaxLanes(decltype(d)()) > 1) odd = hn::ConcatOdd(d, odd, hn::LoadU(d, pairs));
+      hn::StoreU(odd, d, out + at + 1);
+    });
+  }
+
+  HWY_INLINE void open_gaps() const {
+    each_vector<Lane>(rows_.length - 1, [](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
+      if (at == 0) std::memcpy(out, in, kSize);
+      hn::StoreInterleaved2(hn::Zero(d), hn::LoadU(d, in + at + 1), d, out + 2 * at + 1);
+    });
+  }
+
+  HWY_INLINE void one_by_one() const {
+    const Step step = rows_.step;
+    const int64_t length = rows_.length;
+    // Gaps are zeroed in pieces, so that the zeros are still in cache when the values arrive.
+    const int64_t piece = kGaps ? std::max<int64_t>(1, 8 * kLongRow / kSize / step.to) : length;
+    each_row([&](const std::byte* in, std::byte* out) HWY_ATTR {
+      for (int64_t first = 0; first < length; first += piece) {
+        const int64_t at = first * step.to * kSize;
+        if (kGaps) zero_bytes(out + at, std::min(piece * step.to * kSize, extent() - at));
+        const int64_t end = std::min(first + piece, length);
+        HWY_UNROLL(4)
+        for (int64_t i = first; i < end; ++i) {
+          std::memcpy(out + i * step.to * kSize, in + i * step.from * kSize, kSize);
+        }
+      }
+    });
+  }
+
+  const std::byte* from_;
+  std::byte* to_;
+  Rows rows_;
+};
+
+template <bool kGaps>
+MoveRows mover_of(size_t element_size) {
+  return std::array{Mover<1, kGaps>::move, Mover<2, kGaps>::move, Mover<4, kGaps>::move,
+                    Mover<8, kGaps>::move, Mover<16, kGaps>::move}
+      .at(std::countr_zero(element_size));
+}
+
+}  // namespace
+
+MoveRows row_copier(size_t element_size) { return mover_of<false>(element_size); }
+MoveRows row_spreader(size_t element_size) { return mover_of<true>(element_size); }
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kernels::cpu {
+
+MoveRows row_copier(size_t element_size) { return KERNELS_DISPATCH(row_copier)(element_size); }
+MoveRows row_spreader(size_t element_size) { return KERNELS_DISPATCH(row_spreader)(element_size); }
+
+}  // namespace kernels::cpu
+#endif

@@ -1,0 +1,13 @@
+if(NOT KERNELS_CPU)
+  return()
+endif()
+
+kernels_add_test(cpu_depthwise_test SOURCES ../tiles/compare.cpp depthwise_test.cpp LIBRARIES kernels::kernels)
+
+# The cases above run on the best instruction set; these repeat them on the lesser ones.
+if(NOT KERNELS_HWY_SINGLE_TARGET)
+  foreach(isa baseline avx2)
+    add_test(NAME "cpu_depthwise_test: held to ${isa}" COMMAND cpu_depthwise_test)
+    set_tests_properties("cpu_depthwise_test: held to ${isa}" PROPERTIES ENVIRONMENT KERNELS_MAX_CPU_ISA=${isa})
+  endforeach()
+endif()
