@@ -91,6 +91,8 @@ void store(std::byte* address, DType dtype, double value) {
       return put(address, value);
     case DType::int32:
       return put(address, static_cast<int32_t>(value));
+    case DType::int64:
+      return put(address, static_cast<int64_t>(value));
     default:
       throw no_arithmetic(dtype);
   }

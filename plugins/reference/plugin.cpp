@@ -11,9 +11,10 @@ struct Plain {
 };
 
 template <void (*function)(const Run&)>
-constexpr KernelsKernel pass(const char* name, const char* op, DTypeSet dtypes = kFloats) {
+constexpr KernelsKernel pass(const char* name, const char* op, DTypeSet dtypes = kFloats,
+                             uint32_t revision = 0) {
   return plugin::kernel<Plain<function>>(name, op, "reference", Layout::ALL_LAYOUT, dtypes, -100,
-                                         KERNELS_ANY_STRIDES);
+                                         KERNELS_ANY_STRIDES, revision);
 }
 
 constexpr std::array kKernels{
@@ -23,9 +24,9 @@ constexpr std::array kKernels{
     pass<bias_add>("reference.bias", "bias_add"),
     pass<bias_grad>("reference.bias", "bias_grad"),
     pass<add>("reference.add", "add"),
-    pass<pool_max>("reference.max", "pool_max"),
+    pass<pool_max>("reference.max", "pool_max", kFloats, 1),
     pass<pool_max_grad>("reference.max", "pool_max_grad"),
-    pass<pool_mask_grad>("reference.max", "pool_mask_grad"),
+    pass<pool_mask_grad>("reference.max", "pool_mask_grad", kFloats, 1),
     pass<pool_avg>("reference.average", "pool_avg"),
     pass<pool_avg_grad>("reference.average", "pool_avg_grad"),
     pass<pool_lp>("reference.lp", "pool_lp"),

@@ -111,6 +111,8 @@ TEST_CASE("The generator reaches the corners") {
   reaches("pool3d_grad", {"adaptive", "global_pooling", "ceil_mode", "exclusive=false", "dilations",
                           "extremes", "subnormals"});
   reaches("unpool", {"int32", "int64", "some indices -1", "outside the plane"});
+  reaches("max_pool2d_with_index", {"mask int32", "mask int64"}, kStrict);
+  reaches("fractional_max_pool3d_grad", {"mask int32", "mask int64"}, {.corners = true});
   reaches("strided_slice_raw", {"decrease_axis", "x float32[]", "-9223372036854775808"});
   reaches("conv2d_grad",
           {"wide range", "impulses", "one value", "large subnormals", "input has huge values",

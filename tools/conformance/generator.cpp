@@ -213,6 +213,15 @@ void draw_views_and_options(const Runtime& runtime, Random& random, const Style&
   drawn.data_seed = random.bits();
 }
 
+void maybe_widen_mask(Random& random, Case& drawn) {
+  if (!random.percent(40)) return;
+  for (Operands* operands : {&drawn.inputs, &drawn.outputs}) {
+    for (auto& operand : *operands) {
+      if (operand && operand->name == "mask") operand->dtype = DType::int64;
+    }
+  }
+}
+
 }  // namespace
 
 Case draw_case(const Runtime& runtime, const CaseId& id) {
@@ -249,6 +258,7 @@ Case draw_case(const Runtime& runtime, const CaseId& id) {
     drawn.accuracy = Accuracy::sums;
   }
   if (id.mode.strict && sketch) draw_strict_data(random, *sketch, drawn);
+  if ((id.mode.strict || id.mode.corners) && sketch) maybe_widen_mask(random, drawn);
   return drawn;
 }
 
