@@ -5,6 +5,8 @@
 namespace kernels::cpu::depthwise {
 namespace {
 
+using plugin::Direction;
+
 // Bounds the weights and the tables that a worker holds.
 constexpr int64_t kMostFilterTaps = 4096;
 // Keeps every offset far from overflow.
@@ -15,9 +17,9 @@ constexpr int64_t kMostMultiplier = 16;
 // Less data than this tends to be in cache already.
 constexpr double kCacheBytes = 8 << 20;
 
-Roles roles_of(std::string_view pass) {
-  if (pass == "conv_filter_grad") return {.source = 0, .partner = 1, .filter_grad = 0};
-  if (pass == "conv_backward") {
+Roles roles_of(Direction direction) {
+  if (direction == Direction::filter_grad) return {.source = 0, .partner = 1, .filter_grad = 0};
+  if (direction == Direction::backward) {
     return {.adjoint = true,
             .source = 2,
             .filter = 1,
@@ -26,16 +28,16 @@ Roles roles_of(std::string_view pass) {
             .filter_grad = 1,
             .bias_grad = 2};
   }
-  if (pass == "conv_transpose_backward") {
+  if (direction == Direction::transpose_backward) {
     return {.source = 0, .filter = 1, .partner = 2, .result = 0, .filter_grad = 1, .bias_grad = 2};
   }
-  return {.adjoint = pass.starts_with("conv_input_grad"), .source = 0, .filter = 1, .bias = 2, .result = 0};
+  return {.adjoint = direction == Direction::input_grad, .source = 0, .filter = 1, .bias = 2, .result = 0};
 }
 
 }  // namespace
 
 Job::Job(const plugin::Problem& problem)
-    : roles(roles_of(problem.op())),
+    : roles(roles_of(problem.direction())),
       convolves(problem.has_output(roles.result)),
       sums_taps(problem.has_output(roles.filter_grad)),
       sums_source(problem.has_output(roles.bias_grad)),
