@@ -36,6 +36,11 @@ constexpr KernelsKernel dense_entry(const char* name, const char* op, int32_t pr
   return entry<make>(name, op, priority, kFloats, Layout::ALL_LAYOUT, KERNELS_ANY_FILTER_ORDER);
 }
 
+constexpr KernelsKernel with_int64_masks(KernelsKernel kernel) {
+  kernel.revision = 1;
+  return kernel;
+}
+
 const std::initializer_list<KernelsKernel> kKernels = {
     // Dense convolution.
     dense_entry<make_winograd_conv>("cpu.winograd", "conv_forward", -30),
@@ -82,7 +87,7 @@ const std::initializer_list<KernelsKernel> kKernels = {
     entry<make_pool_square>("cpu.pool_3x3", "pool_avg_grad", -9),
     entry<make_pool_square>("cpu.pool_3x3", "pool_lp", -9),
     entry<make_pool_square>("cpu.pool_3x3", "pool_lp_grad", -9),
-    entry<make_pool>("cpu.pool", "pool_max"),
+    with_int64_masks(entry<make_pool>("cpu.pool", "pool_max")),
     entry<make_pool>("cpu.pool", "pool_avg"),
     entry<make_global_average_grad>("cpu.global_average_grad", "pool_avg_grad", -7),
     entry<make_pool_spread>("cpu.pool_spread", "pool_avg_grad", -8),
@@ -91,7 +96,7 @@ const std::initializer_list<KernelsKernel> kKernels = {
     entry<make_pool>("cpu.pool", "pool_lp_grad"),
     entry<make_pool_spread>("cpu.pool_spread", "pool_max_grad", -8),
     entry<make_pool_max_grad>("cpu.pool_max_grad", "pool_max_grad"),
-    entry<make_pool_mask_grad>("cpu.pool_mask_grad", "pool_mask_grad"),
+    with_int64_masks(entry<make_pool_mask_grad>("cpu.pool_mask_grad", "pool_mask_grad")),
     entry<make_index_scatter>("cpu.index_scatter", "index_scatter"),
     entry<make_index_gather>("cpu.index_gather", "index_gather"),
     entry<make_image_to_columns>("cpu.unfold", "image_to_columns", -10, kFloats | kComplexes),

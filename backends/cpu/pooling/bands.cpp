@@ -25,7 +25,7 @@ Positions::Positions(const Problem& problem, size_t input, const DLTensor& point
       channels(problem.layout() == Layout::NHWC ? pointed_to.shape[1] : 1),
       plane(plane_of(pointed_to)),
       position_size(problem.input(input).dtype.bits / 8),
-      name_(problem.op() == "pool_mask_grad" ? "mask" : "indices"),
+      name_(problem.reducer() == plugin::Reducer::max ? "mask" : "indices"),
       find_(extremes_finder(position_size)) {
   const DLTensor& tensor = problem.input(input);
   const int64_t pixels = plane_of(tensor);

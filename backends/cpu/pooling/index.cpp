@@ -167,6 +167,7 @@ class IndexGather : public Kernel {
 }  // namespace
 
 KernelPtr make_pool_mask_grad(const Problem& problem) {
+  if (problem.input(0).dtype.bits == 64) return with_wide_mask(problem, make_pool_mask_grad);
   return std::make_unique<MaskGrad>(problem, plugin::Pooling(problem));
 }
 KernelPtr make_index_scatter(const Problem& problem) { return std::make_unique<IndexScatter>(problem); }

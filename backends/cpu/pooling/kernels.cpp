@@ -8,12 +8,11 @@ namespace {
 
 Sweep plan_sweep(const Problem& problem) {
   const plugin::Pooling pooling(problem);
-  const std::string_view op = problem.op();
-  const bool gradient = op.ends_with("_grad");
-  if (op == "pool_max") {
+  const bool gradient = problem.direction() == plugin::Direction::input_grad;
+  if (problem.reducer() == plugin::Reducer::max) {
     return {pooling, problem.has_output(1) ? Reduction::argmax : Reduction::max, problem.threads()};
   }
-  if (op.starts_with("pool_avg")) {
+  if (problem.reducer() == plugin::Reducer::average) {
     return {pooling, gradient ? Reduction::average_grad : Reduction::average, problem.threads(),
             !problem.flag("exclusive")};
   }
@@ -50,11 +49,12 @@ class Pool : public Kernel {
 }  // namespace
 
 KernelPtr make_pool(const Problem& problem) {
+  if (problem.has_output(1) && problem.output(1).dtype.bits == 64) return with_wide_mask(problem, make_pool);
   return std::make_unique<Pool>(plan_sweep(problem), problem.threads());
 }
 
 KernelPtr make_pool_spread(const Problem& problem) {
-  const bool average = problem.op() == "pool_avg_grad";
+  const bool average = problem.reducer() == plugin::Reducer::average;
   const Sweep sweep(plugin::Pooling(problem), average ? Reduction::average_spread : Reduction::max_spread,
                     problem.threads(), average && !problem.flag("exclusive"));
   require(sweep.spreads(),

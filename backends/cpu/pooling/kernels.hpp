@@ -16,4 +16,7 @@ KernelPtr make_pool_mask_grad(const Problem& problem);
 KernelPtr make_index_scatter(const Problem& problem);
 KernelPtr make_index_gather(const Problem& problem);
 
+// What `make` gives for pool_max or pool_mask_grad with an int32 mask, adapted to the problem's int64 one.
+KernelPtr with_wide_mask(const Problem& problem, KernelPtr (*make)(const Problem&));
+
 }  // namespace kernels::cpu

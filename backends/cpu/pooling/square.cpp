@@ -10,10 +10,10 @@ namespace {
 constexpr int64_t kMostRowBytes = 256 << 10;
 
 SquareRule rule_of(const Problem& problem) {
-  const std::string_view op = problem.op();
-  const bool gradient = op.ends_with("_grad");
-  if (op.starts_with("pool_avg")) return gradient ? SquareRule::average_grad : SquareRule::average;
-  if (op.starts_with("pool_lp")) {
+  const bool gradient = problem.direction() == plugin::Direction::input_grad;
+  if (problem.reducer() == plugin::Reducer::average)
+    return gradient ? SquareRule::average_grad : SquareRule::average;
+  if (problem.reducer() == plugin::Reducer::lp) {
     require(problem.real("norm_type") == 2, "needs the 2-norm");
     return gradient ? SquareRule::euclid_grad : SquareRule::euclid;
   }
@@ -45,7 +45,7 @@ Square square_of(const Problem& problem) {
   require(pooling.window == plugin::Window::sliding && deep.kernel == 1 && deep.stride == 1 &&
               across.kernel == 3 && square.stride <= 2,
           "needs a 2-D window of 3x3, at stride 1 or 2");
-  const bool counts_padding = problem.op().starts_with("pool_avg") && !problem.flag("exclusive");
+  const bool counts_padding = problem.reducer() == plugin::Reducer::average && !problem.flag("exclusive");
   square.down = side_of(down, square, counts_padding);
   square.across = side_of(across, square, counts_padding);
   if (square.rule >= SquareRule::max_grad && square.stride == 1) {
