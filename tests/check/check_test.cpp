@@ -101,10 +101,11 @@ TEST_CASE("A sound kernel passes") {
 }
 
 // Whether the kernel passes as it is usually checked, and fails under the flag in a way that replays.
-void expect_only_under(const std::string& flag, const std::string& arguments, const std::string& finding) {
+void expect_only_under(const std::string& flag, const std::string& arguments, const std::string& finding,
+                       const std::string& plugin = "inexact") {
   INFO(arguments);
-  CHECK(with_json(check("inexact", arguments)).status == 0);
-  const Result result = with_json(check("inexact", arguments + ' ' + flag));
+  CHECK(with_json(check(plugin, arguments)).status == 0);
+  const Result result = with_json(check(plugin, arguments + ' ' + flag));
   REQUIRE(result.status == 1);
   const json failures = result.report()["failures"];
   const auto has_finding = [&](const json& failure) {
@@ -166,6 +167,79 @@ TEST_CASE("An op that a plugin defines is checked without a reference") {
   CHECK(result.says("unwritten output: out["));
   CHECK(result.says("wrong result: out["));
   CHECK(with_json(check("faulty", "--kernel twice.sound")).status == 0);
+}
+
+TEST_CASE("Right gradients pass finite differences, at kinks and in any precision") {
+  const Result result = with_json(check("gradient", "--op '*_grad' --cases 12"));
+  CHECK(result.status == 0);
+  const json suites = result.report()["suites"];
+  CHECK(suites.size() == 3 * 7);
+  for (const json& suite : suites) CHECK(suite["gradients_checked"] >= 10);
+}
+
+TEST_CASE("A wrong gradient is found, unless that check is turned off") {
+  const std::string wrong = "WRONG_GRADIENTS=1 ";
+  const std::map<std::string, std::string> findings{
+      {"--op log_grad --backend brain", "x_grad["},
+      {"--op log_grad --backend all --dtype bfloat16", "x_grad["},
+      {"--op relu_grad --backend single", "x_grad["},
+      {"--op softmax_grad --backend single", "x_grad["},
+      {"--op maximum_grad --backend all --dtype float64", "x_grad["},
+      {"--op product_grad --backend single", "b_grad["},
+  };
+  for (const auto& [arguments, element] : findings) {
+    INFO(arguments);
+    const Result result = with_json(wrong + check("gradient", arguments));
+    REQUIRE(result.status == 1);
+    const json failure = result.report()["failures"][0];
+    CHECK(finds(failure, "wrong gradient: " + element));
+    CHECK(with_json(wrong + failure.value("replay", "")).report()["failures"][0]["finding"] ==
+          failure["finding"]);
+    CHECK(with_json(wrong + check("gradient", arguments + " --cases 3 --no-gradients")).status == 0);
+  }
+}
+
+TEST_CASE("A gradient whose tensors have other names is reported as not checked") {
+  const std::string command = check("gradient", "--op odd_backward --backend single --cases 3");
+  const Result result = shell(command);
+  CHECK(result.status == 0);
+  CHECK(result.says("gradient not checked: the input dy matches no tensor of odd"));
+  CHECK(with_json(command).report()["suites"][0]["gradient_unchecked"] ==
+        "the input dy matches no tensor of odd");
+}
+
+TEST_CASE("The cases of a plugin's op cover all that its rules allow") {
+  CHECK(with_json(check("rules", "--kernel sound --strict")).report()["passed"] == 80);
+  const std::map<std::string, std::string> findings{
+      {"clears_first", "not in place: with out in the memory of x"},
+      {"stale", "stale attribute"},
+      {"narrow_step", "wrong result: out["},
+      {"narrow_count", "wrong result: count["},
+      {"skips_empty", "unwritten output: count["},
+  };
+  for (const auto& [kernel, finding] : findings) {
+    INFO(kernel);
+    const Result result = with_json(check("rules", "--cases 100 --kernel " + kernel));
+    REQUIRE(result.status == 1);
+    CHECK(finds(result.report()["failures"][0], finding));
+  }
+}
+
+TEST_CASE("An op that only lowers is checked") {
+  const auto on_reference = [](const std::string& op) {
+    return with_json(check("rules", "--backend reference --strict --cases 10 --op " + op));
+  };
+  for (const char* op : {"residual", "sum_of_16"}) {
+    const Result result = on_reference(op);
+    CHECK(result.status == 0);
+    CHECK(result.report()["passed"] == 10);
+  }
+  CHECK(on_reference("careless_sum").says("not in place: with out in the memory of p"));
+}
+
+TEST_CASE("A lent pool and a shared filter are tried under --strict") {
+  expect_only_under("--strict", "--kernel task_order", "task order", "rules");
+  expect_only_under("--strict", "--kernel keeps_pointer", "shared filter is overwritten", "rules");
 }
 
 TEST_CASE("A crash while loading is a finding") {

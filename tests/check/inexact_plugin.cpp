@@ -28,7 +28,7 @@ constexpr size_t kFreshFloats = 9 << 20;
 template <Fault kFault>
 class Convolve {
  public:
-  explicit Convolve(const Problem& problem) : layer_(problem), pass_(problem.op()) {
+  explicit Convolve(const Problem& problem) : layer_(problem), direction_(problem.direction()) {
     require(layer_.spatial_rank == 2, "needs two dimensions");
   }
 
@@ -98,8 +98,8 @@ class Convolve {
     std::vector<Sum> all(element_count(run.problem().output(0)));
     const auto* first = run.input<float>(0);
     const auto* second = run.input<float>(1);
-    const bool is_forward = pass_ == "conv_forward";
-    const bool is_input_grad = pass_ == "conv_input_grad";
+    const bool is_forward = direction_ == Direction::forward;
+    const bool is_input_grad = direction_ == Direction::input_grad;
     for_each_term([&](int64_t input, int64_t filter, int64_t output) {
       if (input < 0 && (kFault != Fault::multiplies_padding || is_input_grad)) return;
       if (is_input_grad) {
@@ -113,7 +113,7 @@ class Convolve {
   }
 
   Convolution layer_;
-  std::string pass_;
+  Direction direction_;
 };
 
 template <Fault kFault>

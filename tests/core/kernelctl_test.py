@@ -42,6 +42,13 @@ class Queries(unittest.TestCase):
         self.assertIn("conv_input_grad", {kernel["op"] for kernel in schema["kernels"]})
         self.assertIn("output_padding", run("describe", "conv2d_transpose").stdout)
 
+    def test_describe_shows_rules_and_flags(self):
+        wide = {"kind": "dtypes", "name": "mask", "since_revision": 1, "dtypes": ["int64"]}
+        self.assertIn(wide, query("describe", "max_pool2d_with_index")["rules"])
+        add = query("describe", "add")
+        self.assertEqual((add["rules"][0]["other"], add["pass"], add["sees_empty"]), ("a", True, False))
+        self.assertRegex(run("describe", "add").stdout, r"It is a pass(.|\n)*\nout .* the very memory of a\.")
+
     def test_explain_reads_shapes_as_people_write_them(self):
         for words in (
             ["8,3,224,224", "64,3,7,7", "strides=2", "paddings=3,3"],

@@ -50,6 +50,11 @@ Buffer::Buffer(const Site& site, const Bytes& contents, size_t misalignment)
   if (!on_host) site.runtime.copy(bytes_at(image, guarded_size), memory_, site.stream);
 }
 
+void Buffer::overwrite() const {
+  Bytes garbage(memory_.size(), site_.filler);
+  site_.runtime.copy(bytes_at(garbage.data(), garbage.size()), memory_, site_.stream);
+}
+
 Bytes Buffer::read(const std::string& name) const {
   const bool on_host = site_.device.device_type == kDLCPU;
   Bytes staging(on_host ? 0 : memory_.size());

@@ -24,6 +24,8 @@ class Buffer {
   KernelsBuffer start() const { return {memory_.dlpack().data, memory_.dlpack().byte_offset + lead_}; }
   // The contents as they are now. Throws a Finding if a guard has changed.
   Bytes read(const std::string& name) const;
+  // Replaces the contents with the filler.
+  void overwrite() const;
 
  private:
   Site site_;

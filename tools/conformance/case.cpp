@@ -103,6 +103,34 @@ std::string forward_op_of(const std::string& op) {
   return op;
 }
 
+const Operand* find_operand(const Operands& operands, const std::string& name) {
+  for (const auto& operand : operands) {
+    if (operand && operand->name == name) return &*operand;
+  }
+  return nullptr;
+}
+
+void infer_outputs(const Runtime& runtime, const std::vector<std::string>& names, Case& drawn) {
+  const KernelsSchema& schema = runtime.schema(drawn.id.op);
+  for (const Tensor& out :
+       runtime.op(drawn.id.op).infer(descriptors(drawn.inputs, kHost), drawn.attrs, {.outputs = names})) {
+    const char* name = schema.outputs[drawn.outputs.size()].name;
+    std::optional<Operand>& output = drawn.outputs.emplace_back();
+    if (out) output = {name, out.dtype(), out.shape(), dense_strides(out.shape())};
+  }
+}
+
+std::vector<KernelsRule> rules_of(const KernelsSchema& schema, KernelsRuleKind kind) {
+  std::vector<KernelsRule> rules(schema.rules, schema.rules + schema.num_rules);
+  std::erase_if(rules, [&](const KernelsRule& rule) { return rule.kind != kind; });
+  return rules;
+}
+
+bool is_run_time(const KernelsSchema& schema, const std::string& attr) {
+  return std::ranges::any_of(rules_of(schema, KERNELS_RULE_RUN_TIME),
+                             [&](const KernelsRule& rule) { return attr == rule.name; });
+}
+
 std::vector<Tensor> descriptors(const Operands& operands, DLDevice device) {
   std::vector<Tensor> tensors;
   for (const auto& operand : operands) {

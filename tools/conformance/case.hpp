@@ -11,6 +11,7 @@ struct Mode {
   bool strict = false;          // the accuracy contract of docs/operators.md
   bool corners = false;         // tiny extents, odd channels and wide padding
   bool allow_winograd = false;  // the option of that name, with what it gives up of the contract
+  bool no_gradients = false;    // a plugin's gradient ops need not be the derivatives of their forward ops
 };
 
 // Everything that decides a case.
@@ -72,8 +73,9 @@ struct Operand {
   Shape strides;
   int64_t misalignment = 0;  // in elements, from an aligned address
   Fill fill = Fill::reals;
-  bool summed = true;    // its values are terms, as opposed to choosing which terms are summed
-  bool has_data = true;  // a shape-only input may have none
+  bool summed = true;                   // its values are terms, as opposed to choosing which terms are summed
+  bool has_data = true;                 // a shape-only input may have none
+  std::optional<size_t> in_place_of{};  // the input whose memory an output is
 
   int64_t size() const;
   bool is_derived() const { return fill == Fill::forward_out || fill == Fill::forward_mask; }
@@ -127,6 +129,15 @@ inline bool mentions(std::string_view text, std::string_view word) {
 
 // "conv2d" for conv2d, conv2d_grad and conv2d_double_grad.
 std::string forward_op_of(const std::string& op);
+
+// Null if no tensor of this name is present.
+const Operand* find_operand(const Operands& operands, const std::string& name);
+
+// Gives the case these outputs, or with no names the usual ones, as row-major tensors.
+void infer_outputs(const Runtime& runtime, const std::vector<std::string>& names, Case& drawn);
+
+std::vector<KernelsRule> rules_of(const KernelsSchema& schema, KernelsRuleKind kind);
+bool is_run_time(const KernelsSchema& schema, const std::string& attr);
 
 // Tensors with no data.
 std::vector<Tensor> descriptors(const Operands& operands, DLDevice device);

@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <future>
 #include <latch>
+#include "conformance/backward_pool.hpp"
+#include "conformance/draw_custom.hpp"
+#include "conformance/finite_differences.hpp"
 #include "conformance/outliers.hpp"
+#include "conformance/plugin_tables.hpp"
 #include "conformance/trial.hpp"
 
 namespace kernels::conformance {
@@ -31,7 +35,7 @@ class Examination {
         kernel_(kernel),
         options_(options),
         inputs_(make_inputs(runtime, drawn)),
-        first_({runtime, device, nullptr, Placement::guarded, kFirstFiller}, drawn, inputs_),
+        first_(guarded_site(), drawn, inputs_),
         plan_(kernel.prepare(first_.inputs(), drawn.attrs, options, first_.outputs())) {}
 
   // `backend` is the one under test.
@@ -48,6 +52,14 @@ class Examination {
     expect_same(results_, repeated, "not repeatable: with other addresses and other garbage in memory, ");
     if (case_.outliers) run_with_outliers(oracle);
     if (case_.concurrent) run_concurrently();
+    if (case_.accuracy == Accuracy::unknown) {
+      for (const KernelsRule& rule : rules_of(kernel_.schema(), KERNELS_RULE_MAY_ALIAS)) run_in_place(rule);
+      run_with_other_attrs();
+    }
+    if (case_.id.mode.strict) {
+      run_on_lent_pool(oracle);
+      run_with_shared_filter(oracle);
+    }
   }
 
  private:
@@ -58,9 +70,103 @@ class Examination {
     }
   }
 
+  void expect_right(Oracle& oracle, const Arrays& results, const std::string& circumstance) const {
+    judge_each_output([&](size_t i) {
+      if (is_same(results[i].bytes, results_[i].bytes)) return std::string();
+      const std::string fault = oracle.judge(i, results[i]);
+      return fault.empty() ? fault : fault + circumstance;
+    });
+  }
+
+  Site guarded_site() const { return {runtime_, device_, nullptr, Placement::guarded, kFirstFiller}; }
+
+  // Nothing if the kernels decline this variant of the case.
+  std::optional<Plan> try_plan(const Trial& trial, const Attrs& attrs, const Options& options) const try {
+    return kernel_.prepare(trial.inputs(), attrs, options, trial.outputs());
+  } catch (const Error& error) {
+    if (error.status() != KERNELS_DECLINED) throw;
+    return std::nullopt;
+  }
+
+  void run_in_place(const KernelsRule& rule) const {
+    Case variant = case_;
+    const auto is_named = [](const char* name) {
+      return [name](const std::optional<Operand>& operand) { return operand && operand->name == name; };
+    };
+    const auto input = std::ranges::find_if(variant.inputs, is_named(rule.other));
+    const auto output = std::ranges::find_if(variant.outputs, is_named(rule.name));
+    if (input == variant.inputs.end() || output == variant.outputs.end()) return;
+    if ((*input)->dtype != (*output)->dtype || (*input)->shape != (*output)->shape) return;
+    (*input)->strides = (*output)->strides;
+    const Trial apart(guarded_site(), variant, inputs_);
+    const std::optional<Plan> plan = try_plan(apart, case_.attrs, options_);
+    if (!plan) return;
+    apart.run(*plan);
+    (*output)->in_place_of = input - variant.inputs.begin();
+    const Trial in_place(guarded_site(), variant, inputs_);
+    in_place.run(*plan);
+    expect_same(apart.results(), in_place.results(),
+                std::string("not in place: with ") + rule.name + " in the memory of " + rule.other + ", ");
+  }
+
+  // A plan that has run must take new values of its run-time attributes as a fresh plan does.
+  void run_with_other_attrs() const {
+    Attrs attrs = case_.attrs;
+    std::vector<KernelsRunAttr> given;
+    Random random(case_.data_seed);
+    for (Attr& attr : attrs) {
+      if (!is_run_time(kernel_.schema(), attr.name)) continue;
+      attr.real = draw_run_time_value(random);
+      given.push_back({attr.name.c_str(), attr.real});
+    }
+    if (given.empty()) return;
+    const Trial fresh(guarded_site(), case_, inputs_);
+    fresh.run(kernel_.prepare(fresh.inputs(), attrs, options_, fresh.outputs()));
+    const Trial reused(guarded_site(), case_, inputs_);
+    reused.run(plan_, nullptr, given);
+    expect_same(fresh.results(), reused.results(), "stale attribute: when a later run gives another value, ");
+  }
+
+  void run_on_lent_pool(Oracle& oracle) const {
+    if (device_.device_type != kDLCPU || options_.threads < 2) return;
+    Options options = options_;
+    options.lent_threads = options.threads;
+    options.thread_pool = &kBackwardPool;
+    const Trial trial(guarded_site(), case_, inputs_, &first_);
+    const std::optional<Plan> plan = try_plan(trial, case_.attrs, options);
+    if (!plan) return;
+    trial.run(*plan, &kBackwardPool);
+    // Lending may select other kernels, and leaves one thread to those that do not use the pool.
+    if (plan->summary() == plan_.summary() && uses_thread_pool(runtime_, *plan)) {
+      expect_same(results_, trial.results(), "task order: on a lent pool that takes the tasks backwards, ");
+    } else {
+      expect_right(oracle, trial.results(), ", on a lent pool, by " + plan->summary());
+    }
+  }
+
+  void run_with_shared_filter(Oracle& oracle) const {
+    if (case_.is_convolution && !options_.constant_filter) return;
+    const KernelsTensorSpec* specs = kernel_.schema().inputs;
+    size_t filter = 0;
+    while (filter < inputs_.size() &&
+           !(inputs_[filter] && (specs[filter].flags & KERNELS_TENSOR_FILTER) != 0))
+      ++filter;
+    if (filter == inputs_.size() || !case_.inputs[filter]->has_data) return;
+    Trial trial(guarded_site(), case_, inputs_);
+    const SharedFilter shared(trial.inputs()[filter]);
+    Options options = options_;
+    options.shared_filter = &shared;
+    // The second plan finds the copies that the first one made.
+    if (!try_plan(trial, case_.attrs, options)) return;
+    const Plan plan = kernel_.prepare(trial.inputs(), case_.attrs, options, trial.outputs());
+    trial.discard_input(filter);
+    trial.run(plan);
+    expect_right(oracle, trial.results(), ", once the original of a shared filter is overwritten");
+  }
+
   void run_with_outliers(const Oracle& plain) const {
     OutlierOracle oracle(runtime_, case_, plain);
-    Trial trial({runtime_, device_, nullptr, Placement::guarded, kFirstFiller}, case_, oracle.inputs());
+    Trial trial(guarded_site(), case_, oracle.inputs());
     const Plan plan = options_.constant_filter
                           ? kernel_.prepare(trial.inputs(), case_.attrs, options_, trial.outputs())
                           : plan_;
@@ -204,12 +310,17 @@ Verdict check_case(const Runtime& runtime, const std::string& backend, const std
     Examination examination(runtime, fitted, device, key, options);
     accepted = true;
     examination.conduct(backend);
+    if (drawn.accuracy == Accuracy::unknown && !drawn.id.mode.no_gradients &&
+        !differentiated_op(runtime, drawn.id.op).empty()) {
+      verdict.gradient_unchecked = check_gradient(runtime, backend, kernel, drawn);
+      verdict.gradient_checked = verdict.gradient_unchecked.empty();
+    }
   } catch (const Finding& finding) {
     verdict.outcome = Outcome::failed;
     verdict.message = finding.what();
   } catch (const Error& error) {
-    const bool declined =
-        !accepted && (error.status() == KERNELS_DECLINED || error.status() == KERNELS_NOT_FOUND);
+    const bool declined = !accepted && (error.status() == KERNELS_DECLINED ||
+                                        error.status() == KERNELS_NOT_FOUND || is_refused_by_part(error));
     verdict.outcome = declined ? Outcome::declined : Outcome::failed;
     verdict.message = (declined ? "" : "error: ") + std::string(error.what());
   }

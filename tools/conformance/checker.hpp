@@ -11,6 +11,9 @@ struct Verdict {
   Outcome outcome = Outcome::passed;
   std::string message;  // the finding, or why the case was declined
   std::string kernels;  // the plan's summary
+  // Of a plugin's gradient op: whether finite differences confirmed it, or else why they could not be taken.
+  bool gradient_checked = false;
+  std::string gradient_unchecked{};
 };
 
 // `kernel`, unless empty, names a kernel that the plan must use. A kernel's crash is the caller's too.

@@ -1,11 +1,15 @@
+#include "conformance/draw_custom.hpp"
+
 #include <algorithm>
 #include <sstream>
+#include "conformance/numbers.hpp"
 #include "conformance/sketch.hpp"
 
 namespace kernels::conformance {
 namespace {
 
 constexpr int kGuesses = 2000;
+constexpr int kGradientGuesses = 20;
 
 Shape guess_shape(Random& random) {
   Shape shape(random.between(1, 5));
@@ -46,33 +50,89 @@ Attr guess_attr(Random& random, const KernelsAttrSpec& spec) {
   }
 }
 
-void guess_call(Random& random, const KernelsSchema& schema, Case& drawn) {
+// Shapes that follow a pattern: like the first up to some input, and from there on all of one other shape.
+// Filters fit the first, and it may be empty for an op that sees such inputs.
+std::vector<Shape> guess_pattern(Random& random, const KernelsSchema& schema, bool may_be_empty) {
+  Shape first = guess_shape(random);
+  if (may_be_empty && random.percent(10)) first[random.between(0, std::ssize(first) - 1)] = 0;
+  const Shape other = random.percent(25) ? Shape() : guess_related_shape(random, first);
+  std::vector<Shape> shapes(random.between(1, static_cast<int64_t>(schema.num_inputs)), first);
+  shapes.resize(schema.num_inputs, other);
+  for (size_t i = 1; i < shapes.size() && first.size() > 2; ++i) {
+    if ((schema.inputs[i].flags & KERNELS_TENSOR_FILTER) == 0) continue;
+    shapes[i].assign(first.size(), random.pick({1, 3}));
+    shapes[i][0] = shapes[i][1] = first[1];
+  }
+  return shapes;
+}
+
+// Those that the tensor's rules allow; none if it has no rule.
+std::vector<DType> own_dtypes(const KernelsSchema& schema, const std::string& tensor, DType of_call) {
+  DTypeSet dtypes;
+  for (const KernelsRule& rule : rules_of(schema, KERNELS_RULE_DTYPES)) {
+    if (tensor == rule.name) dtypes.bits |= rule.dtypes;
+  }
+  return (dtypes.contains(DType::any) ? dtypes | DTypeSet{of_call} : dtypes).list();
+}
+
+DType pick_dtype(Random& random, const std::vector<DType>& dtypes, DType otherwise) {
+  return dtypes.empty() ? otherwise : dtypes[random.between(0, std::ssize(dtypes) - 1)];
+}
+
+// Wide integers beside data of another dtype are mostly positions or lengths, whatever their flags say.
+Fill fill_of(const KernelsTensorSpec& spec, DType dtype, DType of_call) {
+  const bool is_index = (spec.flags & KERNELS_TENSOR_INDEX) != 0 ||
+                        (dtype != of_call && !is_floating(dtype) && size_of(dtype) >= 4);
+  return is_index ? Fill::positions : Fill::reals;
+}
+
+// Without a `pattern`, each input's shape is guessed by itself.
+void guess_call(Random& random, const KernelsSchema& schema, const std::vector<Shape>& pattern, Case& drawn) {
   drawn.inputs.clear();
   drawn.attrs.clear();
-  const Shape first = guess_shape(random);
+  const Shape first = pattern.empty() ? guess_shape(random) : pattern.front();
   for (const KernelsTensorSpec& spec : std::span(schema.inputs, schema.num_inputs)) {
-    const Shape shape = drawn.inputs.empty() ? first : guess_related_shape(random, first);
+    const Shape shape = drawn.inputs.empty() ? first
+                        : pattern.empty()    ? guess_related_shape(random, first)
+                                             : pattern[drawn.inputs.size()];
     std::optional<Operand>& input = drawn.inputs.emplace_back();
     if ((spec.flags & KERNELS_TENSOR_OPTIONAL) != 0 && random.percent(40)) continue;
-    const bool is_index = (spec.flags & KERNELS_TENSOR_INDEX) != 0;
-    input = {spec.name, is_index ? random.pick({DType::int32, DType::int64}) : drawn.id.dtype, shape,
-             dense_strides(shape)};
-    input->fill = is_index ? Fill::positions : Fill::reals;
+    const DType dtype = pick_dtype(random, own_dtypes(schema, spec.name, drawn.id.dtype), drawn.id.dtype);
+    input = {spec.name, dtype, shape, dense_strides(shape)};
+    input->fill = fill_of(spec, dtype, drawn.id.dtype);
+    input->has_data = input->size() > 0;
   }
   for (const KernelsAttrSpec& spec : std::span(schema.attrs, schema.num_attrs)) {
-    if (spec.default_value == nullptr || random.percent(40)) drawn.attrs.push_back(guess_attr(random, spec));
+    if (is_run_time(schema, spec.name)) {
+      drawn.attrs.emplace_back(spec.name, draw_run_time_value(random));
+    } else if (spec.default_value == nullptr || random.percent(40)) {
+      drawn.attrs.push_back(guess_attr(random, spec));
+    }
   }
 }
 
-}  // namespace
+Case blank_case(const CaseId& id) {
+  Case blank;
+  blank.id = id;
+  blank.accuracy = Accuracy::unknown;
+  blank.plane = 1;  // 0 is the only index that every op can be trusted to take
+  return blank;
+}
 
-void draw_custom(const Runtime& runtime, Random& random, Case& drawn) {
+// Gives the case the inputs and attributes of a call that the op accepts.
+void guess_accepted_call(const Runtime& runtime, Random& random, Case& drawn) {
   const KernelsSchema& schema = runtime.schema(drawn.id.op);
-  drawn.accuracy = Accuracy::unknown;
-  drawn.plane = 1;  // 0 is the only index that every op can be trusted to take
+  // The kernels listed for an op with a lowering include those of its parts.
+  const bool is_lowered = std::ranges::any_of(
+      runtime.kernels(drawn.id.op), [&](const KernelInfo& kernel) { return kernel.op != drawn.id.op; });
+  const bool sees_empty = is_lowered || (schema.flags & KERNELS_OP_SEES_EMPTY) != 0;
   std::string refusal = "its outputs are too large";
-  for (int guess = 0; guess < kGuesses; ++guess) {
-    guess_call(random, schema, drawn);
+  for (int guess = 0; guess < kGuesses + kGuesses / 4; ++guess) {
+    // For an op that ABI 1.0 could define, patterns come last, so that it keeps the cases of version 0.1.
+    const bool has_pattern =
+        guess >= kGuesses || ((sees_empty || schema.num_inputs > 8) && random.percent(75));
+    guess_call(random, schema, has_pattern ? guess_pattern(random, schema, sees_empty) : std::vector<Shape>(),
+               drawn);
     try {
       const std::vector<Tensor> outputs =
           runtime.op(drawn.id.op).infer(descriptors(drawn.inputs, kHost), drawn.attrs);
@@ -85,6 +145,148 @@ void draw_custom(const Runtime& runtime, Random& random, Case& drawn) {
     }
   }
   throw Error(KERNELS_DECLINED, "could not guess a call that the op accepts; the last try: " + refusal);
+}
+
+bool accepts_outputs(const Runtime& runtime, const Case& drawn) {
+  const std::array tensors{descriptors(drawn.inputs, kHost), descriptors(drawn.outputs, kHost)};
+  const Arguments inputs(tensors[0]);
+  const Arguments outputs(tensors[1]);
+  const std::vector<KernelsAttr> attrs = raw_attrs(drawn.attrs);
+  const KernelsCall call{.struct_size = sizeof call,
+                         .op = drawn.id.op.c_str(),
+                         .inputs = inputs.data(),
+                         .num_inputs = inputs.size(),
+                         .outputs = outputs.data(),
+                         .num_outputs = outputs.size(),
+                         .attrs = attrs.data(),
+                         .num_attrs = attrs.size()};
+  return kernels_infer(runtime.get(), &call, [](void*, size_t, const DLTensor*) {}, nullptr) == KERNELS_OK;
+}
+
+template <class Spec>
+bool has_name(const Spec* specs, size_t count, const std::string& name) {
+  return std::any_of(specs, specs + count, [&](const Spec& spec) { return name == spec.name; });
+}
+
+// Throws unless the forward call says what to give the gradient op.
+void check_names(const KernelsSchema& forward, const KernelsSchema& gradient) {
+  const auto need = [&](bool holds, const std::string& otherwise) {
+    if (!holds) throw Error(KERNELS_DECLINED, otherwise + " of " + forward.name);
+  };
+  bool is_seeded = false;
+  for (const KernelsTensorSpec& spec : std::span(gradient.inputs, gradient.num_inputs)) {
+    const bool is_seed = has_name(forward.outputs, forward.num_outputs, primal_of(spec.name));
+    is_seeded |= is_seed;
+    need(is_seed || has_name(forward.inputs, forward.num_inputs, spec.name) ||
+             has_name(forward.outputs, forward.num_outputs, spec.name) ||
+             (spec.flags & KERNELS_TENSOR_OPTIONAL) != 0,
+         std::string("the input ") + spec.name + " matches no tensor");
+  }
+  need(is_seeded, "no input is named as the gradient of an output");
+  need(std::any_of(gradient.outputs, gradient.outputs + gradient.num_outputs,
+                   [&](const KernelsTensorSpec& spec) {
+                     return has_name(forward.inputs, forward.num_inputs, primal_of(spec.name));
+                   }),
+       "no output is named as the gradient of an input");
+  for (const KernelsAttrSpec& spec : std::span(gradient.attrs, gradient.num_attrs)) {
+    need(spec.default_value != nullptr || has_name(forward.attrs, forward.num_attrs, spec.name),
+         std::string("the attribute ") + spec.name + " is not one");
+  }
+}
+
+// Throws if the gradient op refuses the call that matches the forward one.
+GradientCall match_gradient(const Runtime& runtime, Case forward, const CaseId& id) {
+  const KernelsSchema& of_forward = runtime.schema(forward.id.op);
+  const KernelsSchema& schema = runtime.schema(id.op);
+  std::vector<std::string> wanted;
+  for (const KernelsTensorSpec& spec : std::span(of_forward.outputs, of_forward.num_outputs)) {
+    if ((spec.flags & KERNELS_TENSOR_OPTIONAL) == 0 ||
+        has_name(schema.inputs, schema.num_inputs, spec.name) ||
+        has_name(schema.inputs, schema.num_inputs, std::string(spec.name) + "_grad")) {
+      wanted.emplace_back(spec.name);
+    }
+  }
+  infer_outputs(runtime, wanted, forward);
+
+  Case gradient = blank_case(id);
+  for (const KernelsTensorSpec& spec : std::span(schema.inputs, schema.num_inputs)) {
+    const Operand* like = find_operand(forward.inputs, spec.name);
+    if (like == nullptr) like = find_operand(forward.outputs, spec.name);
+    if (like == nullptr) like = find_operand(forward.outputs, primal_of(spec.name));
+    std::optional<Operand>& input = gradient.inputs.emplace_back();
+    if (like == nullptr) continue;
+    input = *like;
+    input->name = spec.name;
+    input->fill = fill_of(spec, input->dtype, id.dtype);
+  }
+  for (const Attr& attr : forward.attrs) {
+    if (has_name(schema.attrs, schema.num_attrs, attr.name)) gradient.attrs.push_back(attr);
+  }
+  wanted.clear();
+  for (const KernelsTensorSpec& spec : std::span(schema.outputs, schema.num_outputs)) {
+    const Operand* primal = find_operand(forward.inputs, primal_of(spec.name));
+    if (primal != nullptr && kFloats.contains(primal->dtype)) wanted.emplace_back(spec.name);
+  }
+  if (wanted.empty()) throw Error(KERNELS_DECLINED, "no input with a gradient holds real numbers");
+  infer_outputs(runtime, wanted, gradient);
+  for (const auto& output : gradient.outputs) {
+    if (output && output->shape != find_operand(forward.inputs, primal_of(output->name))->shape) {
+      throw Error(KERNELS_DECLINED, output->name + " lacks the shape of " + primal_of(output->name));
+    }
+  }
+  return {std::move(forward), std::move(gradient)};
+}
+
+}  // namespace
+
+void draw_custom(const Runtime& runtime, Random& random, Case& drawn) {
+  drawn = blank_case(drawn.id);
+  try {
+    guess_accepted_call(runtime, random, drawn);
+  } catch (const Error&) {
+    // A gradient's shapes may be too closely tied to guess, and yet follow from those of its forward call.
+    if (differentiated_op(runtime, drawn.id.op).empty()) throw;
+    drawn = draw_gradient_call(runtime, random, drawn.id).gradient;
+    drawn.outputs.clear();
+  }
+}
+
+void draw_output_dtypes(const Runtime& runtime, Random& random, Case& drawn) {
+  for (auto& output : drawn.outputs) {
+    if (!output) continue;
+    const DType inferred = output->dtype;
+    output->dtype =
+        pick_dtype(random, own_dtypes(runtime.schema(drawn.id.op), output->name, drawn.id.dtype), inferred);
+    if (output->dtype != inferred && !accepts_outputs(runtime, drawn)) output->dtype = inferred;
+  }
+}
+
+double draw_run_time_value(Random& random) { return random.pick({0.125, 0.25, 0.5, 0.75}); }
+
+std::string primal_of(const std::string& name) {
+  constexpr std::string_view kSuffix = "_grad";
+  return name.ends_with(kSuffix) ? name.substr(0, name.size() - kSuffix.size()) : "";
+}
+
+std::string differentiated_op(const Runtime& runtime, const std::string& gradient) {
+  for (const std::string& op : runtime.ops()) {
+    const char* named = runtime.schema(op).gradient;
+    if (named != nullptr && gradient == named) return op;
+  }
+  return {};
+}
+
+GradientCall draw_gradient_call(const Runtime& runtime, Random& random, const CaseId& gradient) {
+  Case forward = blank_case({differentiated_op(runtime, gradient.op), gradient.dtype});
+  check_names(runtime.schema(forward.id.op), runtime.schema(gradient.op));
+  for (int guess = 1;; ++guess) {
+    guess_accepted_call(runtime, random, forward);
+    try {
+      return match_gradient(runtime, forward, gradient);
+    } catch (const Error& error) {
+      if (guess == kGradientGuesses) throw Error(KERNELS_DECLINED, error.what());
+    }
+  }
 }
 
 }  // namespace kernels::conformance

@@ -1,6 +1,7 @@
 // Turns a family's sketch into a call of any of its ops: which tensors, in which views, with which options.
 #include <algorithm>
 #include <numeric>
+#include "conformance/draw_custom.hpp"
 #include "conformance/sketch.hpp"
 
 namespace kernels::conformance {
@@ -123,19 +124,15 @@ void draw_inputs(const Runtime& runtime, Random& random, const Sketch& sketch, C
 
 void draw_outputs(const Runtime& runtime, Random& random, Case& drawn) {
   const KernelsSchema& schema = runtime.schema(drawn.id.op);
-  Options options;
+  std::vector<std::string> names;
   if (schema.num_outputs > 1 && random.percent(65)) {
     const int64_t all = (int64_t{1} << schema.num_outputs) - 1;
     const int64_t wanted = random.percent(25) ? all : random.between(1, all);
     for (size_t i = 0; i < schema.num_outputs; ++i) {
-      if ((wanted >> i & 1) != 0) options.outputs.emplace_back(schema.outputs[i].name);
+      if ((wanted >> i & 1) != 0) names.emplace_back(schema.outputs[i].name);
     }
   }
-  for (const Tensor& out :
-       runtime.op(drawn.id.op).infer(descriptors(drawn.inputs, kHost), drawn.attrs, options)) {
-    const char* name = schema.outputs[drawn.outputs.size()].name;
-    drawn.outputs.push_back(out ? std::optional(operand_of(name, out.dtype(), out.shape())) : std::nullopt);
-  }
+  infer_outputs(runtime, names, drawn);
 }
 
 // A NaN must reach the outputs whose windows hold it, and no others. Filter gradients are left to strict
@@ -251,6 +248,7 @@ Case draw_case(const Runtime& runtime, const CaseId& id) {
         std::ranges::any_of(drawn.attrs, [](const Attr& attr) { return attr.text.ends_with("HWC"); });
   }
   draw_outputs(runtime, random, drawn);
+  if (!sketch) draw_output_dtypes(runtime, random, drawn);
   if (!id.mode.strict) maybe_poison(random, drawn);
   draw_views_and_options(runtime, random, style, drawn);
   if (id.mode.allow_winograd && drawn.is_convolution) {

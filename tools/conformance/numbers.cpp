@@ -1,5 +1,6 @@
 #include "conformance/numbers.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -112,6 +113,14 @@ double Precision::round(double value) const {
   const double rounded = std::abs(value) + shift - shift;
   return std::copysign(
       rounded < power(highest_exponent + 1) ? rounded : std::numeric_limits<double>::infinity(), value);
+}
+
+double largest_finite(const std::vector<double>& numbers) {
+  double largest = 0;
+  for (const double number : numbers) {
+    if (std::isfinite(number)) largest = std::max(largest, std::abs(number));
+  }
+  return largest;
 }
 
 bool is_floating(DType dtype) { return (kFloats | kComplexes).contains(dtype); }

@@ -39,6 +39,9 @@ struct Precision {
   double round(double value) const;
 };
 
+// The largest magnitude that is not an infinity or NaN.
+double largest_finite(const std::vector<double>& numbers);
+
 bool is_floating(DType dtype);  // complex ones included
 Precision precision_of(DType dtype);
 // The most precise dtype of the same kind.

@@ -8,14 +8,6 @@
 namespace kernels::conformance {
 namespace {
 
-double largest_finite(const std::vector<double>& numbers) {
-  double largest = 0;
-  for (const double number : numbers) {
-    if (std::isfinite(number)) largest = std::max(largest, std::abs(number));
-  }
-  return largest;
-}
-
 // The error that a sum may have, as a share of the sum of absolute terms.
 double tolerance_of(Accuracy accuracy, const Precision& precision) {
   if (accuracy == Accuracy::exact_sums) return 0;
@@ -117,8 +109,8 @@ std::string Oracle::judge_roughly(size_t index, const Array& result) const {
   const std::vector<double> got = result.numbers();
   const std::vector<double> expected = expected_[index].numbers();
   // Half the digits may be lost to another order of summing; integers get no slack.
-  const double tolerance =
-      is_floating(result.dtype) ? std::exp2(-0.5 * precision_of(result.dtype).digits) : 0;
+  const int digits = std::min(precision_of(result.dtype).digits, precision_of(case_.id.dtype).digits);
+  const double tolerance = is_floating(result.dtype) ? std::exp2(-0.5 * digits) : 0;
   const double slack = tolerance * largest_finite(expected);
   return report(*case_.outputs[index], got, expected, [&](size_t i) {
     return std::isfinite(expected[i]) ? std::abs(got[i] - expected[i]) <= slack : !std::isfinite(got[i]);

@@ -39,9 +39,6 @@ Sketch draw_slice(Random& random, const std::string& op);
 // Gives a case's inputs the data that tests the accuracy contract, and chooses its outliers.
 void draw_strict_data(Random& random, const Sketch& sketch, Case& drawn);
 
-// For an op that a plugin defines: guesses shapes and attributes until its shape inference accepts them.
-void draw_custom(const Runtime& runtime, Random& random, Case& drawn);
-
 // One spatial axis of a sliding window.
 struct Slide {
   int64_t in = 1;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include "conformance/plugin_tables.hpp"
 #include "conformance/random.hpp"
 
 namespace kernels::conformance {
@@ -45,18 +46,23 @@ Suite suite_of(const Selection& selection, const std::string& backend, const std
 void add_suites(const Runtime& runtime, const Selection& selection, const std::string& backend,
                 std::vector<Suite>& suites) {
   std::map<std::string, Reach> by_kernel;
+  const std::vector<std::string> lowered = lowered_ops(runtime, selection.plugin);
   for (const std::string& op : runtime.ops()) {
     if (!matches(selection.ops, op)) continue;
     Reach of_op{{}, {op}};
-    const std::vector<DType> dtypes = runtime.dtypes(op, backend);
+    std::vector<DType> dtypes = runtime.dtypes(op, backend);
+    if (selection.dtype != DType::any)
+      std::erase_if(dtypes, [&](DType dtype) { return dtype != selection.dtype; });
+    // The plugin's lowering is under test even where all the kernels are another's.
+    if (std::ranges::count(lowered, op) > 0) {
+      for (const DType dtype : dtypes) of_op.keys.emplace(op, dtype);
+    }
     for (const KernelInfo& kernel : runtime.kernels(op)) {
       if (kernel.backend != backend || (!selection.plugin.empty() && kernel.plugin != selection.plugin)) {
         continue;
       }
       for (const DType dtype : dtypes) {
-        if (!kernel.dtypes.contains(dtype) || (selection.dtype != DType::any && dtype != selection.dtype)) {
-          continue;
-        }
+        if (!kernel.dtypes.contains(dtype)) continue;
         of_op.keys.emplace(op, dtype);
         by_kernel[kernel.name].keys.emplace(op, dtype);
         by_kernel[kernel.name].passes.insert(kernel.op);
@@ -125,6 +131,7 @@ std::vector<std::string> replay_arguments(const Suite& suite, const CaseId& id) 
   if (id.mode.strict) arguments.emplace_back("--strict");
   if (id.mode.corners) arguments.emplace_back("--corners");
   if (id.mode.allow_winograd) arguments.emplace_back("--allow-winograd");
+  if (id.mode.no_gradients) arguments.emplace_back("--no-gradients");
   return arguments;
 }
 

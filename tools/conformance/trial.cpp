@@ -71,7 +71,11 @@ Trial::Trial(const Site& site, const Case& drawn, const Arrays& inputs, const Tr
     input_tensors_.push_back(inputs_[i] ? inputs_[i]->tensor() : Tensor());
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (drawn.outputs[i]) outputs_[i] = std::make_shared<Placed>(site, *drawn.outputs[i], Array());
+    if (const auto& operand = drawn.outputs[i]) {
+      // An input that is overwritten on purpose is no longer watched.
+      outputs_[i] = operand->in_place_of ? std::move(inputs_[*operand->in_place_of])
+                                         : std::make_shared<const Placed>(site, *operand, Array());
+    }
     output_tensors_.push_back(outputs_[i] ? outputs_[i]->tensor() : Tensor());
   }
 }
@@ -83,12 +87,21 @@ void Trial::lend_workspace(size_t bytes) {
   workspace_.emplace(site_, Bytes(bytes, site_.filler), 1);
 }
 
-void Trial::run(const Plan& plan) const {
+void Trial::discard_input(size_t index) {
+  discarded_ = std::move(inputs_[index]);
+  discarded_->overwrite();
+  input_tensors_[index] = Tensor();
+}
+
+void Trial::run(const Plan& plan, const KernelsThreadPool* pool,
+                std::span<const KernelsRunAttr> attrs) const {
   const Arguments inputs(input_tensors_);
   const Arguments outputs(output_tensors_);
   // The C++ layer has no way to give an offset into a device's opaque handle.
-  const KernelsRunOptions options{sizeof options, site_.stream,
-                                  workspace_ ? workspace_->start() : KernelsBuffer{}, workspace_bytes_};
+  const KernelsRunOptions options{
+      sizeof options,   site_.stream, workspace_ ? workspace_->start() : KernelsBuffer{},
+      workspace_bytes_, pool,         attrs.data(),
+      attrs.size()};
   detail::check(
       kernels_plan_run(plan.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), &options));
 }

@@ -16,6 +16,7 @@ class Placed {
   bool is_unchanged() const { return is_same(buffer_->read(operand_.name), initial_); }
   // Throws a Finding if anything but the elements has changed.
   Array elements() const;
+  void overwrite() const { buffer_->overwrite(); }
 
  private:
   const Operand& operand_;
@@ -35,7 +36,10 @@ class Trial {
 
   // Lends the run a workspace of garbage, at an odd address.
   void lend_workspace(size_t bytes);
-  void run(const Plan& plan) const;
+  // Overwrites an input with garbage, and leaves it out of later runs.
+  void discard_input(size_t index);
+  void run(const Plan& plan, const KernelsThreadPool* pool = nullptr,
+           std::span<const KernelsRunAttr> attrs = {}) const;
   // These two throw a Finding if an input, a guard or a gap between elements has changed.
   Arrays results() const;
   void expect_untouched() const;
@@ -47,6 +51,7 @@ class Trial {
   const Case& case_;
   std::vector<std::shared_ptr<const Placed>> inputs_;
   std::vector<std::shared_ptr<const Placed>> outputs_;
+  std::shared_ptr<const Placed> discarded_;
   std::vector<Tensor> input_tensors_;
   std::vector<Tensor> output_tensors_;
   std::optional<Buffer> workspace_;

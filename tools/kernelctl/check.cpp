@@ -40,6 +40,8 @@ void add_check_command(CLI::App& app, int& exit_code) {
                   "Draw tiny extents, odd channels and wide padding, with garbage in all fresh memory");
   check->add_flag("--allow-winograd", selection.mode.allow_winograd,
                   "Set allow_winograd, and judge convolutions by what it still promises");
+  check->add_flag("--no-gradients", selection.mode.no_gradients,
+                  "Do not compare a plugin's gradient ops with finite differences");
   check->add_option("--timeout", request->timeout_seconds, "Seconds after which a case counts as hung")
       ->check(positive.description(""))
       ->capture_default_str();

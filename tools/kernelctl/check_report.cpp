@@ -43,7 +43,10 @@ class Report {
       const std::string kind = event.is_object() ? event.value("event", "") : "";
       if (kind == "suites" && suites_.empty()) begin(event);
       if (kind == "case") begin_case(event);
-      if (kind == "verdict") end_case(event["outcome"], event["message"], event["kernels"]);
+      if (kind == "verdict") {
+        note_gradient(event["gradient_checked"], event["gradient_unchecked"]);
+        end_case(event["outcome"], event["message"], event["kernels"]);
+      }
       if (kind == "error") error_ = event["message"];
       if (kind == "error" || kind == "done") return true;
     }
@@ -118,6 +121,17 @@ class Report {
     close_suites_before(event["suite"]);
   }
 
+  // A suite keeps the reason why a gradient was not checked only until one is.
+  void note_gradient(bool checked, const std::string& reason) {
+    json& suite = suites_[suite_];
+    if (checked) {
+      suite["gradients_checked"] = suite.value("gradients_checked", 0) + 1;
+      suite.erase("gradient_unchecked");
+    } else if (!reason.empty() && !suite.contains("gradients_checked")) {
+      suite["gradient_unchecked"] = reason;
+    }
+  }
+
   void end_case(Outcome outcome, const std::string& message, const std::string& kernels) {
     Tally& tally = tallies_[suite_];
     tally.add(outcome);
@@ -159,6 +173,12 @@ class Report {
       if (tally.failed > 0) line << "  " << tally.failed << " FAILED";
       if (tally.declined > 0 && tally.declined == tally.drawn()) {
         line << "  not reached: " << printable(last_reasons_[suite_]);
+      }
+      const json& suite = suites_[suite_];
+      if (suite.contains("gradients_checked"))
+        line << "  " << suite["gradients_checked"] << " by finite differences";
+      if (suite.contains("gradient_unchecked")) {
+        line << "  gradient not checked: " << printable(suite["gradient_unchecked"]);
       }
       if (tally.drawn() > 0) print(line.str());
     }

@@ -74,7 +74,9 @@ void run_check_worker(const CheckRequest& request, std::vector<Tally> tallies, i
       send(descriptor, {{"event", "verdict"},
                         {"outcome", verdict.outcome},
                         {"message", verdict.message},
-                        {"kernels", verdict.kernels}});
+                        {"kernels", verdict.kernels},
+                        {"gradient_checked", verdict.gradient_checked},
+                        {"gradient_unchecked", verdict.gradient_unchecked}});
       tallies[i].add(verdict.outcome);
     }
   }

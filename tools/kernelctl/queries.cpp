@@ -89,6 +89,37 @@ Json add_attrs(Report& report, std::span<const KernelsAttrSpec> specs) {
   return found;
 }
 
+Json add_rules(Report& report, std::span<const KernelsRule> rules) {
+  constexpr std::array kKinds{"", "dtypes", "may_alias", "added", "run_time"};
+  Json found = Json::array();
+  std::vector<Row> rows = {{"RULE ON", "SINCE REVISION", "MEANING"}};
+  for (const KernelsRule& rule : rules) {
+    Json entry{{"kind", kKinds.at(static_cast<size_t>(rule.kind))},
+               {"name", rule.name},
+               {"since_revision", rule.since_revision}};
+    std::string meaning =
+        rule.kind == KERNELS_RULE_ADDED ? "Was added to the op." : "Each run may give its own value.";
+    if (rule.kind == KERNELS_RULE_DTYPES) {
+      const kernels::DTypeSet dtypes(rule.dtypes);
+      Row names = names_of(dtypes.list());
+      Row words = names;
+      if (dtypes.contains(kernels::DType::any)) {
+        names.emplace_back("any");
+        words.emplace_back("of the call's dtype");
+      }
+      entry["dtypes"] = names;
+      meaning = "May be " + join(words, " or ") + ".";
+    } else if (rule.kind == KERNELS_RULE_MAY_ALIAS) {
+      entry["other"] = rule.other;
+      meaning = std::string("May be the very memory of ") + rule.other + ".";
+    }
+    found.push_back(entry);
+    rows.push_back({rule.name, std::to_string(rule.since_revision), meaning});
+  }
+  report.table(rows);
+  return found;
+}
+
 void add_dtypes(Report& report, const Json& by_backend) {
   std::vector<Row> rows = {{"BACKEND", "DTYPES"}};
   for (const auto& [backend, names] : by_backend.items()) rows.push_back({backend, join(names)});
@@ -139,13 +170,19 @@ void describe(const Runtime& runtime, const Query& query) {
   Report report;
   report.line(query.op + ": " + schema.doc);
   if (schema.gradient != nullptr) report.line(std::string("Its gradient is ") + schema.gradient + ".");
+  const bool is_pass = (schema.flags & KERNELS_OP_PASS) != 0;
+  const bool sees_empty = (schema.flags & KERNELS_OP_SEES_EMPTY) != 0;
+  if (is_pass) report.line("It is a pass, which ops are lowered to.");
+  if (sees_empty) report.line("Its kernels also get calls with empty inputs.");
   report.json = {{"op", schema.name},
                  {"doc", schema.doc},
-                 {"pass", (schema.flags & KERNELS_OP_PASS) != 0},
+                 {"pass", is_pass},
+                 {"sees_empty", sees_empty},
                  {"gradient", schema.gradient == nullptr ? Json() : Json(schema.gradient)}};
   report.json["inputs"] = add_tensors(report, "INPUT", {schema.inputs, schema.num_inputs}, "optional");
   report.json["outputs"] = add_tensors(report, "OUTPUT", {schema.outputs, schema.num_outputs}, "on request");
   report.json["attributes"] = add_attrs(report, {schema.attrs, schema.num_attrs});
+  report.json["rules"] = add_rules(report, {schema.rules, schema.num_rules});
   report.json["dtypes"] = dtypes_by_backend(runtime, query, query.op);
   add_dtypes(report, report.json["dtypes"]);
   report.json["kernels"] = add_kernels(report, runtime, query);
