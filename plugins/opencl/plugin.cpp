@@ -64,12 +64,19 @@ Views views(const Problem& problem) {
   return both;
 }
 
-// Queues the kernel of kernels.cl that has the pass's name. `describe` gives its struct of arguments.
-template <auto describe>
+// A string literal as a template's argument.
+template <size_t kSize>
+struct Name {
+  char text[kSize];
+  constexpr Name(const char (&literal)[kSize]) { std::copy_n(literal, kSize, text); }
+};
+
+// Queues a kernel of kernels.cl. `describe` gives its struct of arguments.
+template <Name kFunction, auto describe>
 class Launch {
  public:
   explicit Launch(const Problem& problem)
-      : kernel_(make_kernel(problem.raw().device.device_id, problem.raw().op)),
+      : kernel_(make_kernel(problem.raw().device.device_id, kFunction.text)),
         count_(plugin::element_count(problem.output(0))) {
     const auto tensors = static_cast<cl_uint>(problem.raw().num_inputs + 1);
     set_argument(2 * tensors, describe(problem));
@@ -105,22 +112,23 @@ class Launch {
   mutable std::mutex mutex_;
 };
 
-template <auto describe>
-constexpr KernelsKernel pass(const char* name, const char* op, DTypeSet dtypes = {DType::float32}) {
-  return plugin::kernel<Launch<describe>>(name, op, "opencl", Layout::ALL_LAYOUT, dtypes, -10);
+// In kernels.cl, each pass has a kernel of its own name.
+template <Name kPass, auto describe>
+constexpr KernelsKernel pass(const char* name, DTypeSet dtypes = {DType::float32}) {
+  return plugin::kernel<Launch<kPass, describe>>(name, kPass.text, "opencl", Layout::ALL_LAYOUT, dtypes, -10);
 }
 
 constexpr std::array kKernels{
-    pass<convolution>("opencl.convolution", "conv_forward"),
-    pass<convolution>("opencl.convolution", "conv_input_grad"),
-    pass<convolution>("opencl.convolution", "conv_filter_grad"),
-    pass<channels>("opencl.bias", "bias_add"),
-    pass<channels>("opencl.bias", "bias_grad"),
-    pass<channels>("opencl.add", "add"),
-    pass<average>("opencl.average", "pool_avg"),
-    pass<average>("opencl.average", "pool_avg_grad"),
-    pass<views>("opencl.copy", "strided_copy",
-                {DType::int16, DType::int32, DType::float16, DType::bfloat16, DType::float32}),
+    pass<"conv_forward", convolution>("opencl.convolution"),
+    pass<"conv_input_grad", convolution>("opencl.convolution"),
+    pass<"conv_filter_grad", convolution>("opencl.convolution"),
+    pass<"bias_add", channels>("opencl.bias"),
+    pass<"bias_grad", channels>("opencl.bias"),
+    pass<"add", channels>("opencl.add"),
+    pass<"pool_avg", average>("opencl.average"),
+    pass<"pool_avg_grad", average>("opencl.average"),
+    pass<"strided_copy", views>(
+        "opencl.copy", {DType::int16, DType::int32, DType::float16, DType::bfloat16, DType::float32}),
 };
 
 }  // namespace
