@@ -40,7 +40,7 @@ add_custom_command(OUTPUT "${package}/__init__.pyi" "${package}/torch/__init__.p
   COMMENT "Writing the type stubs" VERBATIM)
 
 add_custom_target(python ALL DEPENDS "${package}/__init__.pyi")
-foreach(plugin reference cpu gpu)
+foreach(plugin reference cpu onednn gpu)
   if(TARGET kernels_${plugin})
     add_dependencies(python kernels_${plugin})
   endif()

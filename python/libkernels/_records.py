@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 _STATUSES = "ok declined invalid_argument not_found unavailable out_of_memory bad_plugin failed"
 _ATTRIBUTE_KINDS = ("", "int", "ints", "float", "bool", "str")
+_RULE_KINDS = ("", "dtypes", "may_alias", "added", "run_time")
 _OUTCOMES = ("lowered", "chosen", "declined", "not tried", "packed")
 
 
@@ -52,6 +53,14 @@ class AttrSpec(NamedTuple):
     choices: tuple[str, ...]
 
 
+class Rule(NamedTuple):
+    kind: str  # "dtypes", "may_alias", "added" or "run_time"
+    name: str  # of a tensor or an attribute
+    since_revision: int
+    dtypes: tuple[str, ...]  # "any" stands for the call's
+    other: str | None  # the input whose memory the output may be
+
+
 class Schema(NamedTuple):
     name: str
     doc: str
@@ -59,6 +68,9 @@ class Schema(NamedTuple):
     outputs: tuple[TensorSpec, ...]
     attrs: tuple[AttrSpec, ...]
     gradient: str | None
+    rules: tuple[Rule, ...] = ()
+    is_pass: bool = False
+    sees_empty: bool = False  # its kernels also get calls with empty inputs
 
 
 class Plugin(NamedTuple):
@@ -117,12 +129,21 @@ def read_explanation(steps: list[Any], refusal: str | None) -> Explanation:
     return Explanation([Step(depth, _OUTCOMES[outcome], *rest) for depth, outcome, *rest in steps], refusal)
 
 
-def read_schema(name: str, doc: str | None, inputs: Any, outputs: Any, attrs: Any, gradient: Any) -> Schema:
+def read_schema(
+    name: str, doc: str | None, inputs: Any, outputs: Any, attrs: Any, gradient: Any, rules: Any, *flags: bool
+) -> Schema:
     def tensors(specs: list[Any]) -> tuple[TensorSpec, ...]:
-        return tuple(TensorSpec(name, doc or "", *flags) for name, doc, *flags in specs)
+        return tuple(TensorSpec(name, doc or "", *facts) for name, doc, *facts in specs)
 
     attributes = tuple(_read_attribute(*spec) for spec in attrs)
-    return Schema(name, doc or "", tensors(inputs), tensors(outputs), attributes, gradient or None)
+    records = tuple(_read_rule(*rule) for rule in rules)
+    return Schema(
+        name, doc or "", tensors(inputs), tensors(outputs), attributes, gradient or None, records, *flags
+    )
+
+
+def _read_rule(kind: int, name: str, since_revision: int, dtypes: list[str], other: str | None) -> Rule:
+    return Rule(_RULE_KINDS[kind], name, since_revision, tuple(dtypes), other or None)
 
 
 def _read_attribute(name: str, doc: str | None, kind: int, text: str | None, choices: str | None) -> AttrSpec:

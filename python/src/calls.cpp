@@ -169,6 +169,11 @@ void bind_calls(nb::module_& module) {
   plan.def_prop_ro("summary", summary)
       .def_prop_ro("workspace_bytes",
                    [](const Plan& self) { return kernels_plan_workspace_bytes(self.handle.get()); })
+      .def_prop_ro("memory_bytes",
+                   [](const Plan& self) {
+                     const KernelsPlanMemory memory = kernels_plan_memory(self.handle.get());
+                     return memory.own_bytes + memory.shared_bytes;
+                   })
       .def("__repr__", [=](const Plan& self) {
         return nb::str("<Plan of {}: {}>").format(to_str(self.schema->name), summary(self));
       });

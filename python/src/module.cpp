@@ -41,9 +41,18 @@ nb::tuple schema(nb::handle op) {
     attrs.append(nb::make_tuple(to_str(spec.name), to_str(spec.doc), spec.kind, to_str(spec.default_value),
                                 to_str(spec.choices)));
   }
-  return nb::make_tuple(to_str(found->name), to_str(found->doc),
-                        tensor_specs(found->inputs, found->num_inputs),
-                        tensor_specs(found->outputs, found->num_outputs), attrs, to_str(found->gradient));
+  nb::list rules;
+  for (const KernelsRule& rule : std::span(found->rules, found->num_rules)) {
+    const bool has_dtypes = rule.kind == KERNELS_RULE_DTYPES;
+    nb::list allowed = dtype_names(has_dtypes ? rule.dtypes : 0);
+    if (has_dtypes && DTypeSet(rule.dtypes).contains(DType::any)) allowed.append("any");
+    rules.append(nb::make_tuple(rule.kind, to_str(rule.name), rule.since_revision, allowed,
+                                to_str(rule.kind == KERNELS_RULE_MAY_ALIAS ? rule.other : nullptr)));
+  }
+  return nb::make_tuple(
+      to_str(found->name), to_str(found->doc), tensor_specs(found->inputs, found->num_inputs),
+      tensor_specs(found->outputs, found->num_outputs), attrs, to_str(found->gradient), rules,
+      (found->flags & KERNELS_OP_PASS) != 0, (found->flags & KERNELS_OP_SEES_EMPTY) != 0);
 }
 
 nb::list ops() {

@@ -166,9 +166,11 @@ class Pooling(Converted):
     def _maximum(self: Any, input: Any, image: Any, attrs: dict[str, Any]) -> Any:
         if not self.return_indices and not (torch.is_grad_enabled() and image.requires_grad):
             return self._from_image(self._reduce("max", image, attrs), input)
+        if self.return_indices:
+            attrs = {**attrs, "mask_dtype": "int64"}
         out, mask = apply(self._name("max_pool{}d_with_index"), [image], attrs, ("out", "mask"))
         out = self._from_image(out, input)
-        return (out, self._from_image(mask.long(), input)) if self.return_indices else out
+        return (out, self._from_image(mask, input)) if self.return_indices else out
 
 
 class MaxPooling(Pooling):

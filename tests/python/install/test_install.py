@@ -21,6 +21,7 @@ assert (package / "__init__.pyi").exists() and (package / "py.typed").exists()
 notices = package / "share/licenses/libkernels"
 assert all((notices / name / "LICENSE").exists() for name in ("nanobind", "robin_map"))
 assert all(plugin.path.startswith(str(package)) for plugin in lk.plugins()) and "cpu" in lk.backends()
+assert "onednn" in {plugin.name for plugin in lk.plugins() if plugin.refusal is None}
 x, w = np.ones((1, 16, 5, 5), "float32"), np.ones((16, 16, 3, 3), "float32")
 assert lk.conv2d(x, w, dilations=2).max() == 144
 mapped = [line.split()[-1] for line in open("/proc/self/maps") if "dnnl" in line or "libkernels" in line]

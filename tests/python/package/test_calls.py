@@ -41,6 +41,28 @@ def test_outputs_are_chosen_and_ordered():
     assert np.allclose(db, DB) and np.allclose(dw, DW)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_masks_may_be_int64(backend):
+    window = {"kernel_size": 3, "strides": 2, "backend": backend}
+    out, narrow = lk.max_pool2d_with_index(X, **window)
+    wide = lk.max_pool2d_with_index(X, mask_dtype="int64", **window)[1]
+    given = np.empty_like(wide)
+    lk.max_pool2d_with_index(X, out=(None, given), **window)
+    assert (narrow.dtype, wide.dtype) == (np.int32, np.int64)
+    assert np.array_equal(wide, narrow) and np.array_equal(given, narrow)
+    gradients = [lk.max_pool2d_with_index_grad(X, mask, out, **window) for mask in (narrow, wide)]
+    assert np.array_equal(*gradients)
+    wide[0, 0, 0, 0] = 2**32
+    with pytest.raises(lk.Error, match="4294967296"):
+        lk.max_pool2d_with_index_grad(X, wide, out, **window)
+
+
+def test_a_plan_tells_its_memory():
+    x, w = np.ones((1, 64, 8, 8), "float32"), np.ones((64, 64, 3, 3), "float32")
+    assert 0 < lk.prepare("conv2d", x, w).memory_bytes < w.nbytes
+    assert lk.prepare("conv2d", x, w, constant_filter=True).memory_bytes > w.nbytes
+
+
 def test_out_follows_the_schema_or_the_outputs_named():
     dw, db = np.zeros_like(DW), np.zeros_like(DB)
     assert lk.conv2d_grad(X, W, DY, strides=2, out=(None, dw)) is dw and np.allclose(dw, DW)

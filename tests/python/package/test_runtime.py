@@ -20,9 +20,21 @@ def test_queries():
     assert {"cpu", "reference"} <= set(lk.backends())
     assert lk.dtypes("pool2d_grad", "Reference") == ["float16", "bfloat16", "float32", "float64"]
     assert {kernel.backend for kernel in lk.kernels("unfold")} >= {"cpu", "reference"}
-    assert {plugin.name for plugin in lk.plugins() if plugin.refusal is None} >= {"cpu", "reference"}
+    assert {plugin.name for plugin in lk.plugins() if plugin.refusal is None} >= {
+        "cpu",
+        "onednn",
+        "reference",
+    }
     with pytest.raises(lk.Error, match="nowhere"):
         lk.probe("nowhere")
+
+
+def test_a_schema_has_its_rules_and_flags():
+    pooling, add = lk.schema("fractional_max_pool2d"), lk.schema("add")
+    assert ("dtypes", "mask", 1, ("int64",), None) in pooling.rules
+    assert ("run_time", "random_u", 0, (), None) in pooling.rules
+    assert [(rule.name, rule.other) for rule in add.rules if rule.kind == "may_alias"] == [("out", "a")]
+    assert add.is_pass and not pooling.is_pass and not pooling.sees_empty
 
 
 def test_a_schema_has_python_values():

@@ -40,6 +40,19 @@ def test_opcheck(op):
     torch.library.opcheck(getattr(torch.ops.libkernels, gradient), leaves(inputs), call.attrs)
 
 
+def test_an_int64_mask_is_traced_and_differentiated():
+    x = torch.randn(
+        1, 2, 5, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0)
+    ).requires_grad_()
+    attrs = {"kernel_size": 2, "strides": 1, "mask_dtype": "int64"}
+    mask = lk.torch.max_pool2d_with_index(x, **attrs)[1]
+    assert mask.dtype == torch.int64
+    assert torch.equal(mask, torch.nn.functional.max_pool2d(x, 2, 1, return_indices=True)[1])
+    torch.library.opcheck(torch.ops.libkernels.max_pool2d_with_index, (x,), attrs)
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(lambda x: lk.torch.max_pool2d_with_index(x, **attrs)[0], x)
+
+
 @pytest.mark.parametrize("op", [op for op in lk.ops() if op.endswith("_double_grad")])
 def test_opcheck_of_double_grads(op):
     lk.torch.call  # noqa: B018
