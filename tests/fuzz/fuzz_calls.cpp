@@ -6,6 +6,7 @@
 #include <cmath>
 #include <deque>
 
+#include "conformance/backward_pool.hpp"
 #include "conformance/case.hpp"
 #include "conformance/numbers.hpp"
 
@@ -13,10 +14,15 @@ namespace kernels::testing {
 namespace {
 
 using conformance::Array;
+using conformance::Bytes;
 
 // Calls past these sizes are planned but not run.
 constexpr double kMostElements = 1 << 14;
 constexpr double kMostWork = 1 << 18;
+
+constexpr std::array kTexts{"max",  "avg",   "lp",    "SAME", "VALID",     "EXPLICIT",
+                            "NHWC", "ncdhw", "int64", "",     "\xff\n{}%s"};
+constexpr std::array<double, 10> kReals{0.3, 1, 2, 3, -1, 0.5, 1e-300, 0.99999999999, INFINITY, NAN};
 
 class Input {
  public:
@@ -61,6 +67,8 @@ struct Draft {
   KernelsCall call{.struct_size = sizeof(KernelsCall)};
   KernelsOptions options{.struct_size = sizeof(KernelsOptions)};
   bool null_attr = false;
+  std::vector<KernelsRunAttr> run_attrs;
+  std::optional<size_t> aliased_input;  // a last call has this one as its first output
 };
 
 const Runtime& runtime() {
@@ -129,9 +137,6 @@ void edit_operand(Input& input, Operand& operand) {
 }
 
 void edit_attr(Input& input, Draft& draft) {
-  static constexpr std::array kTexts{"max",      "avg",  "lp",    "SAME", "VALID",
-                                     "EXPLICIT", "NHWC", "ncdhw", "",     "\xff\n{}%s"};
-  static constexpr std::array<double, 10> kReals{0.3, 1, 2, 3, -1, 0.5, 1e-300, 0.99999999999, INFINITY, NAN};
   const KernelsSchema& schema = runtime().schema(draft.op);
   const KernelsAttrSpec& spec = schema.attrs[input.below(schema.num_attrs)];
   auto attr = std::find_if(draft.attrs.begin(), draft.attrs.end(),
@@ -151,7 +156,7 @@ void edit_attr(Input& input, Draft& draft) {
 }
 
 void edit(Input& input, Draft& draft) {
-  switch (input.below(16)) {
+  switch (input.below(19)) {
     case 0:
       draft.op = input.pick(op_names());
       break;
@@ -173,6 +178,17 @@ void edit(Input& input, Draft& draft) {
     case 8:
       edit_operand(input, input.pick(draft.inputs));
       break;
+    case 9:
+      draft.options.lent_threads = static_cast<int32_t>(input.below(6)) - 1;
+      break;
+    case 10: {
+      const char* name = input.below(4) == 0 ? input.pick(kTexts) : "random_u";
+      draft.run_attrs.push_back({name, input.pick(kReals)});
+      break;
+    }
+    case 11:
+      draft.aliased_input = input.below(draft.inputs.size());
+      break;
     default:
       edit_attr(input, draft);
   }
@@ -189,7 +205,7 @@ double element_count(const DLTensor& tensor) {
 // Points a checked descriptor at a block of just the size that it needs, so that AddressSanitizer sees any
 // access outside it. The values are small integers, whose sums are exact. False if the block would be too
 // large.
-bool provide_data(DLTensor& tensor, bool is_index, int64_t seed, std::deque<Array>& blocks) {
+bool provide_data(DLTensor& tensor, bool is_index, int64_t seed, std::deque<Bytes>& blocks) {
   const Tensor view(tensor);
   int64_t below = 0;
   int64_t above = 0;
@@ -206,11 +222,13 @@ bool provide_data(DLTensor& tensor, bool is_index, int64_t seed, std::deque<Arra
         static_cast<double>(is_index ? noise % (seed % 7 + 2) - 1
                                      : noise % 2 + (view.dtype() == DType::bool_ ? 0 : noise % 3 / 2));
   }
-  // Only a misaligned offset moves the data: the call must then be refused, or not read it.
-  const uint64_t start = static_cast<uint64_t>(below) * size_of(view.dtype());
-  std::byte* block = blocks.emplace_back(view.dtype(), Shape{size}, values).bytes.data();
-  tensor.byte_offset = start + tensor.byte_offset % std::min<size_t>(size_of(view.dtype()), 4);
-  tensor.data = block;
+  // Of the drawn offset, only its misalignment is kept.
+  const size_t shift = tensor.byte_offset % size_of(view.dtype());
+  const Bytes elements = Array(view.dtype(), {size}, values).bytes;
+  Bytes& block = blocks.emplace_back(shift + elements.size());
+  std::ranges::copy(elements, block.data() + shift);
+  tensor.byte_offset = shift + static_cast<uint64_t>(below) * size_of(view.dtype());
+  tensor.data = block.data();
   return true;
 }
 
@@ -231,9 +249,26 @@ void compare(const std::string& op, const Array& found, const Array& expected) {
   }
 }
 
+// False if the call is refused as invalid.
+bool run_into(const char* backend, const Draft& draft, const Arguments& outputs) {
+  KernelsCall call = draft.call;
+  call.backend = backend;
+  call.outputs = outputs.data();
+  call.num_outputs = outputs.size();
+  const RunOptions options{
+      .thread_pool = draft.options.lent_threads > 0 ? &conformance::kBackwardPool : nullptr,
+      .attrs = draft.run_attrs};
+  const KernelsRunOptions run = options.raw();
+  runtime().set_seed(1);
+  const KernelsStatus status = kernels_call(runtime().get(), &call, &run);
+  if (status != KERNELS_OK && status != KERNELS_INVALID_ARGUMENT)
+    throw std::logic_error(kernels_last_error());
+  return status == KERNELS_OK;
+}
+
 // Makes the call into outputs of its own. Gives nothing if it is refused.
-std::optional<std::vector<Array>> run_on(const char* backend, KernelsCall call, const Plan& shapes) {
-  std::vector<Array> arrays(runtime().schema(call.op).num_outputs);
+std::optional<std::vector<Array>> run_on(const char* backend, const Draft& draft, const Plan& shapes) {
+  std::vector<Array> arrays(runtime().schema(draft.op).num_outputs);
   std::vector<Tensor> tensors(arrays.size());
   for (size_t i = 0; i < arrays.size(); ++i) {
     if (shapes.output(i) == nullptr) continue;
@@ -243,20 +278,27 @@ std::optional<std::vector<Array>> run_on(const char* backend, KernelsCall call, 
     tensors[i] = arrays[i].tensor().view(like.shape(), like.strides());
   }
   const std::vector<Array> before = arrays;
-  const Arguments outputs(tensors);
-  call.backend = backend;
-  call.outputs = outputs.data();
-  call.num_outputs = outputs.size();
-  runtime().set_seed(1);
-  const KernelsStatus status = kernels_call(runtime().get(), &call, nullptr);
-  if (status == KERNELS_OK) return arrays;
-  if (status != KERNELS_INVALID_ARGUMENT) throw std::logic_error(kernels_last_error());
+  if (run_into(backend, draft, tensors)) return arrays;
   for (size_t i = 0; i < arrays.size(); ++i) {
     if (!conformance::is_same(arrays[i].bytes, before[i].bytes)) {
       throw std::logic_error(std::string("wrote, then refused: ") + kernels_last_error());
     }
   }
   return std::nullopt;
+}
+
+// An output in an input's memory must be refused, unless it gets the result that it gets elsewhere:
+// `expected`, which has these strides.
+void run_in_place(const Draft& draft, const DLTensor& input, const Array& expected, const Shape& strides,
+                  const std::deque<Bytes>& blocks) {
+  const std::vector<Bytes> before(blocks.begin(), blocks.end());
+  if (run_into("cpu", draft, {input})) {
+    Array found(expected.dtype, expected.shape);
+    runtime().copy(input, found.tensor().view(found.shape, strides));
+    compare(draft.op, found, expected);
+  } else if (!std::ranges::equal(before, blocks, conformance::is_same)) {
+    throw std::logic_error(std::string("wrote to an input, then refused: ") + kernels_last_error());
+  }
 }
 
 // A bound on the steps of the reference, which visits every tap of every window, padding included.
@@ -327,7 +369,7 @@ bool fuzz_call(std::span<const uint8_t> bytes) {
   if (!is_small(draft, tensors, plan)) return false;
 
   const KernelsSchema& schema = runtime().schema(draft.op);
-  std::deque<Array> blocks;
+  std::deque<Bytes> blocks;
   bool complete = true;
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (inputs[i] == nullptr) continue;
@@ -335,9 +377,9 @@ bool fuzz_call(std::span<const uint8_t> bytes) {
     if (draft.inputs[i].has_data &&
         !provide_data(tensors[i], (schema.inputs[i].flags & KERNELS_TENSOR_INDEX) != 0, seed, blocks))
       return false;
-    complete &= draft.inputs[i].has_data && draft.inputs[i].byte_offset % 4 == 0;
+    complete &= draft.inputs[i].has_data;
   }
-  const auto found = run_on("cpu", call, plan);
+  const auto found = run_on("cpu", draft, plan);
   // Backends differ in which inputs they read; and gradients may assume that `out` is what the forward op
   // wrote.
   const bool reads_out = draft.op.ends_with("d_grad") && schema.num_inputs == 3 &&
@@ -345,12 +387,16 @@ bool fuzz_call(std::span<const uint8_t> bytes) {
   if (!complete || reads_out) return found.has_value();
 
   draft.options.limit_workspace = 0;
-  const auto expected = run_on("reference", call, plan);
+  const auto expected = run_on("reference", draft, plan);
   if (found.has_value() != expected.has_value()) {
     throw std::logic_error(std::string("only one backend refuses: ") + kernels_last_error());
   }
   for (size_t i = 0; found && expected && i < found->size(); ++i) {
     compare(draft.op, (*found)[i], (*expected)[i]);
+  }
+  if (found && found->front() && draft.aliased_input && inputs[*draft.aliased_input] != nullptr) {
+    run_in_place(draft, tensors[*draft.aliased_input], found->front(), Tensor(*plan.output(0)).strides(),
+                 blocks);
   }
   return found.has_value();
 }
