@@ -102,7 +102,7 @@ int64_t channel_repeat(const Problem& problem) {
 Add::Add(const Problem& problem)
     : count_(plugin::element_count(problem.input(0))),
       addends_(plugin::element_count(problem.input(1))),
-      repeat_(problem.op() == "add" ? 1 : channel_repeat(problem)) {}
+      repeat_(addends_ == count_ ? 1 : channel_repeat(problem)) {}
 
 void Add::run(const Run& run) const {
   const DType dtype = run.problem().dtype();

@@ -132,7 +132,7 @@ size_t filter_bytes(const plugin::Convolution& convolution) {
 DirectConvolution::DirectConvolution(const Problem& problem)
     : convolution_(problem),
       order_(convolution_, problem.input(1)),
-      backward_(problem.op().starts_with("conv_input_grad")) {
+      backward_(problem.direction() == plugin::Direction::input_grad) {
   const int64_t terms =
       (backward_ ? convolution_.group_out() : convolution_.group_in()) * convolution_.taps();
   narrow_ = has_narrow_sizes(convolution_) && terms <= kLongestFloatSum;

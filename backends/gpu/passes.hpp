@@ -34,6 +34,7 @@ struct PoolingPass {
   Reduction reduction = Reduction::max;
   bool exclusive = true;
   double power = 0;
+  bool long_mask = false;  // there is a mask, and it is int64
   bool narrow;
 };
 

@@ -26,7 +26,8 @@ struct Results {
   bool exclusive;
   double power;
   typename F::Element* out;
-  int32_t* mask;
+  void* mask;
+  bool long_mask;
 
   GPU_INLINE void write(const Channels<F>& channels, Index position, Pack<Sum, F::kLanes> values,
                         const Pack<Index, F::kLanes>& winners, const Pack<Sum, F::kLanes>& scales) const {
@@ -49,7 +50,11 @@ struct Results {
     }
     if (out) channels.store(out, position, convert<typename F::Element>(values));
     if constexpr (kind == Reduction::max) {
-      if (mask) channels.store(mask, position, convert<int32_t>(winners));
+      if (long_mask) {
+        channels.store(static_cast<int64_t*>(mask), position, convert<int64_t>(winners));
+      } else if (mask) {
+        channels.store(static_cast<int32_t*>(mask), position, convert<int32_t>(winners));
+      }
     }
   }
 };
@@ -216,10 +221,14 @@ PoolingPass::PoolingPass(const Problem& problem)
     : pooling(problem),
       planes(Planes::merged(pooling.batch, pooling.channels, pooling.layout)),
       narrow(fits_narrow({largest_index(pooling)})) {
-  if (problem.op().starts_with("pool_avg")) {
+  if (problem.reducer() == plugin::Reducer::max) {
+    const DLTensor* mask =
+        problem.direction() == plugin::Direction::forward ? problem.raw().outputs[1] : &problem.input(0);
+    long_mask = mask != nullptr && mask->dtype.bits == 64;
+  } else if (problem.reducer() == plugin::Reducer::average) {
     reduction = Reduction::mean;
     exclusive = problem.flag("exclusive");
-  } else if (problem.op().starts_with("pool_lp")) {
+  } else {
     power = problem.real("norm_type");
     reduction = power == 2 ? Reduction::euclidean : Reduction::power;
   }
@@ -264,7 +273,8 @@ void Pool::run_as(const Run& run) const {
                               exclusive,
                               power,
                               run.output<T>(0),
-                              run.output<int32_t>(1)};
+                              run.output(1),
+                              long_mask};
     const int64_t* next = starts;
     for (size_t i = 0; i < 3 && starts_bytes_ > 0; next += pooling.axes[i++].out + 1) {
       made.windows.axes[i].starts = next;

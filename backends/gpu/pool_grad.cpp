@@ -5,13 +5,12 @@
 namespace kernels::gpu {
 namespace {
 
-template <class F, Reduction kind>
+// A Witness is what is read beside each window's gradient: its mask, or its result.
+template <class F, Reduction kind, class Witness>
 struct GatherGradient {
   using Index = typename F::Index;
   using Sum = typename F::Sum;
   using T = typename F::Element;
-  // What is read beside each window's gradient: its mask, or its result.
-  using Witness = std::conditional_t<kind == Reduction::max, int32_t, T>;
 
   struct Fetched {
     Pack<T, F::kLanes> gradient;
@@ -91,9 +90,9 @@ struct GatherGradient {
   }
 };
 
-template <class F, Reduction kind>
+template <class F, Reduction kind, class Witness = typename F::Element>
 void gather(const PoolingPass& pass, const Run& run, size_t gradient_input) {
-  using Body = GatherGradient<F, kind>;
+  using Body = GatherGradient<F, kind, Witness>;
   using T = typename F::Element;
   const plugin::Pooling& pooling = pass.pooling;
   Body body{.sites = {pass.planes, pooling.in_plane()},
@@ -102,7 +101,7 @@ void gather(const PoolingPass& pass, const Run& run, size_t gradient_input) {
             .exclusive = pass.exclusive,
             .power = pass.power,
             .x = run.input<T>(0),
-            .witnesses = run.input<typename Body::Witness>(kind == Reduction::max ? 0 : 1),
+            .witnesses = run.input<Witness>(kind == Reduction::max ? 0 : 1),
             .out_grad = run.input<T>(gradient_input),
             .x_grad = run.output<T>(0)};
   body.usual_taps = 1;
@@ -132,7 +131,8 @@ void PoolGrad::run(const Run& run) const {
       can_pack(pooling.dtype, planes.channels, {run.input(0), run.input(1), run.input(2), run.output(0)});
   with_form<Spread>(pooling.dtype, narrow, packed, [&](auto form) {
     using F = decltype(form);
-    if (reduction == Reduction::max) return gather<F, Reduction::max>(*this, run, 1);
+    if (long_mask) return gather<F, Reduction::max, int64_t>(*this, run, 1);
+    if (reduction == Reduction::max) return gather<F, Reduction::max, int32_t>(*this, run, 1);
     if (reduction == Reduction::mean) return gather<F, Reduction::mean>(*this, run, 0);
     if (reduction == Reduction::euclidean) return gather<F, Reduction::euclidean>(*this, run, 2);
     return gather<Wide<typename F::Element>, Reduction::power>(*this, run, 2);

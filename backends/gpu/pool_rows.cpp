@@ -79,7 +79,8 @@ struct ReduceRows {
   RowPacks packs;
   const T* x;
   T* out;
-  int32_t* mask;
+  void* mask;
+  bool long_mask;
 
   GPU_INLINE void operator()(Index item) const {
     const Windows<Index>& windows = packs.windows;
@@ -127,11 +128,15 @@ struct ReduceRows {
         values.lane[i] /= row_taps * packs.counted_taps<Sum>(2, at[2] * kLanes + i);
     }
     if (out) store(out + item * kLanes, convert<T>(values));
-    if (max && mask) store(mask + item * kLanes, winners);
+    if (max && long_mask) {
+      store(static_cast<int64_t*>(mask) + item * kLanes, convert<int64_t>(winners));
+    } else if (max && mask) {
+      store(static_cast<int32_t*>(mask) + item * kLanes, winners);
+    }
   }
 };
 
-template <class T, bool max, int stride>
+template <class T, bool max, int stride, class Position>
 struct GatherRows {
   using Index = int32_t;
   using Sum = Real<T>;
@@ -139,7 +144,7 @@ struct GatherRows {
   static constexpr int kWindows = kLanes / stride;
 
   RowPacks packs;
-  const int32_t* mask;
+  const Position* mask;
   const T* out_grad;
   T* x_grad;
 
@@ -170,7 +175,7 @@ struct GatherRows {
         }
       };
       if constexpr (max) {
-        const Line<int32_t, kWindows> winners(mask + row, width, start, lowest, highest, -1);
+        const Line<Position, kWindows> winners(mask + row, width, start, lowest, highest, -1);
         for_each_cover([&](int i, int window) {
           if (winners[window] == position + i) sums.lane[i] += convert<Sum>(gradients[window]);
         });
@@ -204,6 +209,16 @@ void with_variant(const PoolingPass& pass, const Visit& visit) {
   });
 }
 
+template <class T, bool max, int stride, class Position>
+void gather_rows(const PoolingPass& pass, const Run& run) {
+  using Body = GatherRows<T, max, stride, Position>;
+  launch(Queue::of(run), pass.planes.channels * pass.pooling.in_plane() / Body::kLanes,
+         Body{{pass, &plugin::Axis::in, Body::kLanes},
+              run.input<Position>(0),
+              run.input<T>(max ? 1 : 0),
+              run.output<T>(0)});
+}
+
 bool has_usual_rows(const PoolingPass& pass) {
   const plugin::Axis& row = pass.pooling.axes[2];
   return pass.narrow && !pass.planes.channels_last && pass.pooling.window == Window::sliding &&
@@ -227,7 +242,8 @@ bool try_pool_rows(const PoolingPass& pass, const Run& run) {
            Body{{pass, &plugin::Axis::out, Body::kLanes},
                 run.input<T>(0),
                 run.output<T>(0),
-                run.output<int32_t>(1)});
+                run.output(1),
+                pass.long_mask});
   });
   return true;
 }
@@ -241,12 +257,10 @@ bool try_pool_grad_rows(const PoolingPass& pass, const Run& run) {
   }
   with_variant(pass, [&](auto element, auto max, auto stride) {
     using T = decltype(element);
-    using Body = GatherRows<T, decltype(max)::value, decltype(stride)::value>;
-    launch(Queue::of(run), pass.planes.channels * pooling.in_plane() / Body::kLanes,
-           Body{{pass, &plugin::Axis::in, Body::kLanes},
-                run.input<int32_t>(0),
-                run.input<T>(max ? 1 : 0),
-                run.output<T>(0)});
+    constexpr bool kMax = decltype(max)::value;
+    constexpr int kStride = decltype(stride)::value;
+    if (pass.long_mask) return gather_rows<T, true, kStride, int64_t>(pass, run);
+    gather_rows<T, kMax, kStride, int32_t>(pass, run);
   });
   return true;
 }

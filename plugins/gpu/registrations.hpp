@@ -40,10 +40,14 @@ inline std::vector<KernelsKernel> own_kernels(const char* backend) {
     all.push_back(
         kernel<DirectConvolution>("gpu.direct", op, backend, kBoth, kFloats, kLastResortPriority, kFilters));
   }
-  for (const char* op : {"pool_max", "pool_avg", "pool_lp"}) {
+  // Revision 1 of these two has int64 masks.
+  all.push_back(kernel<Pool>("gpu.pool", "pool_max", backend, kBoth, kFloats, kOwnPriority, 0, 1));
+  all.push_back(
+      kernel<PoolGrad>("gpu.pool_grad", "pool_mask_grad", backend, kBoth, kFloats, kOwnPriority, 0, 1));
+  for (const char* op : {"pool_avg", "pool_lp"}) {
     all.push_back(kernel<Pool>("gpu.pool", op, backend, kBoth, kFloats, kOwnPriority));
   }
-  for (const char* op : {"pool_mask_grad", "pool_avg_grad", "pool_lp_grad"}) {
+  for (const char* op : {"pool_avg_grad", "pool_lp_grad"}) {
     all.push_back(kernel<PoolGrad>("gpu.pool_grad", op, backend, kBoth, kFloats, kOwnPriority));
   }
   return all;

@@ -43,6 +43,7 @@ namespace {
 struct Input {
   Shape shape;
   Fill fill = Fill::integers;
+  DType dtype = DType::any;  // unless it is the call's
 };
 
 // A call of chosen sizes, for what the generator's are too small to reach.
@@ -54,7 +55,7 @@ void check_call(const Subject& subject, const std::string& op, DType dtype, Layo
             .forward_attrs = attrs};
   const KernelsSchema& schema = subject.runtime.schema(op);
   for (const Input& input : inputs) {
-    const DType type = input.fill == Fill::forward_mask ? DType::int32 : dtype;
+    const DType type = input.dtype == DType::any ? dtype : input.dtype;
     call.inputs.emplace_back(Operand{schema.inputs[call.inputs.size()].name, type, input.shape,
                                      dense_strides(input.shape, layout), 0, input.fill});
   }
@@ -93,6 +94,8 @@ TEST_CASE("threads share large windows, with or without room for it") {
     check_call(subject, op, dtype, layout, {{x, fill}}, attrs, options);
   };
   check("max_pool2d_with_index", DType::float16, Fill::ties, {{"global_pooling", true}});
+  check("max_pool2d_with_index", DType::float32, Fill::ties,
+        {{"global_pooling", true}, {"mask_dtype", "int64"}});
   check("max_pool2d_with_index", DType::float32, Fill::extremes,
         {{"adaptive", true}, {"kernel_size", {2, 3}}});
   check("max_pool2d_with_index", DType::float64, Fill::lowest,
@@ -117,14 +120,29 @@ TEST_CASE("rows of whole packs are pooled with any of the usual windows") {
   const Input x{{2, 1, 3, 32}, kernel % 2 == 0 ? Fill::lowest : Fill::extremes};
   const Shape out =
       subject.runtime.op("max_pool2d_with_index").infer({Tensor(nullptr, dtype, x.shape)}, window)[0].shape();
-  check_call(subject, "max_pool2d_with_index", dtype, Layout::NCHW, {x}, window);
-  check_call(subject, "max_pool2d_with_index_grad", dtype, Layout::NCHW,
-             {x, {out, Fill::forward_mask}, {out}}, window);
+  for (const DType mask : {DType::int32, DType::int64}) {
+    Attrs masked = window;
+    masked.emplace_back("mask_dtype", name_of(mask));
+    check_call(subject, "max_pool2d_with_index", dtype, Layout::NCHW, {x}, masked);
+    check_call(subject, "max_pool2d_with_index_grad", dtype, Layout::NCHW,
+               {x, {out, Fill::forward_mask, mask}, {out}}, masked);
+  }
   Attrs average = window;
   average.insert(average.end(),
                  {{"pooling_type", "avg"}, {"exclusive", size_of(dtype) == 4 || dtype == DType::float16}});
   check_call(subject, "pool2d", dtype, Layout::NCHW, {{x.shape}}, average);
   check_call(subject, "pool2d_grad", dtype, Layout::NCHW, {{x.shape}, {out}, {out}}, average);
+}
+
+TEST_CASE("int64 masks are written and read in packs of channels") {
+  const Subject subject = open_subject();
+  const DType dtype = GENERATE(DType::float16, DType::bfloat16, DType::float32, DType::float64);
+  const Attrs attrs{{"kernel_size", 3}, {"strides", 2}, {"mask_dtype", "int64"}};
+  const Input x{{2, 16, 9, 7}, Fill::ties};
+  const Shape out{2, 16, 4, 3};
+  check_call(subject, "max_pool2d_with_index", dtype, Layout::NHWC, {x}, attrs);
+  check_call(subject, "max_pool2d_with_index_grad", dtype, Layout::NHWC,
+             {x, {out, Fill::forward_mask, DType::int64}, {out}}, attrs);
 }
 
 TEST_CASE("depthwise convolution works on packs of channels") {
@@ -186,7 +204,7 @@ TEST_CASE("the gradient of fractional pooling finds windows that float32 has mis
   const Shape out{1, 1, 1, 20011};
   check_call(subject, "fractional_max_pool2d", DType::float32, Layout::NCHW, {x}, attrs);
   check_call(subject, "fractional_max_pool2d_grad", DType::float32, Layout::NCHW,
-             {x, {out, Fill::forward_mask}, {out}}, attrs);
+             {x, {out, Fill::forward_mask, DType::int32}, {out}}, attrs);
 }
 
 TEST_CASE("our kernels give the same bits at any alignment") {

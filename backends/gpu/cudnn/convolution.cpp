@@ -42,10 +42,7 @@ bool needs_reordering(const plugin::Convolution& convolution, const DLTensor& fi
 }  // namespace
 
 Convolution::Convolution(const Problem& problem, Session& session)
-    : session_(session),
-      direction_(problem.op() == "conv_forward"      ? Direction::forward
-                 : problem.op() == "conv_input_grad" ? Direction::input_grad
-                                                     : Direction::filter_grad) {
+    : session_(session), direction_(problem.direction()) {
   plugin::Convolution convolution(problem);
   for (plugin::Axis& axis : convolution.axes) settle_padding(axis);
   const bool writes_filter = direction_ == Direction::filter_grad;

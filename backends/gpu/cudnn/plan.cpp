@@ -84,7 +84,7 @@ Descriptor describe_graph(const Session& session, const Request& request) {
       per_axis(convolution, &plugin::Axis::kernel, {convolution.out_channels, convolution.group_in()});
   const auto output =
       per_axis(convolution, &plugin::Axis::out, {convolution.batch, convolution.out_channels});
-  const Names& names = kNames[static_cast<size_t>(request.direction)];
+  const Names& names = kNames.at(static_cast<size_t>(request.direction) - KERNELS_FORWARD);
   Descriptor operation(names.operation);
   operation.set(names.input, describe_tensor(convolution, kTensorIds[0], input, request.image_alignment))
       .set(names.filter, describe_tensor(convolution, kTensorIds[1], filter, request.filter_alignment))

@@ -7,7 +7,7 @@
 
 namespace kernels::gpu::cudnn {
 
-enum class Direction { forward, input_grad, filter_grad };
+using plugin::Direction;
 
 // The arithmetic that the caller's options allow.
 struct Allowed {
