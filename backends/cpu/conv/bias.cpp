@@ -1,18 +1,15 @@
 #include "conv/bias.hpp"
 
+#include "tile/summing_loop.hpp"
+
 #define HWY_TARGET_INCLUDE "conv/bias.cpp"
 #include <hwy/foreach_target.h>
 
-#include "tile/simd.hpp"
 #include "tile/summation.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
-
-// A pixel of at most kFewChannels is too short for vectors, so kRepeats of them make one line.
-constexpr int64_t kFewChannels = 64;
-constexpr int64_t kRepeats = 16;
 
 // An image as a sequence of equal lines. A line is one channel's plane, or else it runs across the channels.
 struct Lines {
@@ -25,7 +22,8 @@ struct Lines {
       : elements(plugin::element_count(problem.input(0))), channels(problem.input(0).shape[1]) {
     const int64_t plane = elements / problem.input(0).shape[0] / channels;
     planar = problem.layout() == Layout::NCHW && plane > 1 && channels > 1;
-    length = planar ? plane : channels * (channels <= kFewChannels ? kRepeats : 1);
+    length =
+        planar ? plane : channels * (channels <= tuning::kMostRepeatedChannels ? tuning::kRepeatedPixels : 1);
   }
 
   // Cuts the elements [begin, end) at the ends of lines, and calls visit(first, count, place) on each piece.
@@ -87,9 +85,9 @@ class BiasAdd : public Kernel {
     const T* x = run.input<T>(0);
     const T* bias = run.input<T>(1);
     T* out = run.output<T>(0);
-    std::array<T, kFewChannels * kRepeats> repeated;
+    std::array<T, tuning::kMostRepeatedChannels * tuning::kRepeatedPixels> repeated;
     if (!lines_.planar && lines_.length > lines_.channels) {
-      for (int64_t i = 0; i < kRepeats; ++i) {
+      for (int64_t i = 0; i < tuning::kRepeatedPixels; ++i) {
         std::copy_n(bias, lines_.channels, &repeated[i * lines_.channels]);
       }
       bias = repeated.data();
@@ -110,91 +108,106 @@ class BiasAdd : public Kernel {
   ParallelLoop loop_;
 };
 
-// Each worker sums its part of the image into totals of its own: one per channel, or per position in a line.
+// The image is read as rows of equal planes: a sample's channels, or where channels come last, the single
+// elements of a line. A chunk is some neighbouring planes, and a step is a piece of each, in one row.
 template <class T>
 class BiasGrad : public Kernel {
   using Real = Compute<T>;
+  static constexpr int64_t kRun = tuning::kBiasRunBytes / sizeof(T);
+  static_assert(kRun >= tuning::kMostRepeatedChannels * tuning::kRepeatedPixels,
+                "repeated pixels are one chunk");
 
  public:
   explicit BiasGrad(const Problem& problem)
       : lines_(problem),
-        totals_(lines_.planar ? lines_.channels : lines_.length),
-        capacity_(round_up(totals_, kLanes<T>)),
-        item_(lines_.planar ? 1 : lines_.length),
-        loop_(problem.threads(), ceil_div(lines_.elements, item_), static_cast<double>(item_) * sizeof(T)) {
-    workspace_bytes = loop_.workspace_bytes(worker_bytes());
+        pieces_(Tiling::even(lines_.planar ? lines_.length : 1, kRun)),
+        chunks_(Tiling::even(lines_.planar ? lines_.channels : lines_.length, kRun / pieces_.size)),
+        row_(chunks_.extent * pieces_.extent),
+        capacity_(round_up(chunks_.size, kLanes<T>)),
+        loop_(problem.threads(), {.chunks = chunks_.count(),
+                                  .chunk_steps = ceil_div(lines_.elements, row_) * pieces_.count(),
+                                  .cost = static_cast<double>(lines_.elements) * sizeof(T),
+                                  .sums = std::min(chunks_.size, lines_.channels),
+                                  .scratch_bytes = 2 * capacity_ * int64_t{sizeof(Real)}}) {
+    workspace_bytes = loop_.workspace_bytes();
   }
 
   void run(const Run& run) const override {
-    loop_.run([&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-      Real* totals = totals_of(run, worker);
-      std::fill_n(totals, 2 * capacity_, Real{0});
-      if (lines_.planar) {
-        sum_planes(run.input<T>(0), begin, end, totals);
-      } else {
-        sum_lines(run.input<T>(0), begin * item_, std::min(end * item_, lines_.elements), totals);
-      }
+    const auto start = [&](Arena arena) {
+      return [&, totals = arena.take<Real>(2 * capacity_)](int64_t chunk, Range steps, Real* sums) {
+        sum_chunk(run.input<T>(0), chunks_[chunk], steps, totals, sums);
+      };
+    };
+    loop_.run(run.workspace(), start, [&](int64_t chunk, Range part, const Real* sums) HWY_ATTR {
+      const Range channels = part.moved(chunks_[chunk].begin).within(chunks_[chunk]);
+      if (!channels.empty())
+        convert_row(sums + part.begin, run.output<T>(0) + channels.begin, channels.size());
     });
-    for (int64_t channel = 0; channel < lines_.channels; ++channel) {
-      double sum = 0;
-      for (int worker = 0; worker < loop_.workers(); ++worker) {
-        for (int64_t i = channel; i < totals_; i += lines_.channels) sum += totals_of(run, worker)[i];
-      }
-      store_one(static_cast<Real>(sum), run.output<T>(0) + channel);
-    }
   }
 
  private:
   // The totals are followed by their carries.
-  size_t worker_bytes() const { return 2 * capacity_ * sizeof(Real); }
-  Real* totals_of(const Run& run, int worker) const {
-    return ParallelLoop::workspace_of<Real>(worker, run.workspace(), worker_bytes());
+  HWY_NOINLINE void sum_chunk(const T* x, Range planes, Range steps, Real* totals, Real* sums) const {
+    std::fill_n(totals, 2 * capacity_, Real{0});
+    if (lines_.planar) {
+      sum_planes(x, planes, steps, totals);
+    } else {
+      sum_lines(x, planes, steps, totals);
+    }
+    const int64_t channels = std::min(chunks_.size, lines_.channels);
+    std::copy_n(totals, channels, sums);
+    for (int64_t i = channels; i < chunks_.size; ++i) sums[i % channels] += totals[i];
   }
 
-  void sum_planes(const T* x, int64_t begin, int64_t end, Real* totals) const {
+  void sum_planes(const T* x, Range planes, Range steps, Real* totals) const {
     const Tag<T> d;
     const hn::CappedTag<Real, 1> one;
     constexpr int64_t kBlock = kPlainSumVectors * kLanes<T>;
-    lines_.for_each_piece(begin, end, [&](int64_t first, int64_t count, int64_t channel) HWY_ATTR {
-      for (const T* from = x + first; count > 0; count -= kBlock) {
-        const int64_t block = std::min(count, kBlock);
-        const int64_t rest = block % kLanes<T>;
-        auto sum = sum_vectors(d, from, kLanes<T>, block / kLanes<T>);
-        from += block;
-        if (rest > 0) sum = hn::Add(sum, load_n(d, from - rest, rest));
-        add_compensated(one, hn::Set(one, hn::ReduceSum(d, sum)), totals + channel,
-                        totals + capacity_ + channel);
+    for (int64_t step = steps.begin; step < steps.end; ++step) {
+      int64_t row = step;
+      const Range piece = pieces_.take(row);
+      for (int64_t i = 0; i < planes.size(); ++i) {
+        const T* from = x + row * row_ + (planes.begin + i) * pieces_.extent + piece.begin;
+        for (int64_t count = piece.size(); count > 0; count -= kBlock) {
+          const int64_t block = std::min(count, kBlock);
+          const int64_t rest = block % kLanes<T>;
+          auto sum = sum_vectors(d, from, kLanes<T>, block / kLanes<T>);
+          from += block;
+          if (rest > 0) sum = hn::Add(sum, load_n(d, from - rest, rest));
+          add_compensated(one, hn::Set(one, hn::ReduceSum(d, sum)), totals + i, totals + capacity_ + i);
+        }
       }
-    });
+    }
   }
 
-  // Only the image's last line may be short.
-  void sum_lines(const T* x, int64_t begin, int64_t end, Real* totals) const {
+  // Only the image's last line may be short, where it has repeated pixels.
+  void sum_lines(const T* x, Range part, Range lines, Real* totals) const {
     const Tag<T> d;
-    constexpr int64_t kLinesAtOnce = 8;
-    while (begin < end) {
-      const int64_t length = std::min(lines_.length, end - begin);
-      const int64_t lines = std::min(kLinesAtOnce, (end - begin) / length);
+    const int64_t end = std::min(lines.end * row_, lines_.elements);
+    for (int64_t begin = lines.begin * row_; begin < end;) {
+      const int64_t length = std::min(part.size(), end - begin);
+      const int64_t count = std::clamp<int64_t>((end - begin) / row_, 1, tuning::kBiasLinesAtOnce);
+      const T* from = x + begin + part.begin;
       for (int64_t i = 0; i < length; i += kLanes<T>) {
         auto sum = hn::Zero(d);
         if (i + kLanes<T> <= length) {
-          sum = sum_vectors(d, x + begin + i, length, lines);
+          sum = sum_vectors(d, from + i, row_, count);
         } else {
-          for (int64_t line = 0; line < lines; ++line) {
-            sum = hn::Add(sum, load_n(d, x + begin + line * length + i, length - i));
-          }
+          for (int64_t line = 0; line < count; ++line)
+            sum = hn::Add(sum, load_n(d, from + line * row_ + i, length - i));
         }
         add_compensated(d, sum, totals + i, totals + capacity_ + i);
       }
-      begin += lines * length;
+      begin += count * row_;
     }
   }
 
   Lines lines_;
-  int64_t totals_;
+  Tiling pieces_;  // of a plane
+  Tiling chunks_;
+  int64_t row_;
   int64_t capacity_;
-  int64_t item_;  // elements in an item of the loop
-  ParallelLoop loop_;
+  SummingLoop<Real> loop_;
 };
 
 }  // namespace

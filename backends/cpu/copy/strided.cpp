@@ -5,76 +5,68 @@
 #include <array>
 #include <cstring>
 
+#include "platform/tuning_depthwise.hpp"
+
 namespace kernels::cpu {
 
 ViewPair::ViewPair(std::span<const int64_t> shape, std::span<const int64_t> from_strides,
                    std::span<const int64_t> to_strides) {
-  std::vector<Axis> sorted;
   for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] == 1) continue;
-    Step step{from_strides[i], to_strides[i]};
-    if (step.to < 0) {
-      origin = {origin.from + (shape[i] - 1) * step.from, origin.to + (shape[i] - 1) * step.to};
-      step = {-step.from, -step.to};
+    BlockAxis axis{shape[i], from_strides[i], to_strides[i]};
+    if (axis.count > 1 && axis.to < 0) {
+      origin = {origin.from + (axis.count - 1) * axis.from, origin.to + (axis.count - 1) * axis.to};
+      axis = {axis.count, -axis.from, -axis.to};
     }
-    sorted.push_back({shape[i], step});
+    axes.push_back(axis);
   }
-  std::sort(sorted.begin(), sorted.end(), [](const Axis& a, const Axis& b) { return a.step.to > b.step.to; });
-  for (const Axis& axis : sorted) {
-    if (!axes.empty() && axes.back().step.from == axis.extent * axis.step.from &&
-        axes.back().step.to == axis.extent * axis.step.to) {
-      axes.back() = {axes.back().extent * axis.extent, axis.step};
-    } else {
-      axes.push_back(axis);
-    }
-  }
-  while (axes.size() < 2) axes.insert(axes.begin(), {1, {1, 1}});
+  axes.resize(merge_axes(axes));
+  if (axes.size() < 2) axes.resize(2, {1, 1, 1});
 }
 
 int64_t ViewPair::elements() const {
   int64_t count = 1;
-  for (const Axis& axis : axes) count *= axis.extent;
+  for (const BlockAxis& axis : axes) count *= axis.count;
   return count;
 }
 
 Step ViewPair::offset_of(int64_t element) const {
   Step offset = origin;
-  for (size_t i = axes.size(); i-- > 0; element /= axes[i].extent) {
-    offset.from += element % axes[i].extent * axes[i].step.from;
-    offset.to += element % axes[i].extent * axes[i].step.to;
+  for (const BlockAxis& axis : axes) {
+    offset = {offset.from + element % axis.count * axis.from, offset.to + element % axis.count * axis.to};
+    element /= axis.count;
   }
   return offset;
 }
 
 template <class Visit>
 void ViewPair::walk(int64_t begin, int64_t end, const Visit& visit) const {
-  const size_t last = axes.size() - 1;
-  const Axis& along = axes[last];
-  const Axis& across = axes[last - 1];
+  const BlockAxis &along = axes[0], &across = axes[1];
   std::array<int64_t, KERNELS_MAX_RANK> index{};
   int64_t rest = begin;
-  for (size_t i = axes.size(); i-- > 0; rest /= axes[i].extent) index[i] = rest % axes[i].extent;
+  for (size_t i = 0; i < axes.size(); rest /= axes[i++].count) index[i] = rest % axes[i].count;
 
   Step offset = offset_of(begin);
   const auto advance = [&](size_t axis, int64_t count) {
     index[axis] += count;
-    offset = {offset.from + count * axes[axis].step.from, offset.to + count * axes[axis].step.to};
+    offset = {offset.from + count * axes[axis].from, offset.to + count * axes[axis].to};
   };
   while (begin < end) {
-    Rows rows{across.extent - index[last - 1], std::min(along.extent - index[last], end - begin), across.step,
-              along.step};
-    if (rows.length < along.extent) {
+    Rows rows{across.count - index[1],
+              std::min(along.count - index[0], end - begin),
+              {across.from, across.to},
+              {along.from, along.to}};
+    if (rows.length < along.count) {
       rows.count = 1;
     } else if (rows.count * rows.length > end - begin) {
       rows.count = (end - begin) / rows.length;
     }
     visit(offset, rows);
     begin += rows.count * rows.length;
-    advance(last, -index[last]);
-    advance(last - 1, rows.count);
-    for (size_t axis = last - 1; axis > 0 && index[axis] == axes[axis].extent; --axis) {
-      advance(axis, -axes[axis].extent);
-      advance(axis - 1, 1);
+    advance(0, -index[0]);
+    advance(1, rows.count);
+    for (size_t axis = 1; axis + 1 < axes.size() && index[axis] == axes[axis].count; ++axis) {
+      advance(axis, -axes[axis].count);
+      advance(axis + 1, 1);
     }
   }
 }
@@ -85,48 +77,40 @@ StridedCopy::StridedCopy(std::span<const int64_t> shape, std::span<const int64_t
       size_(static_cast<int64_t>(element_size)),
       copy_(row_copier(element_size)),
       loop_(threads, views_.elements(), 2.0 * size_) {
-  const ViewPair::Axis along = views_.axes.back();
-  if (along.step.to != 1 || (along.step.from >= -1 && along.step.from <= 1)) return;
-  for (size_t i = 0; i + 1 < views_.axes.size(); ++i) {
-    const ViewPair::Axis& axis = views_.axes[i];
-    if (axis.step.from == 1 && axis.extent > 1 && axis.extent * along.extent >= 64) {
-      plan_transposition(i, threads);
-      return;
-    }
-  }
+  const BlockAxis along = views_.axes[0];
+  if (along.to != 1 || std::abs(along.from) <= 1) return;
+  const auto unit_axis = std::ranges::find_if(views_.axes, [&](const BlockAxis& axis) {
+    return axis.from == 1 && axis.count > 1 && axis.count * along.count >= tuning::kLeastTransposedElements;
+  });
+  if (unit_axis != views_.axes.end()) plan_transposition(unit_axis, threads);
 }
 
-// Makes the last two axes a matrix: the source's unit axis gives the columns, and the target's the rows.
-void StridedCopy::plan_transposition(size_t unit_axis, int threads) {
-  auto& axes = views_.axes;
-  std::rotate(axes.begin() + unit_axis, axes.begin() + unit_axis + 1, axes.end() - 1);
-  const int64_t rows = axes.back().extent;
-  const int64_t columns = axes[axes.size() - 2].extent;
-  constexpr int64_t kSide = 64;
-  tile_rows_ = std::min(rows, round_up(kSide * kSide / std::min(columns, kSide), kSide));
-  tile_columns_ = std::min(columns, round_up(kSide * kSide / std::min(rows, kSide), kSide));
-  const int64_t tiles =
-      views_.elements() / (rows * columns) * ceil_div(rows, tile_rows_) * ceil_div(columns, tile_columns_);
-  // Only where the rows touch: another thread may be writing what lies between those of a view.
-  if (axes.back().step.from == columns) source_end_ = rows * columns;
+// Makes the first two axes a matrix: the target's unit axis gives the rows, and the source's the columns.
+void StridedCopy::plan_transposition(std::vector<BlockAxis>::iterator unit_axis, int threads) {
+  std::rotate(views_.axes.begin() + 1, unit_axis, unit_axis + 1);
+  const int64_t rows = views_.axes[0].count, columns = views_.axes[1].count;
+  constexpr int64_t kSide = tuning::kTransposedTileSide;
+  rows_ = {rows, std::min(rows, round_up(kSide * kSide / std::min(columns, kSide), kSide))};
+  columns_ = {columns, std::min(columns, round_up(kSide * kSide / std::min(rows, kSide), kSide))};
+  const int64_t tiles = views_.elements() / (rows * columns) * rows_.count() * columns_.count();
   transpose_ = transposer(size_);
-  loop_ = ParallelLoop(threads, tiles, 2.0 * size_ * tile_rows_ * tile_columns_);
+  loop_ = ParallelLoop(threads, tiles, 2.0 * size_ * rows_.size * columns_.size);
 }
 
 void StridedCopy::transpose_tile(const std::byte* from, std::byte* to, int64_t tile) const {
-  const ViewPair::Axis& down = views_.axes.back();
-  const ViewPair::Axis& across = views_.axes[views_.axes.size() - 2];
-  const int64_t row_tiles = ceil_div(down.extent, tile_rows_);
-  const int64_t column_tiles = ceil_div(across.extent, tile_columns_);
-  const int64_t row = tile % row_tiles * tile_rows_;
-  const int64_t column = tile / row_tiles % column_tiles * tile_columns_;
-  const Step matrix = views_.offset_of(tile / row_tiles / column_tiles * down.extent * across.extent);
-  transpose_(from + (matrix.from + row * down.step.from + column) * size_,
-             to + (matrix.to + column * across.step.to + row) * size_,
-             {.rows = std::min(tile_rows_, down.extent - row),
-              .columns = std::min(tile_columns_, across.extent - column),
-              .pitch = {down.step.from, across.step.to},
-              .readable_end = source_end_ == 0 ? nullptr : from + (matrix.from + source_end_) * size_});
+  const Step pitch{views_.axes[0].from, views_.axes[1].to};
+  const Range rows = rows_.take(tile);
+  const Range columns = columns_.take(tile);
+  const int64_t elements = rows_.extent * columns_.extent;
+  const Step matrix = views_.offset_of(tile * elements);
+  // A row may be read beyond its end only where the rows touch. Another thread may be writing between them.
+  transpose_(
+      from + (matrix.from + rows.begin * pitch.from + columns.begin) * size_,
+      to + (matrix.to + columns.begin * pitch.to + rows.begin) * size_,
+      {.rows = rows.size(),
+       .columns = columns.size(),
+       .pitch = pitch,
+       .readable_end = pitch.from == columns_.extent ? from + (matrix.from + elements) * size_ : nullptr});
 }
 
 void StridedCopy::run(const void* from, void* to) const {
@@ -146,7 +130,7 @@ void StridedCopy::run(const void* from, void* to) const {
 StridedScatter::StridedScatter(ViewPair views, int64_t total, size_t element_size, int threads)
     : views_(std::move(views)),
       size_(static_cast<int64_t>(element_size)),
-      spread_(row_spreader(element_size)),
+      scatter_(row_scatterer(element_size)),
       loop_(threads, total, 1.5 * size_) {}
 
 int64_t StridedScatter::elements_below(int64_t target_offset) const {
@@ -156,11 +140,12 @@ int64_t StridedScatter::elements_below(int64_t target_offset) const {
   if (rest <= 0) return 0;
   // Finds the last element below the offset, axis by axis.
   --rest;
-  for (const ViewPair::Axis& axis : views_.axes) {
-    const int64_t index = std::min(rest / axis.step.to, axis.extent - 1);
-    inner /= axis.extent;
+  for (size_t i = views_.axes.size(); i-- > 0;) {
+    const BlockAxis& axis = views_.axes[i];
+    const int64_t index = std::min(rest / axis.to, axis.count - 1);
+    inner /= axis.count;
     count += index * inner;
-    rest -= index * axis.step.to;
+    rest -= index * axis.to;
   }
   return count + 1;
 }
@@ -175,7 +160,7 @@ void StridedScatter::run(const void* from, void* to) const {
     };
     views_.walk(elements_below(begin), elements_below(end), [&](Step offset, const Rows& rows) {
       zero_up_to(offset.to);
-      spread_(source + offset.from * size_, target + offset.to * size_, rows);
+      scatter_(source + offset.from * size_, target + offset.to * size_, rows);
       written = offset.to + (rows.count - 1) * rows.pitch.to + (rows.length - 1) * rows.step.to + 1;
     });
     zero_up_to(end);

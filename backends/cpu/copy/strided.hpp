@@ -4,19 +4,15 @@
 #include <span>
 #include <vector>
 
-#include "platform/parallel.hpp"
+#include "tile/block.hpp"
 #include "tile/copy.hpp"
+#include "tile/range.hpp"
 
 namespace kernels::cpu {
 
 // Two views of one shape, with as few axes as describe them, ordered so that the target is written upwards.
 class ViewPair {
  public:
-  struct Axis {
-    int64_t extent;
-    Step step;
-  };
-
   // Strides count elements. No extent is 0.
   ViewPair(std::span<const int64_t> shape, std::span<const int64_t> from_strides,
            std::span<const int64_t> to_strides);
@@ -27,7 +23,7 @@ class ViewPair {
   template <class Visit>
   void walk(int64_t begin, int64_t end, const Visit& visit) const;
 
-  std::vector<Axis> axes;  // at least two
+  std::vector<BlockAxis> axes;  // at least two, innermost first
   Step origin;
 };
 
@@ -40,16 +36,14 @@ class StridedCopy {
   bool transposes() const { return transpose_ != nullptr; }
 
  private:
-  void plan_transposition(size_t unit_axis, int threads);
+  void plan_transposition(std::vector<BlockAxis>::iterator unit_axis, int threads);
   void transpose_tile(const std::byte* from, std::byte* to, int64_t tile) const;
 
   ViewPair views_;
   int64_t size_;
   MoveRows copy_;
   Transpose transpose_ = nullptr;
-  int64_t tile_rows_ = 0;
-  int64_t tile_columns_ = 0;
-  int64_t source_end_ = 0;  // where short rows may be read up to; 0 if they may not
+  Tiling rows_, columns_;  // of a transposed matrix
   ParallelLoop loop_;
 };
 
@@ -66,7 +60,7 @@ class StridedScatter {
 
   ViewPair views_;
   int64_t size_;
-  MoveRows spread_;
+  MoveRows scatter_;
   ParallelLoop loop_;
 };
 

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <kernels/passes.hpp>
+
 #include "platform/kernel.hpp"
 
 namespace kernels::cpu {
 
 KernelPtr make_image_to_columns(const Problem& problem);
 KernelPtr make_columns_to_image(const Problem& problem);
+// Its part for patches that tile the image. Null for any others.
+KernelPtr make_place_patches(const plugin::Patches& patches, int threads);
 
 }  // namespace kernels::cpu

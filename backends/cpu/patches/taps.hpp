@@ -1,8 +1,9 @@
-// What each tap of a patch reads along one axis, worked out once per plan.
+// What each tap of a patch reads along one axis, and how threads share the patches.
 #pragma once
 
 #include <kernels/passes.hpp>
 
+#include "platform/tuning_depthwise.hpp"
 #include "tile/range.hpp"
 
 namespace kernels::cpu {
@@ -33,5 +34,17 @@ struct PatchAxis : plugin::Axis {
 
   std::vector<Tap> kept_;
 };
+
+// Cuts a tiling finer, to no less than `least`, until its tiles, `others` times over, divide about evenly
+// among the workers that work of this cost deserves.
+inline Tiling balanced(Tiling tiling, int64_t others, int64_t least, int threads, double cost) {
+  const int workers = ParallelLoop(threads, threads, cost / threads).workers();
+  for (int64_t count = tiling.count(); tiling.size > least;) {
+    const int64_t items = others * tiling.count();
+    if (items >= workers && items >= tuning::kLeastBalance * round_up(items, workers)) break;
+    tiling.size = std::max(least, ceil_div(tiling.extent, ++count));
+  }
+  return tiling;
+}
 
 }  // namespace kernels::cpu

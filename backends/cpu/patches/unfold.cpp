@@ -20,11 +20,19 @@ class Unfold : public Kernel {
       transposed_ = across_.tap(0).inside.within(across_.tap(across_.kernel - 1).inside);
     }
     const int64_t row_bytes = across_.kernel * across_.out * size_;
-    bands_ = Tiling::even(down_.out, kBandBytes / row_bytes);
     const double plane_bytes = static_cast<double>(row_bytes) * down_.out * down_.kernel;
-    groups_ = Tiling::even(planes_, static_cast<int64_t>(kGroupBytes / plane_bytes));
-    loop_ = ParallelLoop(threads, groups_.count() * bands_.count() * down_.kernel,
-                         1.5 * row_bytes * bands_.size * groups_.size);
+    const double cost = 1.5 * plane_bytes * planes_;
+    groups_ = Tiling::even(planes_, static_cast<int64_t>(tuning::unfold_group_bytes() / plane_bytes));
+    // Rows are cut only where there are too few for the threads: by patches, and then by taps.
+    int64_t tiles = groups_.count() * down_.kernel;
+    bands_ =
+        balanced(Tiling::even(down_.out, tuning::unfold_band_bytes() / row_bytes), tiles, 1, threads, cost);
+    tiles *= bands_.count();
+    columns_ = balanced({across_.out, across_.out}, tiles, tuning::kLeastPatchesAtOnce, threads, cost);
+    tiles *= columns_.count();
+    taps_ = balanced({across_.kernel, across_.kernel}, tiles, tuning::kLeastPatchesAtOnce, threads, cost);
+    tiles *= taps_.count();
+    loop_ = ParallelLoop(threads, tiles, cost / tiles);
     state_bytes = down_.bytes() + across_.bytes();
     detail = shifts_ ? "shifted planes" : transposed_.empty() ? "rows" : "transposed patches";
   }
@@ -34,72 +42,88 @@ class Unfold : public Kernel {
     auto* columns = run.output<std::byte>(0);
     loop_.run([&](int64_t begin, int64_t end, int /*worker*/) {
       for (int64_t item = begin; item < end; ++item) {
-        const int64_t i = item % down_.kernel;
-        int64_t group = item / down_.kernel;
-        const Range band = bands_.take(group);
-        const Range planes = groups_[group];
-        unfold_band(image + planes.begin * next_plane().from * size_,
-                    image + planes_ * next_plane().from * size_,
-                    columns + (planes.begin * down_.kernel + i) * across_.kernel * matrix() * size_,
-                    down_.tap(i), band, planes.size());
+        int64_t rest = item;
+        const Range patches = columns_.take(rest);
+        const Range taps = taps_.take(rest);
+        const int64_t i = rest % down_.kernel;
+        rest /= down_.kernel;
+        const Range band = bands_.take(rest);
+        const Range planes = groups_[rest];
+        unfold_tile(
+            image + planes.begin * next_plane().from * size_, image + planes_ * next_plane().from * size_,
+            columns + ((planes.begin * down_.kernel + i) * across_.kernel + taps.begin) * matrix() * size_,
+            down_.tap(i), {planes.size(), taps, band, patches});
       }
     });
   }
 
  private:
-  static constexpr int64_t kBandBytes = 128 << 10;
-  static constexpr double kGroupBytes = 24 << 10;
+  // A part of the matrices of one row of taps. If it has several rows, they are whole.
+  struct Tile {
+    int64_t planes;
+    Range taps, rows, columns;
+  };
 
   int64_t matrix() const { return down_.out * across_.out; }
   Step next_plane() const { return {down_.in * across_.in, down_.kernel * across_.kernel * matrix()}; }
 
-  // Writes a band of the matrices of one row of taps, for some planes.
-  void unfold_band(const std::byte* image, const std::byte* image_end, std::byte* matrices, const Tap& down,
-                   Range band, int64_t planes) const {
+  void unfold_tile(const std::byte* image, const std::byte* image_end, std::byte* matrices, const Tap& down,
+                   Tile tile) const {
     const int64_t width = across_.out;
-    const Range rows = down.inside.within(band);
-    for (const Range frame : {Range{band.begin, rows.begin}, Range{rows.end, band.end}}) {
-      zero(matrices + frame.begin * width * size_, across_.kernel, matrix(), frame.size() * width, planes);
+    const Range band = std::exchange(tile.rows, down.inside.within(tile.rows));
+    for (const Range frame : {Range{band.begin, tile.rows.begin}, Range{tile.rows.end, band.end}}) {
+      zero(matrices + (frame.begin * width + tile.columns.begin) * size_, tile.taps.size(), matrix(),
+           frame.size() * tile.columns.size(), tile.planes);
     }
-    if (rows.empty()) return;
+    if (tile.rows.empty()) return;
 
     const Step pitch{down_.step() * across_.in, width};
-    const std::byte* from = image + (down.offset + rows.begin * down_.stride) * across_.in * size_;
-    std::byte* to = matrices + rows.begin * width * size_;
-    for (int64_t plane = 0; plane < planes && !transposed_.empty(); ++plane) {
-      transpose_(
-          from + (plane * next_plane().from + across_.tap(0).offset + transposed_.begin * across_.stride) *
-                     size_,
-          to + (plane * next_plane().to + transposed_.begin) * size_,
-          {transposed_.size(), across_.kernel, {across_.step(), matrix()}, rows.size(), pitch, image_end});
+    const std::byte* from = image + (down.offset + tile.rows.begin * down_.stride) * across_.in * size_;
+    std::byte* to = matrices + tile.rows.begin * width * size_;
+    const Range transposed = transposed_.within(tile.columns);
+    for (int64_t plane = 0; plane < tile.planes && !transposed.empty(); ++plane) {
+      transpose_(from + (plane * next_plane().from + across_.tap(tile.taps.begin).offset +
+                         transposed.begin * across_.stride) *
+                            size_,
+                 to + (plane * next_plane().to + transposed.begin) * size_,
+                 {transposed.size(),
+                  tile.taps.size(),
+                  {across_.step(), matrix()},
+                  tile.rows.size(),
+                  pitch,
+                  image_end});
     }
-    for (int64_t j = 0; j < across_.kernel; ++j) {
-      copy_tap(from, to + j * matrix() * size_, across_.tap(j), rows.size(), pitch, planes);
+    if (transposed == tile.columns) return;
+    for (int64_t j = 0; j < tile.taps.size(); ++j) {
+      copy_tap(from, to + j * matrix() * size_, across_.tap(tile.taps.begin + j), tile, transposed, pitch);
     }
   }
 
-  void copy_tap(const std::byte* from, std::byte* to, const Tap& tap, int64_t rows, Step pitch,
-                int64_t planes) const {
+  // Writes the columns of one tap's matrix that were not transposed.
+  void copy_tap(const std::byte* from, std::byte* to, const Tap& tap, const Tile& tile, Range transposed,
+                Step pitch) const {
+    const int64_t rows = tile.rows.size();
     const auto copy = [&](Range part) {
       if (part.empty()) return;
-      Rows block{rows, part.size(), pitch, {across_.step(), 1}, planes, next_plane()};
+      Rows block{rows, part.size(), pitch, {across_.step(), 1}, tile.planes, next_plane()};
       // One long row; what it carries into the frame is zeroed below.
-      if (shifts_) block = {1, (rows - 1) * pitch.to + part.size(), pitch, {1, 1}, planes, next_plane()};
+      if (shifts_) block = {1, (rows - 1) * pitch.to + part.size(), pitch, {1, 1}, tile.planes, next_plane()};
       copy_block(from + (tap.offset + part.begin * across_.stride) * size_, to + part.begin * size_, block);
     };
-    if (transposed_.empty()) {
-      copy(tap.inside);
+    const Range inside = tap.inside.within(tile.columns);
+    if (transposed.empty()) {
+      copy(inside);
     } else {
-      copy({tap.inside.begin, transposed_.begin});
-      copy({transposed_.end, tap.inside.end});
+      copy({inside.begin, transposed.begin});
+      copy({transposed.end, inside.end});
     }
-    zero(to, rows, pitch.to, tap.inside.begin, planes);
-    zero(to + tap.inside.end * size_, rows, pitch.to, across_.out - tap.inside.end, planes);
+    zero(to + tile.columns.begin * size_, rows, pitch.to, inside.begin - tile.columns.begin, tile.planes);
+    zero(to + inside.end * size_, rows, pitch.to, tile.columns.end - inside.end, tile.planes);
   }
 
   // Goes down the columns of a narrow block.
   void copy_block(const std::byte* from, std::byte* to, Rows block) const {
-    if (block.length < 4) {
+    if (block.length < tuning::kLeastRowLength) {
       std::swap(block.count, block.length);
       std::swap(block.pitch, block.step);
     }
@@ -119,10 +143,11 @@ class Unfold : public Kernel {
   int64_t size_;
   MoveRows copy_;
   Transpose transpose_;
-  bool shifts_;       // each matrix is the plane, moved
-  Range transposed_;  // the patches of a row whose taps are all copied at once
-  Tiling bands_;
-  Tiling groups_;  // of planes, which share the cost of setting up each copy
+  bool shifts_;             // each matrix is the plane, moved
+  Range transposed_;        // the patches of a row whose taps are all copied at once
+  Tiling bands_, columns_;  // of each matrix
+  Tiling taps_;             // of a row of the window
+  Tiling groups_;           // of planes
   ParallelLoop loop_;
 };
 

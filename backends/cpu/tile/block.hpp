@@ -19,9 +19,9 @@ struct BlockAxis {
 using Block = std::array<BlockAxis, 6>;
 
 // The block of the copy back.
-inline Block reversed(Block block) {
-  for (BlockAxis& axis : block) std::swap(axis.from, axis.to);
-  return block;
+inline Block reversed(const Block& block) {
+  const auto back = [&](size_t i) { return BlockAxis{block[i].count, block[i].to, block[i].from}; };
+  return {back(0), back(1), back(2), back(3), back(4), back(5)};
 }
 
 // Orders the axes as they are written, innermost first, and joins those that continue each other on both

@@ -25,7 +25,7 @@ using MoveRows = void (*)(const std::byte* from, std::byte* to, const Rows& rows
 
 MoveRows row_copier(size_t element_size);
 // Also zeroes all that lies between the elements it writes, which must be one layer, in ascending order.
-MoveRows row_spreader(size_t element_size);
+MoveRows row_scatterer(size_t element_size);
 
 // to[column * pitch.to + row] = from[row * pitch.from + column], for each of `count` matrices.
 struct Matrices {

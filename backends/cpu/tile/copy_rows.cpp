@@ -3,39 +3,22 @@
 #include <cstring>
 
 #include "platform/prefetch.hpp"
+#include "platform/tuning_depthwise.hpp"
 #include "tile/copy.hpp"
 
 #define HWY_TARGET_INCLUDE "tile/copy_rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "tile/simd.hpp"
+#include "tile/loops.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// From here on, the C library's zeroing repays its call; its copying does so much later.
-constexpr int64_t kLongRow = 1024;
-
-// Calls visit(width) with the widest power of two, up to kWidth, that `count` holds, if any.
-template <int64_t kWidth, class Visit>
-HWY_INLINE void with_width(int64_t count, const Visit& visit) {
-  if (count >= kWidth) return visit(std::integral_constant<int64_t, kWidth>());
-  if constexpr (kWidth > 1) with_width<kWidth / 2>(count, visit);
-}
-
-// Covers `count` units with calls of move(at), of which the last overlaps.
-template <class Move>
-HWY_INLINE void cover(int64_t count, int64_t width, const Move& move) {
-  for (int64_t at = 0; at < count - width; at += width) move(at);
-  move(count - width);
-}
-
 HWY_INLINE void zero_bytes(std::byte* to, int64_t count) {
-  if (count >= kLongRow) return static_cast<void>(std::memset(to, 0, count));
-  with_width<HWY_MAX_BYTES>(count, [&](auto width) HWY_ATTR {
-    const hn::CappedTag<uint8_t, width> d;
-    cover(count, width,
+  if (count >= tuning::kLeastMemsetBytes) return static_cast<void>(std::memset(to, 0, count));
+  with_widest<uint8_t>(count, [&](auto d) HWY_ATTR {
+    cover(count, hn::MaxLanes(d),
           [&](int64_t at) HWY_ATTR { hn::StoreU(hn::Zero(d), d, reinterpret_cast<uint8_t*>(to + at)); });
   });
 }
@@ -60,52 +43,48 @@ HWY_INLINE void copy_lines(const std::byte* from, std::byte* to, int64_t count, 
 
 // With kGaps, it also zeroes what lies between the elements it writes.
 template <int64_t kSize, bool kGaps>
-class Mover {
+class RowCopier {
  public:
   static HWY_FLATTEN void move(const std::byte* from, std::byte* to, const Rows& rows) {
-    const Mover mover{from, to, rows};
+    const RowCopier copier{from, to, rows};
     const auto steps = [&](int64_t in, int64_t out) { return rows.step.from == in && rows.step.to == out; };
-    if (steps(1, 1)) return mover.copy();
+    if (steps(1, 1)) return copier.copy();
     if constexpr (kSize <= 8) {
-      if (steps(-1, 1)) return mover.reverse();
+      if (steps(-1, 1)) return copier.reverse();
       if constexpr (kGaps) {
-        if (steps(1, 2) && rows.length > 1) return mover.open_gaps();
+        if (steps(1, 2) && rows.length > 1) return copier.open_gaps();
       } else {
-        if (steps(2, 1) && rows.length > 1) return mover.close_gaps();
-        if (steps(0, 1)) return mover.fill();
+        if (steps(2, 1) && rows.length > 1) return copier.close_gaps();
+        if (steps(0, 1)) return copier.fill();
       }
     }
-    mover.one_by_one();
+    copier.one_by_one();
   }
 
  private:
   using Lane = hwy::UnsignedFromSize<HWY_MIN(kSize, 8)>;
 
-  Mover(const std::byte* from, std::byte* to, const Rows& rows) : from_(from), to_(to), rows_(rows) {}
+  RowCopier(const std::byte* from, std::byte* to, const Rows& rows) : from_(from), to_(to), rows_(rows) {}
 
   int64_t extent() const { return ((rows_.length - 1) * rows_.step.to + 1) * kSize; }
 
   template <class MoveRow>
   HWY_INLINE void each_row(const MoveRow& move_row) const {
-    for (int64_t layer = 0; layer < (kGaps ? 1 : rows_.layers); ++layer) {
-      for (int64_t i = 0; i < rows_.count; ++i) {
-        std::byte* out = to_ + (layer * rows_.next.to + i * rows_.pitch.to) * kSize;
-        if (kGaps && i > 0) {
-          zero_bytes(out - rows_.pitch.to * kSize + extent(), rows_.pitch.to * kSize - extent());
-        }
-        move_row(from_ + (layer * rows_.next.from + i * rows_.pitch.from) * kSize, out);
-      }
-    }
+    const BlockAxis rows{rows_.count, rows_.pitch.from * kSize, rows_.pitch.to * kSize};
+    const BlockAxis layers{kGaps ? 1 : rows_.layers, rows_.next.from * kSize, rows_.next.to * kSize};
+    for_each_row(from_, to_, rows, layers, [&](const std::byte* in, std::byte* out) HWY_ATTR {
+      if (kGaps && out != to_) zero_bytes(out - rows.to + extent(), rows.to - extent());
+      move_row(in, out);
+    });
   }
 
   // Calls move(d, in, out, at) for each vector of `length` units of each row.
   template <class Unit, class MoveVector>
   HWY_INLINE void each_vector(int64_t length, const MoveVector& move_vector) const {
-    with_width<HWY_MAX_BYTES / sizeof(Unit)>(length, [&](auto width) HWY_ATTR {
+    with_widest<Unit>(length, [&](auto d) HWY_ATTR {
       each_row([&](const std::byte* in, std::byte* out) HWY_ATTR {
-        cover(length, width, [&](int64_t at) HWY_ATTR {
-          move_vector(hn::CappedTag<Unit, width>(), reinterpret_cast<const Unit*>(in),
-                      reinterpret_cast<Unit*>(out), at);
+        cover(length, hn::MaxLanes(d), [&](int64_t at) HWY_ATTR {
+          move_vector(d, reinterpret_cast<const Unit*>(in), reinterpret_cast<Unit*>(out), at);
         });
       });
     });
@@ -113,10 +92,10 @@ class Mover {
 
   HWY_INLINE void copy() const {
     const int64_t bytes = rows_.length * kSize;
-    if (bytes >= 16 * kLongRow) {
+    if (bytes >= tuning::kLeastMemcpyBytes) {
       return each_row([&](const std::byte* in, std::byte* out) { std::memcpy(out, in, bytes); });
     }
-    if (bytes >= 4 * kCacheLine) {
+    if (bytes >= tuning::kLongRowBytes) {
       const int64_t next_row = (rows_.count > 1 ? rows_.pitch.from : rows_.next.from) * kSize;
       return each_row([&](const std::byte* in, std::byte* out)
                           HWY_ATTR { copy_lines(in, out, bytes, next_row); });
@@ -134,7 +113,7 @@ class Mover {
   }
 
   HWY_INLINE void reverse() const {
-    // The CPU does not foresee the jump from a row's start to the next one's end.
+    // The CPU does not prefetch across the jump from a row's start to the next one's end.
     const int64_t next_row = rows_.pitch.from * kSize;
     each_vector<Lane>(rows_.length, [&](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
       prefetch(in - at, 2 * next_row);
@@ -144,8 +123,9 @@ class Mover {
 
   // Both of these pair each element but the first with the gap before it, so that they stay inside the row.
   HWY_INLINE void close_gaps() const {
-    const int64_t ahead =
-        rows_.count > 1 && rows_.length * kSize < 4 * kLongRow ? rows_.pitch.from * kSize : 2 * kLongRow;
+    const int64_t ahead = rows_.count > 1 && rows_.length * kSize < 2 * tuning::kRowPrefetchBytes
+                              ? rows_.pitch.from * kSize
+                              : tuning::kRowPrefetchBytes;
     each_vector<Lane>(rows_.length - 1, [&](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
       if (at == 0) std::memcpy(out, in, kSize);
       const Lane* pairs = in + 2 * at + 1;
@@ -166,8 +146,7 @@ class Mover {
   HWY_INLINE void one_by_one() const {
     const Step step = rows_.step;
     const int64_t length = rows_.length;
-    // Gaps are zeroed in pieces, so that the zeros are still in cache when the values arrive.
-    const int64_t piece = kGaps ? std::max<int64_t>(1, 8 * kLongRow / kSize / step.to) : length;
+    const int64_t piece = kGaps ? std::max<int64_t>(1, tuning::kZeroedPieceBytes / kSize / step.to) : length;
     each_row([&](const std::byte* in, std::byte* out) HWY_ATTR {
       for (int64_t first = 0; first < length; first += piece) {
         const int64_t at = first * step.to * kSize;
@@ -187,16 +166,16 @@ class Mover {
 };
 
 template <bool kGaps>
-MoveRows mover_of(size_t element_size) {
-  return std::array{Mover<1, kGaps>::move, Mover<2, kGaps>::move, Mover<4, kGaps>::move,
-                    Mover<8, kGaps>::move, Mover<16, kGaps>::move}
+MoveRows copier_of(size_t element_size) {
+  return std::array{RowCopier<1, kGaps>::move, RowCopier<2, kGaps>::move, RowCopier<4, kGaps>::move,
+                    RowCopier<8, kGaps>::move, RowCopier<16, kGaps>::move}
       .at(std::countr_zero(element_size));
 }
 
 }  // namespace
 
-MoveRows row_copier(size_t element_size) { return mover_of<false>(element_size); }
-MoveRows row_spreader(size_t element_size) { return mover_of<true>(element_size); }
+MoveRows row_copier(size_t element_size) { return copier_of<false>(element_size); }
+MoveRows row_scatterer(size_t element_size) { return copier_of<true>(element_size); }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -205,7 +184,7 @@ HWY_AFTER_NAMESPACE();
 namespace kernels::cpu {
 
 MoveRows row_copier(size_t element_size) { return KERNELS_DISPATCH(row_copier)(element_size); }
-MoveRows row_spreader(size_t element_size) { return KERNELS_DISPATCH(row_spreader)(element_size); }
+MoveRows row_scatterer(size_t element_size) { return KERNELS_DISPATCH(row_scatterer)(element_size); }
 
 }  // namespace kernels::cpu
 #endif

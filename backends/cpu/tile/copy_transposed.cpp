@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "platform/prefetch.hpp"
+#include "platform/tuning_depthwise.hpp"
 #include "tile/copy.hpp"
 
 #define HWY_TARGET_INCLUDE "tile/copy_transposed.cpp"
@@ -15,21 +16,14 @@ namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 template <int64_t kSize>
-void transpose_one_by_one(const std::byte* from, std::byte* to, const Matrices& shared) {
-  const Matrices m = shared;
-  // The longer side makes the inner loop.
-  const bool tall = m.rows > m.columns;
-  const Step outer = tall ? Step{1, m.pitch.to} : Step{m.pitch.from, 1};
-  const Step inner = tall ? Step{m.pitch.from, 1} : Step{1, m.pitch.to};
-  for (int64_t matrix = 0; matrix < m.count; ++matrix) {
-    for (int64_t i = 0; i < std::min(m.rows, m.columns); ++i) {
-      const std::byte* in = from + (matrix * m.next.from + i * outer.from) * kSize;
-      std::byte* out = to + (matrix * m.next.to + i * outer.to) * kSize;
-      for (int64_t j = 0; j < std::max(m.rows, m.columns); ++j) {
-        std::memcpy(out + j * inner.to * kSize, in + j * inner.from * kSize, kSize);
-      }
-    }
-  }
+void transpose_one_by_one(const std::byte* from, std::byte* to, const Matrices& m) {
+  BlockAxis inner{m.rows, m.pitch.from * kSize, kSize}, middle{m.columns, kSize, m.pitch.to * kSize};
+  if (inner.count <= middle.count) std::swap(inner, middle);
+  for_each_row(from, to, middle, {m.count, m.next.from * kSize, m.next.to * kSize},
+               [&](const std::byte* in, std::byte* out) {
+                 for (int64_t i = 0; i < inner.count; ++i)
+                   std::memcpy(out + i * inner.to, in + i * inner.from, kSize);
+               });
 }
 
 // Transposes as many rows as a vector has lanes by one block of columns, and stores the first `columns`.
@@ -55,42 +49,20 @@ void transpose_patches(D d, const Lane* from, Lane* to, const Matrices& shared) 
   const int64_t last_column = std::max<int64_t>(m.columns - kSide, 0);
   // Rows that lie far apart are more streams than the CPU follows by itself.
   constexpr int64_t kLine = kCacheLine / sizeof(Lane);
-  constexpr int64_t kAhead = 6 * kCacheLine;
-  const bool fetch_to = m.pitch.to > 4 * kLine;
+  const bool fetch_to = m.pitch.to * int64_t{sizeof(Lane)} > tuning::kLongRowBytes;
   for (int64_t matrix = 0; matrix < m.count; ++matrix) {
     for (int64_t next_row = 0; next_row < m.rows; next_row += kRows) {
       const int64_t row = std::min(next_row, m.rows - kRows);
       const Lane* in = from + matrix * m.next.from + row * m.pitch.from;
       Lane* out = to + matrix * m.next.to + row;
       if (fetch_to && next_row % kLine == 0) {
-        for (int64_t column = 0; column < m.columns; ++column) prefetch(out + column * m.pitch.to, kAhead);
+        for (int64_t column = 0; column < m.columns; ++column)
+          prefetch(out + column * m.pitch.to, tuning::kTransposedPrefetchBytes);
       }
       for (int64_t column = 0; column < last_column; column += kSide) {
         transpose_patch(d, in + column, out + column * m.pitch.to, m.pitch, kSide);
       }
       transpose_patch(d, in + last_column, out + last_column * m.pitch.to, m.pitch, m.columns);
-    }
-  }
-}
-
-// Two to four rows of a block or more, into a dense result.
-template <class Lane>
-void interleave(const Lane* from, Lane* to, const Matrices& shared) {
-  const hn::Full128<Lane> d;
-  const Matrices m = shared;
-  for (int64_t matrix = 0; matrix < m.count; ++matrix) {
-    for (int64_t next_column = 0; next_column < m.columns; next_column += kBlockLanes<Lane>) {
-      const int64_t column = std::min(next_column, m.columns - kBlockLanes<Lane>);
-      const Lane* in = from + matrix * m.next.from + column;
-      Lane* out = to + matrix * m.next.to + column * m.rows;
-      const auto row = [&](int64_t i) HWY_ATTR { return hn::LoadU(d, in + i * m.pitch.from); };
-      if (m.rows == 2) {
-        hn::StoreInterleaved2(row(0), row(1), d, out);
-      } else if (m.rows == 3) {
-        hn::StoreInterleaved3(row(0), row(1), row(2), d, out);
-      } else {
-        hn::StoreInterleaved4(row(0), row(1), row(2), row(3), d, out);
-      }
     }
   }
 }
@@ -102,7 +74,10 @@ void transpose(const std::byte* from, std::byte* to, const Matrices& m) {
   auto* out = reinterpret_cast<Lane*>(to);
   if (m.columns >= kBlockLanes<Lane>) {
     if (m.rows >= kBlockLanes<Lane>) return transpose_patches(hn::ScalableTag<Lane>(), in, out, m);
-    if (m.rows >= 2 && m.rows <= 4 && m.pitch.to == m.rows) return interleave(in, out, m);
+    if (m.rows >= 2 && m.rows <= kMostInterleaved && m.pitch.to == m.rows) {
+      return interleave(hn::Full128<Lane>(), in, out, {m.rows, m.pitch.from, 1}, m.columns,
+                        {m.count, m.next.from, m.next.to});
+    }
   } else if (m.rows >= kBlockLanes<Lane> && m.readable_end != nullptr) {
     const Lane* last_row = in + (m.count - 1) * m.next.from + (m.rows - 1) * m.pitch.from;
     if (m.readable_end - reinterpret_cast<const std::byte*>(last_row) >= 16) {

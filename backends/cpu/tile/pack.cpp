@@ -5,14 +5,20 @@
 
 namespace kernels::cpu {
 
-void BlockCopier::operator()(const void* from, void* to, Block block) const {
-  if (std::ranges::any_of(block, [](const BlockAxis& axis) { return axis.count <= 0; })) return;
-  merge_axes(block);
-  if (block[0].from > 1) {
+void BlockCopier::operator()(const void* from, void* to, const Block& given) const {
+  Block block;
+  size_t used = 0;
+  for (const BlockAxis& axis : given) {
+    if (axis.count <= 0) return;
+    if (axis.count > 1) block[used++] = axis;
+  }
+  used = merge_axes(std::span(block).first(used));
+  if (block[0].from > 1 && block[1].from != 1) {
     // A transposition: the axis that is read in order comes second.
     const auto read = std::ranges::find(block, 1, &BlockAxis::from);
     if (read != block.end()) std::rotate(block.begin() + 1, read, read + 1);
   }
+  if (used <= 3) return routine_(from, to, block[0], block[1], block[2]);
   for (int64_t i = 0; i < block[5].count; ++i) {
     for (int64_t j = 0; j < block[4].count; ++j) {
       for (int64_t k = 0; k < block[3].count; ++k) {

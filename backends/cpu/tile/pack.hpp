@@ -23,7 +23,7 @@ class BlockCopier {
   static BlockCopier completing_pairs();
 
   // A `from` stride may be 0.
-  void operator()(const void* from, void* to, Block block) const;
+  void operator()(const void* from, void* to, const Block& block) const;
 
  private:
   BlockCopier(Routine routine, DType from, DType to)

@@ -1,8 +1,11 @@
 #include "tile/pack.hpp"
 
+#include "platform/machine.hpp"
+
 #define HWY_TARGET_INCLUDE "tile/pack_simd.cpp"
 #include <hwy/foreach_target.h>
 
+#include "tile/loops.hpp"
 #include "tile/transpose.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,53 +35,64 @@ namespace {
 template <class T>
 constexpr int64_t kSide = kBlockLanes<Compute<T>>;
 
-// Reads kSide elements from each of as many rows as `d` has lanes, and writes them as kSide vectors.
-template <class D, class From, class To>
-HWY_INLINE void transpose_tile(D d, const From* from, int64_t from_stride, To* to, int64_t to_stride) {
-  const Squares<D> columns = load_columns(d, from, from_stride);
-  HWY_UNROLL(4)
-  for (int64_t i = 0; i < kSide<From>; ++i) store(columns[i], d, to + i * to_stride);
-}
-
-// Visits [0, count) by whole tiles, of which the last may overlap the one before it.
-template <class Visit>
-HWY_INLINE void for_each_tile(int64_t count, int64_t size, const Visit& visit) {
-  for (int64_t i = 0; i < count; i += size) visit(std::min(i, count - size));
-}
-
 // Follows a few rows at a time of the side whose rows lie further apart, so that prefetchers see streams.
 template <class D, class From, class To>
-void transpose(D d, const From* from, To* to, BlockAxis written, BlockAxis read, BlockAxis outer) {
-  if constexpr (hn::MaxLanes(D()) > kSide<From>) {
-    if (written.count < static_cast<int64_t>(hn::MaxLanes(d)))
-      return transpose(hn::Half<D>(), from, to, written, read, outer);
-  }
+HWY_NOINLINE HWY_FLATTEN void transpose(D d, const From* from, To* to, BlockAxis written, BlockAxis read,
+                                        BlockAxis outer) {
   BlockAxis across = written, along = read;
-  int64_t across_size = hn::MaxLanes(D()), along_size = kSide<From>;
+  int64_t across_size = hn::MaxLanes(d), along_size = kSide<From>;
   if (read.to > written.from) {
     std::swap(across, along);
     std::swap(across_size, along_size);
   }
-  for_each_tile(across.count, across_size, [&](int64_t i) HWY_ATTR {
-    for (int64_t j = 0; j < outer.count; ++j) {
-      const From* source = from + i * across.from + j * outer.from;
-      To* target = to + i * across.to + j * outer.to;
-      for_each_tile(along.count, along_size, [&](int64_t k) HWY_ATTR {
-        transpose_tile(d, source + k * along.from, written.from, target + k * along.to, read.to);
-      });
-    }
+  cover(across.count, across_size, [&](int64_t i) HWY_ATTR {
+    for_each_row(from + i * across.from, to + i * across.to, outer, {},
+                 [&](const From* in, To* out) HWY_ATTR {
+                   cover(along.count, along_size, [&](int64_t k) HWY_ATTR {
+                     const Squares<D> columns = load_columns(d, in + k * along.from, written.from);
+                     HWY_UNROLL(4)
+                     for (int64_t j = 0; j < kSide<From>; ++j)
+                       store(columns[j], d, out + k * along.to + j * read.to);
+                   });
+                 });
   });
 }
 
-template <class From, class To, class Visit>
-HWY_INLINE void for_each_row(const From* from, To* to, BlockAxis middle, BlockAxis outer,
-                             const Visit& visit) {
-  for (int64_t i = 0; i < outer.count; ++i) {
-    for (int64_t j = 0; j < middle.count; ++j) {
-      visit(from + i * outer.from + j * middle.from, to + i * outer.to + j * middle.to);
-    }
-  }
+// Separates the even and the odd elements of rows, which go `pitch` apart.
+template <class From>
+HWY_NOINLINE HWY_FLATTEN void deinterleave(const From* from, Compute<From>* to, int64_t pairs, int64_t pitch,
+                                           BlockAxis rows) {
+  const Tag<From> d;
+  for_each_row(from, to, rows, {}, [&](const From* in, auto* out) HWY_ATTR {
+    cover(pairs, kLanes<From>, [&](int64_t i) HWY_ATTR {
+      const auto lower = load(d, in + 2 * i), upper = load(d, in + 2 * i + kLanes<From>);
+      store(hn::ConcatEven(d, upper, lower), d, out + i);
+      store(hn::ConcatOdd(d, upper, lower), d, out + pitch + i);
+    });
+  });
 }
+
+#if HWY_TARGET == HWY_AVX3
+// Rounds rows of two vectors or more with AVX-512's bfloat16 instruction. That flushes subnormals and keeps a
+// NaN's payload, so vectors with either take the usual way.
+HWY_NOINLINE HWY_FLATTEN void round_rows(const float* from, BFloat16* to, int64_t length, BlockAxis middle,
+                                         BlockAxis outer) {
+  const Tag<float> d;
+  constexpr int kNanOrSubnormal = 0xA1;
+  for_each_row(from, to, middle, outer, [&](const float* in, BFloat16* out) HWY_ATTR {
+    cover(length, 2 * kLanes<float>, [&](int64_t i) HWY_ATTR {
+      const auto lower = load(d, in + i), upper = load(d, in + i + kLanes<float>);
+      if (HWY_UNLIKELY(_kortestz_mask16_u8(_mm512_fpclass_ps_mask(lower.raw, kNanOrSubnormal),
+                                           _mm512_fpclass_ps_mask(upper.raw, kNanOrSubnormal)) == 0)) {
+        return convert_row(in + i, out + i, 2 * kLanes<float>);
+      }
+      __m512i rounded;
+      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(lower.raw), "v"(upper.raw));
+      _mm512_storeu_si512(out + i, rounded);
+    });
+  });
+}
+#endif
 
 template <class From, class To>
 void copy(const void* source, void* target, BlockAxis inner, BlockAxis middle, BlockAxis outer) {
@@ -86,6 +100,12 @@ void copy(const void* source, void* target, BlockAxis inner, BlockAxis middle, B
   auto* to = static_cast<To*>(target);
   const Tag<From> d;
   if (inner.to == 1 && inner.from == 1) {
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (std::is_same_v<To, BFloat16>) {
+      if (inner.count >= 2 * kLanes<From> && machine().has_bfloat16_dot)
+        return round_rows(from, to, inner.count, middle, outer);
+    }
+#endif
     return for_each_row(from, to, middle, outer,
                         [&](const From* row, To* out) HWY_ATTR { convert_row(row, out, inner.count); });
   }
@@ -95,8 +115,23 @@ void copy(const void* source, void* target, BlockAxis inner, BlockAxis middle, B
       for (int64_t i = 0; i < inner.count; i += kLanes<From>) store_n(value, d, out + i, inner.count - i);
     });
   }
-  if (inner.to == 1 && middle.from == 1 && std::min(inner.count, middle.count) >= kSide<From>) {
-    return transpose(d, from, to, inner, middle, outer);
+  if (inner.to == 1 && middle.from == 1) {
+    if constexpr (std::is_same_v<To, Compute<From>>) {
+      if (inner.from == 2 && middle.count == 2 && inner.count >= kLanes<From>)
+        return deinterleave(from, to, inner.count, middle.to, outer);
+    }
+    if constexpr (sizeof(From) > 2) {
+      if (inner.count > 1 && inner.count <= kMostInterleaved && middle.to == inner.count &&
+          middle.count >= kSide<From>) {
+        return with_widest<From, kSide<From>>(middle.count, [&](auto part) HWY_ATTR {
+          interleave(part, from, to, inner, middle.count, outer);
+        });
+      }
+    }
+    if (std::min(inner.count, middle.count) >= kSide<From>) {
+      return with_widest<Compute<From>, kSide<From>>(
+          inner.count, [&](auto part) HWY_ATTR { transpose(part, from, to, inner, middle, outer); });
+    }
   }
   if (inner.count < 8 && middle.count > inner.count) std::swap(inner, middle);
   for_each_row(from, to, middle, outer, [&](const From* row, To* out) HWY_ATTR {

@@ -11,7 +11,7 @@
 #include <array>
 #include <bit>
 
-#include "tile/simd.hpp"
+#include "tile/loops.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
@@ -84,6 +84,39 @@ HWY_INLINE Squares<D> load_columns(D d, const T* from, int64_t row_pitch) {
   for (int64_t i = 0; i < kSide; ++i) lines[i] = load_blocks(d, from + i * row_pitch, kSide * row_pitch);
   transpose_squares(d, lines);
   return lines;
+}
+
+inline constexpr int64_t kMostInterleaved = 4;
+
+// Interleaves two to four rows of `length`, which is a vector or more, into one. The lanes are rounded if
+// `To` is narrower.
+template <class D, class To>
+HWY_NOINLINE HWY_FLATTEN void interleave(D d, const hn::TFromD<D>* from, To* to, BlockAxis rows,
+                                         int64_t length, BlockAxis outer) {
+  constexpr bool kRounds = !std::is_same_v<To, hn::TFromD<D>>;
+  using Stored = std::conditional_t<kRounds, uint16_t, To>;
+  const hn::Rebind<Stored, D> ds;
+  for_each_row(from, reinterpret_cast<Stored*>(to), outer, {}, [&](const auto* in, Stored* first) HWY_ATTR {
+    cover(length, hn::MaxLanes(d), [&](int64_t at) HWY_ATTR {
+      const auto row = [&](int64_t i) HWY_ATTR {
+        if constexpr (kRounds) {
+          return narrow<To>(d, hn::LoadU(d, in + i * rows.from + at));
+        } else {
+          return hn::LoadU(d, in + i * rows.from + at);
+        }
+      };
+      Stored* out = first + at * rows.count;
+      if (rows.count == 2) {
+        const auto even = row(0), odd = row(1);
+        hn::StoreU(hn::InterleaveWholeLower(ds, even, odd), ds, out);
+        hn::StoreU(hn::InterleaveWholeUpper(ds, even, odd), ds, out + hn::MaxLanes(d));
+      } else if (rows.count == 3) {
+        hn::StoreInterleaved3(row(0), row(1), row(2), ds, out);
+      } else {
+        hn::StoreInterleaved4(row(0), row(1), row(2), row(3), ds, out);
+      }
+    });
+  });
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

@@ -136,6 +136,26 @@ TEST_CASE("the bias passes match the reference") {
   c.compare("add", {x, c.like(x)}, {}, 1);
 }
 
+TEST_CASE("bias gradients of several chunks of channels, or pieces of planes, match the reference") {
+  const Shape shape = GENERATE(Shape{7, 9001, 1, 1}, Shape{1, 3, 150, 151}, Shape{3, 301, 7, 7});
+  const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
+  const uint64_t seed = GENERATE(range(0, 4));
+  CAPTURE(shape, layout, seed);
+  Comparer c(seed);
+  c.compare("bias_grad", {values(c, shape, c.one_of({DType::float32, DType::float64}), layout, false)}, {},
+            1);
+}
+
+TEST_CASE("a large multiplier goes to another kernel, unless this one is named") {
+  const Tensor x(nullptr, DType::float32, {1, 2, 9, 9});
+  const Tensor filter(nullptr, DType::float32, {64, 1, 3, 3});
+  const kernels::Runtime runtime;
+  const auto op = runtime.op("conv2d", "cpu");
+  CHECK_THAT(op.prepare({x, filter}, {{"groups", 2}}).summary(), !ContainsSubstring("cpu.depthwise"));
+  CHECK_THAT(op.prepare({x, filter}, {{"groups", 2}}, {.kernel = "cpu.depthwise"}).summary(),
+             ContainsSubstring("cpu.depthwise"));
+}
+
 TEST_CASE("explain shows which way the vectors run, and how many threads get work") {
   CHECK_THAT(plan_of({1, 32, 112, 112}, {32, 1, 3, 3}, Layout::NCHW),
              ContainsSubstring("along rows") && ContainsSubstring("threads: 64"));

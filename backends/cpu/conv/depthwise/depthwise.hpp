@@ -1,12 +1,10 @@
 // Convolution with one input channel per group.
 //
-// job.hpp restates a pass. There are two ways to run it, each with a tiling that cuts the job into steps, a
-// worker that runs them, and the staging that copies between tensors and tiles:
+// job.hpp restates a pass. There are two ways to run it, each with a plan that cuts the job into tiles, and a
+// worker that packs them and calls the microkernels:
 //
 //   channel_*  the lanes of a vector are neighbouring channels. It serves every job, in either layout.
 //   row_*      the lanes are neighbouring pixels of a row. It is faster on wide planes of NCHW images.
-//
-// They share the inner loops of stencil.hpp and masked_stencil.hpp, and the threading of driver.hpp.
 #pragma once
 
 #include "platform/kernel.hpp"

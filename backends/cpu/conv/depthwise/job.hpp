@@ -6,6 +6,9 @@
 #pragma once
 
 #include "conv/depthwise/mapping.hpp"
+#include "platform/kernel.hpp"
+#include "tile/epilogue.hpp"
+#include "tile/image.hpp"
 
 namespace kernels::cpu::depthwise {
 
@@ -25,40 +28,49 @@ struct Roles {
 
 struct Job {
   // Declines what is not depthwise.
-  explicit Job(const plugin::Problem& problem);
+  explicit Job(const Problem& problem);
 
-  int64_t source_plane() const { return depth.sources() * height.sources() * width.sources(); }
-  int64_t target_plane() const { return depth.targets() * height.targets() * width.targets(); }
   int64_t taps() const { return depth.taps() * height.taps() * width.taps(); }
   bool has_sums() const { return sums_taps || sums_source; }
-  int64_t stencil_passes() const { return convolves && sums_taps ? 2 : 1; }
+  int64_t microkernel_passes() const { return convolves && sums_taps ? 2 : 1; }
   int64_t source_multiplier() const { return roles.adjoint ? multiplier : 1; }
   int64_t target_multiplier() const { return roles.adjoint ? 1 : multiplier; }
-
   // Negative where the tap reads nothing.
   int64_t source_slice(int64_t slice, int64_t tap) const {
     return depth.source(slice, multiplier > 1 ? multiplier - 1 - tap : tap);
   }
-
   // In the units of ParallelLoop.
   double cost() const;
+
+  // A block of packed weights, or of their gradients, has a vector for each tap and then one for each bias.
+  int64_t weight_vectors() const { return taps() + multiplier; }
+  int64_t weights_block() const { return weight_vectors() * lanes; }
+  int64_t bias_offset(int64_t slice = 0) const { return (taps() + slice % multiplier) * lanes; }
+  // Fills `count` lanes of a block from the channels `step` apart. Without a bias, its vectors are left
+  // alone.
+  void pack_weights(const Run& run, int64_t channel, int64_t step, int64_t count, void* block) const;
+  // Writes those of the `vectors` that lie in a block of gradients. Their first lanes hold the channels.
+  void unpack_gradients(const Run& run, Range channel_range, Range vectors, const void* block) const;
 
   Roles roles;
   bool convolves;
   bool sums_taps;
   bool sums_source;
-  bool exceeds_caches;
-  DType dtype;
+  bool prefetches;
   Layout layout;
+  int threads;
+  int64_t element_bytes;  // in the tensors
+  int64_t real_bytes;     // in the tiles
+  int64_t lanes;
   int64_t batch;
   int64_t channels;  // of the input
   // A group's outputs are slices along the depth axis, which is free in two dimensions: one input slice,
   // fully padded, under a window of `multiplier` taps in reverse.
   int64_t multiplier;
   Mapping depth, height, width;
-
- private:
-  void use_depth_for_multiplier();
+  ImageView source, target;  // the target is the result or the partner
+  BlockCopier pack, unpack;
+  Epilogue epilogue;
 };
 
 }  // namespace kernels::cpu::depthwise

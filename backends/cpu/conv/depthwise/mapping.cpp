@@ -32,14 +32,16 @@ int64_t Mapping::most_needed(int64_t count) const {
 
 int64_t Mapping::period() const { return axis_.dilation / common_ * (adjoint_ ? axis_.stride : 1); }
 
-int64_t Mapping::most_sweeps(int64_t count) const {
+int64_t Mapping::most_convs(int64_t count) const {
   return std::min(count, period()) * (adjoint_ ? ceil_div(taps(), axis_.stride / common_) : taps());
 }
 
-int64_t Mapping::sweeps_per_target() const {
+int64_t Mapping::parts_of_sum(int64_t filter_rows) const {
   const int64_t stride = axis_.stride / common_;
-  if (!adjoint_ && stride <= kMostStride) return ceil_div(taps(), kMostTaps);
-  return ceil_div(ceil_div(taps(), stride), kMostTaps) * (adjoint_ ? 1 : std::min(stride, taps()));
+  const int64_t convs = !adjoint_ && stride <= kMostStride ? ceil_div(taps(), kMostTaps)
+                                                           : ceil_div(ceil_div(taps(), stride), kMostTaps) *
+                                                                 (adjoint_ ? 1 : std::min(stride, taps()));
+  return convs * ceil_div(filter_rows, kMostPairs);
 }
 
 int64_t Mapping::strips_per_tap(int64_t count) const {
@@ -48,14 +50,14 @@ int64_t Mapping::strips_per_tap(int64_t count) const {
   return std::min(count, phases * ceil_div(ceil_div(count, period()), kStrip));
 }
 
-int64_t Mapping::plan_sweeps(Range range, Sweep* sweeps) const {
+int64_t Mapping::plan_convs(Range range, Conv1d* convs) const {
   const int64_t stride = axis_.stride / common_;
-  // A stride that has no inner loop becomes that many groups of taps, each with a stride of 1.
+  // A stride that has no microkernel becomes that many groups of taps, each with a stride of 1.
   const int64_t groups = !adjoint_ && stride > kMostStride ? stride : 1;
   const Range window = needed(range);
   int64_t count = 0;
   for (int64_t target = range.begin; target < std::min(range.end, range.begin + period()); ++target) {
-    Sweep sweep{.taps = 1,
+    Conv1d conv{.taps = 1,
                 .stride = adjoint_ ? 1 : static_cast<int>(stride / groups),
                 .adds = false,
                 .targets = ceil_div(range.end - target, period()),
@@ -65,12 +67,12 @@ int64_t Mapping::plan_sweeps(Range range, Sweep* sweeps) const {
                 .tap_step = adjoint_ ? -stride : groups};
     const auto add_taps = [&](int64_t first_tap, int64_t first_source, int64_t taps) {
       for (int64_t done = 0; done < taps; done += kMostTaps) {
-        sweep.taps = static_cast<int>(std::min<int64_t>(kMostTaps, taps - done));
-        sweep.first_tap = first_tap + done * sweep.tap_step;
-        sweep.first_source = first_source + done * sweep.source_step - window.begin;
-        sweep.inside = steps_into({0, window.size()}, sweep.first_source, sweep.source_step);
-        sweeps[count++] = sweep;
-        sweep.adds = true;
+        conv.taps = static_cast<int>(std::min<int64_t>(kMostTaps, taps - done));
+        conv.first_tap = first_tap + done * conv.tap_step;
+        conv.first_source = first_source + done * conv.source_step - window.begin;
+        conv.inside = steps_into({0, window.size()}, conv.first_source, conv.source_step);
+        convs[count++] = conv;
+        conv.adds = true;
       }
     };
     if (adjoint_) {
@@ -80,7 +82,7 @@ int64_t Mapping::plan_sweeps(Range range, Sweep* sweeps) const {
       if (tap >= 0) {
         add_taps(tap, reach(tap) / axis_.stride, tap / stride + 1);
       } else {
-        sweeps[count++] = sweep;  // with nothing inside, it writes the bias
+        convs[count++] = conv;  // with nothing inside, it writes the bias
       }
     } else {
       for (int64_t tap = 0; tap < std::min(groups, taps()); ++tap) {

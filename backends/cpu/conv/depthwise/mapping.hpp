@@ -3,44 +3,9 @@
 
 #include <kernels/passes.hpp>
 
-#include "tile/range.hpp"
+#include "microkernels/depthwise_loops.hpp"
 
 namespace kernels::cpu::depthwise {
-
-// An inner loop makes kStrip targets at once, from at most kMostTaps taps, which fills 16 registers.
-inline constexpr int kStrip = 8;
-inline constexpr int kMostTaps = 7;
-inline constexpr int kMostStride = 2;
-// Running float32 sums of equal terms stay accurate up to a few hundred terms. So an inner loop sums at most
-// this many rows of the filter before it adds to the target, and a target takes at most kMostParts such sums.
-inline constexpr int64_t kMostPairs = 32;
-inline constexpr int64_t kMostParts = 224;
-
-// A one-dimensional convolution without dilation, over evenly spaced pixels of a row:
-//
-//   target[first_target + j * target_step] += filter[first_tap + k * tap_step]
-//                                             * source[first_source + (j * stride + k) * source_step]
-//
-// for j < targets and k < taps. The terms whose j * stride + k is not `inside` are padding, and are left out.
-struct Sweep {
-  int taps;
-  int stride;
-  bool adds;  // to an earlier sweep over the same targets
-  int64_t targets;
-  int64_t first_target, target_step;
-  int64_t first_source, source_step;
-  int64_t first_tap, tap_step;
-  Range inside;
-};
-
-// How many sums a target adds up, if it takes `sweeps` sweeps over `pairs` rows of the filter.
-inline int64_t parts_of_sum(int64_t sweeps, int64_t pairs) { return sweeps * ceil_div(pairs, kMostPairs); }
-
-// A row of the source, and the row of the filter that applies to it, as offsets in elements.
-struct RowPair {
-  int64_t source;
-  int64_t filter;
-};
 
 // Forward, the targets are the convolution's outputs and the sources its inputs. The adjoint swaps them.
 class Mapping {
@@ -52,7 +17,7 @@ class Mapping {
   int64_t sources() const { return adjoint_ ? axis_.out : axis_.in; }
   int64_t targets() const { return adjoint_ ? axis_.in : axis_.out; }
   int64_t taps() const { return axis_.kernel; }
-  // One target, which is its one source times one tap.
+  // True for an axis with one source, one target and one tap, which could be left out.
   bool is_point() const { return sources() == 1 && targets() == 1 && taps() == 1 && source(0, 0) == 0; }
 
   // Negative where the tap reads nothing.
@@ -65,7 +30,7 @@ class Mapping {
     return position < sources() ? position : -1;
   }
 
-  // Ranges that partition the targets own ranges that partition the sources.
+  // Gives each source to one range of targets, so that a sum over the sources counts each once.
   Range owned(Range range) const { return {boundary(range.begin), boundary(range.end)}; }
   // The sources that the targets read or own.
   Range needed(Range range) const;
@@ -74,12 +39,12 @@ class Mapping {
 
   // Targets this far apart use the same taps, on sources that are a whole number of taps apart.
   int64_t period() const;
-  // Writes the sweeps that make up `range`, with positions counted from its start and from that of
-  // needed(range). Returns how many there are: at most most_sweeps(range.size()).
-  int64_t plan_sweeps(Range range, Sweep* sweeps) const;
-  int64_t most_sweeps(int64_t count) const;
-  // The most sweeps that one target takes.
-  int64_t sweeps_per_target() const;
+  // Writes the Conv1ds that make up `range`, with positions counted from its start and from that of
+  // needed(range). Returns how many there are: at most most_convs(range.size()).
+  int64_t plan_convs(Range range, Conv1d* convs) const;
+  int64_t most_convs(int64_t count) const;
+  // The most running sums that a target adds up, under so many rows of the filter.
+  int64_t parts_of_sum(int64_t filter_rows) const;
   // How many strips of `count` targets in a row add to one tap's gradient, at most.
   int64_t strips_per_tap(int64_t count) const;
 

@@ -1,0 +1,66 @@
+// Cuts a job into tiles whose data stays in cache, for vectors that run across channels.
+#pragma once
+
+#include "conv/depthwise/job.hpp"
+
+namespace kernels::cpu::depthwise {
+
+// Some rows of one slice of the result, for the channels of one chunk.
+struct Tile {
+  int64_t sample;
+  Range columns;
+  Range band;
+  int64_t slice;
+  Range rows;
+
+  Dims corner() const { return {sample, slice, rows.begin, columns.begin}; }
+};
+
+// A block is one vector of channels, and a chunk is some blocks. Tiles are ordered by chunk, sample, columns,
+// band of rows, slice and rows, so that each finds most of its source rows where the last one left them.
+struct ChannelPlan {
+  // Declines a window whose tiles would be too large.
+  explicit ChannelPlan(const Job& whole);
+
+  Range channels_of(int64_t chunk) const;
+  // The first channel of a block, in a chunk of `count`. In a tensor, a last block that is not full overlaps
+  // the one before it.
+  int64_t block_start(int64_t block, int64_t count) const {
+    return source_in_place || target_in_place ? std::min(block * job.lanes, count - job.lanes)
+                                              : block * job.lanes;
+  }
+  // Between a tile's part of an image and its packed form, which is channels last.
+  Block packing(const ImageView& image, int64_t channels, int64_t row_count, int64_t column_count) const {
+    return {{{channels, image.channel_stride, 1},
+             {column_count, image.strides[kWidth], pixel},
+             {row_count, image.strides[kHeight], column_count * pixel}}};
+  }
+  // `index` counts within a chunk.
+  Tile tile(int64_t index) const;
+  void advance(Tile& tile) const;
+  std::string describe() const;
+
+  Job job;
+  // Channels-last tensors of the compute type can be used where they lie. All else is packed.
+  bool source_in_place;
+  bool target_in_place;
+  int64_t pixel;  // the distance between packed pixels
+
+  // The most that a tile or band has of each.
+  int64_t blocks;
+  int64_t columns;
+  int64_t band_rows;
+  int64_t rows;
+
+  // The packed source is a ring of slices, each a ring of rows.
+  int64_t ring_slices;
+  int64_t ring_rows;
+  int64_t ring_columns;
+
+  int64_t chunks;
+  int64_t chunk_tiles;
+};
+
+KernelPtr make_kernel(const ChannelPlan& plan);
+
+}  // namespace kernels::cpu::depthwise

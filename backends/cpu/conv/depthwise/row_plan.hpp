@@ -1,0 +1,59 @@
+// Cuts a job into bands of one plane, for vectors that run along its rows.
+#pragma once
+
+#include <vector>
+
+#include "conv/depthwise/job.hpp"
+
+namespace kernels::cpu::depthwise {
+
+// How an image's row is packed. With a stride of 2 it is split into two phases, its even and its odd pixels,
+// so that each tap reads whole vectors. Zeros before and after each phase are the padding.
+struct PackedRow {
+  int64_t pixels;
+  int64_t phases;
+  int64_t margin;  // before each phase
+  int64_t phase_pitch;
+
+  int64_t pitch() const { return phases * phase_pitch; }
+  int64_t place_of(int64_t pixel) const { return pixel % phases * phase_pitch + margin + pixel / phases; }
+
+  // Calls copy(first pixel, its place, block) for the blocks that pack so many rows.
+  template <class Copy>
+  void for_each_block(int64_t rows, const Copy& copy) const {
+    const BlockAxis down{rows, pixels, pitch()};
+    if (phases == 1) return copy(0, margin, {{{pixels, 1, 1}, down}});
+    copy(0, margin, {{{pixels / 2, 2, 1}, {2, 1, phase_pitch}, down}});
+    if (pixels % 2 != 0) copy(pixels - 1, margin + pixels / 2, {down});
+  }
+};
+
+// A chunk is one channel, and its tiles are the bands of each sample.
+struct RowPlan {
+  static bool suits(const Job& job);
+
+  explicit RowPlan(const Job& whole);
+
+  // Of a band of `count` rows, and its source.
+  int64_t band_bytes(int64_t count) const;
+  std::string describe() const;
+
+  Job job;
+  PackedRow source, target;
+  int64_t rows;  // the most in a band
+  int64_t source_rows;
+  int64_t bands;
+  bool result_in_place;
+  // Where in a source row each column of the filter starts to read, for one phase of the target after
+  // another.
+  std::vector<RowPair> pairs;
+  size_t first_phase_pairs;
+
+  static constexpr int64_t blocks = 1;  // of weights: a channel's are the same in every lane
+  int64_t chunks;
+  int64_t chunk_tiles;
+};
+
+KernelPtr make_kernel(const RowPlan& plan);
+
+}  // namespace kernels::cpu::depthwise

@@ -1,0 +1,93 @@
+// What the two kinds of worker share, and the kernel that runs them.
+#pragma once
+
+#include "conv/depthwise/job.hpp"
+#include "tile/summing_loop.hpp"
+
+namespace kernels::cpu::depthwise {
+
+// Gradients being summed. The microkernels add to recent(), which goes into compensated totals before its
+// running sums grow long.
+template <class Real>
+class Gradients {
+ public:
+  Gradients(const Job& job, const Config<Real>& config, int64_t blocks, Arena& arena)
+      : config_(config),
+        size_(job.has_sums() ? blocks * job.weights_block() : 0),
+        recent_(arena.take<Real>(size_)) {}
+
+  void start(Real* totals) {
+    totals_ = totals;
+    std::fill_n(totals_, size_, Real{0});
+    std::fill_n(recent_, size_, Real{0});
+  }
+
+  Real* recent() const { return recent_; }
+
+  // Notes that so many terms were added to a vector of recent(), at most.
+  void count(int64_t additions) {
+    additions_ += additions;
+    if (additions_ >= kMostAdditions) settle();
+  }
+
+  // Returns whether a total is NaN, as it is where a missing term multiplied an infinity by zero.
+  bool settle() {
+    additions_ = 0;
+    return config_.add_to_totals(recent_, totals_, size_);
+  }
+
+ private:
+  static constexpr int64_t kMostAdditions = 64;
+
+  const Config<Real>& config_;
+  int64_t size_;
+  Real* recent_;
+  Real* totals_ = nullptr;
+  int64_t additions_ = 0;
+};
+
+// A worker that is made without a run only measures its scratch.
+template <template <class> class Worker, class Real>
+class DepthwiseKernel : public Kernel {
+  using Plan = typename Worker<Real>::Plan;
+
+ public:
+  explicit DepthwiseKernel(const Plan& plan)
+      : plan_(plan), config_(config<Real>()), loop_(plan.job.threads, loop_shape()) {
+    workspace_bytes = loop_.workspace_bytes();
+    detail = plan_.describe() + ", threads: " + std::to_string(loop_.workers());
+  }
+
+  void run(const Run& run) const override {
+    loop_.run(
+        run.workspace(), [&](Arena arena) { return Worker<Real>(plan_, config_, &run, arena); },
+        [&](int64_t chunk, Range vectors, Real* sums) {
+          Worker<Real>::store(plan_, run, chunk, vectors, sums);
+        });
+  }
+
+ private:
+  typename SummingLoop<Real>::Shape loop_shape() const {
+    Arena arena;
+    const Worker<Real> measured(plan_, config_, nullptr, arena);
+    const Job& job = plan_.job;
+    return {.chunks = plan_.chunks,
+            .chunk_steps = plan_.chunk_tiles,
+            .cost = job.cost(),
+            .sums = job.has_sums() ? plan_.blocks * job.weight_vectors() : 0,
+            .sum_width = job.lanes,
+            .scratch_bytes = arena.bytes()};
+  }
+
+  Plan plan_;
+  Config<Real> config_;
+  SummingLoop<Real> loop_;
+};
+
+template <template <class> class Worker, class Plan>
+KernelPtr make_kernel_of(const Plan& plan) {
+  if (plan.job.real_bytes == sizeof(float)) return std::make_unique<DepthwiseKernel<Worker, float>>(plan);
+  return std::make_unique<DepthwiseKernel<Worker, double>>(plan);
+}
+
+}  // namespace kernels::cpu::depthwise
