@@ -33,8 +33,7 @@ Tally run_suite(const Suite& suite, const Runtime& on = runtime()) {
 void check_every_op(const std::string& backend) {
   const int64_t cases = backend == "reference" ? 13 : 60;
   int ops = 0;
-  for (const Suite& suite :
-       plan_suites(runtime(), {.backend = backend, .cases = cases, .mode = {.strict = backend != "cpu"}})) {
+  for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .cases = cases, .mode = kStrict})) {
     if (!suite.kernel.empty()) continue;
     INFO(suite.name());
     CHECK(run_suite(suite).passed == cases);
@@ -57,13 +56,13 @@ void check_every_kernel(const std::string& backend, const Mode& mode = kStrict,
 
 void check_corners(const std::string& backend) {
   const DirtyMemory dirty(runtime());
-  check_every_kernel(backend, {.strict = backend != "cpu", .corners = true},
+  check_every_kernel(backend, {.strict = true, .corners = true},
                      Runtime({.plugin_path = false, .allocator = dirty.allocator()}));
 }
 
 TEST_ON_EVERY_BACKEND("Random calls of every op agree with the reference", check_every_op)
 
-TEST_CASE("Every kernel agrees with the reference on cpu") { check_every_kernel(available("cpu"), {}); }
+TEST_CASE("Every kernel agrees with the reference on cpu") { check_every_kernel(available("cpu")); }
 TEST_CASE("Every kernel agrees with the reference on gpu") { check_every_kernel(available("gpu")); }
 TEST_CASE("Every kernel passes the corner cases on dirty memory on cpu") { check_corners(available("cpu")); }
 TEST_CASE("Every kernel passes the corner cases on dirty memory on gpu") { check_corners(available("gpu")); }
