@@ -36,7 +36,8 @@ void add_pass(OpTable& table, Reducer reducer, const char* inputs, const char* o
 }
 
 void lower_max_grad(const Call& call, Lowering& lowering) {
-  const Value mask = lowering.temporary(call.input(2), DType::int32);
+  const bool wide = checked_product(std::span(call.input(0).shape).subspan(2)) > INT32_MAX;
+  const Value mask = lowering.temporary(call.input(2), wide ? DType::int64 : DType::int32);
   lowering.emit("pool_max", {call.inputs[0]}, {std::nullopt, mask}, call.attrs);
   lowering.emit("pool_mask_grad", {mask, call.inputs[2]}, call.outputs, call.attrs);
 }

@@ -26,6 +26,6 @@ endif()
 add_library(kernels_cpu_conv STATIC conv/layer.cpp conv/repair.cpp conv/terms.cpp)
 target_link_libraries(kernels_cpu_conv PUBLIC kernels_cpu_common)
 
-file(GLOB families CONFIGURE_DEPENDS conv/bias.cpp conv/*/*.cpp pool/*.cpp pooling/*.cpp patches/*.cpp copy/*.cpp)
+file(GLOB families CONFIGURE_DEPENDS conv/bias.cpp conv/*/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp)
 add_library(kernels_backend_cpu STATIC ${families})
 target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_conv)

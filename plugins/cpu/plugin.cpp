@@ -12,7 +12,7 @@
 #include "platform/fork.hpp"
 #include "platform/isa.hpp"
 #include "platform/kernel.hpp"
-#include "pooling/kernels.hpp"
+#include "pool/kernels.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -81,20 +81,11 @@ const std::initializer_list<KernelsKernel> kKernels = {
     entry<make_add>("cpu.add", "add", -95),
 
     // Pooling, patches and copies.
-    entry<make_pool_square>("cpu.pool_3x3", "pool_max", -9),
-    entry<make_pool_square>("cpu.pool_3x3", "pool_max_grad", -9),
-    entry<make_pool_square>("cpu.pool_3x3", "pool_avg", -9),
-    entry<make_pool_square>("cpu.pool_3x3", "pool_avg_grad", -9),
-    entry<make_pool_square>("cpu.pool_3x3", "pool_lp", -9),
-    entry<make_pool_square>("cpu.pool_3x3", "pool_lp_grad", -9),
     with_int64_masks(entry<make_pool>("cpu.pool", "pool_max")),
     entry<make_pool>("cpu.pool", "pool_avg"),
-    entry<make_global_average_grad>("cpu.global_average_grad", "pool_avg_grad", -7),
-    entry<make_pool_spread>("cpu.pool_spread", "pool_avg_grad", -8),
     entry<make_pool>("cpu.pool", "pool_avg_grad"),
     entry<make_pool>("cpu.pool", "pool_lp"),
     entry<make_pool>("cpu.pool", "pool_lp_grad"),
-    entry<make_pool_spread>("cpu.pool_spread", "pool_max_grad", -8),
     entry<make_pool_max_grad>("cpu.pool_max_grad", "pool_max_grad"),
     with_int64_masks(entry<make_pool_mask_grad>("cpu.pool_mask_grad", "pool_mask_grad")),
     entry<make_index_scatter>("cpu.index_scatter", "index_scatter"),

@@ -1,5 +1,6 @@
-#include "pooling/windows.hpp"
+#include "pool/windows.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 namespace kernels::cpu {
@@ -7,9 +8,6 @@ namespace kernels::cpu {
 using plugin::Window;
 
 namespace {
-
-// Reaching this much further costs less than leaving out the ends of rows.
-constexpr int64_t kSlack = 8;
 
 // Unsigned, because GCC 12.2 miscompiles std::gcd on signed integers.
 int64_t common_factor(const plugin::Axis& axis) {
@@ -39,7 +37,7 @@ Range AxisWindows::hull(int64_t target) const {
   if (kind_ == Window::adaptive) {
     return {scaled(target, sources(), targets(), false), scaled(target + 1, sources(), targets(), true)};
   }
-  if (kind_ == Window::fractional) {
+  if (fractional()) {
     return {starts_[target], axis_.kernel == 0 ? starts_[target + 1] : starts_[target] + axis_.kernel};
   }
   if (reversed_) return steps_into({target + 1 - axis_.span(), target + 1}, -axis_.pad_before, axis_.stride);
@@ -53,10 +51,10 @@ int64_t AxisWindows::taps_below(int64_t output, int64_t position) const {
 }
 
 // Solves output * stride + tap * dilation = position, by trying outputs or taps, whichever are fewer.
-Span AxisWindows::dilated_reversed(int64_t input) const {
+AxisWindows::Taps AxisWindows::dilated_reversed(int64_t input) const {
   const int64_t position = input + axis_.pad_before;
   const Range outputs = hull(input).within({0, axis_.out});
-  const auto from = [&](int64_t first) { return Span{first, (outputs.end - 1 - first) / step_ + 1}; };
+  const auto from = [&](int64_t first) { return Taps{first, (outputs.end - 1 - first) / step_ + 1}; };
   if (outputs.size() <= axis_.kernel) {
     for (int64_t output = outputs.begin; output < std::min(outputs.end, outputs.begin + step_); ++output) {
       if ((position - output * axis_.stride) % axis_.dilation == 0) return from(output);
@@ -65,14 +63,14 @@ Span AxisWindows::dilated_reversed(int64_t input) const {
     for (int64_t tap = std::min(axis_.kernel - 1, position / axis_.dilation); tap >= 0; --tap) {
       const int64_t start = position - tap * axis_.dilation;
       if (start % axis_.stride == 0) {
-        return start / axis_.stride < outputs.end ? from(start / axis_.stride) : Span();
+        return start / axis_.stride < outputs.end ? from(start / axis_.stride) : Taps();
       }
     }
   }
   return {};
 }
 
-Span AxisWindows::at(int64_t target) const {
+AxisWindows::Taps AxisWindows::at(int64_t target) const {
   if (!dilated()) {
     const Range real = hull(target).within({0, sources()});
     return {real.begin, real.size()};
@@ -92,48 +90,32 @@ int64_t AxisWindows::divisor(int64_t output) const {
 }
 
 int64_t AxisWindows::most_taps() const {
+  if (fractional()) return axis_.kernel > 0 ? axis_.kernel : ceil_div(axis_.in, axis_.out);
   return std::min(ceil_div(most_reach(1), step_), kind_ == Window::sliding ? axis_.kernel : sources());
 }
 
-RowWindow AxisWindows::row_window() const {
-  if (kind_ != Window::sliding || reversed_ || dilated()) return RowWindow::other;
-  if (axis_.kernel == 1 && axis_.stride == 1) return RowWindow::one_by_one;
-  if (std::min(at(0).count, at(axis_.out - 1).count) < 2) return RowWindow::other;
-  if (axis_.kernel == 2 && axis_.stride == 2) return RowWindow::two_by_two;
-  if (axis_.kernel != 3 || axis_.stride > 2) return RowWindow::other;
-  return axis_.stride == 1 ? RowWindow::three_by_one : RowWindow::three_by_two;
+bool AxisWindows::is_whole() const {
+  return kind_ == Window::sliding && axis_.kernel == axis_.in && axis_.out == 1 && axis_.dilation == 1 &&
+         axis_.pad_before == 0;
 }
 
-bool AxisWindows::partitions() const {
-  return kind_ == Window::sliding && !dilated() && (axis_.out == 1 || axis_.stride == axis_.kernel) &&
-         hull(axis_.out - 1).end >= axis_.in;
+bool AxisWindows::is_identity() const {
+  return kind_ == Window::sliding && axis_.kernel == 1 && axis_.in == axis_.out &&
+         (axis_.stride == 1 || axis_.in == 1);
 }
 
 Range AxisWindows::reach(Range targets) const {
-  const Range real = Range{hull(targets.begin).begin, hull(targets.end - 1).end}.within({0, sources()});
-  if (targets.size() == this->targets() && real.size() + kSlack >= sources()) return {0, sources()};
-  return real;
+  return Range{hull(targets.begin).begin, hull(targets.end - 1).end}.within({0, sources()});
 }
 
 int64_t AxisWindows::most_reach(int64_t count) const {
-  int64_t most = 0;
-  if (kind_ == Window::sliding) {
-    most = reversed_ ? ceil_div(count - 1 + axis_.span(), axis_.stride)
-                     : (count - 1) * axis_.stride + axis_.span();
-  } else if (kind_ == Window::adaptive) {
-    most = scaled(count, sources(), targets(), true) + 1;
-  } else {
-    // Starts are multiples of a float32 ratio, and each is off by a few of its last places at most.
-    const int64_t rounding = 2 + (axis_.in >> 19);
-    most = rounding + (axis_.kernel == 0 ? scaled(count, axis_.in, axis_.out, true)
-                                         : axis_.kernel + scaled(count - 1, axis_.in - axis_.kernel,
-                                                                 std::max<int64_t>(axis_.out - 1, 1), true));
-  }
-  return count == targets() && most + kSlack >= sources() ? sources() : std::min(most, sources());
+  if (kind_ != Window::sliding) return std::min(scaled(count, sources(), targets(), true) + 1, sources());
+  return std::min(sources(), reversed_ ? ceil_div(count - 1 + axis_.span(), axis_.stride)
+                                       : (count - 1) * axis_.stride + axis_.span());
 }
 
 void AxisWindows::draw(float u, int64_t* starts) {
-  if (kind_ != Window::fractional) return;
+  if (!fractional()) return;
   starts_ = starts;
   const int64_t in = axis_.in;
   const int64_t out = axis_.out;
@@ -157,21 +139,22 @@ void AxisWindows::draw(float u, int64_t* starts) {
   starts[out] = in;
 }
 
-bool is_global(const plugin::Pooling& pooling) {
-  const auto covers = [](const plugin::Axis& axis) {
-    return axis.kernel == axis.in && axis.out == 1 && axis.dilation == 1 && axis.pad_before == 0;
-  };
-  return pooling.window == Window::sliding && std::all_of(pooling.axes.begin(), pooling.axes.end(), covers);
+AxisWindows AxisWindows::pieces(int64_t sources, int64_t taps, bool reversed) {
+  return {{.in = sources, .out = ceil_div(sources, taps), .kernel = taps, .stride = taps},
+          Window::sliding,
+          reversed,
+          false};
 }
 
 Windows windows_of(const plugin::Pooling& pooling, bool reversed, bool counts_padding) {
-  std::array<plugin::Axis, 3> axes = pooling.axes;
-  if (is_global(pooling)) {
-    axes = {{{}, {}, {.in = pooling.in_plane(), .kernel = pooling.in_plane(), .stride = pooling.in_plane()}}};
-  }
   Windows windows;
-  for (size_t i = 0; i < 3; ++i) windows[i] = {axes[i], pooling.window, reversed, counts_padding};
-  return windows;
+  size_t next = windows.size();
+  for (size_t i = next; i-- > 0;) {
+    const AxisWindows axis(pooling.axes[i], pooling.window, reversed, counts_padding);
+    if (!axis.is_identity() || axis.sources() > 1) windows[--next] = axis;
+  }
+  if (!std::ranges::all_of(windows, &AxisWindows::is_whole)) return windows;
+  return {{{}, {}, AxisWindows::pieces(pooling.in_plane(), pooling.in_plane(), reversed)}};
 }
 
 int64_t most_overlap(const plugin::Pooling& pooling) {

@@ -1,0 +1,56 @@
+// The microkernels that follow positions: masks and indices, which are int32 or int64. -1 is no position.
+#pragma once
+
+#include <kernels/types.hpp>
+
+#include "tile/range.hpp"
+
+namespace kernels::cpu {
+
+// Some positions, each with a value: `pixels` pixels that lie `pitch` elements apart.
+struct Entries {
+  const void* positions;
+  const void* values;
+  int64_t pixels;
+  int64_t pitch;
+  bool straddles;  // many of them may lie outside the band
+};
+
+// Some channels at a range of a plane's positions.
+struct Band {
+  void* data;
+  Range positions;
+  int64_t channels;
+  int64_t pitch;
+};
+
+struct ScatterConfig {
+  int64_t band_bytes;  // of an element
+  // Adds or assigns the entries that lie in the band, in order.
+  void (*scatter)(const Band&, const Entries&);
+  // Rounds a row of sums to the tensor's dtype. Null if the band has that dtype.
+  void (*finish)(const void* sums, void* to, int64_t count);
+};
+
+// `terms` is the most entries that are expected at one position.
+ScatterConfig adding_config(DType dtype, DType positions, int64_t terms);
+ScatterConfig assigning_config(DType dtype, DType positions);
+
+// out = source[positions] for some pixels of one image, or the bits of `missing` at -1. `out` may be
+// `positions`.
+using GatherFunction = void (*)(const void* source, const void* positions, void* out, int64_t pixels,
+                                int64_t channels, int64_t missing);
+
+GatherFunction gather_function(DType dtype, DType positions);
+
+// The least and the greatest position. Both are -1 if there is no other. A position below -1 counts as greatest.
+struct Extremes {
+  int64_t least;
+  int64_t greatest;
+};
+
+using ExtremesFunction = Extremes (*)(const void* positions, int64_t count);
+
+ExtremesFunction extremes_function(DType positions);
+
+}  // namespace kernels::cpu
