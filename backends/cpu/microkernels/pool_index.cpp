@@ -1,8 +1,10 @@
 #include "microkernels/pool_index.hpp"
 
 #include <array>
+#include <bit>
 
 #include "microkernels/pool_config.hpp"
+#include "platform/prefetch.hpp"
 
 #define HWY_TARGET_INCLUDE "microkernels/pool_index.cpp"
 #include <hwy/foreach_target.h>
@@ -16,53 +18,69 @@ namespace {
 // A plain float64 sum of so many terms is still accurate to 1e-13.
 constexpr int64_t kMostFloat64Terms = 768;
 
-template <class Visit>
-HWY_INLINE void for_each_entry(int64_t pixels, int64_t channels, int64_t pitch, const Visit& visit) {
-  if (pitch == 1) {
-    HWY_UNROLL(4)
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) visit(pixel, 0);
-    return;
-  }
-  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-    HWY_UNROLL(4)
-    for (int64_t channel = 0; channel < channels; ++channel) visit(pixel * pitch + channel, channel);
+using Offsets = hn::ScalableTag<int32_t>;
+constexpr int64_t kOffsetLanes = hn::MaxLanes(Offsets());
+
+// Up to a vector of positions, counted from `begin`. Those too far from it saturate.
+template <class Position>
+HWY_INLINE hn::Vec<Offsets> load_relative(const Position* positions, int64_t count, int64_t begin) {
+  const hn::ScalableTag<Position> d;
+  const auto relative = [&](int64_t first) HWY_ATTR {
+    return hn::Sub(load_n(d, positions + first, HWY_MAX(count - first, 0)), hn::Set(d, static_cast<Position>(begin)));
+  };
+  if constexpr (sizeof(Position) == sizeof(int32_t)) {
+    return relative(0);
+  } else {
+    return hn::OrderedDemote2To(Offsets(), relative(0), relative(kOffsetLanes / 2));
   }
 }
 
-// Values that only move are unsigned integers.
+// Offsets are computed by vectors, and followed one by one. Values that only move are unsigned integers.
 template <class T, class Sum, class Position>
 HWY_FLATTEN void scatter(const Band& shared, const Entries& entries) {
   Band band = shared;
-  const auto* positions = static_cast<const Position*>(entries.positions);
-  const auto* values = static_cast<const T*>(entries.values);
-  const auto size = static_cast<uint64_t>(band.positions.size());
-  const auto place = [&](Sum& slot, int64_t entry) HWY_ATTR {
-    if constexpr (std::is_integral_v<T>) {
-      slot = values[entry];
-    } else if constexpr (std::is_same_v<T, BFloat16>) {
-      slot += hwy::F32FromBF16(values[entry]);
-    } else if constexpr (sizeof(T) == 2) {
-      slot += load_one(values + entry);
-    } else {
-      slot += values[entry];
+  if (band.positions.begin > hwy::LimitsMax<Position>()) return;
+  const Offsets d;
+  const hn::RebindToUnsigned<Offsets> du;
+  const bool planar = entries.pitch == 1;
+  const int64_t length = planar ? entries.pixels : band.channels;
+  const auto size = hn::Set(du, static_cast<uint32_t>(band.positions.size()));
+  const auto pitch = hn::Set(d, static_cast<int32_t>(band.pitch));
+  const auto lane_channels = planar ? hn::Zero(d) : hn::Iota(d, 0);
+  for (int64_t run = 0; run < (planar ? 1 : entries.pixels); ++run) {
+    const auto* positions = static_cast<const Position*>(entries.positions) + run * entries.pitch;
+    const auto* values = static_cast<const T*>(entries.values) + run * entries.pitch;
+    for (int64_t first = 0; first < length; first += kOffsetLanes) {
+      const int64_t count = std::min(length - first, kOffsetLanes);
+      const auto at = load_relative(positions + first, count, band.positions.begin);
+      const auto inside = hn::And(hn::Lt(hn::BitCast(du, at), size), hn::FirstN(du, count));
+      alignas(kCacheLine) std::array<int32_t, kOffsetLanes> offsets;
+      hn::Store(hn::MulAdd(at, pitch, lane_channels), d, offsets.data());
+      alignas(kCacheLine) std::array<float, kOffsetLanes> widened;
+      constexpr bool kWidens = !std::is_integral_v<T> && sizeof(T) == 2;
+      if constexpr (kWidens) hn::Store(load_n(Tag<T>(), values + first, count), Tag<T>(), widened.data());
+      // The lanes are read back from memory, which is faster than extracting them.
+      asm("" : "+m"(offsets), "+m"(widened));
+      Sum* sums = static_cast<Sum*>(band.data) + (planar ? 0 : first);
+      const auto place = [&](int64_t lane) {
+        if constexpr (std::is_integral_v<T>) {
+          sums[offsets[lane]] = values[first + lane];
+        } else if constexpr (kWidens) {
+          sums[offsets[lane]] += widened[lane];
+        } else {
+          sums[offsets[lane]] += values[first + lane];
+        }
+      };
+      if (hn::AllTrue(du, inside)) {
+        HWY_UNROLL(16)
+        for (int64_t lane = 0; lane < kOffsetLanes; ++lane) place(lane);
+      } else {
+        std::array<uint8_t, 8> bits{};
+        hn::StoreMaskBits(du, inside, bits.data());
+        for (unsigned lanes = bits[0] | bits[1] << 8U; lanes != 0; lanes &= lanes - 1) place(std::countr_zero(lanes));
+      }
     }
-  };
-  const int64_t pitch = band.pitch;
-  if (!entries.straddles) {
-    const auto visit = [&](int64_t entry, int64_t channel) HWY_ATTR {
-      const uint64_t at = positions[entry] - band.positions.begin;
-      if (HWY_LIKELY(at < size)) place(static_cast<Sum*>(band.data)[at * pitch + channel], entry);
-    };
-    return for_each_entry(entries.pixels, band.channels, entries.pitch, visit);
   }
-  // A branch would be mispredicted, so entries outside the band go to spare slots, which are too many for one to wait for another.
-  std::array<Sum, 256> spare{};
-  for_each_entry(entries.pixels, band.channels, entries.pitch, [&](int64_t entry, int64_t channel) HWY_ATTR {
-    const uint64_t at = positions[entry] - band.positions.begin;
-    const uintptr_t inside = reinterpret_cast<uintptr_t>(band.data) + (at * pitch + channel) * sizeof(Sum);
-    const auto outside = reinterpret_cast<uintptr_t>(&spare[entry % spare.size()]);
-    place(*reinterpret_cast<Sum*>(outside ^ ((inside ^ outside) & -uintptr_t{at < size})), entry);
-  });
 }
 
 template <class T, class Sum>
@@ -86,11 +104,20 @@ ScatterConfig config_for(DType positions) {
 template <class T, class Position>
 void gather(const void* source, const void* positions, void* out, int64_t pixels, int64_t channels,
             int64_t missing) {
-  for_each_entry(pixels, channels, channels, [&](int64_t entry, int64_t channel) {
+  const auto move = [&](int64_t entry, int64_t channel) {
     const int64_t at = static_cast<const Position*>(positions)[entry];
     static_cast<T*>(out)[entry] =
         at < 0 ? static_cast<T>(missing) : static_cast<const T*>(source)[at * channels + channel];
-  });
+  };
+  if (channels == 1) {
+    HWY_UNROLL(4)
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) move(pixel, 0);
+    return;
+  }
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    HWY_UNROLL(4)
+    for (int64_t channel = 0; channel < channels; ++channel) move(pixel * channels + channel, channel);
+  }
 }
 
 // As unsigned numbers, -1 is never the least position, and its successor never the greatest successor.

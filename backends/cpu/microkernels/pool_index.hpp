@@ -13,10 +13,9 @@ struct Entries {
   const void* values;
   int64_t pixels;
   int64_t pitch;
-  bool straddles;  // many of them may lie outside the band
 };
 
-// Some channels at a range of a plane's positions.
+// Some channels at a range of a plane's positions. Offsets within it fit 32 bits.
 struct Band {
   void* data;
   Range positions;

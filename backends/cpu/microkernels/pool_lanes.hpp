@@ -76,6 +76,12 @@ HWY_INLINE void store_some(hn::Vec<D> value, D d, T* to, int64_t count) {
 template <class T, bool kExact = false>
 struct Elements {
   HWY_INLINE T* at(int64_t offset) const { return reinterpret_cast<T*>(operand.address + offset * sizeof(T)); }
+  // The elements from an offset on. The compiler must keep that address, or it would want a register for each tap.
+  HWY_INLINE Elements from(int64_t offset) const {
+    uintptr_t address = operand.address + offset * sizeof(T);
+    asm("" : "+r"(address));
+    return {{address, operand.dtype}};
+  }
   // Prefetches as many cache lines as `count` elements fill.
   HWY_INLINE void fetch(int64_t offset, int64_t count, int64_t bytes_ahead) const {
     HWY_UNROLL(4)
@@ -134,13 +140,16 @@ template <>
 struct Elements<AnyFloat> {
   using D = Tag<double>;
 
+  HWY_INLINE Elements from(int64_t offset) const { return {operand, origin + offset}; }
   HWY_INLINE void fetch(int64_t /*offset*/, int64_t /*count*/, int64_t /*bytes_ahead*/) const {}
   HWY_INLINE hn::Vec<D> load(D d, int64_t offset, int64_t count) const {
+    offset += origin;
     if (operand.dtype == DType::float32) return Elements<float>{operand}.load(d, offset, count);
     if (operand.dtype == DType::float64) return Elements<double>{operand}.load(d, offset, count);
     return load_short(operand, offset, count);
   }
   HWY_INLINE void store(hn::Vec<D> value, int64_t offset, int64_t count) const {
+    offset += origin;
     if (operand.dtype == DType::float32) return Elements<float>{operand}.store(value, offset, count);
     if (operand.dtype == DType::float64) return Elements<double>{operand}.store(value, offset, count);
     store_short(value, operand, offset, count);
@@ -156,58 +165,45 @@ struct Elements<AnyFloat> {
   }
 
   PoolOperand operand;
+  int64_t origin = 0;
 };
 
-// A running sum of kCount vectors. If kLong, full blocks of terms go into a compensated total.
-template <class D, size_t kCount, bool kLong>
-class RunningSum {
- public:
-  using Values = std::array<hn::Vec<D>, kCount>;
-
-  // The total lives in memory that the caller gives, so that the rest can stay in registers.
-  using Spill = std::array<hn::TFromD<D>, kLong ? 2 * kCount * hn::MaxLanes(D()) : 0>;
-  HWY_INLINE explicit RunningSum(Spill& spill) : spill_(spill), block_(repeated<kCount>(hn::Zero(D()))) {}
-
-  // Replaces the current block's sums with with_term(sums).
-  template <class WithTerm>
-  HWY_INLINE void add(const WithTerm& with_term) {
-    block_ = with_term(block_);
-    if constexpr (kLong) {
-      if (HWY_UNLIKELY(++terms_ % kMostPlainTerms == 0)) close_block();
-    }
-  }
-
-  HWY_INLINE Values result() {
-    if constexpr (kLong) {
-      if (HWY_UNLIKELY(terms_ >= kMostPlainTerms)) {
-        ++terms_;
-        close_block();
-        return array_of<kCount>([&](int64_t i) HWY_ATTR { return hn::LoadU(D(), total(i)); });
+// The sums of kCount vectors. walk(add) calls add(with_term) for each term, which replaces the running sums
+// with with_term(sums). If kLong, each full block of terms goes into a compensated total.
+template <class D, size_t kCount, bool kLong, class Walk>
+HWY_INLINE auto running_sum(const Walk& walk) {
+  constexpr int64_t kAll = hn::MaxLanes(D());
+  auto sums = repeated<kCount>(hn::Zero(D()));
+  if constexpr (kLong) {
+    std::array<hn::TFromD<D>, kCount * kAll> totals, carries;
+    uint64_t terms = 0;
+    const auto close_block = [&](bool first) HWY_ATTR {
+      HWY_UNROLL(4)
+      for (size_t i = 0; i < kCount; ++i) {
+        if (first) {
+          hn::StoreU(sums[i], D(), &totals[i * kAll]);
+          hn::StoreU(hn::Zero(D()), D(), &carries[i * kAll]);
+        } else {
+          add_compensated(D(), sums[i], &totals[i * kAll], &carries[i * kAll]);
+        }
+        sums[i] = hn::Zero(D());
       }
-    }
-    return block_;
-  }
-
- private:
-  static constexpr int64_t kAll = hn::MaxLanes(D());
-
-  HWY_INLINE hn::TFromD<D>* total(int64_t i) { return spill_.data() + 2 * i * kAll; }
-  HWY_INLINE void close_block() {
-    block_ = array_of<kCount>([&](int64_t i) HWY_ATTR {
-      if (terms_ == kMostPlainTerms) {
-        hn::StoreU(block_[i], D(), total(i));
-        hn::StoreU(hn::Zero(D()), D(), total(i) + kAll);
-      } else {
-        add_compensated(D(), block_[i], total(i), total(i) + kAll);
-      }
-      return hn::Zero(D());
+    };
+    walk([&](const auto& with_term) HWY_ATTR {
+      sums = with_term(sums);
+      if (HWY_UNLIKELY(++terms % kMostPlainTerms == 0)) close_block(terms == kMostPlainTerms);
     });
+    if (HWY_UNLIKELY(terms >= kMostPlainTerms)) {
+      close_block(false);
+      HWY_UNROLL(4)
+      for (size_t i = 0; i < kCount; ++i) sums[i] = hn::LoadU(D(), &totals[i * kAll]);
+    }
+  } else {
+    walk([&](const auto& with_term) HWY_ATTR { sums = with_term(sums); });
   }
-
-  Spill& spill_;
-  Values block_;
-  uint64_t terms_ = 0;
-};
+  // A copy, because a local that is returned by name lives in the caller's memory.
+  return each([](auto sum) HWY_ATTR { return sum; }, sums);
+}
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

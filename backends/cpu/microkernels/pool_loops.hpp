@@ -73,7 +73,9 @@ struct PoolRow {
       PoolRow row{depth.windows + z, height.windows,
                   (depth.targets.begin + z) * depth.target_pixels + height.targets.begin * height.target_pixels, 1};
       for (const PoolWindow* end = row.lines + height.targets.size(); row.lines != end; row.lines += row.copies) {
-        if constexpr (Reducer::kCopies) row.copies = std::min(row.lines->copies, end - row.lines);
+        if constexpr (Reducer::kCopies) {
+          row.copies = row.unrolled_lines() > 1 ? 1 : std::min(row.lines->copies, end - row.lines);
+        }
         visit(row);
         row.target += row.copies * height.target_pixels;
       }
@@ -131,7 +133,7 @@ class Lines {
     int64_t copy = 0;
     do {
       visit(copy * row_pixels_);
-    } while (++copy < row_.copies);
+    } while (kLines <= 1 && ++copy < row_.copies);
   }
 
   // Whether a line is worth prefetching. The row before has read the first of three, and in a gradient all but
@@ -162,7 +164,8 @@ class Lines {
 
 template <class D>
 struct Tap {
-  int64_t offset;  // from the start of an image
+  int64_t line;   // its offset from the start of an image
+  int64_t along;  // and that of the tap along the line
   hn::Vec<hn::RebindToSigned<D>> position;
   hn::Mask<D> valid;
   hn::Vec<D> weight;
@@ -184,6 +187,7 @@ struct ChannelTaps {
   using Lane = hn::TFromD<D>;
   static constexpr size_t kVectors = kGeneral && !std::is_same_v<typename Reducer::Source, AnyFloat> ? 1 : 2;
   static constexpr bool kUnrolled = kTaps > 0;
+  static constexpr bool kCopies = Reducer::kCopies && kTaps <= 1;  // equal windows of several taps are rare
   static constexpr bool kOneTap = kLines * kTaps == 1;
   static constexpr bool kReadsOnlyWindows = true;  // so `valid` can be ignored where a repeated tap is harmless
   static constexpr bool kAllValid = true;
@@ -219,7 +223,7 @@ struct ChannelTaps {
     lines.for_each([&](int64_t line, Lane line_weight, int number) HWY_ATTR {
       const auto visit_at = [&](int64_t x, bool fetches) HWY_ATTR {
         const Lane weight = !Reducer::kWeighted ? 1 : kUnrolled ? unrolled_weights[x] : weights[x * step];
-        visit(Tap<D>{line * tile.pixel + x * (step * tile.pixel), position_of(D(), line + first + x * step),
+        visit(Tap<D>{line * tile.pixel, x * (step * tile.pixel), position_of(D(), line + first + x * step),
                      hn::FirstN(D(), kAll), hn::Set(D(), line_weight * weight),
                      number == 0 && x == 0, fetches});
       };
@@ -237,17 +241,16 @@ struct ChannelTaps {
 
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
-    typename RunningSum<D, kVectors, kGeneral>::Spill spill;
-    RunningSum<D, kVectors, kGeneral> sums(spill);
-    for_each([&](const auto& tap) HWY_ATTR { sums.add([&](auto block) HWY_ATTR { return add(block, tap); }); });
-    return sums.result();
+    return running_sum<D, kVectors, kGeneral>([&](const auto& step) HWY_ATTR {
+      for_each([&](const auto& tap) HWY_ATTR { step([&](auto sums) HWY_ATTR { return add(sums, tap); }); });
+    });
   }
 
   template <class E>
   HWY_INLINE auto read(const E& elements, const Tap<D>& tap) const {
-    const int64_t offset = source + first * tile.pixel + tap.offset;
-    if (tap.fetches) elements.fetch(offset, kVectors * kAll, kUnrolled ? tuning::kPoolAhead : tile.ahead);
-    return vectors_at(elements, offset);
+    E line = elements.from(source + first * tile.pixel + tap.line);
+    if (tap.fetches) line.fetch(tap.along, kVectors * kAll, kUnrolled ? tuning::kPoolAhead : tile.ahead);
+    return vectors_at(line, tap.along);
   }
   template <class E>
   HWY_INLINE auto load(const E& elements) const {
@@ -257,7 +260,7 @@ struct ChannelTaps {
   template <class E, class Values>
   HWY_INLINE void store(const E& elements, const Values& values, int64_t distance = 0) const {
     const int64_t to = target + distance * tile.pixel;
-    elements.fetch(Reducer::kCopies ? to + copies * tile.pixel : to, kVectors * kAll, tuning::kPoolAhead);
+    elements.fetch(kCopies ? to + copies * tile.pixel : to, kVectors * kAll, tuning::kPoolAhead);
     if constexpr (kPaired) {
       elements.store_pair(values[0], values[1], to);
     } else {
@@ -271,7 +274,7 @@ struct ChannelTaps {
       int64_t copy = 0;
       do {
         visit(row + copy);
-      } while (++copy < copies);
+      } while (kCopies && ++copy < copies);
     });
   }
 
@@ -315,6 +318,7 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
           if (HWY_UNLIKELY(!Reducer::reduce(taps, tile.operands))) return false;
           next += kBlock;
         } while (next < tile.channels.end);
+        columns.begin += Taps::kCopies ? taps.copies : 1;
         return true;
       };
       const auto unrolled = [&]<int kTaps>(std::integral_constant<int, kTaps> taps) HWY_ATTR {
@@ -328,7 +332,6 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
                                        : column.count == 3 && unrolled(std::integral_constant<int, 3>()))) {
         break;
       }
-      columns.begin += Reducer::kCopies ? column.copies : 1;
     }
     if constexpr (kLines > 0) {
       if (columns.empty()) return;
@@ -452,7 +455,7 @@ struct RowTaps {
   }
 
   static HWY_INLINE Tap<D> line_at(int64_t offset, hn::Vec<D> weight, bool fetches) {
-    return {offset, hn::Zero(Index()), hn::MaskFalse(D()), weight, false, fetches && !kGeneral};
+    return {offset, 0, hn::Zero(Index()), hn::MaskFalse(D()), weight, false, fetches && !kGeneral};
   }
 
   template <class Visit>
@@ -470,31 +473,29 @@ struct RowTaps {
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
     const auto sum_lines = [&](int64_t shift) HWY_ATTR {
-      typename RunningSum<D, kVectors * kLoaded, kGeneral>::Spill spill;
-      RunningSum<D, kVectors * kLoaded, kGeneral> sums(spill);
-      row.for_each([&](int64_t line, Lane line_weight, int number) HWY_ATTR {
-        auto weight = hn::Set(D(), line_weight);
-        if constexpr (Reducer::kWeighted) {
-          weight = hn::Mul(weight, hn::LoadU(D(), static_cast<const Lane*>(group.weights) + shift));
-        }
-        auto tap = line_at(line + group.source + shift, weight, row.is_new(number));
-        sums.add([&](auto block) HWY_ATTR { return add(block, tap); });
+      return running_sum<D, kVectors * kLoaded, kGeneral>([&](const auto& step) HWY_ATTR {
+        row.for_each([&](int64_t line, Lane line_weight, int number) HWY_ATTR {
+          auto weight = hn::Set(D(), line_weight);
+          if constexpr (Reducer::kWeighted) {
+            weight = hn::Mul(weight, hn::LoadU(D(), static_cast<const Lane*>(group.weights) + shift));
+          }
+          auto tap = line_at(line + group.source + shift, weight, row.is_new(number));
+          step([&](auto sums) HWY_ATTR { return add(sums, tap); });
+        });
       });
-      return sums.result();
     };
-    typename RunningSum<D, kVectors, kGeneral>::Spill spill;
-    RunningSum<D, kVectors, kGeneral> sums(spill);
     decltype(sum_lines(0)) lines;
     if constexpr (!kGeneral) lines = sum_lines(0);
-    for_each_column([&](int64_t x, int64_t shift, auto index) HWY_ATTR {
-      if constexpr (kGeneral) lines = sum_lines(shift);
-      const auto with = [&](auto so_far, auto term) HWY_ATTR {
-        return !kGeneral && x == 0 ? hn::IfThenElseZero(has_tap(x), term)
-                                   : hn::MaskedAddOr(so_far, has_tap(x), so_far, term);
-      };
-      sums.add([&](auto block) HWY_ATTR { return each(with, block, picked(lines, index)); });
+    return running_sum<D, kVectors, kGeneral>([&](const auto& step) HWY_ATTR {
+      for_each_column([&](int64_t x, int64_t shift, auto index) HWY_ATTR {
+        if constexpr (kGeneral) lines = sum_lines(shift);
+        const auto with = [&](auto sum, auto term) HWY_ATTR {
+          return !kGeneral && x == 0 ? hn::IfThenElseZero(has_tap(x), term)
+                                     : hn::MaskedAddOr(sum, has_tap(x), sum, term);
+        };
+        step([&](auto sums) HWY_ATTR { return each(with, sums, picked(lines, index)); });
+      });
     });
-    return sums.result();
   }
 
   template <class Sources>
@@ -513,13 +514,13 @@ struct RowTaps {
   HWY_INLINE auto read(const E& elements, const Tap<D>& tap) const {
     const auto load_all = [&](const auto& lanes_at) HWY_ATTR {
       return array_of<kVectors * kLoaded>([&](int64_t i) HWY_ATTR {
-        const int64_t offset = planes.sources[i / kLoaded] + tap.offset + i % kLoaded * kAll;
+        const int64_t offset = planes.sources[i / kLoaded] + tap.line + i % kLoaded * kAll;
         if (tap.fetches && i % kLoaded == 0) elements.fetch(offset, kLoaded * kAll, tuning::kPoolAhead);
         return elements.load(D(), offset, lanes_at(offset));
       });
     };
     const int64_t size = tile.source_size;
-    if (!kGeneral || HWY_LIKELY(planes.sources.back() + tap.offset + kLoaded * kAll <= size)) {
+    if (!kGeneral || HWY_LIKELY(planes.sources.back() + tap.line + kLoaded * kAll <= size)) {
       return load_all([](int64_t) { return kAll; });
     }
     return load_all([&](int64_t offset) { return std::max<int64_t>(size - offset, 0); });
@@ -642,16 +643,17 @@ struct WindowTaps {
 
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
-    typename RunningSum<D, kVectors, true>::Spill spill;
-    RunningSum<D, kVectors, true> sums(spill);
-    for_each([&](const Part& tap) HWY_ATTR {
-      // Lanes without a tap read 0, which adds nothing unless it is raised to a negative power.
-      const auto kept = [&](auto before, auto after) HWY_ATTR {
-        return std::is_same_v<typename Reducer::Source, AnyFloat> ? hn::IfThenElse(tap.valid, after, before) : after;
-      };
-      sums.add([&](auto block) HWY_ATTR { return each(kept, block, add(block, tap)); });
+    auto lanes = running_sum<D, kVectors, true>([&](const auto& step) HWY_ATTR {
+      for_each([&](const Part& tap) HWY_ATTR {
+        // Lanes without a tap read 0, which adds nothing unless it is raised to a negative power.
+        const auto kept = [&](auto before, auto after) HWY_ATTR {
+          constexpr bool kPowers = std::is_same_v<typename Reducer::Source, AnyFloat>;
+          return kPowers ? hn::IfThenElse(tap.valid, after, before) : after;
+        };
+        step([&](auto sums) HWY_ATTR { return each(kept, sums, add(sums, tap)); });
+      });
     });
-    return each([](auto lanes) HWY_ATTR { return hn::SumOfLanes(D(), lanes); }, sums.result());
+    return each([](auto sums) HWY_ATTR { return hn::SumOfLanes(D(), sums); }, lanes);
   }
 
   template <class E>

@@ -32,7 +32,7 @@ HWY_INLINE void combine_lanes(V& best, Positions& position) {
   best = hn::TableLookupLanes(best, hn::IndicesFromVec(d, hn::Set(di, lane)));
 }
 
-// The first maximum, and with kMask its position too. One scan ignores NaN, but also sums the taps. Only if
+// The first maximum, and with kMask its position too. One scan ignores NaN, but also sums products of the taps. Only if
 // that sum is NaN does a second one look for the first NaN.
 template <class T, bool kMask>
 struct Max : ReducerOf<T> {
@@ -57,14 +57,12 @@ struct Max : ReducerOf<T> {
     auto total = hn::Zero(d);
     taps.for_each([&](const auto& tap) HWY_ATTR {
       auto values = read(tap);
-      auto sum = values[0];
       HWY_UNROLL(4)
       for (size_t i = 0; i < kVectors; ++i) {
         if (!tap.first) note(tap, hn::Gt(values[i], best[i]), positions[i]);
         best[i] = tap.first ? values[i] : later_if_greater(best[i], values[i]);
-        if (i > 0) sum = hn::Add(sum, values[i]);
       }
-      total = tap.first ? sum : hn::Add(total, sum);
+      total = hn::MulAdd(values.front(), values.back(), total);
     });
     if (HWY_UNLIKELY(!hn::AllFalse(d, hn::IsNaN(total)))) {
       if constexpr (Taps::kUnrolled) {

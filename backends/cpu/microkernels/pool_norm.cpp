@@ -65,20 +65,20 @@ template <class T, bool kLong, class Taps, class Factor>
 HWY_INLINE void sum_gradient(const Taps& taps, const PoolOperands& operands, const Factor& factor) {
   using D = typename Taps::D;
   auto inputs = taps.load(Elements<T>{operands.x});
-  typename RunningSum<D, Taps::kVectors, kLong>::Spill spill;
-  RunningSum<D, Taps::kVectors, kLong> sums(spill);
-  taps.for_each([&](const auto& tap) HWY_ATTR {
-    auto norms = taps.read(Elements<T>{operands.out}, tap);
-    auto gradients = taps.read(Elements<T>{operands.source}, tap);
-    auto factors = factor(each([](auto x, auto norm) HWY_ATTR { return hn::Div(x, norm); }, inputs, norms));
-    const auto add = [&](auto sum, auto norm, auto gradient, auto share) HWY_ATTR {
-      auto counts = hn::Not(hn::Eq(norm, hn::Zero(D())));
-      if constexpr (!Taps::kAllValid) counts = hn::And(tap.valid, counts);
-      return hn::IfThenElse(counts, hn::MulAdd(gradient, share, sum), sum);
-    };
-    sums.add([&](auto block) HWY_ATTR { return each(add, block, norms, gradients, factors); });
+  auto gradient = running_sum<D, Taps::kVectors, kLong>([&](const auto& step) HWY_ATTR {
+    taps.for_each([&](const auto& tap) HWY_ATTR {
+      auto norms = taps.read(Elements<T>{operands.out}, tap);
+      auto gradients = taps.read(Elements<T>{operands.source}, tap);
+      auto factors = factor(each([](auto x, auto norm) HWY_ATTR { return hn::Div(x, norm); }, inputs, norms));
+      const auto add = [&](auto sum, auto norm, auto out_grad, auto share) HWY_ATTR {
+        auto counts = hn::Not(hn::Eq(norm, hn::Zero(D())));
+        if constexpr (!Taps::kAllValid) counts = hn::And(tap.valid, counts);
+        return hn::IfThenElse(counts, hn::MulAdd(out_grad, share, sum), sum);
+      };
+      step([&](auto sums) HWY_ATTR { return each(add, sums, norms, gradients, factors); });
+    });
   });
-  taps.store(Elements<T>{operands.result}, sums.result());
+  taps.store(Elements<T>{operands.result}, gradient);
 }
 
 // For at most kMostPlainTerms windows to an input.

@@ -111,9 +111,9 @@ Scatter::Scatter(const plugin::Problem& problem, const DLTensor& positions, cons
                        (tuning::kIndexCost * density + value_bytes_) * channel_blocks_.size);
 }
 
-// Sums of the tensor's own dtype are kept in the tensor, and so need no bound.
+// Sums of the tensor's own dtype are kept in the tensor, where only the 32-bit offsets bound a band.
 int64_t Scatter::most_band() const {
-  if (config_.finish == nullptr) return plane_;
+  if (config_.finish == nullptr) return Tiling::even(plane_, INT32_MAX / batch_.channels).size;
   return Tiling::even(plane_, tuning::pool_band_bytes() / config_.band_bytes / channel_blocks_.size).size;
 }
 
@@ -166,7 +166,7 @@ void Scatter::fill_band(const Image& image, Range positions, int64_t channels, v
     zero_to(std::min(greatest + 1, positions.end) - positions.begin);
     const int64_t entry = chunks[chunk].begin * pitch;
     config_.scatter(band, {image.positions + entry * position_bytes_, image.values + entry * value_bytes_,
-                           chunks[chunk].size(), pitch, least < positions.begin || greatest >= positions.end});
+                           chunks[chunk].size(), pitch});
   }
   zero_to(positions.size());
   if (in_place) return;
