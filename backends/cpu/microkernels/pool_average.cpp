@@ -14,16 +14,21 @@ template <class From, class To>
 struct Average : ReducerOf<From> {
   // The dtypes differ only between the stages of a large window.
   static constexpr bool kUnrolls = ReducerOf<From>::kUnrolls && std::is_same_v<From, To>;
+  static constexpr bool kReorders = true;
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
-    auto sums = taps.sum([&](const auto& so_far, const auto& tap) HWY_ATTR {
-      return each([](auto sum, auto value) HWY_ATTR { return hn::Add(sum, value); }, so_far,
+    auto sums = taps.sum([&](const auto& so_far, const auto& tap) POOL_INLINE {
+      return each([](auto sum, auto value) POOL_INLINE { return hn::Add(sum, value); }, so_far,
                   taps.read(Elements<From>{operands.source}, tap));
     });
+    // The error of a reciprocal is lost in the rounding to 16 bits.
     const auto divisor = taps.divisor();
-    taps.store(Elements<To>{operands.result},
-               each([&](auto sum) HWY_ATTR { return hn::Div(sum, divisor); }, sums));
+    const auto share = hn::Div(hn::Set(Tag<From>(), 1), divisor);
+    const auto divided = [&](auto sum) POOL_INLINE {
+      return sizeof(To) == 2 ? hn::Mul(sum, share) : hn::Div(sum, divisor);
+    };
+    taps.store(Elements<To>{operands.result}, each(divided, sums));
     return true;
   }
 };
@@ -33,15 +38,16 @@ struct AverageGrad : ReducerOf<From> {
   static constexpr bool kGradient = true;
   static constexpr bool kWeighted = true;
   static constexpr bool kCopies = true;
+  static constexpr bool kReorders = true;
   static constexpr bool kUnrolls = Average<From, To>::kUnrolls;
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
-    auto sums = taps.sum([&](const auto& so_far, const auto& tap) HWY_ATTR {
-      return each([&](auto sum, auto value) HWY_ATTR { return hn::MulAdd(value, tap.weight, sum); }, so_far,
+    auto sums = taps.sum([&](const auto& so_far, const auto& tap) POOL_INLINE {
+      return each([&](auto sum, auto value) POOL_INLINE { return hn::MulAdd(value, tap.weight, sum); }, so_far,
                   taps.read(Elements<From>{operands.source}, tap));
     });
-    taps.for_each_copy([&](int64_t copy) HWY_ATTR { taps.store(Elements<To>{operands.result}, sums, copy); });
+    taps.for_each_copy([&](int64_t copy) POOL_INLINE { taps.store(Elements<To>{operands.result}, sums, copy); });
     return true;
   }
 };

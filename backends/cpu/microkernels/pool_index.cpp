@@ -2,9 +2,11 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 
 #include "microkernels/pool_config.hpp"
 #include "platform/prefetch.hpp"
+#include "platform/tuning_pool.hpp"
 
 #define HWY_TARGET_INCLUDE "microkernels/pool_index.cpp"
 #include <hwy/foreach_target.h>
@@ -18,69 +20,72 @@ namespace {
 // A plain float64 sum of so many terms is still accurate to 1e-13.
 constexpr int64_t kMostFloat64Terms = 768;
 
-using Offsets = hn::ScalableTag<int32_t>;
-constexpr int64_t kOffsetLanes = hn::MaxLanes(Offsets());
-
-// Up to a vector of positions, counted from `begin`. Those too far from it saturate.
-template <class Position>
-HWY_INLINE hn::Vec<Offsets> load_relative(const Position* positions, int64_t count, int64_t begin) {
-  const hn::ScalableTag<Position> d;
-  const auto relative = [&](int64_t first) HWY_ATTR {
-    return hn::Sub(load_n(d, positions + first, HWY_MAX(count - first, 0)), hn::Set(d, static_cast<Position>(begin)));
-  };
-  if constexpr (sizeof(Position) == sizeof(int32_t)) {
-    return relative(0);
+// Adds a value to a sum, or assigns it if it is an unsigned integer, as values are that only move. With kSparse,
+// sums are expected to be zero, and moving a value then takes less time than adding it.
+template <bool kSparse, class Sum, class T>
+HWY_INLINE void place(Sum& sum, const T& value) {
+  if constexpr (std::is_integral_v<T>) {
+    sum = value;
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    sum += load_one(&value);
+  } else if constexpr (kSparse) {
+    using Bits = hwy::MakeUnsigned<Sum>;
+    const Bits bits = Bits{hwy::BitCastScalar<hwy::MakeUnsigned<T>>(value)} << 8 * (sizeof(Sum) - sizeof(T));
+    // A negative zero is added, which makes it positive.
+    if (HWY_LIKELY(hwy::BitCastScalar<Bits>(sum) == 0 && bits != hwy::SignMask<Sum>())) {
+      std::memcpy(&sum, &bits, sizeof(Sum));
+    } else {
+      asm("" : "+m"(sum));
+      sum += hwy::BitCastScalar<Sum>(bits);
+    }
   } else {
-    return hn::OrderedDemote2To(Offsets(), relative(0), relative(kOffsetLanes / 2));
+    sum += hwy::ConvertScalarTo<Compute<T>>(value);
   }
 }
 
-// Offsets are computed by vectors, and followed one by one. Values that only move are unsigned integers.
-template <class T, class Sum, class Position>
-HWY_FLATTEN void scatter(const Band& shared, const Entries& entries) {
-  Band band = shared;
+// A vector of positions is compared with the band at once, and those inside are followed one by one.
+template <class T, class Sum, class Position, bool kSparse, bool kPlanar>
+HWY_INLINE void scatter_runs(Band band, Entries entries) {
+  const hn::ScalableTag<Position> d;
+  constexpr int64_t kAll = hn::MaxLanes(d);
   if (band.positions.begin > hwy::LimitsMax<Position>()) return;
-  const Offsets d;
-  const hn::RebindToUnsigned<Offsets> du;
-  const bool planar = entries.pitch == 1;
-  const int64_t length = planar ? entries.pixels : band.channels;
-  const auto size = hn::Set(du, static_cast<uint32_t>(band.positions.size()));
-  const auto pitch = hn::Set(d, static_cast<int32_t>(band.pitch));
-  const auto lane_channels = planar ? hn::Zero(d) : hn::Iota(d, 0);
-  for (int64_t run = 0; run < (planar ? 1 : entries.pixels); ++run) {
-    const auto* positions = static_cast<const Position*>(entries.positions) + run * entries.pitch;
-    const auto* values = static_cast<const T*>(entries.values) + run * entries.pitch;
-    for (int64_t first = 0; first < length; first += kOffsetLanes) {
-      const int64_t count = std::min(length - first, kOffsetLanes);
-      const auto at = load_relative(positions + first, count, band.positions.begin);
-      const auto inside = hn::And(hn::Lt(hn::BitCast(du, at), size), hn::FirstN(du, count));
-      alignas(kCacheLine) std::array<int32_t, kOffsetLanes> offsets;
-      hn::Store(hn::MulAdd(at, pitch, lane_channels), d, offsets.data());
-      alignas(kCacheLine) std::array<float, kOffsetLanes> widened;
-      constexpr bool kWidens = !std::is_integral_v<T> && sizeof(T) == 2;
-      if constexpr (kWidens) hn::Store(load_n(Tag<T>(), values + first, count), Tag<T>(), widened.data());
-      // The lanes are read back from memory, which is faster than extracting them.
-      asm("" : "+m"(offsets), "+m"(widened));
-      Sum* sums = static_cast<Sum*>(band.data) + (planar ? 0 : first);
-      const auto place = [&](int64_t lane) {
-        if constexpr (std::is_integral_v<T>) {
-          sums[offsets[lane]] = values[first + lane];
-        } else if constexpr (kWidens) {
-          sums[offsets[lane]] += widened[lane];
-        } else {
-          sums[offsets[lane]] += values[first + lane];
-        }
+  const auto least = hn::Set(d, static_cast<Position>(band.positions.begin));
+  const auto greatest =
+      hn::Set(d, static_cast<Position>(std::min<int64_t>(band.positions.end - 1, hwy::LimitsMax<Position>())));
+  const int64_t length = kPlanar ? entries.pixels : band.channels;
+  const int64_t pitch = kPlanar ? sizeof(Sum) : band.pitch * sizeof(Sum);
+  const uintptr_t origin = reinterpret_cast<uintptr_t>(band.data) - band.positions.begin * pitch;
+  for (int64_t run = 0; run < (kPlanar ? 1 : entries.pixels); ++run) {
+    for (int64_t first = 0; first < length; first += kAll) {
+      const auto* positions = static_cast<const Position*>(entries.positions) + run * entries.pitch + first;
+      const auto* values = static_cast<const T*>(entries.values) + run * entries.pitch + first;
+      prefetch(positions, tuning::kPoolAhead);
+      prefetch(values, tuning::kPoolAhead);
+      const auto follow = [&](int64_t lane) HWY_ATTR {
+        auto* pixel = reinterpret_cast<Sum*>(origin + positions[lane] * pitch);
+        place<kSparse>(pixel[kPlanar ? 0 : first + lane], values[lane]);
       };
-      if (hn::AllTrue(du, inside)) {
+      const auto at = load_n(d, positions, length - first);
+      const auto inside = hn::AndNot(hn::Or(hn::Lt(at, least), hn::Gt(at, greatest)),
+                                     hn::FirstN(d, std::min(length - first, kAll)));
+      if (hn::AllTrue(d, inside)) {
         HWY_UNROLL(16)
-        for (int64_t lane = 0; lane < kOffsetLanes; ++lane) place(lane);
+        for (int64_t lane = 0; lane < kAll; ++lane) follow(lane);
       } else {
         std::array<uint8_t, 8> bits{};
-        hn::StoreMaskBits(du, inside, bits.data());
-        for (unsigned lanes = bits[0] | bits[1] << 8U; lanes != 0; lanes &= lanes - 1) place(std::countr_zero(lanes));
+        hn::StoreMaskBits(d, inside, bits.data());
+        for (unsigned lanes = bits[0] | bits[1] << 8U; lanes != 0; lanes &= lanes - 1) {
+          follow(std::countr_zero(lanes));
+        }
       }
     }
   }
+}
+
+template <class T, class Sum, class Position, bool kSparse>
+HWY_FLATTEN void scatter(const Band& band, const Entries& entries) {
+  if (entries.pitch == 1) return scatter_runs<T, Sum, Position, kSparse, true>(band, entries);
+  scatter_runs<T, Sum, Position, kSparse, false>(band, entries);
 }
 
 template <class T, class Sum>
@@ -93,10 +98,10 @@ void finish(const void* sums, void* to, int64_t count) {
   }
 }
 
-template <class T, class Sum>
+template <class T, class Sum, bool kSparse = false>
 ScatterConfig config_for(DType positions) {
   ScatterConfig config{sizeof(Sum),
-                       positions == DType::int32 ? scatter<T, Sum, int32_t> : scatter<T, Sum, int64_t>, nullptr};
+                       positions == DType::int32 ? scatter<T, Sum, int32_t, kSparse> : scatter<T, Sum, int64_t, kSparse>, nullptr};
   if constexpr (!std::is_same_v<T, Sum>) config.finish = finish<T, Sum>;
   return config;
 }
@@ -151,6 +156,7 @@ auto with_unsigned_type(DType dtype, const Visit& visit) {
 ScatterConfig adding_config(DType dtype, DType positions, int64_t terms) {
   return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
     constexpr bool kFloat64 = std::is_same_v<T, double>;
+    if (terms == 1) return config_for<T, Compute<T>, true>(positions);
     if (terms <= (kFloat64 ? kMostFloat64Terms : kMostPlainTerms)) return config_for<T, Compute<T>>(positions);
     return config_for<T, std::conditional_t<kFloat64, long double, double>>(positions);
   });

@@ -15,7 +15,7 @@ struct Entries {
   int64_t pitch;
 };
 
-// Some channels at a range of a plane's positions. Offsets within it fit 32 bits.
+// Some channels at a range of a plane's positions.
 struct Band {
   void* data;
   Range positions;

@@ -40,6 +40,7 @@ struct ReducerOf {
   static constexpr bool kGradient = false;
   static constexpr bool kWeighted = false;
   static constexpr bool kCopies = false;
+  static constexpr bool kReorders = false;  // whether unrolled sums may differ in order; not if it falls back
   // 16-bit floats other than bfloat16 are too rare on CPUs to repay the code.
   static constexpr bool kUnrolls = !std::is_same_v<T, Float16>;
   static constexpr bool kFractional = false;  // whether it serves fractional windows, which have more shapes
@@ -217,11 +218,9 @@ struct ChannelTaps {
   HWY_INLINE auto divisor() const { return hn::Set(D(), window_divisor); }
 
   template <class Visit>
-  HWY_INLINE void for_each(const Visit& visit) const {
-    if (!kUnrolled && count == 0) return;
+  HWY_INLINE void for_each_in_line(int64_t line, Lane line_weight, int number, const Visit& visit) const {
     const int64_t step = tile.axes[2].step;
-    lines.for_each([&](int64_t line, Lane line_weight, int number) HWY_ATTR {
-      const auto visit_at = [&](int64_t x, bool fetches) HWY_ATTR {
+      const auto visit_at = [&](int64_t x, bool fetches) POOL_INLINE {
         const Lane weight = !Reducer::kWeighted ? 1 : kUnrolled ? unrolled_weights[x] : weights[x * step];
         visit(Tap<D>{line * tile.pixel, x * (step * tile.pixel), position_of(D(), line + first + x * step),
                      hn::FirstN(D(), kAll), hn::Set(D(), line_weight * weight),
@@ -236,13 +235,27 @@ struct ChannelTaps {
           visit_at(x, true);
         } while (++x < count);
       }
-    });
+  }
+  template <class Visit>
+  HWY_INLINE void for_each(const Visit& visit) const {
+    if (!kUnrolled && count == 0) return;
+    lines.for_each([&](int64_t line, Lane weight, int number) POOL_INLINE { for_each_in_line(line, weight, number, visit); });
   }
 
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
-    return running_sum<D, kVectors, kGeneral>([&](const auto& step) HWY_ATTR {
-      for_each([&](const auto& tap) HWY_ATTR { step([&](auto sums) HWY_ATTR { return add(sums, tap); }); });
+    return running_sum<D, kVectors, kGeneral>([&](const auto& step) POOL_INLINE {
+      if constexpr (kUnrolled && Reducer::kReorders) {
+        // A chain of additions for each line is shorter than one for all.
+        lines.for_each([&](int64_t line, Lane weight, int number) POOL_INLINE {
+          auto part = repeated<kVectors>(hn::Set(D(), number == 0 ? 0.0F : -0.0F));
+          for_each_in_line(line, weight, number, [&](const auto& tap) POOL_INLINE { part = add(part, tap); });
+          const auto plus = [&](auto a, auto b) POOL_INLINE { return number == 0 ? b : hn::Add(a, b); };
+          step([&](auto sums) POOL_INLINE { return each(plus, sums, part); });
+        });
+      } else {
+        for_each([&](const auto& tap) POOL_INLINE { step([&](auto sums) POOL_INLINE { return add(sums, tap); }); });
+      }
     });
   }
 
@@ -270,7 +283,7 @@ struct ChannelTaps {
   }
   template <class Visit>
   HWY_INLINE void for_each_copy(const Visit& visit) const {
-    lines.for_each_copy([&](int64_t row) HWY_ATTR {
+    lines.for_each_copy([&](int64_t row) POOL_INLINE {
       int64_t copy = 0;
       do {
         visit(row + copy);
@@ -283,7 +296,7 @@ struct ChannelTaps {
     if constexpr (kPaired) {
       return elements.load_pair(D(), offset);
     } else {
-      return array_of<kVectors>([&](int64_t i) HWY_ATTR { return elements.load(D(), offset + i * kAll, lanes(i)); });
+      return array_of<kVectors>([&](int64_t i) POOL_INLINE { return elements.load(D(), offset + i * kAll, lanes(i)); });
     }
   }
 };
@@ -301,7 +314,7 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
       const PoolWindow& column = width.windows[columns.begin];
       const int64_t pixel = lines.target + width.targets.begin + columns.begin;
       const int64_t target = image * tile.target_image + pixel * tile.pixel;
-      const auto reduce = [&]<int kTaps>(std::integral_constant<int, kTaps>) HWY_ATTR {
+      const auto reduce = [&]<int kTaps>(std::integral_constant<int, kTaps>) POOL_INLINE {
         using Taps = ChannelTaps<Reducer, kLines, kTaps, kGeneral>;
         constexpr int64_t kBlock = Taps::kVectors * Taps::kAll;
         Taps taps{tile, lines, column.first, column.count, column.copies, static_cast<const Lane*>(column.weights),
@@ -321,7 +334,7 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
         columns.begin += Taps::kCopies ? taps.copies : 1;
         return true;
       };
-      const auto unrolled = [&]<int kTaps>(std::integral_constant<int, kTaps> taps) HWY_ATTR {
+      const auto unrolled = [&]<int kTaps>(std::integral_constant<int, kTaps> taps) POOL_INLINE {
         if constexpr (kLines > 0 && is_unrolled<Reducer>(kLines, kTaps)) return reduce(taps);
         return false;
       };
@@ -361,8 +374,8 @@ template <class Reducer, bool kGeneral>
 void across_channels(const PoolTile& tile) {
   const Range columns{0, tile.axes[2].targets.size()};
   for (int64_t image = tile.images.begin; image < tile.images.end; ++image) {
-    PoolRow::for_each<Reducer>(tile, [&](const PoolRow& row) HWY_ATTR {
-      const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>) HWY_ATTR {
+    PoolRow::for_each<Reducer>(tile, [&](const PoolRow& row) POOL_INLINE {
+      const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>) POOL_INLINE {
         reduce_pixels<Reducer, kLines, kGeneral>(tile, row, image, columns);
         return true;
       };
@@ -460,8 +473,8 @@ struct RowTaps {
 
   template <class Visit>
   HWY_INLINE void for_each(const Visit& visit) const {
-    row.for_each([&](int64_t line, Lane /*weight*/, int number) HWY_ATTR {
-      for_each_column([&](int64_t x, int64_t shift, auto index) HWY_ATTR {
+    row.for_each([&](int64_t line, Lane /*weight*/, int number) POOL_INLINE {
+      for_each_column([&](int64_t x, int64_t shift, auto index) POOL_INLINE {
         const int64_t at = line + group.source + shift;
         visit(Picked{line_at(at, hn::Zero(D()), x == 0 && row.is_new(number)), hn::Add(index, position_of(D(), at)),
                      has_tap(x), number == 0 && x == 0, index});
@@ -472,28 +485,28 @@ struct RowTaps {
   // Sums the lines first, so that each tap along the row takes one shuffle.
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
-    const auto sum_lines = [&](int64_t shift) HWY_ATTR {
-      return running_sum<D, kVectors * kLoaded, kGeneral>([&](const auto& step) HWY_ATTR {
-        row.for_each([&](int64_t line, Lane line_weight, int number) HWY_ATTR {
+    const auto sum_lines = [&](int64_t shift) POOL_INLINE {
+      return running_sum<D, kVectors * kLoaded, kGeneral>([&](const auto& step) POOL_INLINE {
+        row.for_each([&](int64_t line, Lane line_weight, int number) POOL_INLINE {
           auto weight = hn::Set(D(), line_weight);
           if constexpr (Reducer::kWeighted) {
             weight = hn::Mul(weight, hn::LoadU(D(), static_cast<const Lane*>(group.weights) + shift));
           }
           auto tap = line_at(line + group.source + shift, weight, row.is_new(number));
-          step([&](auto sums) HWY_ATTR { return add(sums, tap); });
+          step([&](auto sums) POOL_INLINE { return add(sums, tap); });
         });
       });
     };
     decltype(sum_lines(0)) lines;
     if constexpr (!kGeneral) lines = sum_lines(0);
-    return running_sum<D, kVectors, kGeneral>([&](const auto& step) HWY_ATTR {
-      for_each_column([&](int64_t x, int64_t shift, auto index) HWY_ATTR {
+    return running_sum<D, kVectors, kGeneral>([&](const auto& step) POOL_INLINE {
+      for_each_column([&](int64_t x, int64_t shift, auto index) POOL_INLINE {
         if constexpr (kGeneral) lines = sum_lines(shift);
-        const auto with = [&](auto sum, auto term) HWY_ATTR {
+        const auto with = [&](auto sum, auto term) POOL_INLINE {
           return !kGeneral && x == 0 ? hn::IfThenElseZero(has_tap(x), term)
                                      : hn::MaskedAddOr(sum, has_tap(x), sum, term);
         };
-        step([&](auto sums) HWY_ATTR { return each(with, sums, picked(lines, index)); });
+        step([&](auto sums) POOL_INLINE { return each(with, sums, picked(lines, index)); });
       });
     });
   }
@@ -501,7 +514,7 @@ struct RowTaps {
   template <class Sources>
   static HWY_INLINE auto picked(const Sources& sources, hn::Vec<Index> index) {
     const hn::DFromV<typename Sources::value_type> d;
-    return array_of<kVectors>([&](int64_t i) HWY_ATTR {
+    return array_of<kVectors>([&](int64_t i) POOL_INLINE {
       if constexpr (kLoaded == 1) {
         return hn::TableLookupLanes(sources[i], hn::IndicesFromVec(d, index));
       } else {
@@ -512,8 +525,8 @@ struct RowTaps {
 
   template <class E>
   HWY_INLINE auto read(const E& elements, const Tap<D>& tap) const {
-    const auto load_all = [&](const auto& lanes_at) HWY_ATTR {
-      return array_of<kVectors * kLoaded>([&](int64_t i) HWY_ATTR {
+    const auto load_all = [&](const auto& lanes_at) POOL_INLINE {
+      return array_of<kVectors * kLoaded>([&](int64_t i) POOL_INLINE {
         const int64_t offset = planes.sources[i / kLoaded] + tap.line + i % kLoaded * kAll;
         if (tap.fetches && i % kLoaded == 0) elements.fetch(offset, kLoaded * kAll, tuning::kPoolAhead);
         return elements.load(D(), offset, lanes_at(offset));
@@ -521,9 +534,9 @@ struct RowTaps {
     };
     const int64_t size = tile.source_size;
     if (!kGeneral || HWY_LIKELY(planes.sources.back() + tap.line + kLoaded * kAll <= size)) {
-      return load_all([](int64_t) { return kAll; });
+      return load_all([](int64_t) POOL_INLINE { return kAll; });
     }
-    return load_all([&](int64_t offset) { return std::max<int64_t>(size - offset, 0); });
+    return load_all([&](int64_t offset) POOL_INLINE { return std::max<int64_t>(size - offset, 0); });
   }
   template <class E>
   HWY_INLINE auto read(const E& elements, const Picked& tap) const {
@@ -531,7 +544,7 @@ struct RowTaps {
   }
   template <class E>
   HWY_INLINE auto load(const E& elements) const {
-    return array_of<kVectors>([&](int64_t i) HWY_ATTR {
+    return array_of<kVectors>([&](int64_t i) POOL_INLINE {
       const int64_t offset = planes.targets[i] + row.target + group.target;
       elements.fetch(offset, kAll, tuning::kPoolAhead);
       return elements.load(D(), offset, group.lanes);
@@ -582,10 +595,10 @@ constexpr bool has_unrolled_groups(int lines) {
 template <class Reducer, int kTaps>
 HWY_FLATTEN void along_row(const PoolTile& shared) {
   PoolTile tile = shared;
-  Planes::for_each(tile, [&](Planes planes) HWY_ATTR {
-    PoolRow::for_each<Reducer>(tile, [&](PoolRow row) HWY_ATTR {
+  Planes::for_each(tile, [&](Planes planes) POOL_INLINE {
+    PoolRow::for_each<Reducer>(tile, [&](PoolRow row) POOL_INLINE {
       const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>)
-                              HWY_ATTR { return reduce_groups<Reducer, kLines, kTaps>(tile, row, planes); };
+                              POOL_INLINE { return reduce_groups<Reducer, kLines, kTaps>(tile, row, planes); };
       if (HWY_UNLIKELY((!with_unrolled_lines<has_unrolled_groups<Reducer, kTaps>>(row.unrolled_lines(), reduce)))) {
         reduce_any_lines<Reducer, kTaps>(shared, row, planes);
       }
@@ -630,8 +643,8 @@ struct WindowTaps {
     const int64_t last = (column.count - 1) & -kAll;
     const int64_t rest = column.count - last;
     if (column.count == 0) return;
-    row.for_each([&](int64_t line, auto /*weight*/, int /*number*/) HWY_ATTR {
-      const auto visit_at = [&](int64_t x, int64_t lanes) HWY_ATTR {
+    row.for_each([&](int64_t line, auto /*weight*/, int /*number*/) POOL_INLINE {
+      const auto visit_at = [&](int64_t x, int64_t lanes) POOL_INLINE {
         const int64_t at = line + column.first + x;
         const auto position = hn::Add(hn::Iota(hn::RebindToSigned<D>(), 0), position_of(D(), at));
         visit(Part{at, position, hn::FirstN(D(), lanes), false, lanes});
@@ -643,22 +656,22 @@ struct WindowTaps {
 
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
-    auto lanes = running_sum<D, kVectors, true>([&](const auto& step) HWY_ATTR {
-      for_each([&](const Part& tap) HWY_ATTR {
+    auto lanes = running_sum<D, kVectors, true>([&](const auto& step) POOL_INLINE {
+      for_each([&](const Part& tap) POOL_INLINE {
         // Lanes without a tap read 0, which adds nothing unless it is raised to a negative power.
-        const auto kept = [&](auto before, auto after) HWY_ATTR {
+        const auto kept = [&](auto before, auto after) POOL_INLINE {
           constexpr bool kPowers = std::is_same_v<typename Reducer::Source, AnyFloat>;
           return kPowers ? hn::IfThenElse(tap.valid, after, before) : after;
         };
-        step([&](auto sums) HWY_ATTR { return each(kept, sums, add(sums, tap)); });
+        step([&](auto sums) POOL_INLINE { return each(kept, sums, add(sums, tap)); });
       });
     });
-    return each([](auto sums) HWY_ATTR { return hn::SumOfLanes(D(), sums); }, lanes);
+    return each([](auto sums) POOL_INLINE { return hn::SumOfLanes(D(), sums); }, lanes);
   }
 
   template <class E>
   HWY_INLINE auto read(const E& elements, const Part& tap) const {
-    return array_of<kVectors>([&](int64_t i) HWY_ATTR {
+    return array_of<kVectors>([&](int64_t i) POOL_INLINE {
       elements.fetch(planes.sources[i] + tap.offset, kAll, tile.ahead);
       return elements.load(D(), planes.sources[i] + tap.offset, tap.lanes);
     });
@@ -674,8 +687,8 @@ template <class Reducer>
 HWY_FLATTEN void along_window(const PoolTile& shared) {
   PoolTile tile = shared;
   const PoolAxis& width = tile.axes[2];
-  Planes::for_each(tile, [&](Planes planes) HWY_ATTR {
-    PoolRow::for_each<Reducer>(tile, [&](PoolRow row) HWY_ATTR {
+  Planes::for_each(tile, [&](Planes planes) POOL_INLINE {
+    PoolRow::for_each<Reducer>(tile, [&](PoolRow row) POOL_INLINE {
       Lines<Reducer, 0> lines(tile, row);
       for (int64_t x = 0; x < width.targets.size(); ++x) {
         WindowTaps<Reducer> taps{tile, lines, planes, width.windows[x], row.target + width.targets.begin + x};

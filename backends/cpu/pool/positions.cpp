@@ -111,9 +111,9 @@ Scatter::Scatter(const plugin::Problem& problem, const DLTensor& positions, cons
                        (tuning::kIndexCost * density + value_bytes_) * channel_blocks_.size);
 }
 
-// Sums of the tensor's own dtype are kept in the tensor, where only the 32-bit offsets bound a band.
+// Sums of the tensor's own dtype are kept in the tensor, and so need no bound.
 int64_t Scatter::most_band() const {
-  if (config_.finish == nullptr) return Tiling::even(plane_, INT32_MAX / batch_.channels).size;
+  if (config_.finish == nullptr) return plane_;
   return Tiling::even(plane_, tuning::pool_band_bytes() / config_.band_bytes / channel_blocks_.size).size;
 }
 
