@@ -45,8 +45,8 @@ foreach(part TOOLS PYTHON EXAMPLES TESTS)
   endif()
 endforeach()
 
-if(KERNELS_TOOLS AND KERNELS_CPU)
-  add_subdirectory(bench/scaling)
+if(KERNELS_CPU AND (KERNELS_TOOLS OR KERNELS_TESTS))
+  add_subdirectory(bench/native EXCLUDE_FROM_ALL)
 endif()
 
 include(cmake/Install.cmake)

@@ -14,7 +14,7 @@ from . import cases, layers, networks, report  # noqa: E402
 from .worker import Worker  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
-SIDES = ("kernels", "torch", "paddle", "floor")
+SIDES = ("kernels", "earlier", "torch", "paddle", "floor")
 SETS = (*cases.SETS, "networks", "overhead")
 
 
@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add_list("--family", cases.FAMILIES, None)
     add_list("--column", cases.COLUMNS, None, " (the last by default only in the extra set)")
     add_list("--direction", cases.DIRECTIONS, None)
-    add_list("--side", SIDES, None, " (default: all; on the GPU, all but paddle)")
+    add_list("--side", SIDES, None, " (default: all that can run)")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--threads", type=positive(int), default=len(os.sched_getaffinity(0)))
     parser.add_argument("--batch", type=positive(int), default=1, help="multiplies every batch size")
@@ -56,21 +56,26 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
     parser.add_argument("--winograd", action="store_true", help="pass allow_winograd to our single layers")
     parser.add_argument("--build", type=Path, default=ROOT / "build/release", help="the CMake build tree")
+    parser.add_argument("--earlier", type=Path, help="also time this build tree of an earlier commit")
     parser.add_argument("--json", type=Path, help="write the results here, after every case")
     parser.add_argument("--resume", action="store_true", help="keep what --json holds, and measure the rest")
     parser.add_argument("--baseline", type=Path, help="time only libkernels; take the others from this JSON")
     parser.add_argument("--report", type=Path, help="measure nothing, and report this JSON")
     parser.add_argument("--explain", action="store_true", help="show which of our kernels ran")
     parser.add_argument("--chart", type=Path, help="draw the chart into this .svg or .png file")
-    parser.add_argument("--docs", action="store_true", help="rewrite docs/performance.md's tables and chart")
+    parser.add_argument("--docs", action="store_true", help="rewrite the published tables, chart and data")
     arguments = parser.parse_args()
     if arguments.resume and not arguments.json:
         parser.error("--resume needs --json")
     if arguments.docs and arguments.baseline:
         parser.error("published figures come from one run, so --docs takes no --baseline")
+    if arguments.earlier and not (arguments.earlier / "python/libkernels/__init__.py").exists():
+        parser.error(f"{arguments.earlier} has no Python package: run `make python` in its checkout")
     if not arguments.side:
-        everyone = [side for side in SIDES if side != "paddle" or arguments.device == "cpu"]
-        arguments.side = ["kernels"] if arguments.baseline else everyone
+        absent = {"paddle": arguments.device != "cpu", "earlier": not arguments.earlier}
+        arguments.side = ["kernels"] if arguments.baseline else [s for s in SIDES if not absent.get(s)]
+    if "earlier" in arguments.side and not arguments.earlier:
+        parser.error("the side `earlier` needs --earlier")
     return arguments
 
 
@@ -84,6 +89,8 @@ def set_environment(arguments: argparse.Namespace) -> None:
         "MALLOC_TRIM_THRESHOLD_": str(2**40),
         "NUMPY_MADVISE_HUGEPAGE": "0",  # the peers' tensors get no huge pages either
     }
+    if arguments.earlier:
+        os.environ["KERNELS_BENCH_EARLIER"] = str(arguments.earlier.resolve() / "python")
     if arguments.avx2:
         limits = ("KERNELS_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS")
         os.environ |= dict.fromkeys(limits, "AVX2") | {"ATEN_CPU_CAPABILITY": "avx2"}
@@ -185,6 +192,8 @@ def main() -> int:
     print(report.text(results, arguments.explain))
     if arguments.docs:
         report.write_docs(results, ROOT / "docs/performance.md")
+        report.write_docs(results, ROOT / "README.md")
+        report.write_rows(results, ROOT / "docs/performance.csv")
     if chart_path := arguments.chart or (arguments.docs and ROOT / "docs/performance.svg"):
         from . import chart
 

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from . import report
 from .cases import COLUMNS
 
-COLOURS = ("#0072b2", "#56b4e9", "#e69f00", "#009e73", "#cc79a7")
+COLOURS = ("#0072b2", "#e69f00")
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
     rows = report.rows_of(results, "layers") or report.rows_of(results, "extra")
-    columns = report.columns_of(rows)
+    columns = [column for column in report.columns_of(rows) if column in report.PEER_COLUMNS]
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes = figure.subplots()
     width = 0.84 / max(1, len(columns))

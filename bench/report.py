@@ -1,5 +1,6 @@
 """Results as Markdown tables, which also read well in a terminal."""
 
+import csv
 import platform
 import re
 import statistics
@@ -11,7 +12,6 @@ from .cases import COLUMNS, FAMILIES
 from .layers import CRASHED, WRONG
 
 Row = dict[str, Any]
-SIDE_TITLES = {"kernels": "libkernels", "torch": "PyTorch", "paddle": "Paddle", "floor": "Floor"}
 FAMILY_TITLES = dict(
     zip(FAMILIES, ("dense convolution", "depthwise", "pooling", "unfold", "strided_slice"), strict=True)
 )
@@ -19,13 +19,22 @@ FAMILY_TITLES = dict(
 RATIOS = {
     "Our speed over PyTorch's": ("torch", "kernels"),
     "Our speed over Paddle's": ("paddle", "kernels"),
+    "Our speed over the earlier build's": ("earlier", "kernels"),
     "Our time over the floor": ("kernels", "floor"),
 }
+# Only for these columns do the peers have tuned kernels on every CPU. Elsewhere a ratio may show no more than
+# that such a kernel is missing, so the tables of means leave it out.
+PEERS, PEER_COLUMNS = ("torch", "paddle"), ("f32-nchw", "f32-nhwc")
+VECTOR_FLAGS = {"amx_bf16": "AMX", "avx512_bf16": "AVX-512 with bfloat16", "avx512f": "AVX-512", "avx2": "AVX2"}
 
 
 def cpu_name() -> str:
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return found[1] if found else platform.machine()
+    """Virtual machines often hide the model's name, so this adds its numbers and its instructions."""
+    facts = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M))
+    if "model name" not in facts or "flags" not in facts:
+        return platform.machine()
+    vectors = next((name for flag, name in VECTOR_FLAGS.items() if flag in facts["flags"].split()), "SSE")
+    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']}, {vectors})"
 
 
 def rows_of(results: dict[str, Any], layer_set: str) -> list[Row]:
@@ -74,17 +83,20 @@ def _column(row: Row) -> str:
     return " ".join(COLUMNS[row["column"]])
 
 
+def _means_table(rows: list[Row], title: str, sides: tuple[str, str]) -> str:
+    columns = [column for column in columns_of(rows) if sides[0] not in PEERS or column in PEER_COLUMNS]
+    lines = [
+        [name, *(_times(mean_ratio(rows, family, column, *sides)) for column in columns)]
+        for family, name in FAMILY_TITLES.items()
+        if any(row["family"] == family for row in rows)
+    ]
+    if not any(ratio(row, *sides) for row in rows if row["column"] in columns):
+        return ""
+    return _table([title, *(" ".join(COLUMNS[column]) for column in columns)], lines)
+
+
 def _means(rows: list[Row]) -> str:
-    columns, tables = columns_of(rows), []
-    for title, sides in RATIOS.items():
-        lines = [
-            [name, *(_times(mean_ratio(rows, family, column, *sides)) for column in columns)]
-            for family, name in FAMILY_TITLES.items()
-            if any(row["family"] == family for row in rows)
-        ]
-        if any(ratio(row, *sides) for row in rows):
-            tables.append(_table([title, *(" ".join(COLUMNS[column]) for column in columns)], lines))
-    return "\n\n".join(tables)
+    return "\n\n".join(filter(None, (_means_table(rows, *entry) for entry in RATIOS.items())))
 
 
 def _cases(rows: list[Row], explain: bool = False) -> str:
@@ -100,17 +112,20 @@ def _cases(rows: list[Row], explain: bool = False) -> str:
         "vs Paddle": lambda row: _times(ratio(row, "paddle", "kernels")),
         "Over floor": lambda row: _times(ratio(row, "kernels", "floor")),
     }
+    if any("earlier" in row["seconds"] for row in rows):
+        cells["vs earlier"] = lambda row: _times(ratio(row, "earlier", "kernels"))
     if explain:
         cells["Kernels"] = lambda row: row["notes"].get("kernels", "")
     return _table(list(cells), [[cell(row) for cell in cells.values()] for row in rows])
 
 
 def _losses(rows: list[Row]) -> str:
-    lost = [
-        row for row in rows if any((ratio(row, peer, "kernels") or 1) < 1 for peer in ("torch", "paddle"))
-    ]
+    def speed(row: Row) -> float:
+        return min(ratio(row, peer, "kernels") or 1 for peer in PEERS)
+
+    lost = sorted((row for row in rows if speed(row) < 1), key=speed)
     count = f"A peer is faster in {len(lost)} of {len(rows)} cases."
-    return f"{count}\n\n{_cases(lost)}" if lost else count
+    return f"{count} The worst:\n\n{_cases(lost[:8])}" if lost else count
 
 
 def _contests(rows: list[Row], header: Sequence[str], unit: float) -> str:
@@ -124,7 +139,8 @@ def _contests(rows: list[Row], header: Sequence[str], unit: float) -> str:
 
 def _setup(results: dict[str, Any]) -> str:
     settings = results["settings"]
-    facts = [results["cpu"], f"{settings['threads']} pinned threads", *results["versions"].values()]
+    facts = [f"Measured on {results['cpu']}", f"{settings['threads']} pinned threads"]
+    facts += results["versions"].values()
     if settings["avx2"]:
         facts.append("every side held to AVX2")
     if settings.get("winograd"):
@@ -159,6 +175,8 @@ def text(results: dict[str, Any], explain: bool) -> str:
 def write_docs(results: dict[str, Any], page: Path) -> None:
     """Replace what stands between <!-- bench:NAME --> and <!-- /bench -->, for each section measured."""
     parts = sections(results)
+    if rows := rows_of(results, "layers"):
+        parts["headline"] = _means_table(rows, *next(iter(RATIOS.items())))
 
     def fill(match: re.Match[str]) -> str:
         if match[1] not in parts:
@@ -166,3 +184,13 @@ def write_docs(results: dict[str, Any], page: Path) -> None:
         return f"<!-- bench:{match[1]} -->\n\n{re.sub(' {2,}', ' ', parts[match[1]])}\n\n<!-- /bench -->"
 
     page.write_text(re.sub(r"<!-- bench:(\S+) -->.*?<!-- /bench -->", fill, page.read_text(), flags=re.S))
+
+
+def write_rows(results: dict[str, Any], path: Path) -> None:
+    """Every case with each side's milliseconds, as CSV."""
+    fields, sides = ("set", "name", "column", "direction"), ("kernels", *PEERS, "floor")
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*fields, *(f"{side}_ms" for side in sides)])
+        for row in rows_of(results, "layers") + rows_of(results, "extra"):
+            writer.writerow([*(row[field] for field in fields), *(_time(row, side) for side in sides)])

@@ -23,8 +23,15 @@ if(KERNELS_CPU)
 
   # conda-forge's Highway needs libgcc_s 12.
   kernels_find_package(hwy 1.4 CONDA "libhwy ==1.4.0 *_2" "libgcc ==16.2.0 *_7")
-  if(hwy_FETCHED)
-    kernels_vendor_target(hwy::hwy "${hwy_FETCHED}/lib/libhwy.so" WITH libgcc_s.so.1)
+  # Highway's library only tells the CPU's instruction sets. Other architectures have one, and need just the headers.
+  add_library(kernels_highway INTERFACE)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    if(hwy_FETCHED)
+      kernels_vendor_target(hwy::hwy "${hwy_FETCHED}/lib/libhwy.so" WITH libgcc_s.so.1)
+    endif()
+    target_link_libraries(kernels_highway INTERFACE hwy::hwy)
+  else()
+    target_include_directories(kernels_highway SYSTEM INTERFACE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
   endif()
 endif()
 

@@ -6,7 +6,7 @@ set(KERNELS_HWY_SINGLE_TARGET OFF CACHE STRING
 file(GLOB layers CONFIGURE_DEPENDS platform/*.cpp tile/*.cpp microkernels/*.cpp)
 add_library(kernels_cpu_common STATIC ${layers})
 target_include_directories(kernels_cpu_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/core/include")
-target_link_libraries(kernels_cpu_common PUBLIC dlpack::dlpack hwy::hwy OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(kernels_cpu_common PUBLIC dlpack::dlpack kernels_highway OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(kernels_cpu_common PUBLIC
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))")
 # A multiply and an add fuse only where the source says so.

@@ -25,7 +25,9 @@ class Contestant(Side):
             raise Unsupported(str(error)) from None
 
     def _bind(self, case: Case) -> Call:
-        op, options = case.op, case.attrs | {"backend": self.backend, "allow_winograd": case.allow_winograd}
+        op, options = case.op, case.attrs | {"backend": self.backend}
+        if case.allow_winograd:  # version 0.1 lacks the option
+            options["allow_winograd"] = True
         inputs = [self._tensor(array, case) for array in case.inputs()]
         if case.direction == "gradient":
             schema = lk.schema(op)

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/src/host.hpp"
 #include "core/src/locks.hpp"
 #include "core/src/status.hpp"
 #include "ops/rules.hpp"
@@ -159,7 +160,7 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const KernelsRuntime& runtime, c
 
   std::shared_ptr<const Plan> plan = cacheable ? find(key) : nullptr;
   if (!plan) {
-    plan = std::make_shared<const Plan>(runtime, registry, call, PlanSettings{.utility = utility}, threads);
+    plan = std::make_shared<const Plan>(runtime, registry, call, PlanSettings{.utility = utility, .cached = true}, threads);
     if (cacheable) insert(key, plan);
   }
   return plan;
@@ -178,19 +179,52 @@ std::shared_ptr<const Plan> PlanCache::find(const Key& key) {
 }
 
 void PlanCache::insert(const Key& key, const std::shared_ptr<const Plan>& plan) {
-  Entries dropped;
-  dropped.push_back({{key.words.begin(), key.words.end()},
-                     key.hash,
-                     plan,
-                     plan->memory().own_bytes + key.words.size_bytes()});
-  const auto entry = dropped.begin();
+  Dropped dropped;
+  dropped.entries.push_back({{key.words.begin(), key.words.end()},
+                             key.hash,
+                             plan,
+                             plan->memory().own_bytes + key.words.size_bytes()});
+  const auto entry = dropped.entries.begin();
   const std::lock_guard lock(locks().cache);
   // Another thread may have made the same plan meanwhile.
   if (entry->bytes > info_.limit_bytes || !index_.emplace(Key{entry->words, entry->hash}, entry).second) {
     return;
   }
-  entries_.splice(entries_.begin(), dropped);
+  entries_.splice(entries_.begin(), dropped.entries);
   info_.bytes += entry->bytes;
+  trim(dropped);
+}
+
+PlanCache::Workspace::Workspace(const Context& context, size_t bytes)
+    : block_(plan_cache().take_workspace(bytes)) {
+  if (!block_.empty()) return;
+  const auto release = [](void* data) { host_backend().deallocate(0, data, nullptr); };
+  block_.push_back({{context.allocate(host_backend(), kHost, bytes, nullptr), release}, bytes});
+}
+
+PlanCache::Workspace::~Workspace() { plan_cache().keep_workspace(block_); }
+
+// If none is large enough, one is dropped. So there are never more of them than calls have run at once.
+PlanCache::HostBlocks PlanCache::take_workspace(size_t bytes) {
+  HostBlocks taken, outgrown;
+  const std::lock_guard lock(locks().cache);
+  const auto fits = std::ranges::find_if(workspaces_, [&](const auto& idle) { return idle.bytes >= bytes; });
+  if (fits != workspaces_.end()) {
+    drop(fits, taken);
+  } else if (!workspaces_.empty() && bytes <= info_.limit_bytes / 2) {
+    drop(std::prev(workspaces_.end()), outgrown);
+  }
+  return taken;
+}
+
+void PlanCache::keep_workspace(HostBlocks& block) noexcept {
+  Dropped dropped;
+  const size_t bytes = block.front().bytes;
+  const std::lock_guard lock(locks().cache);
+  if (bytes > info_.limit_bytes / 2 || entries_.empty()) return;
+  workspaces_.splice(workspaces_.begin(), block);
+  workspace_bytes_ += bytes;
+  info_.bytes += bytes;
   trim(dropped);
 }
 
@@ -200,21 +234,34 @@ void PlanCache::drop(Entries::iterator entry, Entries& dropped) {
   dropped.splice(dropped.end(), entries_, entry);
 }
 
-void PlanCache::trim(Entries& dropped) {
-  while (info_.bytes > info_.limit_bytes) drop(std::prev(entries_.end()), dropped);
+void PlanCache::drop(HostBlocks::iterator workspace, HostBlocks& dropped) {
+  workspace_bytes_ -= workspace->bytes;
+  info_.bytes -= workspace->bytes;
+  dropped.splice(dropped.end(), workspaces_, workspace);
+}
+
+// Workspaces may have half of the bound, and go with the last plan.
+void PlanCache::trim(Dropped& dropped) {
+  const auto keep_workspaces = [&](size_t bytes) {
+    while (workspace_bytes_ > bytes) drop(std::prev(workspaces_.end()), dropped.workspaces);
+  };
+  keep_workspaces(info_.limit_bytes / 2);
+  while (info_.bytes > info_.limit_bytes) drop(std::prev(entries_.end()), dropped.entries);
+  if (entries_.empty()) keep_workspaces(0);
 }
 
 void PlanCache::drop_plans_of(const Context& context) noexcept {
-  Entries dropped;
+  Dropped dropped;
   const std::lock_guard lock(locks().cache);
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
-    if (&entry->plan->context() == &context) drop(entry, dropped);
+    if (&entry->plan->context() == &context) drop(entry, dropped.entries);
   }
+  trim(dropped);
 }
 
 void PlanCache::set_limit(size_t bytes) noexcept {
-  Entries dropped;
+  Dropped dropped;
   const std::lock_guard lock(locks().cache);
   info_.limit_bytes = bytes;
   trim(dropped);

@@ -1,4 +1,5 @@
-// The plans of calls by name: one cache per process, bounded in bytes, that drops the least recently used.
+// The plans of calls by name, and their idle workspaces: one cache per process, bounded in bytes, that drops
+// the least recently used.
 #pragma once
 
 #include <list>
@@ -9,7 +10,28 @@
 namespace kernels::core {
 
 class PlanCache {
+  struct HostBlock {
+    std::unique_ptr<void, void (*)(void*)> data;
+    size_t bytes;
+  };
+  using HostBlocks = std::list<HostBlock>;
+
  public:
+  // Host memory for one run. It goes to the cache afterwards, because the C library returns large blocks to
+  // the system, and each run would fault them in again.
+  class Workspace {
+   public:
+    Workspace(const Context& context, size_t bytes);
+    ~Workspace();
+    Workspace(const Workspace&) = delete;
+    Workspace& operator=(const Workspace&) = delete;
+
+    void* data() const { return block_.front().data.get(); }
+
+   private:
+    HostBlocks block_;  // a list of one, which joins the cache's list without allocating
+  };
+
   // The plan of a call, made now unless it is here. See PlanSettings for `utility`.
   std::shared_ptr<const Plan> plan_for(const KernelsRuntime& runtime, const CheckedCall& call,
                                        bool utility = false);
@@ -38,11 +60,21 @@ class PlanCache {
 
   std::shared_ptr<const Plan> find(const Key& key);
   void insert(const Key& key, const std::shared_ptr<const Plan>& plan);
-  // These move entries to `dropped`, to be destroyed after the lock is released: that runs plugins' code.
-  void drop(Entries::iterator entry, Entries& dropped);
-  void trim(Entries& dropped);
+  HostBlocks take_workspace(size_t bytes);
+  void keep_workspace(HostBlocks& block) noexcept;
 
-  Entries entries_;  // most recently used first
+  // What leaves the cache is destroyed after the lock is released: that runs plugins' code.
+  struct Dropped {
+    Entries entries;
+    HostBlocks workspaces;
+  };
+  void drop(Entries::iterator entry, Entries& dropped);
+  void drop(HostBlocks::iterator workspace, HostBlocks& dropped);
+  void trim(Dropped& dropped);
+
+  Entries entries_;        // most recently used first
+  HostBlocks workspaces_;  // likewise
+  size_t workspace_bytes_ = 0;
   std::unordered_map<Key, Entries::iterator, Hash> index_;
   KernelsCacheInfo info_{.limit_bytes = size_t{128} << 20U, .bytes = 0, .plans = 0, .hits = 0, .misses = 0};
 };

@@ -14,6 +14,10 @@ class Context {
   // From the caller's allocator, or else the backend's. Throws KERNELS_OUT_OF_MEMORY.
   void* allocate(const Backend& backend, DLDevice device, size_t bytes, void* stream) const;
   void deallocate(const Backend& backend, DLDevice device, void* data, void* stream) const noexcept;
+  bool allocator_serves(DLDevice device) const {
+    return allocator_ &&
+           (allocator_serves_ == nullptr || allocator_serves_(allocator_->context, device) != 0);
+  }
 
   // The runtime's lent pool, or null; and its number of threads, or 0.
   const KernelsThreadPool* thread_pool() const { return thread_pool_ ? &*thread_pool_ : nullptr; }
@@ -29,11 +33,6 @@ class Context {
   void trace(const KernelsTrace& event) const;
 
  private:
-  bool allocator_serves(DLDevice device) const {
-    return allocator_ &&
-           (allocator_serves_ == nullptr || allocator_serves_(allocator_->context, device) != 0);
-  }
-
   std::optional<KernelsAllocator> allocator_;
   decltype(KernelsRuntimeOptions::allocator_serves) allocator_serves_;
   std::optional<KernelsThreadPool> thread_pool_;

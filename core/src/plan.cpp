@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "core/src/cache.hpp"
 #include "core/src/host.hpp"
 #include "core/src/run_attrs.hpp"
 #include "core/src/status.hpp"
@@ -167,6 +168,8 @@ void Plan::make_steps(const Registry& registry, Request& request, const CheckedC
          tried == lines.end() ? " has no part in this call" : " declined: " + tried->detail);
   }
   workspace_bytes_ = planner.workspace_bytes();
+  // A device's memory follows its stream, and a caller's allocator has its own way of reusing memory.
+  reuses_workspace_ = settings.cached && backend_->on_host() && !context_->allocator_serves(kHost);
   summary_ = summarize(planner.explanation());
   SlotSet slots_used = 0;
   uint32_t flags = 0;
@@ -220,8 +223,12 @@ void Plan::run_in_full(RunArguments arguments) const {
   if (constant_filter_) check_constant_filter(*arguments.inputs[constant_filter_->slot]);
 
   std::optional<Allocation> own;
+  std::optional<PlanCache::Workspace> reused;
   if (workspace.data == nullptr && workspace_bytes_ > 0) {
-    workspace = {own.emplace(*context_, *backend_, device_, workspace_bytes_, options.stream).data(), 0};
+    workspace = {reuses_workspace_
+                     ? reused.emplace(*context_, workspace_bytes_).data()
+                     : own.emplace(*context_, *backend_, device_, workspace_bytes_, options.stream).data(),
+                 0};
   }
   workspace.byte_offset += (0 - bindings_.position(workspace)) % KERNELS_WORKSPACE_ALIGNMENT;
   KernelsRun run = start_run(options, slots, workspace);

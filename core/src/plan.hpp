@@ -11,6 +11,7 @@ struct PlanSettings {
   bool may_keep_filter = false;  // honour constant_filter and shared_filter
   // A copy or fill that the memory API makes: it works on the host with no plugin.
   bool utility = false;
+  bool cached = false;  // a plan of calls by name
   std::vector<Explanation>* explanation = nullptr;  // receives it, also if planning fails
 };
 
@@ -62,6 +63,7 @@ class Plan {
   KernelsThreadPool pool_ = kSerialPool;  // of a run that brings none
   bool plain_ = true;                     // a run needs nothing but its tensors bound
   size_t workspace_bytes_ = 0;
+  bool reuses_workspace_ = false;
   ops::MaybeValue constant_filter_;
   bool shares_filter_ = false;
   size_t filter_bytes_ = 0;  // of its copies

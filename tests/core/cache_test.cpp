@@ -48,6 +48,33 @@ TEST_CASE("the cache keeps to its limit, and drops the least recently used plan"
   kernels_set_cache_limit(usual);
 }
 
+TEST_CASE("calls by name keep one workspace, within half of the cache's limit") {
+  const size_t usual = kernels_cache_info().limit_bytes;
+  kernels_set_cache_limit(0);
+  {
+    const Runtime runtime;
+    const Kernel unfold = runtime.find("unfold");
+    // A view with gaps is packed into the workspace, so each row adds 64 KiB to that.
+    const Tensor whole = counting(runtime, {1, 1, 64, 1 << 15});
+    const auto held_after = [&](int64_t rows) {
+      const Tensor view = whole.view({1, 1, rows, 1 << 14}, {1 << 21, 1 << 21, 1 << 15, 2});
+      CHECK(unfold({view}, {{"kernel_sizes", 1}})[0].data<float>()[5] == 11);
+      return kernels_cache_info().bytes >> 16U;
+    };
+    kernels_set_cache_limit(4 << 20);
+    CHECK(held_after(8) == 8);
+    CHECK(held_after(8) == 8);
+    CHECK(held_after(24) == 24);
+    CHECK(held_after(4) == 24);
+    CHECK(held_after(40) == 24);
+    kernels_set_cache_limit(1 << 20);
+    CHECK(kernels_cache_info().bytes < 1 << 16);
+    CHECK(held_after(4) == 4);
+  }
+  CHECK(kernels_cache_info().bytes == 0);
+  kernels_set_cache_limit(usual);
+}
+
 TEST_CASE("a runtime takes its cached plans with it") {
   const size_t before = kernels_cache_info().plans;
   {

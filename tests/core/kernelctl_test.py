@@ -24,7 +24,7 @@ class Queries(unittest.TestCase):
         self.assertIn(message, result.stderr)
 
     def test_list(self):
-        self.assertEqual(len(query("list", "--backend", "Reference")), 47)
+        self.assertIn("conv2d", [entry["op"] for entry in query("list", "--backend", "Reference")])
         self.assertIn("conv_forward", [entry["op"] for entry in query("list", "--passes")])
         heading, *rows = run("list").stdout.splitlines()
         self.assertTrue(

@@ -1,5 +1,26 @@
-file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(list IN LISTS lists)
-  cmake_path(GET list PARENT_PATH folder)
-  add_subdirectory("${folder}")
-endforeach()
+if(NOT KERNELS_CPU)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS platform/*.cpp)
+kernels_add_test(cpu_platform_test SOURCES ${sources} LIBRARIES kernels_cpu_common PLUGINS)
+target_include_directories(cpu_platform_test PRIVATE platform)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp harness/*.cpp conv/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp)
+kernels_add_test(cpu_test SOURCES ${sources}
+  LIBRARIES bench_cases kernels_highway OpenMP::OpenMP_CXX Threads::Threads)
+target_compile_definitions(cpu_test PRIVATE
+  KERNELS_HAS_ONEDNN=$<BOOL:${KERNELS_ONEDNN}> SELECTION_FILE="${CMAKE_CURRENT_SOURCE_DIR}/selection.json"
+  CPU_PLUGIN="$<TARGET_FILE:kernels_cpu>")
+
+# The cases run on the best instruction set. These variables are read once, so each value needs a process.
+function(repeat_cpu_test name cases variable)
+  add_test(NAME "cpu_test: ${name}" COMMAND cpu_test "${cases}")
+  set_tests_properties("cpu_test: ${name}" PROPERTIES LABELS cpu_test ENVIRONMENT "${variable}")
+endfunction()
+if(NOT KERNELS_HWY_SINGLE_TARGET)
+  foreach(isa baseline avx2)
+    repeat_cpu_test("held to ${isa}" "~[threads]~[onednn]" KERNELS_MAX_CPU_ISA=${isa})
+  endforeach()
+endif()
+repeat_cpu_test("under an OpenMP thread limit" "[threads]" OMP_THREAD_LIMIT=2)

@@ -130,11 +130,11 @@ vendored_libraries_bind_among_themselves() {
   install_with_vendored_libraries
   runs_onednn env LD_BIND_NOW=1 LD_DEBUG=bindings LD_DEBUG_OUTPUT="$work/loader"
   cat loader.* | sed -nE 's|.*binding file (.*) \[0\] to (.*) \[0\]: .* symbol (.*)|\1\t\2\t\3|p' >bindings
-  grep -qP '/libkernels_cpu.so\t.*/vendor/libdnnl-' bindings || fail "no bindings were read"
+  grep -qP '/libkernels_onednn.so\t.*/vendor/libdnnl-' bindings || fail "no bindings were read"
   ! grep -P '^[^\t]*/vendor/' bindings | grep -vP '/libhwy-.*\t.*/libstdc\+\+\.so' |
     grep -vP '\t.*/(vendor/|(libc|libm|libdl|libpthread|libgcc_s|libg?omp)\.so|ld-linux|kernelctl\t)' ||
     fail "a vendored library uses one of the host's"
-  ! grep -P '\t.*/vendor/' bindings | grep -vP '^[^\t]*/(vendor/|libkernels_cpu.so)' ||
+  ! grep -P '\t.*/vendor/' bindings | grep -vP '^[^\t]*/(vendor/|libkernels_(cpu|onednn).so)' ||
     fail "the host uses a vendored library"
 }
 
@@ -152,7 +152,7 @@ host_keeps_its_own_libraries() {
   python3 -c '
 import ctypes, sys
 ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
-sys.exit(not ctypes.CDLL("./host.so").uses_theirs() & 0xff)' "$tree/$LIBDIR/kernels/plugins/libkernels_cpu.so" ||
+sys.exit(not ctypes.CDLL("./host.so").uses_theirs() & 0xff)' "$tree/$LIBDIR/kernels/plugins/libkernels_onednn.so" ||
     fail "a host that is loaded later gets our libraries"
 }
 

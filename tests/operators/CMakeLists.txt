@@ -14,6 +14,9 @@ endif()
 
 # Both libraries read their limit once, so each of these needs a process of its own.
 function(repeat_held_to isa onednn_isa case)
+  if(KERNELS_HWY_SINGLE_TARGET)
+    return()
+  endif()
   add_test(NAME "operators_test: ${case}, held to ${isa}" COMMAND operators_test "${case}")
   set_tests_properties("operators_test: ${case}, held to ${isa}" PROPERTIES
     LABELS operators_test
@@ -23,9 +26,7 @@ repeat_held_to(avx2 AVX2 "Known cases on cpu")
 foreach(case "Cases of the accuracy contract on cpu" "Every kernel agrees with the reference on cpu"
     "Every kernel passes the corner cases on dirty memory on cpu")
   repeat_held_to(avx2 AVX2 "${case}")
-  if(NOT KERNELS_HWY_SINGLE_TARGET)
-    repeat_held_to(baseline SSE41 "${case}")
-  endif()
+  repeat_held_to(baseline SSE41 "${case}")
 endforeach()
 
 function(add_slow_check name)

@@ -32,14 +32,14 @@ Tally run_suite(const Suite& suite, const Runtime& on = runtime()) {
 
 void check_every_op(const std::string& backend) {
   const int64_t cases = backend == "reference" ? 13 : 60;
-  int ops = 0;
+  size_t ops = 0;
   for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .cases = cases, .mode = kStrict})) {
     if (!suite.kernel.empty()) continue;
     INFO(suite.name());
     CHECK(run_suite(suite).passed == cases);
     ++ops;
   }
-  CHECK(ops == 47);
+  CHECK(ops == runtime().ops().size());
 }
 
 void check_every_kernel(const std::string& backend, const Mode& mode = kStrict,

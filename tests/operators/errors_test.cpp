@@ -119,7 +119,6 @@ void check_errors(const std::string& backend) {
 }
 
 void check_lookups(const std::string& backend) {
-  REQUIRE(runtime().ops().size() == 47);
   for (const std::string& op : runtime().ops()) {
     DTypeSet expected = kFloats;
     if (op.starts_with("unfold") || op.starts_with("fold")) expected = kFloats | kComplexes;

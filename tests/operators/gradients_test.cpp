@@ -132,7 +132,7 @@ void check_gradients(const std::string& backend) {
       }
     }
   }
-  CHECK(covered.size() == 47);
+  CHECK(covered.size() == runtime().ops().size());
 }
 
 TEST_ON_EVERY_BACKEND("Gradients match finite differences", check_gradients)

@@ -12,8 +12,14 @@ test-threads:
 	$(MAKE) build PRESET=tsan TARGET=sharing_test
 	build/tsan/tests/bin/sharing_test
 
-test-aarch64: $(BUILD)/.configured
-	$(PYTHON) -B tests/reliability/cross_compile.py $(BUILD) --jobs $(JOBS)
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+check_on_aarch64 = OMP_WAIT_POLICY=passive qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/bin/kernelctl \
+  check --backend cpu --strict --seed 1
+
+test-aarch64:
+	$(MAKE) build PRESET=aarch64
+	$(check_on_aarch64)
+	$(check_on_aarch64) --corners
 
 fuzz:
 	$(MAKE) build PRESET=fuzz TARGET=fuzz_calls

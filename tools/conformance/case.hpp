@@ -1,6 +1,7 @@
 // One call to check, drawn from a seed. It holds descriptors only, so drawing and planning one is cheap.
 #pragma once
 
+#include <algorithm>
 #include <kernels/kernels.hpp>
 
 namespace kernels::conformance {
@@ -111,6 +112,12 @@ struct Case {
   uint64_t data_seed = 0;
   std::optional<Outliers> outliers{};
 
+  // Whether the images' shapes end in their channels.
+  bool has_channels_last() const {
+    return std::ranges::any_of(attrs, [](const Attr& attr) {
+      return attr.name == "data_format" && attr.text.size() > 2 && attr.text.ends_with('C');
+    });
+  }
   // Whether a result must depend on its own terms alone, and have an error that they bound.
   bool promises_locality() const { return id.mode.strict && !(id.mode.allow_winograd && is_convolution); }
 };

@@ -245,7 +245,7 @@ Case draw_case(const Runtime& runtime, const CaseId& id) {
   } else {
     draw_custom(runtime, random, drawn);
     style.channels_last_shape =
-        std::ranges::any_of(drawn.attrs, [](const Attr& attr) { return attr.text.ends_with("HWC"); });
+drawn.has_channels_last();
   }
   draw_outputs(runtime, random, drawn);
   if (!sketch) draw_output_dtypes(runtime, random, drawn);

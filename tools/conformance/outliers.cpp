@@ -61,8 +61,19 @@ Arrays tracing_inputs(const Runtime& runtime, const Case& drawn, Replacements re
   return inputs;
 }
 
-bool is_image(const Operand& operand) {
-  return operand.shape.size() > 1 && !mentions(operand.name, "filter");
+bool is_filter(const Operand& operand) { return mentions(operand.name, "filter"); }
+bool is_image(const Operand& operand) { return operand.shape.size() > 1 && !is_filter(operand); }
+
+int64_t index_along(const Operand& operand, size_t axis, size_t position) {
+  for (size_t i = operand.shape.size(); --i > axis;) position /= operand.shape[i];
+  return static_cast<int64_t>(position % operand.shape[axis]);
+}
+
+// Whether a tap may meet the channel of an image's element. Groups are not told apart on the filter's second
+// axis.
+bool may_meet(const Case& drawn, const Operand& filter, size_t tap, const Operand& image, size_t element) {
+  const int64_t channel = index_along(image, drawn.has_channels_last() ? image.shape.size() - 1 : 1, element);
+  return channel == index_along(filter, 0, tap) || channel % filter.shape[1] == index_along(filter, 1, tap);
 }
 
 }  // namespace
@@ -74,15 +85,23 @@ OutlierOracle::OutlierOracle(const Runtime& runtime, const Case& drawn, const Or
       inputs_(make_inputs(runtime, drawn, replacements_)),
       oracle_(runtime, drawn, tracing_inputs(runtime, drawn, replacements_, inputs_)) {}
 
-// Winograd's transforms spread a NaN over its tile, which another algorithm then computes again. Only the
-// other samples are known to lie outside that tile.
+// A kernel may spoil a result that does not hold a NaN or an infinity, and compute it again in another order.
+// Padding does so in the channels that a tap joins. Winograd's transforms spread such a value over its tile,
+// and only the other samples are known to lie outside that.
 bool OutlierOracle::may_round_differently(const Operand& output, size_t position) const {
-  if (case_.promises_locality()) return false;
   const Operand& input = *case_.inputs[replacements_.input];
-  if (!is_image(input) || !is_image(output)) return true;
-  const auto sample_of = [](const Operand& image, size_t at) { return at / (image.size() / image.shape[0]); };
-  return std::ranges::any_of(replacements_.values, [&](const auto& replacement) {
-    return sample_of(input, replacement.first) == sample_of(output, position);
+  const auto any_outlier = [&](const auto& is_near) {
+    return std::ranges::any_of(replacements_.values, [&](const auto& value) { return is_near(value.first); });
+  };
+  if (!case_.promises_locality()) {
+    return !is_image(input) || !is_image(output) || any_outlier([&](size_t at) {
+      return index_along(input, 0, at) == index_along(output, 0, position);
+    });
+  }
+  if (!case_.is_convolution || case_.outliers->huge) return false;
+  return any_outlier([&](size_t at) {
+    return (is_filter(input) && is_image(output) && may_meet(case_, input, at, output, position)) ||
+           (is_image(input) && is_filter(output) && may_meet(case_, output, position, input, at));
   });
 }
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "platform/tuning_depthwise.hpp"
+#include "platform/tuning.hpp"
 
 namespace kernels::cpu {
 

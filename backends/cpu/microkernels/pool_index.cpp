@@ -6,7 +6,7 @@
 
 #include "microkernels/pool_config.hpp"
 #include "platform/prefetch.hpp"
-#include "platform/tuning_pool.hpp"
+#include "platform/tuning.hpp"
 
 #define HWY_TARGET_INCLUDE "microkernels/pool_index.cpp"
 #include <hwy/foreach_target.h>

@@ -27,7 +27,7 @@
 #endif
 
 #include "microkernels/pool_lanes.hpp"
-#include "platform/tuning_pool.hpp"
+#include "platform/tuning.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {

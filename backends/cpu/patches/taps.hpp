@@ -3,7 +3,7 @@
 
 #include <kernels/passes.hpp>
 
-#include "platform/tuning_depthwise.hpp"
+#include "platform/tuning.hpp"
 #include "tile/range.hpp"
 
 namespace kernels::cpu {

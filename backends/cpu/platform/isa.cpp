@@ -21,7 +21,11 @@ Isa allowed_isa() {
 
 Isa choose_isa() {
   const Isa allowed = allowed_isa();
+#if HWY_ARCH_X86
   const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+#else
+  const int64_t usable = 0;
+#endif
   if (allowed >= Isa::avx512 && (usable & HWY_AVX3) != 0) return Isa::avx512;
   if (allowed >= Isa::avx2 && (usable & HWY_AVX2) != 0) return Isa::avx2;
   if ((HWY_TARGETS & ~(HWY_AVX3 | HWY_AVX2)) != 0) return Isa::baseline;

@@ -2,6 +2,8 @@
 // it is. Sizes follow the machine's caches; costs were fitted to `make bench` on Zen 3 and Zen 5.
 #pragma once
 
+#include <algorithm>
+
 #include "platform/machine.hpp"
 
 namespace kernels::cpu::tuning {
@@ -12,6 +14,12 @@ namespace kernels::cpu::tuning {
 inline constexpr double kLeastWorkerCost = 64 * 1024;
 // Starting a team takes that long again for every so many threads in it.
 inline constexpr int kThreadsPerStart = 16;
+// With this many tiles each, workers' shares differ by a quarter at most.
+inline constexpr int64_t kTilesPerThread = 4;
+// Tiles of patches are cut finer until the average worker has this share of the busiest one's.
+inline constexpr double kLeastBalance = 0.9;
+// The cost of a byte of partial sums, which come in short runs from other cores' caches.
+inline constexpr double kPartialSumCost = 8;
 
 // ---- Caches ----
 
@@ -61,5 +69,140 @@ inline constexpr int64_t kLeastWinogradChannels = 16;
 inline constexpr double kMostWinogradCost = 0.9;
 // oneDNN reorders a filter more slowly than we do, which shows beside fewer positions than this.
 inline constexpr int64_t kLeastOneDnnPositions = 1024;
+
+// ---- Depthwise convolution ----
+
+// With a channel multiplier, fewer groups leave lanes empty, and more outputs make it a matrix product.
+inline constexpr int64_t kLeastMultiplierGroups = 4;
+inline constexpr int64_t kMostMultiplier = 16;
+// Less data than this tends to be in cache already, and is not prefetched.
+inline int64_t least_prefetched_bytes() {
+  return std::min(machine().caches.last_level / 2, 8 * machine().caches.l2);
+}
+// A run of memory is prefetched as so many equal parts side by side, which keeps more requests under way.
+inline constexpr int64_t kPrefetchStreams = 4;
+// The runs that are prefetched for one tile. A tile with more has short ones, which gain little.
+inline constexpr int64_t kMostPrefetchRuns = 512;
+
+// Vectors across channels. What a tile touches of one vector of channels stays in the first-level cache.
+inline int64_t channel_block_bytes() { return machine().caches.l1 * 3 / 4; }
+// The source rows that later tiles read again stay in the second, and so does a tile of all its channels.
+inline int64_t source_ring_bytes() { return machine().caches.l2 / 4; }
+inline int64_t channel_tile_bytes() { return machine().caches.l2 * 3 / 4; }
+// A channels-last tile takes whole pixels of up to so many channels, so that memory is read in order.
+inline constexpr int64_t kMostTileChannels = 1024;
+// Its result, for every nine taps: larger windows gain more from rows that share their sources.
+inline int64_t channel_result_bytes() { return machine().caches.l2 / 8; }
+// The least rows that a worker computes for each row of halo that it starts with.
+inline constexpr int64_t kRowsPerHaloRow = 2;
+// Larger tiles save no more halo, and only lengthen the tables.
+inline constexpr int64_t kMostTileColumns = 128;
+inline constexpr int64_t kMostTileRows = 64;
+// Where each source has so many terms, packing pixels that are no whole vectors costs less than the unaligned
+// loads.
+inline constexpr int64_t kLeastTermsToAlign = 16;
+
+// Vectors along rows. A band's source and result may exceed the first-level cache a little. A strided one
+// mostly copies, which is faster well inside it.
+inline int64_t row_band_bytes(bool strided) {
+  return strided ? machine().caches.l1 / 3 : machine().caches.l1 * 3 / 2;
+}
+// A worker keeps the plans of so many bands of a plane. Where there are more, they are too long to notice it.
+inline constexpr int64_t kKeptBands = 16;
+// Shorter rows cost more to pack than to transpose.
+inline constexpr int64_t kLeastRowWidth = 32;
+// These bound the smallest band, which is one strip of each phase.
+inline constexpr int64_t kMostRowWidth = 4096;
+inline constexpr int64_t kMostRowSpan = 64;
+inline constexpr int64_t kMostRowPeriod = 8;
+
+// ---- Bias ----
+
+// A pixel of at most so many channels is too short for vectors, so several of them make one line.
+inline constexpr int64_t kMostRepeatedChannels = 64;
+inline constexpr int64_t kRepeatedPixels = 16;
+// A bias gradient reads runs of this length: long enough to stream, with totals that stay in cache.
+inline constexpr int64_t kBiasRunBytes = 16 << 10;
+// It adds so many lines in registers for each compensated addition, which are few enough streams to follow.
+inline constexpr int64_t kBiasLinesAtOnce = 8;
+
+// ---- Pooling. Costs are cycles on Zen 5. ----
+
+// The most targets of an axis in a worker's tables, which so stay a small part of the second-level cache.
+inline constexpr int64_t kMostPoolTargets = 512;
+// An axis of at most so many targets is tabled whole, as that costs less than doing it again for each part.
+inline constexpr int64_t kFewPoolTargets = 128;
+// Rows are cut up until each thread has so many pieces, or all have equally many.
+inline constexpr int64_t kPoolPiecesPerThread = 12;
+// What a target costs beside its taps, in taps across channels: to find its window, and to store it.
+inline constexpr double kPoolTargetTaps = 8;
+// What it adds to look up a vector of positions in the previous stage's mask, element by element.
+inline constexpr double kPoolLookupTaps = 24;
+// A tap that is loaded and shuffled on its own for a column group; a vector of taps along a window; and the
+// reduction of that vector's lanes.
+inline constexpr double kShuffledTapCycles = 2;
+inline constexpr double kWindowVectorCycles = 1.5;
+inline constexpr double kLaneReductionCycles = 10;
+// A tap of Lp takes about so many times as long as one of an average.
+inline constexpr double kPowerTaps = 16;
+// Across channels, a window of more taps reads more streams than the CPU prefetches, and is taken by axis.
+inline constexpr int64_t kMostStreamTaps = 32;
+// A window that is a whole axis is reduced in pieces of so many taps, which threads share. Across channels a
+// piece is one plain sum. Along a plane it repays the reduction of its lanes.
+inline constexpr int64_t kChannelPieceTaps = 128;
+inline constexpr int64_t kPlanePieceTaps = 4096;
+// How many bytes ahead a stream is prefetched. The CPU's own prefetchers fall behind on several short ones.
+inline constexpr int64_t kPoolAhead = 2048;
+// Inputs that lie in the same windows get their gradients together. Each of them is a stream of stores.
+inline constexpr int64_t kMostColumnCopies = 8;
+inline constexpr int64_t kMostRowCopies = 2;
+// A max gradient gathers from windows of at most so many taps. Beyond, the scatter's constant cost is less.
+inline constexpr int64_t kMostGatherTaps = 27;
+// Without a mask, it needs so many rows of windows for each thread, or equally many for all.
+inline constexpr int64_t kLeastBandsPerThread = 4;
+// What pooling keeps between two of its steps: a stage's results, a band's masks, or a band of sums.
+inline int64_t pool_band_bytes() { return machine().caches.l2 / 4; }
+// Positions are checked in chunks of at least so many, and a plane has at most so many chunks. Each band of a
+// scatter reads the range of every chunk.
+inline constexpr int64_t kLeastChunkPositions = 1024;
+inline constexpr int64_t kMostChunks = 2048;
+// Zeroing an element takes this share of the time of scattering one.
+inline constexpr double kZeroingShare = 0.15;
+// A position that is followed, in the unit of the threads' costs.
+inline constexpr double kIndexCost = 16;
+
+// ---- Patches ----
+
+// unfold writes so much for one row of taps, while the image rows that they all read stay in cache.
+inline int64_t unfold_band_bytes() { return machine().caches.l2 / 4; }
+// Small planes are unfolded together, up to this much, and share the cost of setting up each copy.
+inline int64_t unfold_group_bytes() { return machine().caches.l1 / 2; }
+// A long row of patches is not cut into fewer patches or taps than this, which is a transposed tile's side.
+inline constexpr int64_t kLeastPatchesAtOnce = 64;
+// fold adds every tap to a tile of sums, so that stays in cache while the columns stream through.
+inline int64_t fold_tile_bytes() { return 2 * machine().caches.l1; }
+// That tile has room for so many rows, which share the cost of finding each tap's run.
+inline constexpr int64_t kLeastFoldRows = 4;
+// A shorter row is copied column by column.
+inline constexpr int64_t kLeastRowLength = 4;
+
+// ---- Copies ----
+
+// A transposed tile is this long on each side, or has that area, so that both sides use whole cache lines.
+inline constexpr int64_t kTransposedTileSide = 64;
+// Matrices of fewer elements do not repay a transposition in registers.
+inline constexpr int64_t kLeastTransposedElements = 64;
+// From these lengths on, the C library's memset and memcpy repay their calls.
+inline constexpr int64_t kLeastMemsetBytes = 1 << 10;
+inline constexpr int64_t kLeastMemcpyBytes = 16 << 10;
+// Rows from this length on are written in whole cache lines, and are too long for a transposition to write
+// without prefetching.
+inline constexpr int64_t kLongRowBytes = 256;
+// How far ahead a transposition prefetches each row that it writes.
+inline constexpr int64_t kTransposedPrefetchBytes = 384;
+// A copy of every other element prefetches the next row, or in rows of twice this length, so far ahead.
+inline constexpr int64_t kRowPrefetchBytes = 2 << 10;
+// Gaps are zeroed in pieces of this size, so that the zeros are still in cache when the values arrive.
+inline constexpr int64_t kZeroedPieceBytes = 8 << 10;
 
 }  // namespace kernels::cpu::tuning

@@ -1,6 +1,6 @@
 // The gradient of a maximum. With small windows, each input gathers from the windows that hold it, and is written
 // once. Other windows, and masks that do not come from their windows, are scattered.
-#include "platform/tuning_pool.hpp"
+#include "platform/tuning.hpp"
 #include "pool/kernels.hpp"
 #include "pool/positions.hpp"
 #include "pool/worker.hpp"

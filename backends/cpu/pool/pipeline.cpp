@@ -1,7 +1,7 @@
 #include "pool/pipeline.hpp"
 
 #include "platform/arena.hpp"
-#include "platform/tuning_pool.hpp"
+#include "platform/tuning.hpp"
 #include "tile/pack.hpp"
 
 namespace kernels::cpu {

@@ -1,6 +1,6 @@
 // The passes that are a pipeline: every forward pass, and the gradients of the average and of Lp.
 #include "platform/arena.hpp"
-#include "platform/tuning_pool.hpp"
+#include "platform/tuning.hpp"
 #include "pool/kernels.hpp"
 #include "pool/pipeline.hpp"
 

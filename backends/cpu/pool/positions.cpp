@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "platform/arena.hpp"
-#include "platform/tuning_pool.hpp"
+#include "platform/tuning.hpp"
 
 namespace kernels::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "platform/tuning_pool.hpp"
+#include "platform/tuning.hpp"
 #include "pool/worker.hpp"
 
 namespace kernels::cpu {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <new>
 
-#include "platform/tuning_pool.hpp"
+#include "platform/tuning.hpp"
 
 namespace kernels::cpu {
 

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "platform/prefetch.hpp"
-#include "platform/tuning_depthwise.hpp"
+#include "platform/tuning.hpp"
 #include "tile/copy.hpp"
 
 #define HWY_TARGET_INCLUDE "tile/copy_transposed.cpp"

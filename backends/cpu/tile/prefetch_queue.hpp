@@ -5,7 +5,7 @@
 
 #include "platform/arena.hpp"
 #include "platform/parallel.hpp"
-#include "platform/tuning_depthwise.hpp"
+#include "platform/tuning.hpp"
 
 namespace kernels::cpu {
 

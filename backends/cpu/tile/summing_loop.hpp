@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "platform/arena.hpp"
-#include "platform/tuning_depthwise.hpp"
+#include "platform/tuning.hpp"
 #include "tile/range.hpp"
 
 namespace kernels::cpu {

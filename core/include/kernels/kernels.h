@@ -82,8 +82,8 @@ typedef struct KernelsCacheInfo {
   uint64_t misses;
 } KernelsCacheInfo;
 
-/* Calls by name keep their plans in one cache per process, which drops the least recently used. 0 turns it
- * off. */
+/* Calls by name keep their plans and host workspaces in one cache per process, which drops the least recently
+ * used. 0 turns it off. */
 KERNELS_EXPORT void kernels_set_cache_limit(size_t bytes);
 KERNELS_EXPORT KernelsCacheInfo kernels_cache_info(void);
 

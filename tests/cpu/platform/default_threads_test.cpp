@@ -1,32 +1,19 @@
 #include "platform/default_threads.hpp"
 
-#include <unistd.h>
-
 #include <catch2/catch_test_macros.hpp>
-#include <filesystem>
-#include <fstream>
-#include <map>
 
+#include "fake_files.hpp"
 #include "platform/cpu_quota.hpp"
 
 namespace kernels::cpu {
 namespace {
 
-namespace fs = std::filesystem;
-
 // The quota of a process that sees these files.
 std::optional<int> quota_in(const std::string& groups, const std::string& mounts,
                             std::map<std::string, std::string> files) {
-  const fs::path root = fs::temp_directory_path() / ("kernels-cgroups-" + std::to_string(getpid()));
   files["proc/self/cgroup"] = groups;
   files["proc/self/mountinfo"] = "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n" + mounts;
-  for (const auto& [name, text] : files) {
-    fs::create_directories((root / name).parent_path());
-    std::ofstream(root / name) << text << '\n';
-  }
-  const std::optional<int> quota = cpu_quota(root);
-  fs::remove_all(root);
-  return quota;
+  return cpu_quota(FakeFiles(files).root);
 }
 
 constexpr const char* kMountV2 = "30 22 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate";

@@ -46,6 +46,13 @@ def test_a_run_is_checked_before_it_is_timed(tmp_path):
     assert rerun.returncode == 1 and "wrong result" in rerun.stderr
 
 
+def test_an_earlier_build_is_timed_in_the_same_run(tmp_path):
+    one_case = ["--set=extra", "--layer=maxpool_14", "--column=f32-nhwc", "--direction=forward"]
+    run = bench(*one_case, "--side=kernels,earlier", "--earlier", Path(lk.__path__[0]).parent.parent)
+    assert run.returncode == 0 and "Our speed over the earlier build's" in run.stdout
+    assert "has no Python package" in bench("--earlier", tmp_path).stderr
+
+
 @pytest.mark.parametrize("allowed", [False, True])
 def test_winograd_is_timed_only_on_request(allowed):
     layer = {"op": "conv2d", "x": [1, 32, 16, 16], "filter": [32, 32, 3, 3], "attrs": {"paddings": 1}}

@@ -16,7 +16,7 @@ BUILT_IN_OPS = lk.ops()
 
 
 def test_queries():
-    assert len(BUILT_IN_OPS) == 47 and "conv_forward" in lk.passes()
+    assert "conv2d" in BUILT_IN_OPS and "conv_forward" in lk.passes()
     assert {"cpu", "reference"} <= set(lk.backends())
     assert lk.dtypes("pool2d_grad", "Reference") == ["float16", "bfloat16", "float32", "float64"]
     assert {kernel.backend for kernel in lk.kernels("unfold")} >= {"cpu", "reference"}

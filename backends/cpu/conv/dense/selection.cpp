@@ -107,7 +107,7 @@ KernelPtr make_thin_conv(const Problem& problem) {
   const int64_t channels = layer.target_channels();
   prefer(problem, 2 * channels <= lanes, "the result has enough channels to fill vectors");
   if (layer.direction == Direction::filter_grad) {
-    // GemmFunction-adds per tap and position. A tile of under three rows waits on its own sums.
+    // Multiply-adds per tap and position. A tile of under three rows waits on its own sums.
     prefer(problem,
            ceil_div(layer.group_in(), lanes) * std::max<int64_t>(channels, 3) < 0.9 * layer.group_in(),
            "the input has too few channels to fill vectors");

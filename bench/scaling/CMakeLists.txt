@@ -1,5 +1,0 @@
-add_executable(bench_scaling main.cpp cases.cpp)
-target_link_libraries(bench_scaling PRIVATE kernels::kernels CLI11::CLI11 nlohmann_json::nlohmann_json)
-target_compile_definitions(bench_scaling PRIVATE KERNELS_BENCH_DIRECTORY="${PROJECT_SOURCE_DIR}/bench")
-set_target_properties(bench_scaling PROPERTIES EXCLUDE_FROM_ALL ON)
-add_dependencies(bench_scaling kernels_cpu)
