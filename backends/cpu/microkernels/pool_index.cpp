@@ -26,20 +26,18 @@ template <bool kSparse, class Sum, class T>
 HWY_INLINE void place(Sum& sum, const T& value) {
   if constexpr (std::is_integral_v<T>) {
     sum = value;
-  } else if constexpr (std::is_same_v<T, Float16>) {
-    sum += load_one(&value);
   } else if constexpr (kSparse) {
     using Bits = hwy::MakeUnsigned<Sum>;
-    const Bits bits = Bits{hwy::BitCastScalar<hwy::MakeUnsigned<T>>(value)} << 8 * (sizeof(Sum) - sizeof(T));
+    const auto bits = hwy::BitCastScalar<Bits>(value);
     // A negative zero is added, which makes it positive.
     if (HWY_LIKELY(hwy::BitCastScalar<Bits>(sum) == 0 && bits != hwy::SignMask<Sum>())) {
       std::memcpy(&sum, &bits, sizeof(Sum));
     } else {
       asm("" : "+m"(sum));
-      sum += hwy::BitCastScalar<Sum>(bits);
+      store_one(load_one(&sum) + load_one(&value), &sum);
     }
   } else {
-    sum += hwy::ConvertScalarTo<Compute<T>>(value);
+    sum += value;
   }
 }
 
@@ -61,9 +59,21 @@ HWY_INLINE void scatter_runs(Band band, Entries entries) {
       const auto* values = static_cast<const T*>(entries.values) + run * entries.pitch + first;
       prefetch(positions, tuning::kPoolAhead);
       prefetch(values, tuning::kPoolAhead);
+      constexpr bool kWidens = sizeof(T) == 2 && !std::is_same_v<T, Sum>;
+      std::array<float, kAll> widened;
+      if constexpr (kWidens) {
+        const hn::Rebind<float, decltype(d)> df;
+        hn::StoreU(load_n(df, values, length - first), df, widened.data());
+        asm("" : "+m"(widened));  // loads are cheaper than extracting the lanes
+      }
       const auto follow = [&](int64_t lane) HWY_ATTR {
         auto* pixel = reinterpret_cast<Sum*>(origin + positions[lane] * pitch);
-        place<kSparse>(pixel[kPlanar ? 0 : first + lane], values[lane]);
+        Sum& sum = pixel[kPlanar ? 0 : first + lane];
+        if constexpr (kWidens) {
+          place<kSparse>(sum, widened[lane]);
+        } else {
+          place<kSparse>(sum, values[lane]);
+        }
       };
       const auto at = load_n(d, positions, length - first);
       const auto inside = hn::AndNot(hn::Or(hn::Lt(at, least), hn::Gt(at, greatest)),
@@ -156,7 +166,7 @@ auto with_unsigned_type(DType dtype, const Visit& visit) {
 ScatterConfig adding_config(DType dtype, DType positions, int64_t terms) {
   return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
     constexpr bool kFloat64 = std::is_same_v<T, double>;
-    if (terms == 1) return config_for<T, Compute<T>, true>(positions);
+    if (terms == 1) return config_for<T, T, true>(positions);
     if (terms <= (kFloat64 ? kMostFloat64Terms : kMostPlainTerms)) return config_for<T, Compute<T>>(positions);
     return config_for<T, std::conditional_t<kFloat64, long double, double>>(positions);
   });

@@ -23,7 +23,7 @@ namespace kernels::cpu::HWY_NAMESPACE {
 template <size_t kCount, class Make>
 HWY_INLINE auto array_of(const Make& make) {
   return [&]<size_t... kIndex>(std::index_sequence<kIndex...>)
-             POOL_INLINE { return std::array{make(int64_t{kIndex})...}; }(std::make_index_sequence<kCount>());
+             POOL_INLINE { return std::array<decltype(make(int64_t{})), kCount>{make(int64_t{kIndex})...}; }(std::make_index_sequence<kCount>());
 }
 
 // Applies a function to the vectors at each index of some arrays.

@@ -181,8 +181,8 @@ HWY_INLINE auto position_of(D /*d*/, int64_t pixel) {
 }
 
 // Two vectors of channels at one pixel, with kLines by kTaps taps, or with 0 any number. If kGeneral, it is one
-// vector, which may be partial, and sums may be long.
-template <class Reducer, int kLines, int kTaps, bool kGeneral>
+// vector, which may be partial, and sums may be long. A sum may serve kColumns pixels, whose windows slide by one.
+template <class Reducer, int kLines, int kTaps, bool kGeneral, int kColumns = 1>
 struct ChannelTaps {
   using D = typename Reducer::D;
   using Lane = hn::TFromD<D>;
@@ -207,7 +207,7 @@ struct ChannelTaps {
   int64_t target;  // and at the target
   int64_t pixel;   // of the target
   int64_t channels;
-  std::array<Lane, kMostUnrolledTaps> unrolled_weights;
+  std::array<Lane, kMostUnrolledTaps + kColumns - 1> unrolled_weights;
 
   HWY_INLINE int64_t lanes(int64_t i) const { return kGeneral ? HWY_MAX(channels - i * kAll, 0) : kAll; }
   HWY_INLINE auto active(int64_t i) const { return hn::FirstN(D(), HWY_MIN(lanes(i), kAll)); }
@@ -217,46 +217,55 @@ struct ChannelTaps {
   }
   HWY_INLINE auto divisor() const { return hn::Set(D(), window_divisor); }
 
-  template <class Visit>
-  HWY_INLINE void for_each_in_line(int64_t line, Lane line_weight, int number, const Visit& visit) const {
+  HWY_INLINE Tap<D> tap_at(int64_t line, Lane line_weight, int number, int64_t x) const {
     const int64_t step = tile.axes[2].step;
-      const auto visit_at = [&](int64_t x, bool fetches) POOL_INLINE {
-        const Lane weight = !Reducer::kWeighted ? 1 : kUnrolled ? unrolled_weights[x] : weights[x * step];
-        visit(Tap<D>{line * tile.pixel, x * (step * tile.pixel), position_of(D(), line + first + x * step),
-                     hn::FirstN(D(), kAll), hn::Set(D(), line_weight * weight),
-                     number == 0 && x == 0, fetches});
-      };
-      if constexpr (kUnrolled) {
-        HWY_UNROLL(3)
-        for (int x = 0; x < kTaps; ++x) visit_at(x, lines.is_new(number) && Lines<Reducer, kTaps>::is_new(x));
-      } else {
-        int64_t x = 0;
-        do {
-          visit_at(x, true);
-        } while (++x < count);
-      }
+    const Lane weight = !Reducer::kWeighted ? 1 : kUnrolled ? unrolled_weights[x] : weights[x * step];
+    const bool is_new = kColumns > 1 ? x >= kTaps - 1 : Lines<Reducer, kTaps>::is_new(x);
+    return {line * tile.pixel,
+            x * (step * tile.pixel),
+            position_of(D(), line + first + x * step),
+            hn::FirstN(D(), kAll),
+            hn::Set(D(), line_weight * weight),
+            number == 0 && x == 0,
+            !kUnrolled || (lines.is_new(number) && is_new)};
   }
   template <class Visit>
   HWY_INLINE void for_each(const Visit& visit) const {
     if (!kUnrolled && count == 0) return;
-    lines.for_each([&](int64_t line, Lane weight, int number) POOL_INLINE { for_each_in_line(line, weight, number, visit); });
+    lines.for_each([&](int64_t line, Lane weight, int number) POOL_INLINE {
+      if constexpr (kUnrolled) {
+        HWY_UNROLL(3)
+        for (int x = 0; x < kTaps; ++x) visit(tap_at(line, weight, number, x));
+      } else {
+        int64_t x = 0;
+        do {
+          visit(tap_at(line, weight, number, x));
+        } while (++x < count);
+      }
+    });
   }
 
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
-    return running_sum<D, kVectors, kGeneral>([&](const auto& step) POOL_INLINE {
-      if constexpr (kUnrolled && Reducer::kReorders) {
-        // A chain of additions for each line is shorter than one for all.
-        lines.for_each([&](int64_t line, Lane weight, int number) POOL_INLINE {
-          auto part = repeated<kVectors>(hn::Set(D(), number == 0 ? 0.0F : -0.0F));
-          for_each_in_line(line, weight, number, [&](const auto& tap) POOL_INLINE { part = add(part, tap); });
-          const auto plus = [&](auto a, auto b) POOL_INLINE { return number == 0 ? b : hn::Add(a, b); };
-          step([&](auto sums) POOL_INLINE { return each(plus, sums, part); });
-        });
-      } else {
+    if constexpr (kUnrolled && Reducer::kReorders) {
+      // Sums down each column of sources first. These chains are short, and neighbouring windows share them.
+      auto down = array_of<kTaps + kColumns - 1>([&](int64_t x) POOL_INLINE {
+        auto part = repeated<kVectors>(hn::Set(D(), -0.0F));
+        lines.for_each([&](int64_t line, Lane weight, int number)
+                           POOL_INLINE { part = add(part, tap_at(line, weight, number, x)); });
+        return part;
+      });
+      return array_of<kColumns * kVectors>([&](int64_t i) POOL_INLINE {
+        auto total = hn::Zero(D());
+        HWY_UNROLL(3)
+        for (int x = 0; x < kTaps; ++x) total = hn::Add(total, down[i / kVectors + x][i % kVectors]);
+        return total;
+      });
+    } else {
+      return running_sum<D, kVectors, kGeneral>([&](const auto& step) POOL_INLINE {
         for_each([&](const auto& tap) POOL_INLINE { step([&](auto sums) POOL_INLINE { return add(sums, tap); }); });
-      }
-    });
+      });
+    }
   }
 
   template <class E>
@@ -272,13 +281,17 @@ struct ChannelTaps {
   }
   template <class E, class Values>
   HWY_INLINE void store(const E& elements, const Values& values, int64_t distance = 0) const {
-    const int64_t to = target + distance * tile.pixel;
-    elements.fetch(kCopies ? to + copies * tile.pixel : to, kVectors * kAll, tuning::kPoolAhead);
-    if constexpr (kPaired) {
-      elements.store_pair(values[0], values[1], to);
-    } else {
-      elements.store(values[0], to, lanes(0));
-      if constexpr (kVectors == 2) elements.store(values[1], to + kAll, lanes(1));
+    HWY_UNROLL(4)
+    for (int column = 0; column < kColumns; ++column) {
+      const int64_t to = target + (distance + column) * tile.pixel;
+      const auto* own = &values[column * kVectors];
+      elements.fetch(kCopies ? to + copies * tile.pixel : to, kVectors * kAll, tuning::kPoolAhead);
+      if constexpr (kPaired) {
+        elements.store_pair(own[0], own[1], to);
+      } else {
+        elements.store(own[0], to, lanes(0));
+        if constexpr (kVectors == 2) elements.store(own[1], to + kAll, lanes(1));
+      }
     }
   }
   template <class Visit>
@@ -301,6 +314,20 @@ struct ChannelTaps {
   }
 };
 
+// The columns that share the sums of their sources, where 3x3 windows slide by one. More would spill registers.
+inline constexpr int kSlidingColumns = HWY_REGISTERS >= 32 ? 4 : 2;
+
+HWY_INLINE bool slides_by_one(const PoolAxis& width, Range columns) {
+  if (columns.size() < kSlidingColumns || width.step != 1) return false;
+  const PoolWindow* windows = width.windows + columns.begin;
+  bool slides = true;
+  for (int i = 0; i < kSlidingColumns; ++i) {
+    slides &= windows[i].count == 3 && windows[i].first == windows[0].first + i &&
+              windows[i].divisor == windows[0].divisor;
+  }
+  return slides;
+}
+
 // Some columns of a row of one image. Where it is unrolled, it leaves other windows to the loop that is not.
 template <class Reducer, int kLines, bool kGeneral>
 HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRow& row, int64_t image,
@@ -314,13 +341,14 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
       const PoolWindow& column = width.windows[columns.begin];
       const int64_t pixel = lines.target + width.targets.begin + columns.begin;
       const int64_t target = image * tile.target_image + pixel * tile.pixel;
-      const auto reduce = [&]<int kTaps>(std::integral_constant<int, kTaps>) POOL_INLINE {
-        using Taps = ChannelTaps<Reducer, kLines, kTaps, kGeneral>;
+      const auto reduce = [&]<int kTaps, int kColumns = 1>(std::integral_constant<int, kTaps>,
+                                                           std::integral_constant<int, kColumns> = {}) POOL_INLINE {
+        using Taps = ChannelTaps<Reducer, kLines, kTaps, kGeneral, kColumns>;
         constexpr int64_t kBlock = Taps::kVectors * Taps::kAll;
         Taps taps{tile, lines, column.first, column.count, column.copies, static_cast<const Lane*>(column.weights),
                   static_cast<Lane>(lines.divisor * column.divisor), 0, 0, pixel, 0, {}};
-        HWY_UNROLL(3)
-        for (int x = 0; Reducer::kWeighted && x < kTaps; ++x) taps.unrolled_weights[x] = taps.weights[x * width.step];
+        HWY_UNROLL(6)
+        for (int x = 0; Reducer::kWeighted && x < kTaps + kColumns - 1; ++x) taps.unrolled_weights[x] = taps.weights[x * width.step];
         int64_t next = tile.channels.begin;
         do {
           // A last whole block overlaps the one before it.
@@ -331,10 +359,13 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
           if (HWY_UNLIKELY(!Reducer::reduce(taps, tile.operands))) return false;
           next += kBlock;
         } while (next < tile.channels.end);
-        columns.begin += Taps::kCopies ? taps.copies : 1;
+        columns.begin += Taps::kCopies ? taps.copies : kColumns;
         return true;
       };
       const auto unrolled = [&]<int kTaps>(std::integral_constant<int, kTaps> taps) POOL_INLINE {
+        if constexpr (Reducer::kReorders && kLines == 3 && kTaps == 3) {
+          if (slides_by_one(width, columns)) return reduce(taps, std::integral_constant<int, kSlidingColumns>());
+        }
         if constexpr (kLines > 0 && is_unrolled<Reducer>(kLines, kTaps)) return reduce(taps);
         return false;
       };

@@ -122,8 +122,7 @@ class RowCopier {
   }
 
   // Both of these pair each element but the first with the gap before it, so that they stay inside the row.
-  // Inlined among the other loops, they would run short of registers.
-  HWY_NOINLINE HWY_FLATTEN void close_gaps() const {
+  HWY_INLINE void close_gaps() const {
     const int64_t ahead = rows_.count > 1 && rows_.length * kSize < 2 * tuning::kRowPrefetchBytes
                               ? rows_.pitch.from * kSize
                               : tuning::kRowPrefetchBytes;
@@ -137,14 +136,10 @@ class RowCopier {
     });
   }
 
-  HWY_NOINLINE HWY_FLATTEN void open_gaps() const {
+  HWY_INLINE void open_gaps() const {
     each_vector<Lane>(rows_.length - 1, [](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
       if (at == 0) std::memcpy(out, in, kSize);
-      const auto values = hn::LoadU(d, in + at + 1);
-      Lane* pairs = out + 2 * at + 1;
-      prefetch(pairs, tuning::kRowPrefetchBytes);
-      prefetch(pairs + hn::MaxLanes(d), tuning::kRowPrefetchBytes);
-      hn::StoreInterleaved2(hn::Zero(d), values, d, pairs);
+      hn::StoreInterleaved2(hn::Zero(d), hn::LoadU(d, in + at + 1), d, out + 2 * at + 1);
     });
   }
 
@@ -167,7 +162,7 @@ class RowCopier {
 
   const std::byte* from_;
   std::byte* to_;
-  const Rows& rows_;
+  Rows rows_;
 };
 
 template <bool kGaps>
