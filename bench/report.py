@@ -25,7 +25,12 @@ RATIOS = {
 # Only for these columns do the peers have tuned kernels on every CPU. Elsewhere a ratio may show no more than
 # that such a kernel is missing, so the tables of means leave it out.
 PEERS, PEER_COLUMNS = ("torch", "paddle"), ("f32-nchw", "f32-nhwc")
-VECTOR_FLAGS = {"amx_bf16": "AMX", "avx512_bf16": "AVX-512 with bfloat16", "avx512f": "AVX-512", "avx2": "AVX2"}
+VECTOR_FLAGS = {
+    "amx_bf16": "AMX",
+    "avx512_bf16": "AVX-512 with bfloat16",
+    "avx512f": "AVX-512",
+    "avx2": "AVX2",
+}
 
 
 def cpu_name() -> str:

@@ -65,7 +65,8 @@ std::vector<Call> calls_of(const Runtime& runtime, const nlohmann::json& layer, 
   Call forward{"forward", runtime.find(op, "cpu"), {make(layer["x"])}, {}};
   if (layer.contains("filter")) forward.inputs.push_back(make(layer["filter"]));
   if (op.ends_with("_bias")) forward.inputs.push_back(make({layer["filter"][0].get<int64_t>()}));
-  if (op.starts_with("unpool")) forward.inputs.push_back(indices_like(runtime, forward.inputs[0], column.layout));
+  if (op.starts_with("unpool"))
+    forward.inputs.push_back(indices_like(runtime, forward.inputs[0], column.layout));
   for (const auto& [name, value] : layer["attrs"].items()) forward.attrs.push_back(attr_of(name, value));
 
   const std::vector<Tensor> outputs = with_data

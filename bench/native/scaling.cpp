@@ -39,19 +39,17 @@ class TimingPool {
  public:
   void time(const std::function<void()>& run) {
     region_ = 0;
-    in_tasks_ = 0;
+    in_regions_ = 0;
     const double whole = milliseconds(run);
-    serial_ = std::min(serial_, whole - in_tasks_);
+    serial_ = std::min(serial_, whole - in_regions_);
   }
 
   void parallel_for(size_t tasks, const std::function<void(size_t)>& task) {
     if (region_ == regions_.size()) regions_.emplace_back(tasks, INFINITY);
-    for (size_t i = 0; i < tasks; ++i) {
-      const double taken = milliseconds([&] { task(i); });
-      in_tasks_ += taken;
-      regions_[region_][i] = std::min(regions_[region_][i], taken);
-    }
-    ++region_;
+    std::vector<double>& shortest = regions_[region_++];
+    in_regions_ += milliseconds([&] {
+      for (size_t i = 0; i < tasks; ++i) shortest[i] = std::min(shortest[i], milliseconds([&] { task(i); }));
+    });
   }
 
   // The time with a core for each task.
@@ -73,7 +71,7 @@ class TimingPool {
  private:
   std::vector<std::vector<double>> regions_;
   double serial_ = INFINITY;
-  double in_tasks_ = 0;
+  double in_regions_ = 0;
   size_t region_ = 0;
 };
 

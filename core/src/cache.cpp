@@ -160,7 +160,8 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const KernelsRuntime& runtime, c
 
   std::shared_ptr<const Plan> plan = cacheable ? find(key) : nullptr;
   if (!plan) {
-    plan = std::make_shared<const Plan>(runtime, registry, call, PlanSettings{.utility = utility, .cached = true}, threads);
+    plan = std::make_shared<const Plan>(runtime, registry, call,
+                                        PlanSettings{.utility = utility, .cached = true}, threads);
     if (cacheable) insert(key, plan);
   }
   return plan;

@@ -11,7 +11,7 @@ struct PlanSettings {
   bool may_keep_filter = false;  // honour constant_filter and shared_filter
   // A copy or fill that the memory API makes: it works on the host with no plugin.
   bool utility = false;
-  bool cached = false;  // a plan of calls by name
+  bool cached = false;                              // a plan of calls by name
   std::vector<Explanation>* explanation = nullptr;  // receives it, also if planning fails
 };
 

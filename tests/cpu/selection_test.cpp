@@ -38,7 +38,8 @@ std::vector<Explanation> chosen(const bench::Call& call, const kernels::Options&
 // "<column> <instruction set>" those that differ. 16-bit columns depend on more of the CPU than that.
 TEST_CASE("each layer of the benchmark gets the kernels that it was tuned on") {
   const std::string isa = runtime().probe("cpu").message;
-  if (isa == "baseline" || !KERNELS_HAS_ONEDNN) SKIP("the choices are recorded for AVX2 and AVX-512, with oneDNN");
+  if (isa == "baseline" || !KERNELS_HAS_ONEDNN)
+    SKIP("the choices are recorded for AVX2 and AVX-512, with oneDNN");
   const nlohmann::json recorded = nlohmann::json::parse(std::ifstream(SELECTION_FILE));
   for_each_call("workloads.json", false, [&](const auto& layer, const auto& column, const auto& call) {
     if (size_of(column.dtype) == 2) return;
@@ -47,7 +48,8 @@ TEST_CASE("each layer of the benchmark gets the kernels that it was tuned on") {
       kernels += (kernels.empty() ? "" : " ") + line.kernel.substr(std::string("cpu.").size());
     }
     const nlohmann::json& entry = recorded.at(layer + " " + call.direction);
-    CHECK(kernels == entry.value(column.name + (" " + isa), entry.value(column.name, entry.value("all", ""))));
+    CHECK(kernels ==
+          entry.value(column.name + (" " + isa), entry.value(column.name, entry.value("all", ""))));
   });
 }
 

@@ -244,8 +244,7 @@ Case draw_case(const Runtime& runtime, const CaseId& id) {
     draw_inputs(runtime, random, *sketch, drawn);
   } else {
     draw_custom(runtime, random, drawn);
-    style.channels_last_shape =
-drawn.has_channels_last();
+    style.channels_last_shape = drawn.has_channels_last();
   }
   draw_outputs(runtime, random, drawn);
   if (!sketch) draw_output_dtypes(runtime, random, drawn);

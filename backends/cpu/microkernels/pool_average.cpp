@@ -44,10 +44,11 @@ struct AverageGrad : ReducerOf<From> {
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
     auto sums = taps.sum([&](const auto& so_far, const auto& tap) POOL_INLINE {
-      return each([&](auto sum, auto value) POOL_INLINE { return hn::MulAdd(value, tap.weight, sum); }, so_far,
-                  taps.read(Elements<From>{operands.source}, tap));
+      return each([&](auto sum, auto value) POOL_INLINE { return hn::MulAdd(value, tap.weight, sum); },
+                  so_far, taps.read(Elements<From>{operands.source}, tap));
     });
-    taps.for_each_copy([&](int64_t copy) POOL_INLINE { taps.store(Elements<To>{operands.result}, sums, copy); });
+    taps.for_each_copy([&](int64_t copy)
+                           POOL_INLINE { taps.store(Elements<To>{operands.result}, sums, copy); });
     return true;
   }
 };

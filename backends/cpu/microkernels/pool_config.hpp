@@ -100,7 +100,7 @@ struct PoolTile {
   std::array<PoolAxis, 3> axes;
   std::span<const ColumnGroup> groups;
   const void* group_vectors;
-  int64_t ahead;  // how many bytes ahead the sources of a large window are prefetched
+  int64_t ahead;        // how many bytes ahead the sources of a large window are prefetched
   double tap_exponent;  // Lp raises each tap to this power, and their sum to the other
   double sum_exponent;
 };

@@ -20,8 +20,8 @@ namespace {
 // A plain float64 sum of so many terms is still accurate to 1e-13.
 constexpr int64_t kMostFloat64Terms = 768;
 
-// Adds a value to a sum, or assigns it if it is an unsigned integer, as values are that only move. With kSparse,
-// sums are expected to be zero, and moving a value then takes less time than adding it.
+// Adds a value to a sum, or assigns it if it is an unsigned integer, as values are that only move. With
+// kSparse, sums are expected to be zero, and moving a value then takes less time than adding it.
 template <bool kSparse, class Sum, class T>
 HWY_INLINE void place(Sum& sum, const T& value) {
   if constexpr (std::is_integral_v<T>) {
@@ -48,8 +48,8 @@ HWY_INLINE void scatter_runs(Band band, Entries entries) {
   constexpr int64_t kAll = hn::MaxLanes(d);
   if (band.positions.begin > hwy::LimitsMax<Position>()) return;
   const auto least = hn::Set(d, static_cast<Position>(band.positions.begin));
-  const auto greatest =
-      hn::Set(d, static_cast<Position>(std::min<int64_t>(band.positions.end - 1, hwy::LimitsMax<Position>())));
+  const auto greatest = hn::Set(
+      d, static_cast<Position>(std::min<int64_t>(band.positions.end - 1, hwy::LimitsMax<Position>())));
   const int64_t length = kPlanar ? entries.pixels : band.channels;
   const int64_t pitch = kPlanar ? sizeof(Sum) : band.pitch * sizeof(Sum);
   const uintptr_t origin = reinterpret_cast<uintptr_t>(band.data) - band.positions.begin * pitch;
@@ -110,8 +110,10 @@ void finish(const void* sums, void* to, int64_t count) {
 
 template <class T, class Sum, bool kSparse = false>
 ScatterConfig config_for(DType positions) {
-  ScatterConfig config{sizeof(Sum),
-                       positions == DType::int32 ? scatter<T, Sum, int32_t, kSparse> : scatter<T, Sum, int64_t, kSparse>, nullptr};
+  ScatterConfig config{
+      sizeof(Sum),
+      positions == DType::int32 ? scatter<T, Sum, int32_t, kSparse> : scatter<T, Sum, int64_t, kSparse>,
+      nullptr};
   if constexpr (!std::is_same_v<T, Sum>) config.finish = finish<T, Sum>;
   return config;
 }
@@ -158,7 +160,9 @@ Extremes extremes_of(const void* positions, int64_t count) {
 
 template <class Visit>
 auto with_unsigned_type(DType dtype, const Visit& visit) {
-  return size_of(dtype) == 2 ? visit(uint16_t()) : size_of(dtype) == 4 ? visit(uint32_t()) : visit(uint64_t());
+  return size_of(dtype) == 2   ? visit(uint16_t())
+         : size_of(dtype) == 4 ? visit(uint32_t())
+                               : visit(uint64_t());
 }
 
 }  // namespace
@@ -167,7 +171,8 @@ ScatterConfig adding_config(DType dtype, DType positions, int64_t terms) {
   return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
     constexpr bool kFloat64 = std::is_same_v<T, double>;
     if (terms == 1) return config_for<T, T, true>(positions);
-    if (terms <= (kFloat64 ? kMostFloat64Terms : kMostPlainTerms)) return config_for<T, Compute<T>>(positions);
+    if (terms <= (kFloat64 ? kMostFloat64Terms : kMostPlainTerms))
+      return config_for<T, Compute<T>>(positions);
     return config_for<T, std::conditional_t<kFloat64, long double, double>>(positions);
   });
 }
@@ -177,9 +182,8 @@ ScatterConfig assigning_config(DType dtype, DType positions) {
 }
 
 GatherFunction gather_function(DType dtype, DType positions) {
-  return with_unsigned_type(dtype, [&]<class T>(T) {
-    return positions == DType::int32 ? gather<T, int32_t> : gather<T, int64_t>;
-  });
+  return with_unsigned_type(
+      dtype, [&]<class T>(T) { return positions == DType::int32 ? gather<T, int32_t> : gather<T, int64_t>; });
 }
 
 ExtremesFunction extremes_function(DType positions) {

@@ -42,7 +42,8 @@ using GatherFunction = void (*)(const void* source, const void* positions, void*
 
 GatherFunction gather_function(DType dtype, DType positions);
 
-// The least and the greatest position. Both are -1 if there is no other. A position below -1 counts as greatest.
+// The least and the greatest position. Both are -1 if there is no other. A position below -1 counts as
+// greatest.
 struct Extremes {
   int64_t least;
   int64_t greatest;

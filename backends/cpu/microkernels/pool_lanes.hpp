@@ -22,8 +22,9 @@ namespace kernels::cpu::HWY_NAMESPACE {
 // The array of make(0), make(1), ..., in registers.
 template <size_t kCount, class Make>
 HWY_INLINE auto array_of(const Make& make) {
-  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>)
-             POOL_INLINE { return std::array<decltype(make(int64_t{})), kCount>{make(int64_t{kIndex})...}; }(std::make_index_sequence<kCount>());
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) POOL_INLINE {
+    return std::array<decltype(make(int64_t{})), kCount>{make(int64_t{kIndex})...};
+  }(std::make_index_sequence<kCount>());
 }
 
 // Applies a function to the vectors at each index of some arrays.
@@ -79,8 +80,11 @@ HWY_INLINE void store_some(hn::Vec<D> value, D d, T* to, int64_t count) {
 // An operand whose elements have type T. With kExact, the values stored are known to fit it.
 template <class T, bool kExact = false>
 struct Elements {
-  HWY_INLINE T* at(int64_t offset) const { return reinterpret_cast<T*>(operand.address + offset * sizeof(T)); }
-  // The elements from an offset on. The compiler must keep that address, or it would want a register for each tap.
+  HWY_INLINE T* at(int64_t offset) const {
+    return reinterpret_cast<T*>(operand.address + offset * sizeof(T));
+  }
+  // The elements from an offset on. The compiler must keep that address, or it would want a register for each
+  // tap.
   HWY_INLINE Elements from(int64_t offset) const {
     uintptr_t address = operand.address + offset * sizeof(T);
     asm("" : "+r"(address));
@@ -89,7 +93,8 @@ struct Elements {
   // Prefetches as many cache lines as `count` elements fill.
   HWY_INLINE void fetch(int64_t offset, int64_t count, int64_t bytes_ahead) const {
     HWY_UNROLL(4)
-    for (size_t done = 0; done < count * sizeof(T); done += kCacheLine) prefetch(at(offset), bytes_ahead + done);
+    for (size_t done = 0; done < count * sizeof(T); done += kCacheLine)
+      prefetch(at(offset), bytes_ahead + done);
   }
 
   template <class D>

@@ -8,7 +8,8 @@
 //   };
 //
 // Common shapes of window are unrolled. There `reduce` may return false at a rare value, and the row is done
-// again by a loop that is not. Locals that hold several vectors are not const, or GCC 12 keeps them in memory.
+// again by a loop that is not. Locals that hold several vectors are not const, or GCC 12 keeps them in
+// memory.
 //
 // `taps` stands for the windows of Taps::kVectors vectors of targets:
 //
@@ -18,7 +19,8 @@
 //   sum(add)                   the windows' sums, where add(sums, tap) adds a term. Such a tap may stand for
 //                              sources that no window has yet been picked from, so it has only a weight
 //   load(elements), store(elements, values)   at the targets
-//   for_each_copy(visit)       with kCopies, calls visit(distance) for the targets that have these same windows
+//   for_each_copy(visit)       with kCopies, calls visit(distance) for the targets that have these same
+//   windows
 #if defined(KERNELS_CPU_POOL_LOOPS) == defined(HWY_TARGET_TOGGLE)
 #ifdef KERNELS_CPU_POOL_LOOPS
 #undef KERNELS_CPU_POOL_LOOPS
@@ -46,7 +48,8 @@ struct ReducerOf {
   static constexpr bool kFractional = false;  // whether it serves fractional windows, which have more shapes
 };
 
-// The shapes that are unrolled: 2x2, 2x2x2 and 3x3, and what their gradients and fractional windows consist of.
+// The shapes that are unrolled: 2x2, 2x2x2 and 3x3, and what their gradients and fractional windows consist
+// of.
 template <class Reducer>
 constexpr bool is_unrolled(int lines, int taps) {
   if (!Reducer::kUnrolls || lines == 3 || taps == 3) return Reducer::kUnrolls && lines == taps;
@@ -71,9 +74,11 @@ struct PoolRow {
     const PoolAxis& depth = tile.axes[0];
     const PoolAxis& height = tile.axes[1];
     for (int64_t z = 0; z < depth.targets.size(); ++z) {
-      PoolRow row{depth.windows + z, height.windows,
-                  (depth.targets.begin + z) * depth.target_pixels + height.targets.begin * height.target_pixels, 1};
-      for (const PoolWindow* end = row.lines + height.targets.size(); row.lines != end; row.lines += row.copies) {
+      PoolRow row{
+          depth.windows + z, height.windows,
+          (depth.targets.begin + z) * depth.target_pixels + height.targets.begin * height.target_pixels, 1};
+      for (const PoolWindow* end = row.lines + height.targets.size(); row.lines != end;
+           row.lines += row.copies) {
         if constexpr (Reducer::kCopies) {
           row.copies = row.unrolled_lines() > 1 ? 1 : std::min(row.lines->copies, end - row.lines);
         }
@@ -137,8 +142,8 @@ class Lines {
     } while (kLines <= 1 && ++copy < row_.copies);
   }
 
-  // Whether a line is worth prefetching. The row before has read the first of three, and in a gradient all but
-  // the last.
+  // Whether a line is worth prefetching. The row before has read the first of three, and in a gradient all
+  // but the last.
   static constexpr bool is_new(int number) {
     return kLines == 0 || (Reducer::kGradient ? number == kLines - 1 : kLines != 3 || number > 0);
   }
@@ -180,8 +185,9 @@ HWY_INLINE auto position_of(D /*d*/, int64_t pixel) {
   return hn::Set(di, static_cast<hn::TFromD<decltype(di)>>(pixel));
 }
 
-// Two vectors of channels at one pixel, with kLines by kTaps taps, or with 0 any number. If kGeneral, it is one
-// vector, which may be partial, and sums may be long. A sum may serve kColumns pixels, whose windows slide by one.
+// Two vectors of channels at one pixel, with kLines by kTaps taps, or with 0 any number. If kGeneral, it is
+// one vector, which may be partial, and sums may be long. A sum may serve kColumns pixels, whose windows
+// slide by one.
 template <class Reducer, int kLines, int kTaps, bool kGeneral, int kColumns = 1>
 struct ChannelTaps {
   using D = typename Reducer::D;
@@ -190,7 +196,8 @@ struct ChannelTaps {
   static constexpr bool kUnrolled = kTaps > 0;
   static constexpr bool kCopies = Reducer::kCopies && kTaps <= 1;  // equal windows of several taps are rare
   static constexpr bool kOneTap = kLines * kTaps == 1;
-  static constexpr bool kReadsOnlyWindows = true;  // so `valid` can be ignored where a repeated tap is harmless
+  static constexpr bool kReadsOnlyWindows =
+      true;  // so `valid` can be ignored where a repeated tap is harmless
   static constexpr bool kAllValid = true;
   static constexpr bool kAlongWindow = false;
   static constexpr int64_t kAll = hn::MaxLanes(D());
@@ -263,7 +270,8 @@ struct ChannelTaps {
       });
     } else {
       return running_sum<D, kVectors, kGeneral>([&](const auto& step) POOL_INLINE {
-        for_each([&](const auto& tap) POOL_INLINE { step([&](auto sums) POOL_INLINE { return add(sums, tap); }); });
+        for_each([&](const auto& tap)
+                     POOL_INLINE { step([&](auto sums) POOL_INLINE { return add(sums, tap); }); });
       });
     }
   }
@@ -309,12 +317,14 @@ struct ChannelTaps {
     if constexpr (kPaired) {
       return elements.load_pair(D(), offset);
     } else {
-      return array_of<kVectors>([&](int64_t i) POOL_INLINE { return elements.load(D(), offset + i * kAll, lanes(i)); });
+      return array_of<kVectors>([&](int64_t i)
+                                    POOL_INLINE { return elements.load(D(), offset + i * kAll, lanes(i)); });
     }
   }
 };
 
-// The columns that share the sums of their sources, where 3x3 windows slide by one. More would spill registers.
+// The columns that share the sums of their sources, where 3x3 windows slide by one. More would spill
+// registers.
 inline constexpr int kSlidingColumns = HWY_REGISTERS >= 32 ? 4 : 2;
 
 HWY_INLINE bool slides_by_one(const PoolAxis& width, Range columns) {
@@ -341,14 +351,26 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
       const PoolWindow& column = width.windows[columns.begin];
       const int64_t pixel = lines.target + width.targets.begin + columns.begin;
       const int64_t target = image * tile.target_image + pixel * tile.pixel;
-      const auto reduce = [&]<int kTaps, int kColumns = 1>(std::integral_constant<int, kTaps>,
-                                                           std::integral_constant<int, kColumns> = {}) POOL_INLINE {
+      const auto reduce = [&]<int kTaps, int kColumns = 1>(
+                              std::integral_constant<int, kTaps>,
+                              std::integral_constant<int, kColumns> = {}) POOL_INLINE {
         using Taps = ChannelTaps<Reducer, kLines, kTaps, kGeneral, kColumns>;
         constexpr int64_t kBlock = Taps::kVectors * Taps::kAll;
-        Taps taps{tile, lines, column.first, column.count, column.copies, static_cast<const Lane*>(column.weights),
-                  static_cast<Lane>(lines.divisor * column.divisor), 0, 0, pixel, 0, {}};
+        Taps taps{tile,
+                  lines,
+                  column.first,
+                  column.count,
+                  column.copies,
+                  static_cast<const Lane*>(column.weights),
+                  static_cast<Lane>(lines.divisor * column.divisor),
+                  0,
+                  0,
+                  pixel,
+                  0,
+                  {}};
         HWY_UNROLL(6)
-        for (int x = 0; Reducer::kWeighted && x < kTaps + kColumns - 1; ++x) taps.unrolled_weights[x] = taps.weights[x * width.step];
+        for (int x = 0; Reducer::kWeighted && x < kTaps + kColumns - 1; ++x)
+          taps.unrolled_weights[x] = taps.weights[x * width.step];
         int64_t next = tile.channels.begin;
         do {
           // A last whole block overlaps the one before it.
@@ -364,7 +386,8 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
       };
       const auto unrolled = [&]<int kTaps>(std::integral_constant<int, kTaps> taps) POOL_INLINE {
         if constexpr (Reducer::kReorders && kLines == 3 && kTaps == 3) {
-          if (slides_by_one(width, columns)) return reduce(taps, std::integral_constant<int, kSlidingColumns>());
+          if (slides_by_one(width, columns))
+            return reduce(taps, std::integral_constant<int, kSlidingColumns>());
         }
         if constexpr (kLines > 0 && is_unrolled<Reducer>(kLines, kTaps)) return reduce(taps);
         return false;
@@ -386,7 +409,8 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
   }
 }
 
-// Returns visit(lines), with the row's count of lines as a constant, if kWanted holds for it. Otherwise false.
+// Returns visit(lines), with the row's count of lines as a constant, if kWanted holds for it. Otherwise
+// false.
 template <auto kWanted, int kLines = 1, class Visit>
 HWY_INLINE bool with_unrolled_lines(int64_t lines, const Visit& visit) {
   if constexpr (kWanted(kLines)) {
@@ -480,7 +504,8 @@ struct RowTaps {
   HWY_INLINE auto first_position() const {
     const auto first = hn::Add(integers(0), position_of(D(), row.source + group.source));
     if (row.empty()) return position_of(D(), -1);
-    return kGeneral ? hn::IfThenElse(hn::RebindMask(Index(), has_tap(0)), first, position_of(D(), -1)) : first;
+    return kGeneral ? hn::IfThenElse(hn::RebindMask(Index(), has_tap(0)), first, position_of(D(), -1))
+                    : first;
   }
   HWY_INLINE auto divisor() const {
     return hn::Mul(hn::LoadU(D(), vectors + ColumnGroup::kDivisors * kAll),
@@ -507,8 +532,8 @@ struct RowTaps {
     row.for_each([&](int64_t line, Lane /*weight*/, int number) POOL_INLINE {
       for_each_column([&](int64_t x, int64_t shift, auto index) POOL_INLINE {
         const int64_t at = line + group.source + shift;
-        visit(Picked{line_at(at, hn::Zero(D()), x == 0 && row.is_new(number)), hn::Add(index, position_of(D(), at)),
-                     has_tap(x), number == 0 && x == 0, index});
+        visit(Picked{line_at(at, hn::Zero(D()), x == 0 && row.is_new(number)),
+                     hn::Add(index, position_of(D(), at)), has_tap(x), number == 0 && x == 0, index});
       });
     });
   }
@@ -604,7 +629,11 @@ HWY_INLINE bool reduce_groups(const PoolTile& tile, const PoolRow& row, const Pl
   const auto* vectors = static_cast<const typename Taps::Lane*>(tile.group_vectors);
   const ColumnGroup* group = tile.groups.data();
   do {
-    Taps taps{tile, lines, planes, {group->source, group->target, group->lanes, group->most_taps, group->weights}, vectors};
+    Taps taps{tile,
+              lines,
+              planes,
+              {group->source, group->target, group->lanes, group->most_taps, group->weights},
+              vectors};
     if (HWY_UNLIKELY(!Reducer::reduce(taps, tile.operands))) return false;
     vectors += ColumnGroup::kVectors * Taps::kAll;
   } while (++group != tile.groups.data() + tile.groups.size());
@@ -628,9 +657,11 @@ HWY_FLATTEN void along_row(const PoolTile& shared) {
   PoolTile tile = shared;
   Planes::for_each(tile, [&](Planes planes) POOL_INLINE {
     PoolRow::for_each<Reducer>(tile, [&](PoolRow row) POOL_INLINE {
-      const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>)
-                              POOL_INLINE { return reduce_groups<Reducer, kLines, kTaps>(tile, row, planes); };
-      if (HWY_UNLIKELY((!with_unrolled_lines<has_unrolled_groups<Reducer, kTaps>>(row.unrolled_lines(), reduce)))) {
+      const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>) POOL_INLINE {
+        return reduce_groups<Reducer, kLines, kTaps>(tile, row, planes);
+      };
+      if (HWY_UNLIKELY(
+              (!with_unrolled_lines<has_unrolled_groups<Reducer, kTaps>>(row.unrolled_lines(), reduce)))) {
         reduce_any_lines<Reducer, kTaps>(shared, row, planes);
       }
     });
@@ -733,7 +764,8 @@ HWY_FLATTEN void along_window(const PoolTile& shared) {
 template <class Reducer>
 PoolConfig general_config() {
   using D = typename Reducer::D;
-  return {hn::MaxLanes(D()), sizeof(hn::TFromD<D>), {across_channels<Reducer, true>}, {along_row<Reducer, 0>}};
+  return {
+      hn::MaxLanes(D()), sizeof(hn::TFromD<D>), {across_channels<Reducer, true>}, {along_row<Reducer, 0>}};
 }
 
 // Those, and the faster ones.

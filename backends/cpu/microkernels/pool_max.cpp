@@ -32,8 +32,8 @@ HWY_INLINE void combine_lanes(V& best, Positions& position) {
   best = hn::TableLookupLanes(best, hn::IndicesFromVec(d, hn::Set(di, lane)));
 }
 
-// The first maximum, and with kMask its position too. One scan ignores NaN, but also sums products of the taps. Only if
-// that sum is NaN does a second one look for the first NaN.
+// The first maximum, and with kMask its position too. One scan ignores NaN, but also sums products of the
+// taps. Only if that sum is NaN does a second one look for the first NaN.
 template <class T, bool kMask>
 struct Max : ReducerOf<T> {
   using D = typename ReducerOf<T>::D;

@@ -45,7 +45,8 @@ struct MaxGrad : ReducerOf<T> {
     const Tag<T> d;
     auto zeros = repeated<Taps::kVectors>(hn::Zero(d));
     const auto read = [&](const auto& tap) POOL_INLINE {
-      return std::pair(taps.read(Elements<Position>{operands.mask}, tap), taps.read(Elements<T>{operands.source}, tap));
+      return std::pair(taps.read(Elements<Position>{operands.mask}, tap),
+                       taps.read(Elements<T>{operands.source}, tap));
     };
     const auto add = [&](auto sums, const auto& tap, const auto& terms, int64_t copy) POOL_INLINE {
       const auto add_vector = [&](auto sum, auto mask, auto gradient) POOL_INLINE {

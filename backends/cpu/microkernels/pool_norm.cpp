@@ -19,8 +19,8 @@ struct L2 : ReducerOf<T> {
     const Tag<T> d;
     const auto sum_squares = [&](const auto& scaled) POOL_INLINE {
       return taps.sum([&](const auto& so_far, const auto& tap) POOL_INLINE {
-        return each([&](auto sum, auto x) POOL_INLINE { return hn::MulAdd(scaled(x), scaled(x), sum); }, so_far,
-                    taps.read(Elements<T>{operands.source}, tap));
+        return each([&](auto sum, auto x) POOL_INLINE { return hn::MulAdd(scaled(x), scaled(x), sum); },
+                    so_far, taps.read(Elements<T>{operands.source}, tap));
       });
     };
     auto sums = sum_squares([](auto x) POOL_INLINE { return x; });
@@ -39,12 +39,14 @@ struct L2 : ReducerOf<T> {
         }
         return !hn::AllFalse(d, any);
       };
-      if (HWY_UNLIKELY(anywhere([&](auto sum) POOL_INLINE { return hn::Or(too_small(sum), too_large(sum)); }))) {
+      if (HWY_UNLIKELY(
+              anywhere([&](auto sum) POOL_INLINE { return hn::Or(too_small(sum), too_large(sum)); }))) {
         if constexpr (Taps::kUnrolled) {
           return false;
         } else {
           for (const float factor : {0x1p90F, 0x1p-90F}) {
-            const auto needs_it = [&](auto sum) POOL_INLINE { return factor > 1 ? too_small(sum) : too_large(sum); };
+            const auto needs_it = [&](auto sum)
+                                      POOL_INLINE { return factor > 1 ? too_small(sum) : too_large(sum); };
             if (!anywhere(needs_it)) continue;
             const auto mended = [&](auto norm, auto sum, auto again) POOL_INLINE {
               return hn::IfThenElse(needs_it(sum), hn::Mul(hn::Sqrt(again), hn::Set(d, 1 / factor)), norm);
@@ -69,7 +71,8 @@ HWY_INLINE void sum_gradient(const Taps& taps, const PoolOperands& operands, con
     taps.for_each([&](const auto& tap) POOL_INLINE {
       auto norms = taps.read(Elements<T>{operands.out}, tap);
       auto gradients = taps.read(Elements<T>{operands.source}, tap);
-      auto factors = factor(each([](auto x, auto norm) POOL_INLINE { return hn::Div(x, norm); }, inputs, norms));
+      auto factors =
+          factor(each([](auto x, auto norm) POOL_INLINE { return hn::Div(x, norm); }, inputs, norms));
       const auto add = [&](auto sum, auto norm, auto out_grad, auto share) POOL_INLINE {
         auto counts = hn::Not(hn::Eq(norm, hn::Zero(D())));
         if constexpr (!Taps::kAllValid) counts = hn::And(tap.valid, counts);
@@ -157,8 +160,9 @@ struct LpGrad : ReducerOf<AnyFloat> {
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
-    sum_gradient<AnyFloat, true>(
-        taps, operands, [&](const auto& ratios) POOL_INLINE { return powers(ratios, taps.tile.tap_exponent); });
+    sum_gradient<AnyFloat, true>(taps, operands, [&](const auto& ratios) POOL_INLINE {
+      return powers(ratios, taps.tile.tap_exponent);
+    });
     return true;
   }
 };
@@ -169,7 +173,8 @@ PoolConfig norm_config(PoolReducer reducer, DType dtype) {
   if (reducer == PoolReducer::lp) return with_window_loop<Lp>(general_config<Lp>());
   if (reducer == PoolReducer::lp_grad) return general_config<LpGrad>();
   return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
-    return reducer == PoolReducer::l2 ? with_window_loop<L2<T>>(full_config<L2<T>>()) : full_config<L2Grad<T>>();
+    return reducer == PoolReducer::l2 ? with_window_loop<L2<T>>(full_config<L2<T>>())
+                                      : full_config<L2Grad<T>>();
   });
 }
 

@@ -49,6 +49,10 @@ inline double spill_factor(double bytes) {
 // The most positions of a box. Larger ones save no more halo, and only lengthen the search.
 inline constexpr int64_t kMostBoxPositions = 2048;
 inline constexpr int64_t kMostWinogradBoxPositions = 1536;
+// From so many threads on, a finer search for boxes repays its time, as each thread gets only one or two.
+inline constexpr int kManyThreads = 16;
+// A worker's first use of a vector of its scratch memory, which other work has pushed out of its cache.
+inline constexpr double kColdScratchCycles = 6;
 // In a filter gradient, the most steps of a box: two of the microkernel's longest sums.
 inline constexpr int64_t kMostBoxSteps = 768;
 // Filters are packed and unpacked in multiples of so many rows, which is one transposition in registers.

@@ -20,7 +20,8 @@ class IndexScatter : public Kernel {
  private:
   // Indices usually come from windows that are two steps long on each axis.
   static int64_t outer_step(const DLTensor& out) {
-    const auto* extent = std::find_if(out.shape + 2, out.shape + out.ndim - 1, [](int64_t n) { return n > 1; });
+    const auto* extent =
+        std::find_if(out.shape + 2, out.shape + out.ndim - 1, [](int64_t n) { return n > 1; });
     return plane_of(out) / *extent;
   }
 

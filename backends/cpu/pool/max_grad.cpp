@@ -1,5 +1,5 @@
-// The gradient of a maximum. With small windows, each input gathers from the windows that hold it, and is written
-// once. Other windows, and masks that do not come from their windows, are scattered.
+// The gradient of a maximum. With small windows, each input gathers from the windows that hold it, and is
+// written once. Other windows, and masks that do not come from their windows, are scattered.
 #include "platform/tuning.hpp"
 #include "pool/kernels.hpp"
 #include "pool/positions.hpp"
@@ -24,7 +24,8 @@ bool gathers_faster(const Problem& problem) {
   const Windows windows = windows_of(plugin::Pooling(problem), false);
   const int64_t channels = Batch::of(problem).channels;
   const int64_t lanes = machine().vector_bytes / std::max<int64_t>(size_of(problem.dtype()), sizeof(float));
-  const bool fills_vectors = channels > 1 ? 2 * channels >= lanes : windows[2].most_taps() <= kMostUnrolledTaps;
+  const bool fills_vectors =
+      channels > 1 ? 2 * channels >= lanes : windows[2].most_taps() <= kMostUnrolledTaps;
   return fills_vectors && taps_of(windows) <= tuning::kMostGatherTaps;
 }
 
@@ -80,8 +81,8 @@ class MaskGrad : public Kernel {
   std::optional<Stages> stages_;
 };
 
-// The gradient without a mask. A worker finds the argmax of the windows that reach a band of inputs, and gathers
-// the band while they are in cache.
+// The gradient without a mask. A worker finds the argmax of the windows that reach a band of inputs, and
+// gathers the band while they are in cache.
 class MaxGrad : public Kernel {
  public:
   explicit MaxGrad(const Problem& problem)
@@ -89,7 +90,9 @@ class MaxGrad : public Kernel {
         gather_(spec_of(problem, PoolReducer::max_grad, DType::int32), 1) {
     // Bands are made of whole strides, so that windows that do not overlap are scanned once.
     const Windows& windows = gather_.spec.windows;
-    units_ = {{{}, {gather_.spec.batch.images, gather_.image_group()}, {windows[0].targets(), windows[0].stride()},
+    units_ = {{{},
+               {gather_.spec.batch.images, gather_.image_group()},
+               {windows[0].targets(), windows[0].stride()},
                {windows[1].targets(), windows[1].stride()}}};
     for (size_t i = 0; i < kAxes; ++i) grid_[i] = units_[i].count();
     require(mask_bytes(most_) <= tuning::most_scratch_bytes(), "a band of masks is too large to cache");
@@ -176,7 +179,8 @@ KernelPtr make_pool_mask_grad(const Problem& problem) {
 
 // Where this declines, the runtime keeps a whole mask between pool_max and pool_mask_grad.
 KernelPtr make_pool_max_grad(const Problem& problem) {
-  require(can_gather(plugin::Pooling(problem)), "needs 32-bit positions, and at most 128 windows to an input");
+  require(can_gather(plugin::Pooling(problem)),
+          "needs 32-bit positions, and at most 128 windows to an input");
   prefer(problem, gathers_faster(problem), "a scatter is faster for large windows or few channels");
   return std::make_unique<MaxGrad>(problem);
 }

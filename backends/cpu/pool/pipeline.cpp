@@ -10,7 +10,8 @@ namespace {
 // The width goes first, so that the first maximum of the lines' first maxima is the window's.
 std::vector<Windows> by_axis(const StageSpec& pass) {
   Windows unchanged;
-  for (size_t i = 0; i < unchanged.size(); ++i) unchanged[i] = AxisWindows::identity(pass.windows[i].sources());
+  for (size_t i = 0; i < unchanged.size(); ++i)
+    unchanged[i] = AxisWindows::identity(pass.windows[i].sources());
   std::vector<Windows> stages;
   const auto add = [&](size_t axis, const AxisWindows& windows) {
     stages.push_back(unchanged);
@@ -35,7 +36,8 @@ bool repays(const std::vector<Windows>& stages, const StageSpec& pass, int threa
   const int64_t targets = targets_of(pass.windows);
   if (taps <= kMostUnrolledTaps * kMostUnrolledTaps) return false;
   const bool across_channels = pass.batch.channels > 1;
-  const bool few_targets = targets * pass.batch.images < tuning::kPoolPiecesPerThread * kPlanesAtOnce * threads;
+  const bool few_targets =
+      targets * pass.batch.images < tuning::kPoolPiecesPerThread * kPlanesAtOnce * threads;
   if (taps > tuning::kMostStreamTaps && (across_channels || few_targets)) return true;
   const auto cost = [](const Windows& windows, double more_taps) {
     return (tuning::kPoolTargetTaps + more_taps + taps_of(windows)) * targets_of(windows);
@@ -50,8 +52,8 @@ bool repays(const std::vector<Windows>& stages, const StageSpec& pass, int threa
 
 std::vector<StageSpec> split_into_stages(const StageSpec& pass, int threads) {
   const bool norm = pass.reducer == PoolReducer::l2 || pass.reducer == PoolReducer::lp;
-  // The terms of a norm's gradient depend on the target. And only the last stage of a norm could give an empty
-  // window its 0, which a negative power of an empty sum is not.
+  // The terms of a norm's gradient depend on the target. And only the last stage of a norm could give an
+  // empty window its 0, which a negative power of an empty sum is not.
   if (pass.reducer == PoolReducer::l2_grad || pass.reducer == PoolReducer::lp_grad ||
       (pass.tap_exponent < 0 && std::ranges::any_of(pass.windows, &AxisWindows::dilated))) {
     return {pass};

@@ -85,7 +85,8 @@ class Pool : public Kernel {
     const bool even = groups % threads == 0 || groups >= tuning::kPoolPiecesPerThread * threads;
     if (specs.size() == 1 || !even || bytes > tuning::resident_bytes()) return {images, images};
     const auto cached = static_cast<int64_t>(tuning::pool_band_bytes() / bytes);
-    return {images, std::min(images, std::clamp<int64_t>(cached, 1, ceil_div(groups, threads)) * image_group())};
+    return {images,
+            std::min(images, std::clamp<int64_t>(cached, 1, ceil_div(groups, threads)) * image_group())};
   }
 
   PoolOperands operands_at(const Run& run, int64_t image) const {

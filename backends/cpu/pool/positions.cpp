@@ -18,7 +18,8 @@ int64_t plane_of(const DLTensor& tensor) {
   return plugin::element_count(tensor) / tensor.shape[0] / tensor.shape[1];
 }
 
-PositionCheck::PositionCheck(Batch batch, const DLTensor& positions, int64_t plane, bool in_chunks, int threads)
+PositionCheck::PositionCheck(Batch batch, const DLTensor& positions, int64_t plane, bool in_chunks,
+                             int threads)
     : batch_(batch),
       plane_(plane),
       pixel_bytes_(batch.channels * bytes_of(dtype_of(positions))),
@@ -54,7 +55,8 @@ const Extremes* PositionCheck::run(const void* positions, const char* name, void
       return found;
     };
     if (!in_chunks_) return static_cast<void>(check({begin, end}));
-    for (int64_t i = begin; i < end; ++i) table[i] = check(chunks_[i % count].moved(i / count * chunks_.extent));
+    for (int64_t i = begin; i < end; ++i)
+      table[i] = check(chunks_[i % count].moved(i / count * chunks_.extent));
   });
   for (const int64_t position : std::span(offenders, loop_.workers())) {
     if (position == -1) continue;
@@ -74,7 +76,8 @@ Gather::Gather(Batch batch, int64_t plane, int64_t pixels, DType dtype, DType po
       gather_(gather_function(dtype, positions)),
       loop_(threads, batch.images * pixels, tuning::kIndexCost * channels_) {}
 
-void Gather::run(const void* source, const void* positions, void* out, int64_t images, int64_t missing) const {
+void Gather::run(const void* source, const void* positions, void* out, int64_t images,
+                 int64_t missing) const {
   loop_.run([&](int64_t begin, int64_t end, int /*worker*/) {
     for_each_image(pixels_, Range{begin, end}.within({0, images * pixels_}), [&](int64_t image, Range part) {
       const int64_t first = image * pixels_ + part.begin;
@@ -101,8 +104,8 @@ Scatter::Scatter(const plugin::Problem& problem, const DLTensor& positions, cons
   const auto pixels = [&] { return channel_blocks_.count() * batch_.images * plane_; };
   while (channel_blocks_.size > line) {
     const int64_t band = std::min(most_band(), ceil_div(pixels(), problem.threads()));
-    const bool fits = config_.finish == nullptr ||
-                      channel_blocks_.size * config_.band_bytes <= tuning::pool_band_bytes();
+    const bool fits =
+        config_.finish == nullptr || channel_blocks_.size * config_.band_bytes <= tuning::pool_band_bytes();
     if (fits && (band == plane_ || density * halo / band <= (density + tuning::kZeroingShare) / 2)) break;
     channel_blocks_.size = round_up(channel_blocks_.size / 2, line);
   }
@@ -131,11 +134,11 @@ void Scatter::run(const void* positions, const char* name, const void* values, v
       const Range channels = channel_blocks_[block];
       for_each_image(plane_, pixels, [&](int64_t number, Range part) {
         const int64_t entry = number * chunks.extent * batch_.channels + channels.begin;
-        const Image image{
-            static_cast<const std::byte*>(positions) + entry * position_bytes_,
-            static_cast<const std::byte*>(values) + entry * value_bytes_,
-            static_cast<std::byte*>(out) + (number * plane_ * batch_.channels + channels.begin) * value_bytes_,
-            extremes == nullptr ? nullptr : extremes + number * count};
+        const Image image{static_cast<const std::byte*>(positions) + entry * position_bytes_,
+                          static_cast<const std::byte*>(values) + entry * value_bytes_,
+                          static_cast<std::byte*>(out) +
+                              (number * plane_ * batch_.channels + channels.begin) * value_bytes_,
+                          extremes == nullptr ? nullptr : extremes + number * count};
         for (int64_t first = part.begin; first < part.end; first += most) {
           fill_band(image, {first, std::min(first + most, part.end)}, channels.size(), scratch);
         }

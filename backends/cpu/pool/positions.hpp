@@ -54,7 +54,8 @@ class Gather {
 class Scatter {
  public:
   // `halo` is about how far apart the positions of neighbouring entries can lie.
-  Scatter(const plugin::Problem& problem, const DLTensor& positions, const ScatterConfig& config, int64_t halo);
+  Scatter(const plugin::Problem& problem, const DLTensor& positions, const ScatterConfig& config,
+          int64_t halo);
 
   // Checks the positions first.
   void run(const void* positions, const char* name, const void* values, void* out, void* workspace) const;

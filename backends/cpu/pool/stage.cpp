@@ -70,7 +70,8 @@ void Stage::cut_rows(int workers) {
     return pieces % workers == 0 ? 1 : ceil_div(tuning::kPoolPiecesPerThread * workers, pieces);
   };
   if (shortfall() > 1) {
-    columns = Tiling::even(columns.extent, std::max(columns.size / shortfall(), std::min(least, columns.size)));
+    columns =
+        Tiling::even(columns.extent, std::max(columns.size / shortfall(), std::min(least, columns.size)));
   }
   channel_blocks_ = std::clamp<int64_t>(spec.batch.channels / (2 * config.lanes), 1, shortfall());
 }
@@ -90,7 +91,8 @@ Range Stage::channel_block(int64_t number) const {
 double Stage::cost() const {
   const bool powers = spec.reducer == PoolReducer::lp || spec.reducer == PoolReducer::lp_grad;
   const double taps = static_cast<double>(taps_of(spec.windows)) * (powers ? tuning::kPowerTaps : 1);
-  return (1 + taps) * targets_of(spec.windows) * spec.batch.images * spec.batch.channels * size_of(spec.source);
+  return (1 + taps) * targets_of(spec.windows) * spec.batch.images * spec.batch.channels *
+         size_of(spec.source);
 }
 
 void Stage::run(const PoolOperands& operands, int64_t images, void* workspace, const Windows& drawn,

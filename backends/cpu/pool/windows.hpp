@@ -27,7 +27,8 @@ class AxisWindows {
   int64_t step() const { return step_; }
   // The inputs from one window to the next, rounded up.
   int64_t stride() const {
-    return kind_ == plugin::Window::sliding ? std::min(axis_.stride, axis_.in) : ceil_div(axis_.in, axis_.out);
+    return kind_ == plugin::Window::sliding ? std::min(axis_.stride, axis_.in)
+                                            : ceil_div(axis_.in, axis_.out);
   }
   Taps at(int64_t target) const;
   // What an average over an output's window divides by along this axis; at least 1.

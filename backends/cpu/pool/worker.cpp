@@ -27,12 +27,18 @@ StageWorker::StageWorker(const Stage& stage, Arena& arena, const Windows& drawn)
   int64_t target_pixels = 1;
   for (size_t i = tables_.size(); i-- > 0;) {
     const AxisWindows& windows = spec.windows[i].fractional() ? drawn[i] : spec.windows[i];
-    const int64_t capacity = i == 2 ? stage.columns.size : std::min(windows.targets(), tuning::kMostPoolTargets);
+    const int64_t capacity =
+        i == 2 ? stage.columns.size : std::min(windows.targets(), tuning::kMostPoolTargets);
     // A column group reads a whole vector of weights.
     const int64_t weights =
         spec.reducer == PoolReducer::average_grad ? windows.most_reach(capacity) + config.lanes : 0;
-    tables_[i] = {windows, source_pixels, capacity, {}, arena.take<PoolWindow>(capacity),
-                  arena.take<std::byte>(weights * config.lane_bytes), 0};
+    tables_[i] = {windows,
+                  source_pixels,
+                  capacity,
+                  {},
+                  arena.take<PoolWindow>(capacity),
+                  arena.take<std::byte>(weights * config.lane_bytes),
+                  0};
     tile_.axes[i] = {{}, nullptr, windows.step(), windows.step() * source_pixels, target_pixels};
     source_pixels *= windows.sources();
     target_pixels *= windows.targets();
@@ -44,9 +50,11 @@ StageWorker::StageWorker(const Stage& stage, Arena& arena, const Windows& drawn)
   tile_.pixel = spec.batch.channels;
   tile_.source_image = source_pixels * tile_.pixel;
   tile_.target_image = target_pixels * tile_.pixel;
-  // Sources are prefetched one window ahead: the next along the row across channels, and otherwise the one below.
-  const int64_t pixels = stage.axis == VectorisedAxis::channels ? spec.windows[2].stride()
-                                                                : spec.windows[1].stride() * spec.windows[2].sources();
+  // Sources are prefetched one window ahead: the next along the row across channels, and otherwise the one
+  // below.
+  const int64_t pixels = stage.axis == VectorisedAxis::channels
+                             ? spec.windows[2].stride()
+                             : spec.windows[1].stride() * spec.windows[2].sources();
   const int64_t bytes = pixels * tile_.pixel * static_cast<int64_t>(size_of(spec.source));
   const bool near = !is_gradient(spec.reducer) && bytes <= machine().caches.l1;
   tile_.ahead = near ? std::max(bytes, tuning::kPoolAhead) : tuning::kPoolAhead;
@@ -189,12 +197,13 @@ void StageWorker::fill_groups() {
 
 PoolFunction StageWorker::across_channels() const {
   const PoolConfig& config = stage_.config;
-  const bool whole_vectors = config.across_channels[1] != nullptr && tile_.channels.size() >= 2 * config.lanes;
+  const bool whole_vectors =
+      config.across_channels[1] != nullptr && tile_.channels.size() >= 2 * config.lanes;
   return config.across_channels[whole_vectors && taps_of(stage_.spec.windows) <= kMostPlainTerms ? 1 : 0];
 }
 
-// An unrolled microkernel reads past the ends of rows. The rows for which that would leave the tensor go to the
-// general one, which gives the same bits.
+// An unrolled microkernel reads past the ends of rows. The rows for which that would leave the tensor go to
+// the general one, which gives the same bits.
 void StageWorker::reduce_along_rows() const {
   const auto& microkernels = stage_.config.along_row;
   const auto last_line = [&](size_t axis, int64_t target) {
@@ -203,7 +212,8 @@ void StageWorker::reduce_along_rows() const {
     return window.first + std::max<int64_t>(window.count - 1, 0) * along.tap_pixels;
   };
   const int64_t near_end = ceil_div(2 * stage_.config.lanes, tile_.source_image);  // images
-  const Range safe = tile_.images.within({0, std::max<int64_t>(tile_.source_size / tile_.source_image - near_end, 0)});
+  const Range safe =
+      tile_.images.within({0, std::max<int64_t>(tile_.source_size / tile_.source_image - near_end, 0)});
   if (unrolled_ == 0 || safe == tile_.images) return microkernels[unrolled_](tile_);
 
   PoolTile part = tile_;
@@ -211,7 +221,8 @@ void StageWorker::reduce_along_rows() const {
   microkernels[unrolled_](part);
   part.images = {part.images.end, tile_.images.end};
   int64_t last_slice = 0;
-  for (int64_t z = 0; z < tile_.axes[0].targets.size(); ++z) last_slice = std::max(last_slice, last_line(0, z));
+  for (int64_t z = 0; z < tile_.axes[0].targets.size(); ++z)
+    last_slice = std::max(last_slice, last_line(0, z));
   const int64_t room = tile_.source_size - (part.images.end - 1) * tile_.source_image - last_slice - row_end_;
   const Range rows = tile_.axes[1].targets;
   int64_t fast = 0;

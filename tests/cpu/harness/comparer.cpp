@@ -98,7 +98,8 @@ std::shared_ptr<void> fenced(size_t bytes, bool at_end) {
   const size_t inner = (bytes + page - 1) / page * page;
   auto* start =
       static_cast<char*>(mmap(nullptr, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  if (start == MAP_FAILED || mprotect(start + page, inner, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+  if (start == MAP_FAILED || mprotect(start + page, inner, PROT_READ | PROT_WRITE) != 0)
+    throw std::bad_alloc();
   std::memset(start + page, 0xFF, inner);
   return {start + page + (at_end ? inner - bytes : 0), [=](void*) { munmap(start, inner + 2 * page); }};
 }

@@ -40,7 +40,7 @@ Blocking choose_blocking(const Layer& layer, const TapMap& tap_map, const Weight
   const bool folded = columns == Columns::folded;
   Blocking best{};
   double least = std::numeric_limits<double>::infinity();
-  for (const Grid& grid : candidate_grids(tap_map.positions, tuning::kMostBoxPositions)) {
+  for (const Grid& grid : candidate_grids(tap_map.positions, tuning::kMostBoxPositions, layer.threads)) {
     Dims rows = grid.box;
     if (folded) rows[kWidth] = tap_map.source[kWidth].span(rows[kWidth]);
     const double source = held(tap_map.source, grid.box) * source_vectors;
@@ -61,7 +61,8 @@ Blocking choose_blocking(const Layer& layer, const TapMap& tap_map, const Weight
       const bool packs_first = layer.constant_filter == nullptr && !packs_in_task;
       const double packing =
           packs_first ? 2 * tuning::kMoveCycles * steps * panels.vectors() * panels.group_blocks() : 0;
-      const double total = cycles * ceil_div(tasks, layer.threads) + packing / layer.threads;
+      const double total = cycles * ceil_div(tasks, layer.threads) + packing / layer.threads +
+                           (source + target) * tuning::kColdScratchCycles;
       if (total < least) {
         least = total;
         best = {grid, count, packs_in_task, cycles};

@@ -24,9 +24,10 @@ Dims steps_of(const Layer& layer, Dims box) {
 class DirectFilterGrad final : public FilterSum {
  public:
   DirectFilterGrad(const Layer& layer, const TapMap& tap_map, Columns columns, bool transposed)
-      : FilterSum(layer, WeightPanels(layer, columns, transposed), layer.taps(),
-                  candidate_grids(tap_map.positions, tuning::kMostBoxSteps * (layer.paired ? 2 : 1)), 4,
-                  box_cycles(layer, tap_map, columns, transposed)),
+      : FilterSum(
+            layer, WeightPanels(layer, columns, transposed), layer.taps(),
+            candidate_grids(tap_map.positions, tuning::kMostBoxSteps * (layer.paired ? 2 : 1), layer.threads),
+            4, box_costs(layer, tap_map, columns, transposed)),
         multiply_(columns == Columns::lanewise ? gemm_.multiply_lanewise : gemm_.multiply),
         transposed_(transposed),
         paired_(layer.paired),
@@ -55,7 +56,7 @@ class DirectFilterGrad final : public FilterSum {
   }
 
  private:
-  static BoxCycles box_cycles(const Layer& layer, const TapMap& tap_map, Columns columns, bool transposed) {
+  static BoxCosts box_costs(const Layer& layer, const TapMap& tap_map, Columns columns, bool transposed) {
     const GemmConfig gemm = gemm_config(layer.dtype);
     const double vector_bytes = gemm.bytes(gemm.lanes);
     const double row_lanes = columns == Columns::lanewise ? 1 : gemm.lanes;
@@ -68,10 +69,11 @@ class DirectFilterGrad final : public FilterSum {
                                          : inputs * row_vectors + outputs * (vectors + 1);
       // Sums that outgrow the cache cost little, as they are read once for a whole box.
       const double sums = layer.taps() * rows * vectors;
-      return operands * (layer.paired ? 2 : 1) * move_cycles(layer, grid) +
-             (outputs + 6) * (sums + 2 * vectors) * tuning::kMultiplyAddCycles *
-                 tuning::spill_factor((operands + sums / 4) * vector_bytes) *
-                 scratch_limit((operands + sums) * vector_bytes);
+      const double cycles = operands * (layer.paired ? 2 : 1) * move_cycles(layer, grid) +
+                            (outputs + 6) * (sums + 2 * vectors) * tuning::kMultiplyAddCycles *
+                                tuning::spill_factor((operands + sums / 4) * vector_bytes) *
+                                scratch_limit((operands + sums) * vector_bytes);
+      return BoxCost{cycles, operands};
     };
   }
 

@@ -17,7 +17,7 @@ int64_t count_blocks(const WeightPanels& panels, int64_t rows, int64_t panel_cou
 }  // namespace
 
 FilterSum::FilterSum(const Layer& layer, const WeightPanels& panels, int64_t planes,
-                     const std::vector<Grid>& grids, int64_t row_granule, const BoxCycles& box_cycles)
+                     const std::vector<Grid>& grids, int64_t row_granule, const BoxCosts& box_costs)
     : gemm_(gemm_config(layer.dtype, layer.paired)),
       panels_(panels),
       adder_(BlockCopier::adding(gemm_.dtype)),
@@ -30,7 +30,9 @@ FilterSum::FilterSum(const Layer& layer, const WeightPanels& panels, int64_t pla
       const double vectors = static_cast<double>(panels.vectors()) * panel_count / panels.count();
       const int64_t blocks = count_blocks(panels, rows, panel_count);
       for (const Grid& grid : grids) {
-        const double cycles = tuning::kTaskCycles + box_cycles(grid, rows, vectors);
+        const BoxCost box = box_costs(grid, rows, vectors);
+        const double cycles = tuning::kTaskCycles + box.cycles;
+        const double cold = (box.packed_vectors + planes * rows * vectors) * tuning::kColdScratchCycles;
         const int64_t boxes = grid.size();
         for (const int64_t wanted :
              {int64_t{1}, std::max<int64_t>(1, threads / blocks),
@@ -39,8 +41,8 @@ FilterSum::FilterSum(const Layer& layer, const WeightPanels& panels, int64_t pla
           const double task_cycles = cycles * ceil_div(boxes, shares);
           const double sums = shares == 1 ? 0 : shares * blocks * planes * rows * vectors;
           const int64_t gatherers = std::min(threads, blocks * panel_count * rows);
-          const double total =
-              task_cycles * ceil_div(blocks * shares, threads) + 2 * tuning::kMoveCycles * sums / gatherers;
+          const double total = task_cycles * ceil_div(blocks * shares, threads) +
+                               2 * tuning::kMoveCycles * sums / gatherers + cold;
           if (total < least) {
             least = total;
             blocking_ = {grid, rows, panel_count, shares, task_cycles};

@@ -29,12 +29,16 @@ class FilterSum : public Kernel {
     Range panels;
   };
 
-  // The cycles that one box takes for one block of so many rows and vectors of columns.
-  using BoxCycles = std::function<double(const Grid& grid, int64_t rows, double vectors)>;
+  struct BoxCost {
+    double cycles;
+    double packed_vectors;
+  };
+  // What one box takes for one block of so many rows and vectors of columns.
+  using BoxCosts = std::function<BoxCost(const Grid& grid, int64_t rows, double vectors)>;
 
   // Sums are panels [plane][row][column]: a plane is a tap, or what stands for one in a transformed space.
   FilterSum(const Layer& layer, const WeightPanels& panels, int64_t planes, const std::vector<Grid>& grids,
-            int64_t row_granule, const BoxCycles& box_cycles);
+            int64_t row_granule, const BoxCosts& box_costs);
 
   // Readies a worker's part of the workspace.
   virtual void open(std::byte* own) const = 0;

@@ -11,8 +11,9 @@ int64_t even_part(int64_t count, int64_t most, int64_t granule) {
   return std::min(count, round_up(ceil_div(count, parts), granule));
 }
 
-int64_t next_candidate(int64_t size) {
-  return size + std::max<int64_t>(1, std::bit_floor<uint64_t>(size) / 2);
+int64_t next_candidate(int64_t size, int threads = 1) {
+  return size +
+         std::max<int64_t>(1, std::bit_floor<uint64_t>(size) / (threads >= tuning::kManyThreads ? 4 : 2));
 }
 
 }  // namespace
@@ -40,21 +41,26 @@ std::string describe(const Grid& grid, int64_t columns) {
   return text + " positions by " + std::to_string(columns) + " columns";
 }
 
-std::vector<Grid> candidate_grids(const Dims& positions, int64_t most, const Dims& granule) {
+std::vector<Grid> candidate_grids(const Dims& positions, int64_t most, int threads, const Dims& granule) {
   std::vector<Grid> grids;
-  // Boxes fill whole rows first, but deep ones share more of a three-dimensional halo.
-  for (const int64_t least_depth : {1, 4, 8}) {
-    for (int64_t size = 4; size <= most; size = next_candidate(size)) {
+  const auto add = [&](int64_t depth, int64_t width) {
+    for (int64_t size = 4; size <= most; size = next_candidate(size, threads)) {
       Dims box{1, 1, 1, 1};
-      int64_t room = size / std::min(least_depth, positions[kDepth]) / granule[kHeight];
+      int64_t room = std::min(width, size / depth / granule[kHeight]);
       for (size_t axis = kAxes; axis-- > 0;) {
         box[axis] = even_part(positions[axis], room, granule[axis]);
-        room = size / volume(box);
-        if (axis == kWidth) room /= std::min(least_depth, positions[kDepth]);
+        room = size / volume(box) / (axis == kWidth ? depth : 1);
       }
       if (std::ranges::find(grids, box, &Grid::box) == grids.end()) grids.push_back({positions, box});
     }
-    if (positions[kDepth] <= least_depth) break;
+  };
+  // Boxes fill whole rows first. But deep ones share more of a three-dimensional halo, and narrow ones may
+  // divide more evenly among many threads.
+  for (const int64_t depth : {1, 4, 8}) {
+    for (int64_t parts = 1; parts <= (threads >= tuning::kManyThreads ? 4 : 1); ++parts) {
+      add(std::min(depth, positions[kDepth]), ceil_div(positions[kWidth], parts));
+    }
+    if (positions[kDepth] <= depth) break;
   }
   return grids;
 }

@@ -27,7 +27,8 @@ std::string describe(const Grid& grid, int64_t columns);
 
 // Even cuts into boxes of a few to `most` positions, for a cost model to choose from. A box that cuts an axis
 // is a multiple of the axis's granule.
-std::vector<Grid> candidate_grids(const Dims& positions, int64_t most, const Dims& granule = {1, 1, 1, 1});
+std::vector<Grid> candidate_grids(const Dims& positions, int64_t most, int threads,
+                                  const Dims& granule = {1, 1, 1, 1});
 
 // The sizes of the parts when `count` is cut evenly into 1, 2, 3, 4, 6, ... parts, each a multiple of
 // `granule`.

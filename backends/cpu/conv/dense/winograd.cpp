@@ -32,7 +32,7 @@ Blocking choose_blocking(const Layer& layer, const TileLattice& lattice, const W
   const std::vector<int64_t> panel_counts = candidate_parts(panels.count());
   Blocking best{};
   double least = std::numeric_limits<double>::infinity();
-  for (const Grid& grid : lattice.grids()) {
+  for (const Grid& grid : lattice.grids(layer.threads)) {
     const TileLattice::Rows rows = lattice.rows(grid.box);
     const double source = rows.source * source_vectors;
     for (const int64_t count : panel_counts) {

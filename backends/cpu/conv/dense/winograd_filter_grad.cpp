@@ -11,8 +11,8 @@ class WinogradFilterGrad final : public FilterSum {
  public:
   WinogradFilterGrad(const Layer& layer, const TileLattice& lattice)
       : FilterSum(layer, WeightPanels(layer, Columns::channels, false),
-                  lattice.planes() * layer.axes[0].kernel, lattice.grids(), gemm_config(layer.dtype).lanes,
-                  box_cycles(layer, lattice)),
+                  lattice.planes() * layer.axes[0].kernel, lattice.grids(layer.threads),
+                  gemm_config(layer.dtype).lanes, box_costs(layer, lattice)),
         lattice_(lattice),
         depths_(layer.axes[0].kernel),
         input_(layer, layer.in_image(), lattice.tap_map.source, blocking_.grid, blocking_.rows,
@@ -35,7 +35,7 @@ class WinogradFilterGrad final : public FilterSum {
   }
 
  private:
-  static BoxCycles box_cycles(const Layer& layer, const TileLattice& lattice) {
+  static BoxCosts box_costs(const Layer& layer, const TileLattice& lattice) {
     const GemmConfig gemm = gemm_config(layer.dtype);
     const double vector_bytes = gemm.bytes(gemm.lanes), planes = lattice.planes(),
                  pieces = lattice.pieces.size();
@@ -51,10 +51,12 @@ class WinogradFilterGrad final : public FilterSum {
       const double spill = tuning::spill_factor((transformed / pieces + planes * sums / 4) * vector_bytes) *
                            tuning::spill_factor(4 * transformed / planes * vector_bytes) *
                            scratch_limit((packed + transformed / pieces + planes * sums) * vector_bytes);
-      return pieces * tuning::kTaskCycles + packed * move_cycles(layer, grid) +
-             (transformed * tuning::kTransformCycles +
-              (tiles.target + 6 * planes) * (sums + 2 * vectors) * tuning::kMultiplyAddCycles) *
-                 spill;
+      const double cycles =
+          pieces * tuning::kTaskCycles + packed * move_cycles(layer, grid) +
+          (transformed * tuning::kTransformCycles +
+           (tiles.target + 6 * planes) * (sums + 2 * vectors) * tuning::kMultiplyAddCycles) *
+              spill;
+      return BoxCost{cycles, packed + transformed / pieces};
     };
   }
 

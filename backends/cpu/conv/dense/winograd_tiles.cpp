@@ -57,10 +57,10 @@ Dims TileLattice::positions() const {
   return count;
 }
 
-std::vector<Grid> TileLattice::grids() const {
+std::vector<Grid> TileLattice::grids(int threads) const {
   Dims granule;
   for (size_t axis = 0; axis < kAxes; ++axis) granule[axis] = std::max<int64_t>(1, 2 * spacing_[axis]);
-  return candidate_grids(positions(), tuning::kMostWinogradBoxPositions, granule);
+  return candidate_grids(positions(), tuning::kMostWinogradBoxPositions, threads, granule);
 }
 
 Dims TileLattice::tiles(const Piece& piece, Dims count) const {

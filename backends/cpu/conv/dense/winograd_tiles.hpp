@@ -43,7 +43,7 @@ class TileLattice {
 
   // The positions of whole tiles, which may hang over the image, and cuts of them between tiles.
   Dims positions() const;
-  std::vector<Grid> grids() const;
+  std::vector<Grid> grids(int threads) const;
 
   // The tiles of a box of such a grid. The source has a slice of them for every depth that the box touches.
   Dims tiles(const Piece& piece, Dims count) const;
