@@ -43,8 +43,8 @@ struct ReducerOf {
   static constexpr bool kWeighted = false;
   static constexpr bool kCopies = false;
   static constexpr bool kReorders = false;  // whether unrolled sums may differ in order; not if it falls back
-  // 16-bit floats other than bfloat16 are too rare on CPUs to repay the code.
-  static constexpr bool kUnrolls = !std::is_same_v<T, Float16>;
+  // x86 CPUs without AVX2 are too rare to repay the code.
+  static constexpr bool kUnrolls = HWY_TARGET != HWY_SSE2;
   static constexpr bool kFractional = false;  // whether it serves fractional windows, which have more shapes
 };
 

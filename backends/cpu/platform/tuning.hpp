@@ -162,6 +162,9 @@ inline constexpr int64_t kMostColumnCopies = 8;
 inline constexpr int64_t kMostRowCopies = 2;
 // A max gradient gathers from windows of at most so many taps. Beyond, the scatter's constant cost is less.
 inline constexpr int64_t kMostGatherTaps = 27;
+// Where windows overlap, it gathers from so many to an input if that saves writing a mask, or widening the
+// sums.
+inline constexpr int64_t kMostGatheredWindows = 4;
 // Without a mask, it needs so many rows of windows for each thread, or equally many for all.
 inline constexpr int64_t kLeastBandsPerThread = 4;
 // What pooling keeps between two of its steps: a stage's results, a band's masks, or a band of sums.

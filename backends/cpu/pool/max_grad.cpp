@@ -19,14 +19,16 @@ bool can_gather(const plugin::Pooling& pooling) {
          most_overlap(pooling) <= kMostPlainTerms;
 }
 
-// A gather takes a step for each tap of a vector, and a scatter one for each element.
-bool gathers_faster(const Problem& problem) {
+// A gather takes a step for each vector of inputs and each window that holds it, and a scatter one for each
+// window.
+bool gathers_faster(const Problem& problem, int64_t most_windows) {
   const Windows windows = windows_of(plugin::Pooling(problem), false);
   const int64_t channels = Batch::of(problem).channels;
   const int64_t lanes = machine().vector_bytes / std::max<int64_t>(size_of(problem.dtype()), sizeof(float));
   const bool fills_vectors =
       channels > 1 ? 2 * channels >= lanes : windows[2].most_taps() <= kMostUnrolledTaps;
-  return fills_vectors && taps_of(windows) <= tuning::kMostGatherTaps;
+  return fills_vectors && taps_of(windows) <= tuning::kMostGatherTaps &&
+         most_overlap(plugin::Pooling(problem)) <= most_windows;
 }
 
 // How far apart the positions in one window can lie.
@@ -47,7 +49,8 @@ class MaskGrad : public Kernel {
                  halo_of(pooling)) {
     workspace_bytes = scatter_.workspace_bytes();
     detail = "scatter by bands";
-    if (!can_gather(pooling) || !gathers_faster(problem)) return;
+    const int64_t most_windows = size_of(dtype_) == 2 ? tuning::kMostGatheredWindows : 1;
+    if (!can_gather(pooling) || !gathers_faster(problem, most_windows)) return;
     stages_.emplace(Stages{{spec_of(problem, PoolReducer::mask_check, mask_), problem.threads()},
                            {spec_of(problem, PoolReducer::max_grad, mask_), problem.threads()}});
     workspace_bytes =
@@ -181,7 +184,8 @@ KernelPtr make_pool_mask_grad(const Problem& problem) {
 KernelPtr make_pool_max_grad(const Problem& problem) {
   require(can_gather(plugin::Pooling(problem)),
           "needs 32-bit positions, and at most 128 windows to an input");
-  prefer(problem, gathers_faster(problem), "a scatter is faster for large windows or few channels");
+  prefer(problem, gathers_faster(problem, tuning::kMostGatheredWindows),
+         "a scatter is faster for large or dense windows, or few channels");
   return std::make_unique<MaxGrad>(problem);
 }
 
