@@ -14,7 +14,7 @@ from . import cases, layers, networks, report  # noqa: E402
 from .worker import Worker  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
-SIDES = ("kernels", "earlier", "torch", "paddle", "floor")
+SIDES = ("kernels", "earlier", "plain", "torch", "paddle", "floor")
 SETS = (*cases.SETS, "networks", "overhead")
 
 
@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     def add_list(name: str, choices: Iterable[str], default: Sequence[str] | None, note: str = "") -> None:
         parser.add_argument(name, type=list_of(choices), default=default, help=", ".join(choices) + note)
 
-    add_list("--set", SETS, ["layers", "networks", "overhead"], " (default: all but extra)")
+    add_list("--set", SETS, [name for name in SETS if name != "extra"], " (default: all but extra)")
     parser.add_argument("--layer", help="layers or networks whose name holds one of these words")
     add_list("--family", cases.FAMILIES, None)
     add_list("--column", cases.COLUMNS, None, " (the last by default only in the extra set)")

@@ -8,8 +8,24 @@ from typing import Any
 
 import numpy as np
 
-SETS = {"layers": "workloads.json", "extra": "workloads_extra.json"}
-FAMILIES = ("dense", "depthwise", "pooling", "unfold", "slice")
+SETS = {
+    "layers": "workloads.json",
+    "extra": "workloads_extra.json",
+    "norms": "workloads_norm.json",
+    "fused": "workloads_fused.json",
+}
+FAMILIES = {
+    "dense": "dense convolution",
+    "depthwise": "depthwise",
+    "pooling": "pooling",
+    "unfold": "unfold",
+    "slice": "strided_slice",
+    "batch_norm": "batch norm",
+    "group_norm": "group norm",
+    "instance_norm": "instance norm",
+}
+# Each fused layer runs with these. relu6 and leaky_relu cost what relu does, and sigmoid what swish does.
+ACTIVATIONS = ("relu", "hardswish", "swish", "tanh", "gelu")
 DIRECTIONS = ("forward", "gradient")
 COLUMNS = {
     "f32-nchw": ("float32", "NCHW"),
@@ -38,7 +54,19 @@ class Case:
         return self.layer["attrs"]
 
     @property
+    def is_norm(self) -> bool:
+        return self.op.endswith("_norm")
+
+    @property
+    def is_fused(self) -> bool:
+        return self.op.startswith("fused")
+
+    @property
     def family(self) -> str:
+        if self.is_norm:
+            return self.op
+        if self.is_fused and self.layer["filter"][1] == 1:
+            return "depthwise"
         words = {"depthwise": "depthwise", "conv": "dense", "pool": "pooling", "fold": "unfold"}
         return next((family for word, family in words.items() if word in self.op), "slice")
 
@@ -60,12 +88,14 @@ class Case:
         return f"{self.layer['name']} batch {self.layer['x'][0]} {self.direction}"
 
     def inputs(self) -> list[Any]:
-        """The forward op's inputs, in N, C, spatial order."""
+        """The forward op's inputs, in N, C, spatial order. A norm has x, scale and bias."""
         arrays = [values(self.layer["x"], seed=1)]
         if "filter" in self.layer:
             arrays.append(values(self.layer["filter"], seed=2))
-        if self.op.endswith("_bias"):
-            arrays.append(values(self.layer["filter"][:1], seed=3))
+        if self.op.endswith("_bias") or self.is_fused:
+            arrays.append(values([self.layer["filter"]["transpose" in self.op]], seed=3))
+        if self.is_norm:
+            arrays += [values(self.layer["x"][1:2], seed) for seed in (2, 3)]
         if self.op.startswith("unpool"):
             arrays.append(_unpool_indices(self.layer["x"], self.attrs["output_size"]))
         return arrays
@@ -79,20 +109,31 @@ class Case:
         specs = [lk.Spec(self.layer[key], "float32") for key in ("x", "filter") if key in self.layer]
         if self.op.startswith("unpool"):
             specs.append(lk.Spec(self.layer["x"], "int32"))
-        return list(lk.infer(self.op, *specs, **self.attrs)["out"].shape)
+        out, *_ = lk.infer(self.op, *specs, **self.attrs).values()
+        return list(out.shape)
 
 
 def load(layer_set: str, batch_multiplier: int, allow_winograd: bool) -> list[Case]:
     cases = []
     for layer in json.loads(Path(__file__).with_name(SETS[layer_set]).read_text()):
         layer["x"][0] *= batch_multiplier
+        variants = [(layer, direction) for direction in DIRECTIONS]
+        if layer_set == "fused":
+            variants = [(_with_activation(layer, activation), "forward") for activation in ACTIVATIONS]
         cases += [
-            Case(layer_set, layer, column, direction, allow_winograd)
+            Case(layer_set, variant, column, direction, allow_winograd)
             for column in COLUMNS
-            for direction in DIRECTIONS
+            for variant, direction in variants
         ]
     # Without a layout, the two float32 columns would be one measurement.
     return [case for case in cases if case.has_layout or case.column != "f32-nhwc"]
+
+
+def _with_activation(layer: dict[str, Any], activation: str) -> dict[str, Any]:
+    return layer | {
+        "name": f"{layer['name']}+{activation}",
+        "attrs": layer["attrs"] | {"activation": activation},
+    }
 
 
 def values(shape: Any, seed: int) -> Any:

@@ -7,19 +7,21 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from . import report
-from .cases import COLUMNS
+from .cases import COLUMNS, FAMILIES
 
 COLOURS = ("#0072b2", "#e69f00")
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
-    rows = report.rows_of(results, "layers") or report.rows_of(results, "extra")
+    rows = report.rows_of(results, "layers") + report.rows_of(results, "norms") or report.rows_of(
+        results, "extra"
+    )
     columns = [column for column in report.columns_of(rows) if column in report.PEER_COLUMNS]
-    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
     axes = figure.subplots()
     width = 0.84 / max(1, len(columns))
     for index, column in enumerate(columns):
-        for place, family in enumerate(report.FAMILY_TITLES):
+        for place, family in enumerate(FAMILIES):
             mean = report.mean_ratio(rows, family, column, "torch", "kernels")
             if mean is None:
                 continue
@@ -34,7 +36,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
     axes.yaxis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter("{x:g}x")
     axes.yaxis.set_minor_formatter("")
-    axes.set_xticks(range(len(report.FAMILY_TITLES)), list(report.FAMILY_TITLES.values()))
+    axes.set_xticks(range(len(FAMILIES)), list(FAMILIES.values()))
     axes.set_title("Speed over PyTorch's: geometric mean of the layers, forward and gradient", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     legend = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}

@@ -37,7 +37,7 @@ def measure(case: Case, workers: dict[str, Worker], expected: Any, budget: float
         except Crashed:
             notes[name] = CRASHED
         else:
-            if name != "floor" and not agree(digests, expected, case.dtype):
+            if name not in ("floor", "plain") and not agree(digests, expected, case.dtype):
                 notes[name] = WRONG
             else:
                 samples[name] = []

@@ -6,6 +6,7 @@ Lists have one entry per axis.
 from collections.abc import Callable
 from typing import Any
 
+import paddle
 from paddle import _C_ops
 
 from .sides import Unsupported
@@ -40,6 +41,8 @@ def bind(op: str, x: Any, attrs: dict[str, Any]) -> Callable[..., Any]:
     rank = 3 if x.ndim == 5 else 2
     channels_last = attrs.get("data_format", "NCHW").endswith("C")
     channels = x.shape[-1 if channels_last else 1] if x.ndim > 1 else 1
+    if op.endswith("_norm"):
+        return _normalization(op, channels, x.dtype, attrs.get("groups"), attrs.get("data_format", "NCHW"))
     defaults = {
         "strides": [1] * rank,
         "dilations": [1] * rank,
@@ -85,3 +88,21 @@ def bind(op: str, x: Any, attrs: dict[str, Any]) -> Callable[..., Any]:
         return out if bias is None else out + bias.reshape([-1] if channels_last else [-1] + [1] * rank)
 
     return convolve
+
+
+def _normalization(
+    op: str, channels: int, dtype: Any, groups: int | None, data_format: str
+) -> Callable[..., Any]:
+    """A function of x, scale and bias, in training mode."""
+    if dtype not in (paddle.float32, paddle.float64):
+        raise Unsupported("no 16-bit normalisation")
+    if op == "group_norm":
+        return lambda *tensors: _C_ops.group_norm(*tensors, 1e-5, groups, data_format)
+    if op == "instance_norm":
+        if data_format != "NCHW":
+            raise Unsupported("instance_norm has no channels last")
+        return lambda *tensors: _C_ops.instance_norm(*tensors, 1e-5)
+    running = paddle.zeros([channels], dtype), paddle.ones([channels], dtype)
+    return lambda x, *affine: _C_ops.batch_norm(
+        x, *running, *affine, False, 0.9, 1e-5, data_format, False, False
+    )

@@ -1,6 +1,7 @@
 """Results as Markdown tables, which also read well in a terminal."""
 
 import csv
+import functools
 import platform
 import re
 import statistics
@@ -8,13 +9,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .cases import COLUMNS, FAMILIES
+from .cases import ACTIVATIONS, COLUMNS, FAMILIES, SETS
 from .layers import CRASHED, WRONG
 
 Row = dict[str, Any]
-FAMILY_TITLES = dict(
-    zip(FAMILIES, ("dense convolution", "depthwise", "pooling", "unfold", "strided_slice"), strict=True)
-)
 # The slower side of each ratio comes first.
 RATIOS = {
     "Our speed over PyTorch's": ("torch", "kernels"),
@@ -84,6 +82,10 @@ def _time(row: Row, side: str, unit: float = 1e-3) -> str:
     return {WRONG: "wrong", CRASHED: "crash"}.get(row["notes"].get(side), "-")
 
 
+def _speed_over(side: str, row: Row) -> str:
+    return _times(ratio(row, side, "kernels"))
+
+
 def _column(row: Row) -> str:
     return " ".join(COLUMNS[row["column"]])
 
@@ -92,7 +94,7 @@ def _means_table(rows: list[Row], title: str, sides: tuple[str, str]) -> str:
     columns = [column for column in columns_of(rows) if sides[0] not in PEERS or column in PEER_COLUMNS]
     lines = [
         [name, *(_times(mean_ratio(rows, family, column, *sides)) for column in columns)]
-        for family, name in FAMILY_TITLES.items()
+        for family, name in FAMILIES.items()
         if any(row["family"] == family for row in rows)
     ]
     if not any(ratio(row, *sides) for row in rows if row["column"] in columns):
@@ -102,6 +104,18 @@ def _means_table(rows: list[Row], title: str, sides: tuple[str, str]) -> str:
 
 def _means(rows: list[Row]) -> str:
     return "\n\n".join(filter(None, (_means_table(rows, *entry) for entry in RATIOS.items())))
+
+
+def _fusion(rows: list[Row]) -> str:
+    columns = columns_of(rows)
+
+    def line(family: str, activation: str) -> list[str]:
+        some = [row for row in rows if row["name"].endswith(f"+{activation}")]
+        means = (mean_ratio(some, family, column, "kernels", "plain") for column in columns)
+        return [f"{FAMILIES[family]}, {activation}", *map(_times, means)]
+
+    header = ["Our time over the plain convolution's", *(" ".join(COLUMNS[column]) for column in columns)]
+    return _table(header, [line(family, name) for family in ("dense", "depthwise") for name in ACTIVATIONS])
 
 
 def _cases(rows: list[Row], explain: bool = False) -> str:
@@ -117,8 +131,9 @@ def _cases(rows: list[Row], explain: bool = False) -> str:
         "vs Paddle": lambda row: _times(ratio(row, "paddle", "kernels")),
         "Over floor": lambda row: _times(ratio(row, "kernels", "floor")),
     }
-    if any("earlier" in row["seconds"] for row in rows):
-        cells["vs earlier"] = lambda row: _times(ratio(row, "earlier", "kernels"))
+    for side in ("earlier", "plain"):
+        if any(side in row["seconds"] for row in rows):
+            cells[f"vs {side}"] = functools.partial(_speed_over, side)
     if explain:
         cells["Kernels"] = lambda row: row["notes"].get("kernels", "")
     return _table(list(cells), [[cell(row) for cell in cells.values()] for row in rows])
@@ -145,7 +160,7 @@ def _contests(rows: list[Row], header: Sequence[str], unit: float) -> str:
 def _setup(results: dict[str, Any]) -> str:
     settings = results["settings"]
     facts = [f"Measured on {results['cpu']}", f"{settings['threads']} pinned threads"]
-    facts += results["versions"].values()
+    facts += filter(None, results["versions"].values())
     if settings["avx2"]:
         facts.append("every side held to AVX2")
     if settings.get("winograd"):
@@ -157,10 +172,10 @@ def _setup(results: dict[str, Any]) -> str:
 
 def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
     found = {"setup": _setup(results)}
-    for layer_set in ("layers", "extra"):
+    for layer_set in SETS:
         if rows := rows_of(results, layer_set):
             found[f"{layer_set}-cases"] = _cases(rows, explain)
-            found[f"{layer_set}-means"] = _means(rows)
+            found[f"{layer_set}-means"] = _fusion(rows) if layer_set == "fused" else _means(rows)
             found[f"{layer_set}-losses"] = _losses(rows)
     if rows := rows_of(results, "networks"):
         header = ["Training step", "Input", "PyTorch, ms", "Converted, ms", "Speed"]
@@ -180,7 +195,7 @@ def text(results: dict[str, Any], explain: bool) -> str:
 def write_docs(results: dict[str, Any], page: Path) -> None:
     """Replace what stands between <!-- bench:NAME --> and <!-- /bench -->, for each section measured."""
     parts = sections(results)
-    if rows := rows_of(results, "layers"):
+    if rows := rows_of(results, "layers") + rows_of(results, "norms"):
         parts["headline"] = _means_table(rows, *next(iter(RATIOS.items())))
 
     def fill(match: re.Match[str]) -> str:
@@ -193,9 +208,9 @@ def write_docs(results: dict[str, Any], page: Path) -> None:
 
 def write_rows(results: dict[str, Any], path: Path) -> None:
     """Every case with each side's milliseconds, as CSV."""
-    fields, sides = ("set", "name", "column", "direction"), ("kernels", *PEERS, "floor")
+    fields, sides = ("set", "name", "column", "direction"), ("kernels", *PEERS, "floor", "plain")
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*fields, *(f"{side}_ms" for side in sides)])
-        for row in rows_of(results, "layers") + rows_of(results, "extra"):
+        for row in (row for row in results["rows"].values() if row["set"] in SETS):
             writer.writerow([*(row[field] for field in fields), *(_time(row, side) for side in sides)])

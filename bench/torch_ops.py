@@ -17,8 +17,12 @@ Attrs = dict[str, Any]
 
 def bind(op: str, x: Any, attrs: Attrs) -> Callable[..., Any]:
     """Return a function of the op's inputs, the first of which is like `x`."""
+    if op.startswith("fused"):
+        return _fused(op, x, attrs)
     if "conv" in op:
         return _convolution(op, x, attrs)
+    if op.endswith("_norm"):
+        return _normalization(op, attrs)
     if op.startswith("unpool"):
         unpool = getattr(torch._C._nn, f"max_unpool{x.ndim - 2}d")
         extra = ([1] * 3, [0] * 3) if x.ndim == 5 else ()
@@ -82,6 +86,31 @@ def _pooling(op: str, rank: int, attrs: Attrs) -> Callable[..., Any]:
     else:
         options["norm_type"] = attrs.get("norm_type", 2.0)
     return functools.partial(getattr(F, f"{reducer}_pool{rank}d"), **options)
+
+
+def _fused(op: str, x: Any, attrs: Attrs) -> Callable[..., Any]:
+    convolve = _convolution(op.removeprefix("fused_").removesuffix("_add_act"), x, attrs)
+    name = attrs.get("activation", "relu")
+    unlike: dict[str, Callable[[Any], Any]] = {
+        "identity": lambda sums: sums,
+        "swish": F.silu,
+        "leaky_relu": lambda sums: F.leaky_relu(sums, attrs.get("fuse_alpha", 0)),
+    }
+    activate = unlike.get(name) or getattr(F, name)
+
+    def fused(image: Any, weight: Any, bias: Any = None, residual: Any = None) -> Any:
+        sums = convolve(image, weight, bias)
+        return activate(sums if residual is None else sums + residual)
+
+    return fused
+
+
+def _normalization(op: str, attrs: Attrs) -> Callable[..., Any]:
+    """A function of x, scale and bias, without running statistics."""
+    options = {"eps": attrs.get("epsilon", 1e-5)}
+    if op == "group_norm":
+        return lambda x, scale, bias: F.group_norm(x, attrs["groups"], scale, bias, **options)
+    return lambda x, scale, bias: getattr(F, op)(x, None, None, scale, bias, True, **options)
 
 
 def _fractional(x: Any, attrs: Attrs) -> Callable[..., Any]:

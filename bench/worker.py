@@ -37,7 +37,7 @@ class Session:
         """Make the first call, which is never timed. Returns its results' digests and the side's remark."""
         self.call = self.side.bind(case)
         self.side.synchronize()
-        results = list(self.call())
+        results = list(self.call())[: self.side.compared]
         self.side.synchronize()
         return [digest(self.side.to_numpy(result, case)) for result in results], self.side.remark()
 

@@ -45,7 +45,9 @@ void check_inputs(Call& call) {
 void apply_data_format(Call& call) {
   if (!call.has_attr("data_format")) return;
   const std::string& format = call.attr("data_format").text;
-  call.channels_last = equal_ignoring_case(format, "NHWC") || equal_ignoring_case(format, "NDHWC");
+  call.channels_last = std::ranges::any_of(std::array{"NHWC", "NDHWC", "NLC"}, [&](const char* name) {
+    return equal_ignoring_case(format, name);
+  });
   if (call.attr("data_format").kind == KERNELS_ATTR_STRING) call.set({"data_format", "NCHW"});
   for (size_t i = 0; call.channels_last && i < call.inputs.size(); ++i) {
     if (call.inputs[i] && (call.op->inputs[i].flags & kImage) != 0) {
@@ -89,7 +91,7 @@ const OpTable& builtin_ops() {
   static const OpTable* const table = [] {
     auto ops = std::make_unique<OpTable>();
     for (const auto add : {add_convolution_ops, add_convolution_passes, add_pooling_ops, add_pooling_passes,
-                           add_unpool_ops, add_patch_ops, add_slice_ops}) {
+                           add_unpool_ops, add_patch_ops, add_slice_ops, add_normalization_ops}) {
       add(*ops);
     }
     return ops.release();
@@ -119,6 +121,7 @@ void expect_shapes(const Call& call, const std::vector<Shape>& shapes) {
 
 void check_output(const Call& call, size_t index, const Result& result) {
   const KernelsTensorSpec& spec = call.op->outputs[index];
+  if (result.lacks != nullptr) refuse("there is no ", spec.name, " without the input ", result.lacks);
   const Value& output = call.output(index);
   const Shape shape = call.as_written(spec, output.shape);
   const DType dtype = result.dtype == DType::any ? call.dtype : result.dtype;

@@ -59,7 +59,8 @@ class Lowering {
 
 struct Result {
   Shape shape;
-  DType dtype = DType::any;  // any: the call's
+  DType dtype = DType::any;     // any: the call's
+  const char* lacks = nullptr;  // the absent input without which the call has no such output
 };
 using Results = std::vector<Result>;
 
@@ -76,6 +77,8 @@ struct Op {
   // Refuses a bad call, makes its attributes canonical, and gives the shape of every output.
   std::function<Results(Call&)> infer = nullptr;
   std::function<void(const Call&, Lowering&)> lower = nullptr;
+  // What a pass does where an input is empty, if its outputs are then not all zeros.
+  std::function<void(const Call&, Lowering&)> lower_empty = nullptr;
   // The lowering serves a dtype if all the passes of one of these lists do.
   std::vector<Names> needs = {};
   Names may_use = {};  // further passes that some calls are lowered to
@@ -101,6 +104,7 @@ void add_op(OpTable& table, Op op);
 const OpTable& builtin_ops();
 void add_convolution_ops(OpTable& table);
 void add_convolution_passes(OpTable& table);
+void add_normalization_ops(OpTable& table);
 void add_pooling_ops(OpTable& table);
 void add_pooling_passes(OpTable& table);
 void add_unpool_ops(OpTable& table);
@@ -110,6 +114,7 @@ void add_slice_ops(OpTable& table);
 // Shorthand for schemas.
 using plugin::alias_rule;
 using plugin::attr_spec;
+using plugin::dtypes_rule;
 using plugin::Reducer;
 using plugin::tensor_spec;
 inline constexpr uint32_t kOptional = KERNELS_TENSOR_OPTIONAL;

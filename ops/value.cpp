@@ -89,8 +89,8 @@ bool Value::has_strides(const Shape& other) const {
   return true;
 }
 
-Layout Value::memory_order() const {
-  if (rank() < 4 || rank() > 5 || shape[1] <= 1 || strides[1] == 0) return Layout::NCHW;
+Layout Value::memory_order(bool is_image) const {
+  if (rank() < (is_image ? 3 : 4) || rank() > 5 || shape[1] <= 1 || strides[1] == 0) return Layout::NCHW;
   bool channels_innermost = false;
   for (size_t axis = 2; axis < rank(); ++axis) {
     if (shape[axis] <= 1 || strides[axis] == 0) continue;

@@ -42,8 +42,8 @@ struct Value {
   bool has_form_of(const Value& other) const {
     return dtype == other.dtype && shape == other.shape && has_strides(other.strides);
   }
-  // The layout that its strides are closest to; NCHW where both fit.
-  Layout memory_order() const;
+  // The layout that its strides are closest to; NCHW where both fit. Only an image has one at rank 3.
+  Layout memory_order(bool is_image = false) const;
   // Whether each element has an address of its own, by the test that the sorted strides nest.
   bool strides_nest() const;
 

@@ -13,12 +13,10 @@ BUNDLED_BACKENDS = ("cpu", "gpu", "reference")
 
 
 def table(kernelctl: str) -> str:
-    """One row for each set of dtypes. The bundled backends that are built must agree on it."""
+    """One row for each set of dtypes. The bundled backends that have an op must agree on it."""
     ops_by_dtypes: dict[str, list[str]] = {}
     for entry in json.loads(subprocess.check_output([kernelctl, "list", "--json"])):
-        sets = {
-            ", ".join(dtypes) for backend, dtypes in entry["dtypes"].items() if backend in BUNDLED_BACKENDS
-        }
+        sets = {", ".join(entry["dtypes"].get(backend, ())) for backend in BUNDLED_BACKENDS} - {""}
         if len(sets) != 1:
             sys.exit(f"the bundled backends differ on {entry['op']}: {entry['dtypes']}")
         ops_by_dtypes.setdefault(sets.pop(), []).append(f"`{entry['op']}`")

@@ -1,7 +1,7 @@
 set(KERNELS_HWY_SINGLE_TARGET OFF CACHE STRING
   "Compile the CPU kernels for one instruction set: baseline, avx2, avx512, or ON for avx2 on x86-64")
 
-# Includes start at this folder. A family (conv, pool, patches, copy) may use the three layers below, and never
+# Includes start at this folder. A family (conv, norm, pool, patches, copy) may use the three layers below, and never
 # another family.
 file(GLOB layers CONFIGURE_DEPENDS platform/*.cpp tile/*.cpp microkernels/*.cpp)
 add_library(kernels_cpu_common STATIC ${layers})
@@ -26,6 +26,7 @@ endif()
 add_library(kernels_cpu_conv STATIC conv/layer.cpp conv/repair.cpp conv/terms.cpp)
 target_link_libraries(kernels_cpu_conv PUBLIC kernels_cpu_common)
 
-file(GLOB families CONFIGURE_DEPENDS conv/bias.cpp conv/*/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp)
+file(GLOB families CONFIGURE_DEPENDS conv/activation.cpp conv/bias.cpp conv/*/*.cpp
+  norm/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp)
 add_library(kernels_backend_cpu STATIC ${families})
 target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_conv)

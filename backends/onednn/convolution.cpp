@@ -20,9 +20,9 @@ constexpr size_t kPrimitiveBytes = size_t{160} << 10;
 bool is_faster(const Layer& layer) {
   if (onednn::has_matrix_unit(layer.dtype)) return true;
   // It generates code for each input size, and may pack a constant filter anew for it. It slows down at long
-  // strides.
+  // strides, and a residual is first copied to the output.
   return layer.layout == Layout::NHWC && layer.group_in() % 16 == 0 && layer.group_out() % 16 == 0 &&
-         layer.constant_filter == nullptr &&
+         layer.constant_filter == nullptr && !layer.post_ops.has_residual &&
          layer.batch * layer.out_plane() >= tuning::kLeastOneDnnPositions &&
          std::ranges::max(layer.axes, {}, &plugin::Axis::stride).stride <= 2;
 }
@@ -80,6 +80,8 @@ KernelPtr make_onednn_conv(const Problem& problem) {
   const Layer layer(problem);
   if (const char* reason = onednn::objection(layer)) throw Error(KERNELS_DECLINED, reason);
   require(layer.out_channels * layer.out_stride() <= kMostElements, "the filter is too large for oneDNN");
+  require(!layer.post_ops.has_residual || !multiplies_padding(layer),
+          "a residual could be overwritten before a result that padding spoils is repaired");
   prefer(problem, !problem.threads_are_lent(), "oneDNN cannot use a lent pool");
   prefer(problem, is_faster(layer), "cpu.direct is as fast");
   try {

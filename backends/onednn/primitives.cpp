@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include "platform/float_mode.hpp"
+#include "tile/epilogue.hpp"
 
 namespace kernels::cpu::onednn {
 namespace {
@@ -29,6 +30,23 @@ dnnl::primitive_attr attributes() {
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   attributes.set_deterministic(true);
   return attributes;
+}
+
+// The residual is summed from the output's own memory.
+dnnl::primitive_attr with_post_ops(const plugin::PostOps& wanted) {
+  using plugin::Activation;
+  dnnl::post_ops post_ops;
+  if (wanted.has_residual) post_ops.append_sum();
+  const auto append = [&](Activation activation, dnnl::algorithm algorithm, double alpha, double beta) {
+    if (wanted.activation != activation) return;
+    post_ops.append_eltwise(algorithm, static_cast<float>(alpha), static_cast<float>(beta));
+  };
+  append(Activation::leaky_relu, dnnl::algorithm::eltwise_relu, wanted.alpha, 0);
+  append(Activation::swish, dnnl::algorithm::eltwise_swish, 1, 0);
+  append(Activation::hardswish, dnnl::algorithm::eltwise_hardswish, 1.0 / 6, 0.5);
+  dnnl::primitive_attr all = attributes();
+  all.set_post_ops(post_ops);
+  return all;
 }
 
 Type type_of(DType dtype) {
@@ -88,7 +106,7 @@ dnnl::primitive_desc describe_pass(const Layer& layer, const Description& in, co
                                             : dnnl::prop_kind::forward_training,
       kDirect, image(in), any_format(filter, type),
       layer.has_bias ? Description({layer.out_channels}, type, dnnl::memory::format_tag::x) : Description(),
-      image(out), strides, gaps, before, after, attributes(), true);
+      image(out), strides, gaps, before, after, with_post_ops(layer.post_ops), true);
   if (layer.direction == Direction::forward || !forward) return forward;
   return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, image(in),
                                                          any_format(filter, type), image(out), strides, gaps,
@@ -104,6 +122,12 @@ bool is_slow(const std::string& implementation) {
 
 dnnl::memory wrap(const Description& description, const void* data) {
   return {description, engine(), const_cast<void*>(data)};
+}
+
+void copy_in_parallel(int threads, const std::byte* from, std::byte* to, int64_t bytes) {
+  ParallelLoop(threads, bytes, 2).run([&](int64_t begin, int64_t end, int) {
+    std::copy(from + begin, from + end, to + begin);
+  });
 }
 
 }  // namespace
@@ -141,10 +165,13 @@ Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
   plan_reorder(in_, wanted(in_), direction_ == Direction::input_grad);
   plan_reorder(out_, wanted(out_), direction_ == Direction::forward);
   plan_reorder(filter_, wanted(filter_), false);
+  residual_ = {out_.argument, out_.given};
+  if (layer.post_ops.has_residual) plan_reorder(residual_, out_.wanted, false);
   arena_.reserve(scratchpad_bytes_);  // first, where every primitive looks for it
   for (Operand* image : {&in_, &out_}) {
     image->buffer_at = arena_.reserve(image->reordering ? image->wanted.get_size() : 0);
   }
+  residual_.buffer_at = out_.buffer_at;
   filter_.buffer_at = arena_.bytes();  // last, as a kept filter needs none
 }
 
@@ -166,7 +193,7 @@ void Primitives::compile() const {
   std::call_once(compiled_, [&] {
     const ThreadScope scope(threads_);
     convolution_ = dnnl::primitive(descriptor_);
-    for (const Operand* operand : {&in_, &out_, &filter_}) {
+    for (const Operand* operand : {&in_, &out_, &filter_, &residual_}) {
       if (operand->reordering) operand->reorder = dnnl::reorder(operand->reordering);
     }
   });
@@ -225,8 +252,13 @@ void Primitives::run(const Run& run) const {
   for (int64_t slice = 0; slice < slices_; ++slice) {
     arguments[source.argument] =
         fetch(source, context, run.input<std::byte>(0) + slice * source.given.get_size());
-    std::byte* result = run.output<std::byte>(0) + slice * target.given.get_size();
-    arguments[target.argument] = staged(target, context, result);
+    const auto [result, residual] = Destination::of(run).moved(slice * target.given.get_size());
+    if (residual != nullptr && residual != result && !target.reordering) {
+      copy_in_parallel(threads_, residual, result, target.given.get_size());
+    }
+    const bool reorders_residual = residual != nullptr && target.reordering;
+    arguments[target.argument] =
+        reorders_residual ? fetch(residual_, context, residual) : staged(target, context, result);
     convolution_.execute(context.stream, arguments);
     deliver(target, context, arguments[target.argument], result);
   }

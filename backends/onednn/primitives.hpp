@@ -69,7 +69,7 @@ class Primitives {
   int64_t slices_;
   int threads_;
   dnnl::primitive_desc descriptor_;
-  Operand in_, out_, filter_;
+  Operand in_, out_, filter_, residual_;
   Arena arena_;
   size_t scratchpad_bytes_ = 0;
   const void* kept_filter_ = nullptr;

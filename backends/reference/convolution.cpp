@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "reference/passes.hpp"
 #include "reference/tensors.hpp"
 #include "reference/windows.hpp"
@@ -30,6 +32,45 @@ void for_each_term(const Run& run, const Visit& visit) {
   }
 }
 
+double activate(const plugin::PostOps& post_ops, double x) {
+  using plugin::Activation;
+  const auto sigmoid = [](double z) { return 1 / (1 + std::exp(-z)); };
+  const auto relu6 = [](double z) { return z < 0 ? 0 : z > 6 ? 6 : z; };
+  switch (post_ops.activation) {
+    case Activation::relu:
+      return x < 0 ? 0 : x;
+    case Activation::relu6:
+      return relu6(x);
+    case Activation::sigmoid:
+      return sigmoid(x);
+    case Activation::tanh:
+      return std::tanh(x);
+    case Activation::leaky_relu:
+      return x < 0 ? post_ops.alpha * x : x;
+    case Activation::swish:
+      return x * sigmoid(x);
+    case Activation::hardswish:
+      return x * (relu6(x + 3) / 6);
+    case Activation::gelu:
+      return x * (std::erfc(-x / std::numbers::sqrt2) / 2);
+    default:
+      return x;
+  }
+}
+
+// Writes the sums of a pass, after all that a fused one does to them.
+void finish(const Run& run, Result& out) {
+  const plugin::PostOps post_ops(run.problem());
+  const Values bias = run.problem().has_input(2) ? read(input(run, 2)) : Values();
+  const Values residual = post_ops.has_residual ? read(input(run, 3)) : Values();
+  for_each_element(out, [&](int64_t b, int64_t c, int64_t i) {
+    if (!bias.items.empty()) out(b, c, i) += bias.items[c];
+    if (post_ops.has_residual) out(b, c, i) += residual(b, c, i);
+    out(b, c, i) = activate(post_ops, out(b, c, i).value());
+  });
+  out.write();
+}
+
 }  // namespace
 
 void conv_forward(const Run& run) {
@@ -39,7 +80,7 @@ void conv_forward(const Run& run) {
   for_each_term(run, [&](Term t) {
     out(t.b, t.co, t.link.out) += filter(t.co, t.c, t.link.tap) * x(t.b, t.ci, t.link.in);
   });
-  out.write();
+  finish(run, out);
 }
 
 void conv_input_grad(const Run& run) {
@@ -49,7 +90,7 @@ void conv_input_grad(const Run& run) {
   for_each_term(run, [&](Term t) {
     x_grad(t.b, t.ci, t.link.in) += filter(t.co, t.c, t.link.tap) * out_grad(t.b, t.co, t.link.out);
   });
-  x_grad.write();
+  finish(run, x_grad);
 }
 
 void conv_filter_grad(const Run& run) {
@@ -82,6 +123,14 @@ void add(const Run& run) {
   const Values b = read(input(run, 1));
   Result out(run, 0);
   for (size_t i = 0; i < out.items.size(); ++i) out.items[i] = a.items[i] + b.items[i];
+  out.write();
+}
+
+void activation(const Run& run) {
+  const plugin::PostOps post_ops(run.problem());
+  const Values x = read(input(run, 0));
+  Result out(run, 0);
+  for (size_t i = 0; i < out.items.size(); ++i) out.items[i] = activate(post_ops, x.items[i]);
   out.write();
 }
 

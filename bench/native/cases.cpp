@@ -43,8 +43,11 @@ nlohmann::json read_layers(const std::filesystem::path& file) {
 }
 
 std::string family_of(const nlohmann::json& layer) {
-  for (const auto& [word, family] :
-       {std::pair("depthwise", "depthwise"), {"conv", "dense"}, {"pool", "pooling"}, {"fold", "unfold"}}) {
+  for (const auto& [word, family] : {std::pair("depthwise", "depthwise"),
+                                     {"conv", "dense"},
+                                     {"pool", "pooling"},
+                                     {"fold", "unfold"},
+                                     {"norm", "norm"}}) {
     if (layer["op"].get<std::string>().find(word) != std::string::npos) return family;
   }
   return "slice";
@@ -73,7 +76,8 @@ std::vector<Call> calls_of(const Runtime& runtime, const nlohmann::json& layer, 
                                           ? forward.kernel(forward.inputs, forward.attrs, {.threads = 1})
                                           : forward.kernel.infer(forward.inputs, forward.attrs);
   const KernelsSchema& schema = forward.kernel.schema();
-  std::map<std::string, Tensor> known{{"out_grad", make(outputs[0].shape())}};
+  std::map<std::string, Tensor> known{
+      {schema.outputs[0].name + std::string("_grad"), make(outputs[0].shape())}};
   for (size_t i = 0; i < forward.inputs.size(); ++i) known[schema.inputs[i].name] = forward.inputs[i];
   for (size_t i = 0; i < outputs.size(); ++i) known[schema.outputs[i].name] = outputs[i];
   Call gradient{"gradient", runtime.find(schema.gradient, "cpu"), {}, forward.attrs};

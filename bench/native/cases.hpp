@@ -26,7 +26,7 @@ struct Call {
 
 // The entries of a file such as workloads.json.
 nlohmann::json read_layers(const std::filesystem::path& file);
-// "dense", "depthwise", "pooling", "unfold" or "slice".
+// "dense", "depthwise", "pooling", "norm", "unfold" or "slice".
 std::string family_of(const nlohmann::json& layer);
 
 // A layer's forward call and its gradient, on seeded values or on descriptors alone. None where the layer has

@@ -19,6 +19,7 @@ constexpr double kLeastMilliseconds = 2;
 
 struct Settings {
   std::vector<std::string> files{KERNELS_BENCH_DIRECTORY "/workloads.json",
+                                 KERNELS_BENCH_DIRECTORY "/workloads_norm.json",
                                  KERNELS_BENCH_DIRECTORY "/workloads_scaling.json"};
   std::string layer, family, column, direction;
   int threads = 64;
@@ -149,7 +150,7 @@ int main(int argc, char** argv) try {
   CLI::App app("Simulates the CPU kernels on many cores. Each filter is a part of a name.");
   app.add_option("--workloads", settings.files, "Files of layers")->check(CLI::ExistingFile);
   app.add_option("--layer", settings.layer);
-  app.add_option("--family", settings.family, "dense, depthwise, pooling, unfold or slice");
+  app.add_option("--family", settings.family, "dense, depthwise, pooling, norm, unfold or slice");
   app.add_option("--column", settings.column, "f32-nchw, f32-nhwc, bf16-nhwc or f64-nchw");
   app.add_option("--direction", settings.direction, "forward or gradient");
   app.add_option("--threads", settings.threads)

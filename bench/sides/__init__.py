@@ -14,6 +14,7 @@ class Unsupported(Exception):
 
 class Side:
     version = ""
+    compared: int | None = None  # how many of the results are checked, if not all
 
     def bind(self, case: Case) -> Call:
         """Set up the tensors, and return the call to time."""

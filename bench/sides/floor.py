@@ -24,6 +24,8 @@ def work(case: Case) -> tuple[int, int]:
         taps = math.prod(case.layer["filter"][1:])
         flops = 2 * taps * (x if "transpose" in case.op else out) * (1 + gradient)
         elements = out + (x + math.prod(case.layer["filter"])) * (1 + gradient)
+    elif case.is_norm:
+        elements += x * gradient
     elif case.op.startswith("unpool"):
         elements, index_bytes = (2 * x if gradient else x + out), 4 * x
     elif "max_pool" in case.op:

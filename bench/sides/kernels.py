@@ -29,11 +29,15 @@ class Contestant(Side):
         if case.allow_winograd:  # version 0.1 lacks the option
             options["allow_winograd"] = True
         inputs = [self._tensor(array, case) for array in case.inputs()]
+        if op == "batch_norm":
+            inputs[1:1] = [None, None]  # the running statistics
+        self.compared = 1 if case.is_norm and case.direction == "forward" else None
         if case.direction == "gradient":
             schema = lk.schema(op)
             known = dict(zip((spec.name for spec in schema.inputs), inputs, strict=False))
-            known |= zip((spec.name for spec in schema.outputs), _run(op, inputs, options), strict=True)
-            known["out_grad"] = self._tensor(case.out_grad(known["out"].shape), case)
+            known |= zip(lk.infer(op, *inputs, **case.attrs), _run(op, inputs, options), strict=True)
+            out = schema.outputs[0].name
+            known[f"{out}_grad"] = self._tensor(case.out_grad(known[out].shape), case)
             op = str(schema.gradient)
             inputs = [known.get(spec.name) for spec in lk.schema(op).inputs]
         self.plan = lk.prepare(op, *inputs, **options)

@@ -24,6 +24,9 @@ class Contestant(Side):
             raise Unsupported(f"no {case.dtype} kernel") from None
 
     def _bind(self, case: Case) -> Call:
+        if case.is_fused:
+            raise Unsupported("its fused convolution is for GPUs")
+        self.compared = 1 if case.is_norm and case.direction == "forward" else None
         x, *others = case.inputs()
         inputs = [self._tensor(x, case, image=True), *(self._tensor(array, case) for array in others)]
         attrs = case.attrs | ({"data_format": "NHWC"} if case.channels_last else {})

@@ -25,6 +25,8 @@ class Contestant(Side):
             self.version += f" on {torch.cuda.get_device_name()}"
 
     def bind(self, case: Case) -> Call:
+        if case.is_fused and case.column != "f32-nchw":
+            raise Unsupported("it has no fused convolution, and only gives the expected results")
         inputs = [to_tensor(array, case, self.device) for array in case.inputs()]
         forward = torch_ops.bind(case.op, inputs[0], case.attrs)
         if case.op.startswith("fractional") and inputs[0].element_size() == 2:

@@ -33,7 +33,7 @@ LayoutChoice choose_layout(const ops::Call& call) {
   // Where planes have one element, it is the channels that lie side by side.
   const bool only_channels =
       first->rank() > 2 && first->shape[1] > 1 && ops::checked_product(first->spatial()) == 1;
-  return {only_channels ? Layout::NHWC : first->memory_order(), true};
+  return {only_channels ? Layout::NHWC : first->memory_order(true), true};
 }
 
 }  // namespace

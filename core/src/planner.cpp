@@ -130,6 +130,7 @@ void Planner::plan(ops::Call call, bool packing) {
     call.inputs[0] = call.outputs[0] = call.output(0).permuted(call.output(0).axes_by_stride());
   }
   if (call.op->sees_empty || !reads_empty_input(call)) return select(call, packing);
+  if (call.op->lower_empty) return call.op->lower_empty(call, *this);
   if (call.op->lower) return lower(call);
   for (const MaybeValue& output : call.outputs) fill_zero(output);  // each element is an empty sum
 }

@@ -28,7 +28,7 @@ std::vector<T> read_array(const T* first, size_t count, const char* what, size_t
   }
   std::vector<T> items;
   for (size_t i = 0; i < count; ++i) {
-    const auto* item = reinterpret_cast<const size_t*>(first) + i * size / sizeof(size_t);
+    const auto* item = reinterpret_cast<const size_t*>(reinterpret_cast<const std::byte*>(first) + i * size);
     if (*item != size) refuse("its ", what, " differ in struct_size");
     items.push_back(resized<T>(item, size));
   }

@@ -204,6 +204,7 @@ DType proposed_dtype(const ops::Call& call, size_t output) {
 
 ops::Results infer_in_plugin(const KernelsOp& op, const ops::Call& call) {
   std::vector<KernelsShape> shapes;
+  shapes.reserve(call.outputs.size());
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     shapes.push_back({static_cast<KernelsDType>(proposed_dtype(call, i)), -1, {}});
   }

@@ -62,8 +62,8 @@ Value lay_out(const ops::Call& call, size_t index, const Shape& shape, DType dty
   const auto named = static_cast<size_t>(call.op->outputs[index].like);
   const Value& like =
       call.input(call.inputs[named] ? named : static_cast<size_t>(first - call.inputs.begin()));
-  return {dtype, shape,
-          dense_strides(shape, like.rank() == shape.size() ? like.memory_order() : Layout::NCHW),
+  const Layout layout = like.memory_order(is_image(call.op->outputs[index]));
+  return {dtype, shape, dense_strides(shape, like.rank() == shape.size() ? layout : Layout::NCHW),
           kFirstOutputSlot + index};
 }
 
@@ -90,7 +90,7 @@ std::string describe(const ops::Call& call) {
     const KernelsTensorSpec& spec = call.op->inputs[i];
     const Value& input = call.input(i);
     inputs.push_back(cat(input.dtype, call.as_written(spec, input.shape)));
-    if (is_image(spec)) inputs.back() += cat(" ", name_of(input.memory_order()));
+    if (is_image(spec)) inputs.back() += cat(" ", name_of(input.memory_order(true)));
   }
   return cat(call.op->name, "(", ops::join(inputs), ")");
 }
@@ -115,7 +115,10 @@ void fill(Request& request, const ops::Op& op, const KernelsCall& given) {
   std::copy_n(request.tensors.begin() + kFirstOutputSlot, call.outputs.size(), call.outputs.begin());
   call.wanted = wanted_outputs(request, op, given.wanted);
   const ops::Results results = op.infer(call);
+  const bool chose_outputs =
+      given.wanted != 0 || std::ranges::any_of(call.outputs, &ops::MaybeValue::has_value);
   for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].lacks != nullptr && !chose_outputs) call.wanted &= ~(1U << i);
     if ((call.wanted >> i & 1U) != 0) bind_output(request, i, results[i]);
   }
   request.description = describe(call);

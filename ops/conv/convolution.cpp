@@ -1,4 +1,4 @@
-// The 20 convolution ops. A transposed convolution is the plain one with its two images exchanged.
+// The convolution ops. A transposed convolution is the plain one with its two images exchanged.
 #include "ops/conv/convolution.hpp"
 
 #include <algorithm>
@@ -8,15 +8,13 @@ namespace {
 
 // The passes that play each part.
 struct Direction {
-  const char* apply;
-  const char* apply_with_bias;
+  ApplyPasses apply;
   const char* adjoint;
   const char* all_gradients;
   bool transposed;
 };
-constexpr Direction kPlain{"conv_forward", "conv_forward_bias", "conv_input_grad", "conv_backward", false};
-constexpr Direction kTransposed{"conv_input_grad", "conv_input_grad_bias", "conv_forward",
-                                "conv_transpose_backward", true};
+constexpr Direction kPlain{kForwardPasses, "conv_input_grad", "conv_backward", false};
+constexpr Direction kTransposed{kAdjointPasses, "conv_forward", "conv_transpose_backward", true};
 
 struct Family {
   const char* name;
@@ -111,7 +109,7 @@ class Maps {
       : direction_(direction), attrs_(call.pass_attrs), lowering_(lowering) {}
 
   void apply(const MaybeValue& x, const MaybeValue& filter, const MaybeValue& out) const {
-    emit(direction_.apply, x, filter, out);
+    emit(direction_.apply.plain, x, filter, out);
   }
   void adjoint(const MaybeValue& out_grad, const MaybeValue& filter, const MaybeValue& x_grad) const {
     emit(direction_.adjoint, out_grad, filter, x_grad);
@@ -135,20 +133,14 @@ class Maps {
 };
 
 void lower_forward(const Direction& direction, const Call& call, Lowering& lowering) {
-  if (call.inputs[2]) {
-    lowering.emit(direction.apply_with_bias, call.inputs, call.outputs, call.pass_attrs);
-    return;
-  }
-  const auto plain = [&] {
-    Maps(direction, call, lowering).apply(call.inputs[0], call.inputs[1], call.outputs[0]);
-  };
-  const auto with_zero_bias = [&] {
-    const Value bias = lowering.temporary({call.dtype, {call.output(0).shape[1]}, {1}}, call.dtype);
-    lowering.fill_zero(bias);
-    lowering.emit(direction.apply_with_bias, {call.inputs[0], call.inputs[1], bias}, call.outputs,
-                  call.pass_attrs);
-  };
-  lowering.either(plain, with_zero_bias);
+  emit_convolution(direction.apply, call, call.output(0), call.pass_attrs, lowering);
+}
+
+void lower_fused(const Direction& direction, const Call& call, Lowering& lowering) {
+  if (!call.inputs[3] && call.attr("activation").text == "identity")
+    return lower_forward(direction, call, lowering);
+  lowering.emit(direction.apply.fused, call.inputs, call.outputs,
+                concat(call.pass_attrs, {call.attr("activation"), call.attr("fuse_alpha")}));
 }
 
 void lower_grad(const Direction& direction, const Call& call, Lowering& lowering) {
@@ -222,7 +214,7 @@ void add_family(OpTable& table, const Family& family) {
                  .attrs = attr_specs(family),
                  .infer = infer("xwb", "y"),
                  .lower = std::bind_front(lower_forward, direction),
-                 .needs = {{direction.apply}, {direction.apply_with_bias}},
+                 .needs = {{direction.apply.plain}, {direction.apply.with_bias}},
                  .gradient = name + "_grad"});
   add_op(table, {.name = name + "_grad",
                  .doc = cat("The gradients of ", name, "."),
@@ -235,6 +227,18 @@ void add_family(OpTable& table, const Family& family) {
                  .lower = std::bind_front(lower_grad, direction),
                  .needs = {{direction.all_gradients}},
                  .gradient = family.has_double_grad ? name + "_double_grad" : ""});
+  if (!family.depthwise) {
+    add_op(table, {.name = cat("fused_", name, "_add_act"),
+                   .doc = cat("activation(", name, " + bias + residual_data)."),
+                   .inputs = {tensor_spec("input", x.doc, kImage), filter, bias,
+                              tensor_spec("residual_data", "Shaped like the output.", kImage | kOptional)},
+                   .outputs = {tensor_spec("output", "[N, Co, spatial...]", kImage)},
+                   .attrs = concat(attr_specs(family), activation_attr_specs()),
+                   .infer = infer("xwby", "y"),
+                   .lower = std::bind_front(lower_fused, direction),
+                   .needs = {{direction.apply.fused}},
+                   .rules = {alias_rule("output", "residual_data")}});
+  }
   if (!family.has_double_grad) return;
   add_op(
       table,

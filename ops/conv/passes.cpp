@@ -1,4 +1,6 @@
 // The passes that convolution ops are lowered to.
+#include <kernels/passes.hpp>
+
 #include "ops/conv/convolution.hpp"
 
 namespace kernels::ops {
@@ -34,11 +36,12 @@ ConvolutionShapes read_shapes(Call& call) {
 // Completes a pass that has a convolution's geometry. The letters are those of ConvolutionShapes.
 void add_pass(OpTable& table, Direction direction, const char* inputs, const char* outputs, Op op) {
   op.direction = direction;
-  op.attrs =
+  const AttrSpecs shared =
       concat(geometry_attr_specs(),
              {attr_spec("groups", KERNELS_ATTR_INT, "1", "The number of channel groups."),
               attr_spec("in_channels", KERNELS_ATTR_INT, nullptr, "The channels of the forward input."),
               attr_spec("out_channels", KERNELS_ATTR_INT, nullptr, "The channels of the forward output.")});
+  op.attrs = concat(shared, op.attrs);
   op.infer = [=](Call& call) { return read_shapes(call).match(call, inputs, outputs); };
   op.pass = true;
   add_op(table, std::move(op));
@@ -47,6 +50,35 @@ void add_pass(OpTable& table, Direction direction, const char* inputs, const cha
 void lower_with_bias(const char* pass, const Call& call, Lowering& lowering) {
   lowering.emit(pass, {call.inputs[0], call.inputs[1]}, call.outputs, call.attrs);
   lowering.emit("bias_add", {call.outputs[0], call.inputs[2]}, call.outputs, {});
+}
+
+// The output may be the residual's memory, so the convolution waits in the workspace.
+void lower_add_act(const ApplyPasses& passes, const Call& call, Lowering& lowering) {
+  const auto own = call.attrs.end() - std::ssize(activation_attr_specs());
+  const MaybeValue& residual = call.inputs[3];
+  const Value& out = call.output(0);
+  const Value sums = residual ? lowering.temporary(out, call.dtype) : out;
+  emit_convolution(passes, call, sums, {call.attrs.begin(), own}, lowering);
+  if (residual) lowering.emit("add", {residual, sums}, {out}, {});
+  if (call.attr("activation").text != "identity")
+    lowering.emit("activation", {out}, {out}, {own, call.attrs.end()});
+}
+
+void add_fused_pass(OpTable& table, Direction direction, const ApplyPasses& passes) {
+  const bool forward = direction == Direction::forward;
+  const KernelsTensorSpec out = forward ? kOut : kInputGrad;
+  add_pass(table, direction, forward ? "xwby" : "ywax", forward ? "y" : "x",
+           {.name = passes.fused,
+            .doc = cat(passes.plain, ", bias_add, add and activation, fused."),
+            .inputs = {forward ? kInput : kOutGrad, kWeights, tensor_spec(kBias.name, kBias.doc, kOptional),
+                       tensor_spec("residual", out.doc, kImage | kOptional)},
+            .outputs = {out},
+            .attrs = activation_attr_specs(),
+            .lower = std::bind_front(lower_add_act, passes),
+            .needs = {{passes.plain}, {passes.with_bias}},
+            .may_use = {"add", "activation"},
+            .main_parts = {passes.plain, passes.with_bias},
+            .rules = {alias_rule(out.name, "residual")}});
 }
 
 // `gradient` is the input that the first output and the bias's gradient are computed from.
@@ -88,6 +120,14 @@ void add_elementwise_passes(OpTable& table) {
                      },
                  .pass = true,
                  .rules = {alias_rule("out", "a")}});
+  add_op(table, {.name = "activation",
+                 .doc = "Applies an activation function to each element.",
+                 .inputs = {image("x")},
+                 .outputs = {image("out")},
+                 .attrs = activation_attr_specs(),
+                 .infer = [](Call& call) { return Results{{image_input(call, 0).shape}}; },
+                 .pass = true,
+                 .rules = {alias_rule("out", "x")}});
 }
 
 }  // namespace
@@ -103,6 +143,29 @@ Results ConvolutionShapes::match(const Call& call, std::string_view inputs, std:
   Results results;
   for (const char letter : outputs) results.push_back({shape(letter)});
   return results;
+}
+
+void emit_convolution(const ApplyPasses& passes, const Call& call, const Value& out, const Attrs& attrs,
+                      Lowering& lowering) {
+  const auto with_bias = [&](const Value& bias) {
+    lowering.emit(passes.with_bias, {call.inputs[0], call.inputs[1], bias}, {out}, attrs);
+  };
+  if (call.inputs[2]) return with_bias(call.input(2));
+  const auto with_zero_bias = [&] {
+    const Value bias = lowering.temporary({call.dtype, {out.shape[1]}, {1}}, call.dtype);
+    lowering.fill_zero(bias);
+    with_bias(bias);
+  };
+  lowering.either([&] { lowering.emit(passes.plain, {call.inputs[0], call.inputs[1]}, {out}, attrs); },
+                  with_zero_bias);
+}
+
+AttrSpecs activation_attr_specs() {
+  // Never destroyed, like the schemas that point to it.
+  static const auto* const choices =
+      new std::string(join({plugin::kActivationNames.begin(), plugin::kActivationNames.end()}, "|"));
+  return {attr_spec("activation", KERNELS_ATTR_STRING, "relu", "The activation function.", choices->c_str()),
+          attr_spec("fuse_alpha", KERNELS_ATTR_FLOAT, "0", "The slope of leaky_relu below zero.")};
 }
 
 void add_convolution_passes(OpTable& table) {
@@ -155,6 +218,8 @@ void add_convolution_passes(OpTable& table) {
             .needs = {{"conv_forward", "conv_filter_grad"}},
             .may_use = {"bias_grad"},
             .main_parts = {"conv_forward", "conv_filter_grad"}});
+  add_fused_pass(table, Direction::forward, kForwardPasses);
+  add_fused_pass(table, Direction::input_grad, kAdjointPasses);
   add_elementwise_passes(table);
 }
 

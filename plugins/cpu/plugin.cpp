@@ -6,6 +6,7 @@
 #include "conv/dense/dense.hpp"
 #include "conv/depthwise/depthwise.hpp"
 #include "copy/kernels.hpp"
+#include "norm/kernels.hpp"
 #include "patches/kernels.hpp"
 #include "platform/cpu_quota.hpp"
 #include "platform/default_threads.hpp"
@@ -47,25 +48,36 @@ const std::initializer_list<KernelsKernel> kKernels = {
     dense_entry<make_winograd_conv>("cpu.winograd", "conv_forward_bias", -30),
     dense_entry<make_winograd_conv>("cpu.winograd", "conv_input_grad", -30),
     dense_entry<make_winograd_conv>("cpu.winograd", "conv_input_grad_bias", -30),
+    dense_entry<make_winograd_conv>("cpu.winograd", "conv_forward_add_act", -30),
+    dense_entry<make_winograd_conv>("cpu.winograd", "conv_input_grad_add_act", -30),
     dense_entry<make_winograd_conv>("cpu.winograd", "conv_filter_grad", -30),
     dense_entry<make_pointwise_conv>("cpu.pointwise", "conv_forward", -35),
     dense_entry<make_pointwise_conv>("cpu.pointwise", "conv_forward_bias", -35),
     dense_entry<make_pointwise_conv>("cpu.pointwise", "conv_input_grad", -35),
     dense_entry<make_pointwise_conv>("cpu.pointwise", "conv_input_grad_bias", -35),
+    dense_entry<make_pointwise_conv>("cpu.pointwise", "conv_forward_add_act", -35),
+    dense_entry<make_pointwise_conv>("cpu.pointwise", "conv_input_grad_add_act", -35),
     dense_entry<make_grouped_conv>("cpu.grouped", "conv_forward", -40),
     dense_entry<make_grouped_conv>("cpu.grouped", "conv_forward_bias", -40),
     dense_entry<make_grouped_conv>("cpu.grouped", "conv_input_grad", -40),
     dense_entry<make_grouped_conv>("cpu.grouped", "conv_input_grad_bias", -40),
+    dense_entry<make_grouped_conv>("cpu.grouped", "conv_forward_add_act", -40),
+    dense_entry<make_grouped_conv>("cpu.grouped", "conv_input_grad_add_act", -40),
     dense_entry<make_grouped_conv>("cpu.grouped", "conv_filter_grad", -40),
     dense_entry<make_thin_conv>("cpu.thin", "conv_forward", -50),
     dense_entry<make_thin_conv>("cpu.thin", "conv_forward_bias", -50),
     dense_entry<make_thin_conv>("cpu.thin", "conv_input_grad", -50),
     dense_entry<make_thin_conv>("cpu.thin", "conv_input_grad_bias", -50),
+    dense_entry<make_thin_conv>("cpu.thin", "conv_forward_add_act", -50),
+    dense_entry<make_thin_conv>("cpu.thin", "conv_input_grad_add_act", -50),
     dense_entry<make_thin_conv>("cpu.thin", "conv_filter_grad", -50),
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward", -60),
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward_bias", -60),
     dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad", -60),
     dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad_bias", -60),
+    // A fused pass gives way to a main part of higher priority, and so must outrank oneDNN's plain passes.
+    dense_entry<make_direct_conv>("cpu.direct", "conv_forward_add_act", -52),
+    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad_add_act", -52),
     dense_entry<make_direct_conv>("cpu.direct", "conv_filter_grad", -60),
 
     // Depthwise convolution, bias and sums.
@@ -73,12 +85,18 @@ const std::initializer_list<KernelsKernel> kKernels = {
     depthwise_entry("conv_forward_bias"),
     depthwise_entry("conv_input_grad"),
     depthwise_entry("conv_input_grad_bias"),
+    depthwise_entry("conv_forward_add_act"),
+    depthwise_entry("conv_input_grad_add_act"),
     depthwise_entry("conv_filter_grad"),
     depthwise_entry("conv_backward"),
     depthwise_entry("conv_transpose_backward"),
     entry<make_bias_add>("cpu.bias_add", "bias_add", -95),
     entry<make_bias_grad>("cpu.bias_grad", "bias_grad", -95),
     entry<make_add>("cpu.add", "add", -95),
+    entry<make_activation>("cpu.activation", "activation", -95),
+
+    entry<make_norm>("cpu.norm", "normalize"),
+    entry<make_norm>("cpu.norm", "normalize_grad"),
 
     // Pooling, patches and copies.
     with_int64_masks(entry<make_pool>("cpu.pool", "pool_max")),

@@ -8,12 +8,13 @@ namespace {
 using namespace kernels;
 
 // Just ahead of cpu.direct. oneDNN has only OpenMP's threads, so it gets one where threads are lent.
-constexpr KernelsKernel entry(const char* op) {
+constexpr KernelsKernel entry(const char* op, int32_t priority = -55) {
   return plugin::kernel<cpu::Made<cpu::make_onednn_conv>>("cpu.onednn", op, "cpu", Layout::ALL_LAYOUT,
-                                                          kFloats, -55, KERNELS_ANY_FILTER_ORDER);
+                                                          kFloats, priority, KERNELS_ANY_FILTER_ORDER);
 }
 
-constexpr std::array kKernels{entry("conv_forward"), entry("conv_forward_bias"), entry("conv_input_grad")};
+constexpr std::array kKernels{entry("conv_forward"), entry("conv_forward_bias"), entry("conv_input_grad"),
+                              entry("conv_forward_add_act", -51)};
 constexpr KernelsPlugin kTable = plugin::table("onednn", KERNELS_VERSION_TEXT, kKernels);
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Convolution, pooling, patch and slice operators for any DLPack array.
+"""Convolution, pooling, normalisation, patch and slice operators for any DLPack array.
 
 Every op is a function of this package: `conv2d(x, w, strides=2)` is `call("conv2d", x, w, strides=2)`.
 `libkernels.torch` is the bridge to PyTorch, and is imported at its first use.

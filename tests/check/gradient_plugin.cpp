@@ -171,6 +171,7 @@ std::vector<KernelsKernel> make_kernels() {
 
 std::vector<KernelsOp> make_ops() {
   std::vector<KernelsOp> ops;
+  ops.reserve(std::size(kSchemas));
   for (const KernelsSchema& each : kSchemas)
     ops.push_back(each.num_outputs == 1 ? op<infer<1>>(each) : op<infer<2>>(each));
   return ops;

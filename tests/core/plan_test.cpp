@@ -63,7 +63,7 @@ TEST_CASE("shape inference needs no plugin") {
   const Tensor x(nullptr, DType::bfloat16, {1, 1, 6, 7});
   const Attrs attrs = {{"kernel_size", 1}, {"strides", 2}, {"ceil_mode", true}, {"pooling_type", "avg"}};
   CHECK(bare.op("pool2d").infer({x}, attrs)[0].shape() == Shape{1, 1, 3, 4});
-  CHECK(bare.ops().size() == 47);
+  CHECK(bare.ops().size() == 57);
   CHECK_THROWS_WITH(bare.find("pool2d"), ContainsSubstring("No backend is loaded"));
   CHECK(values(bare, counting(bare, {1, 2, 1, 2}, Layout::NHWC)) == std::vector<float>{1, 3, 2, 4});
 }

@@ -67,14 +67,20 @@ TEST_CASE("every kernel is chosen for some call, unasked") {
       }
     }
   };
-  for (const char* file : {"workloads.json", "workloads_extra.json"}) {
+  for (const char* file : {"workloads.json", "workloads_extra.json", "workloads_norm.json"}) {
     for_each_call(file, false, [&](const auto&, const auto&, const auto& call) { note(call); });
   }
-  // The benchmark has no layer for the passes of a bias beside pooling, or of a second-order gradient.
+  // These have the passes that no layer of the benchmark needs on its own.
   const Tensor x(nullptr, DType::float32, {1, 4, 8, 8}), filter(nullptr, DType::float32, {4, 4, 1, 1});
-  note({"", runtime().find("conv2d_double_grad", "cpu"), {x, filter, x, x, filter}, {}});
-  for (const char* plain : {"cpu.bias_add", "cpu.bias_grad"}) unused.erase(plain);
-  CHECK(unused == std::set<std::string>());
+  const Tensor bias(nullptr, DType::float32, {4}), spread(nullptr, DType::float32, {1, 4, 15, 15});
+  note({"", runtime().find("bias_add", "cpu"), {x, bias}, {}});
+  note({"", runtime().find("depthwise_conv2d_bias_grad", "cpu"), {x, filter, bias, x}, {{"groups", 1}}});
+  note({"",
+        runtime().find("fused_conv2d_transpose_add_act", "cpu"),
+        {x, filter, bias, spread},
+        {{"strides", 2}}});
+  CAPTURE(unused);
+  CHECK(unused.empty());
 }
 
 TEST_CASE("a workspace holds at most a packed filter and a cache of scratch memory for each thread") {

@@ -91,7 +91,8 @@ TEST_CASE("every CPU kernel gives the same bits on a lent pool as on OpenMP") {
       if (pool.most_tasks > 1) std::erase_if(unseen, is_used);
     }
   }
-  CHECK(unseen == std::set<std::string>{});
+  CAPTURE(unseen);
+  CHECK(unseen.empty());
 }
 
 TEST_CASE("with a lent pool, no thread is started to plan, pack, run or copy") {

@@ -33,16 +33,22 @@ Named call(const Target& target, const std::string& op, const Named& given, cons
   }
   Options all;
   for (const KernelsTensorSpec& spec : std::span(schema.outputs, schema.num_outputs)) {
-    all.outputs.emplace_back(spec.name);
+    if (op != "batch_norm") all.outputs.emplace_back(spec.name);  // whose usual outputs are all that it has
   }
   const Arrays outputs = target.call(op, inputs, attrs, all);
   Named results;
-  for (size_t i = 0; i < outputs.size(); ++i) results[all.outputs[i]] = outputs[i];
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i]) results[schema.outputs[i].name] = outputs[i];
+  }
   return results;
 }
 
+bool is_statistic(const std::string& name) {
+  return conformance::mentions(name, "mean") || conformance::mentions(name, "variance");
+}
+
 std::string cotangent_name(const std::string& output) {
-  return output == "out" ? "out_grad" : "grad_" + output;
+  return output == "out" || output == "y" ? output + "_grad" : "grad_" + output;
 }
 
 // Of duplicate indices only the last has any effect, yet by definition all of them get a gradient.
@@ -59,7 +65,7 @@ Named check_gradient(const Target& target, Random& random, const std::string& op
   const Named outputs = call(target, op, tensors, attrs);
   for (const auto& [name, output] : outputs) {
     tensors[name] = output;
-    if (name != "mask" && name != "bias_grad") {
+    if (name != "mask" && name != "bias_grad" && !is_statistic(name)) {
       tensors[cotangent_name(name)] = spread_values(random, output.shape);
     }
   }
@@ -106,7 +112,8 @@ Named draw_inputs(Random& random, Case drawn) {
     if (!generated[i]) continue;
     const std::string& name = drawn.inputs[i]->name;
     tensors[name] = name == "indices" ? generated[i]
-                                      : spread_values(random, generated[i].shape, drawn.id.op == "lp_pool2d");
+                                      : spread_values(random, generated[i].shape,
+                                                      drawn.id.op == "lp_pool2d" || name == "variance");
   }
   return tensors;
 }
@@ -114,8 +121,9 @@ Named draw_inputs(Random& random, Case drawn) {
 void check_gradients(const std::string& backend) {
   Random random(1);
   std::set<std::string> covered;
-  for (const std::string& op : runtime().ops()) {
-    if (op.ends_with("_grad")) continue;
+  for (const std::string& op : ops_of(backend)) {
+    if (op.starts_with("fused")) covered.insert(op);  // it has no gradient
+    if (op.ends_with("_grad") || op.starts_with("fused")) continue;
     for (int64_t index = 0, left = 16; left > 0; ++index) {
       const Case drawn = conformance::draw_case(runtime(), {op, DType::float64, 1, index});
       const auto is_large = [](const auto& operand) { return operand && operand->size() > 3000; };
@@ -132,7 +140,7 @@ void check_gradients(const std::string& backend) {
       }
     }
   }
-  CHECK(covered.size() == runtime().ops().size());
+  CHECK(covered.size() == ops_of(backend).size());
 }
 
 TEST_ON_EVERY_BACKEND("Gradients match finite differences", check_gradients)

@@ -24,6 +24,14 @@ std::string available(const std::string& backend) {
   return backend;
 }
 
+std::vector<std::string> ops_of(const std::string& backend) {
+  std::vector<std::string> ops = runtime().ops();
+  std::erase_if(ops, [&](const std::string& op) {
+    return backend == "gpu" && (conformance::mentions(op, "_norm") || op.starts_with("fused"));
+  });
+  return ops;
+}
+
 Tensor Target::place(Array array) const {
   return array ? runtime().copy_to(array.tensor(), runtime().device(backend), layout) : Tensor();
 }

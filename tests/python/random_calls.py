@@ -1,11 +1,12 @@
-"""Seeded random calls of every forward op, and our results for them."""
+"""Seeded random calls of the forward ops, and our results for them."""
 
 from dataclasses import dataclass
 
 import libkernels as lk
 import numpy as np
 
-FORWARD_OPS = [op for op in lk.ops() if lk.schema(op).gradient and not op.endswith("_grad")]
+# The norms have tests of their own.
+FORWARD_OPS = [op for op in lk.ops() if lk.schema(op).gradient and not op.endswith(("_grad", "_norm"))]
 
 
 @dataclass

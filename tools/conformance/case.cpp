@@ -10,10 +10,10 @@ namespace {
 
 const char* name_of(Fill fill) {
   constexpr std::array kNames{
-      "reals",          "integers",    "poisoned",     "positives",       "negatives",
-      "sparse",         "ties",        "extremes",     "lowest",          "subnormals",
-      "bits",           "forward out", "forward mask", "positions",       "wide range",
-      "wide positives", "impulses",    "one value",    "large subnormals"};
+      "reals",        "integers",         "poisoned",    "positives",  "negatives",      "sparse",
+      "ties",         "extremes",         "lowest",      "subnormals", "bits",           "forward out",
+      "forward mask", "positions",        "statistics",  "wide range", "wide positives", "impulses",
+      "one value",    "large subnormals", "offset reals"};
   return kNames.at(static_cast<size_t>(fill));
 }
 

@@ -40,12 +40,14 @@ enum class Fill {
   forward_out,   // what the forward op writes
   forward_mask,  // likewise
   positions,     // any place in the plane, duplicates included
+  statistics,    // the forward op's output of the same name
   // Only strict cases have these.
   wide,              // of either sign and of any size over many orders of magnitude, with some zeros
   wide_positives,    // the same sizes, with no zeros
   impulses,          // a few positives, and otherwise zeros
   constant,          // one positive value, which no binary format holds exactly
   large_subnormals,  // positive, and large enough to keep most of their digits
+  offset,            // reals, far from 0 for their spread
 };
 
 // What is wrong with the mask or the indices.
@@ -63,6 +65,7 @@ enum class Accuracy {
   exact_sums,  // of small integers
   sums,
   subnormal_sums,  // whose terms each lose digits, but must not be flushed to zero
+  normalized,      // by the moments of a set
   unknown,         // of a plugin's own op
 };
 
@@ -79,7 +82,9 @@ struct Operand {
   std::optional<size_t> in_place_of{};  // the input whose memory an output is
 
   int64_t size() const;
-  bool is_derived() const { return fill == Fill::forward_out || fill == Fill::forward_mask; }
+  bool is_derived() const {
+    return fill == Fill::forward_out || fill == Fill::forward_mask || fill == Fill::statistics;
+  }
   bool is_broadcast() const;
   // The offset of each element from the first, in elements and in row-major order.
   std::vector<int64_t> offsets() const;
@@ -103,8 +108,9 @@ struct Case {
   Options options;
 
   Accuracy accuracy = Accuracy::sums;
-  bool rounds_twice = false;    // a bias or a second-order sum follows a pass
+  int more_roundings = 0;       // a bias, a residual, an activation or a second-order sum follows a pass
   bool is_convolution = false;  // which a device may compute by transforms that spread a NaN
+  bool has_activation = false;  // other than the identity
   Damage damage = Damage::none;
   int64_t plane = 0;    // that masks and indices point into
   Attrs forward_attrs;  // of the call that makes `out` and `mask`

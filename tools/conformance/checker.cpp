@@ -52,10 +52,8 @@ class Examination {
     expect_same(results_, repeated, "not repeatable: with other addresses and other garbage in memory, ");
     if (case_.outliers) run_with_outliers(oracle);
     if (case_.concurrent) run_concurrently();
-    if (case_.accuracy == Accuracy::unknown) {
-      for (const KernelsRule& rule : rules_of(kernel_.schema(), KERNELS_RULE_MAY_ALIAS)) run_in_place(rule);
-      run_with_other_attrs();
-    }
+    for (const KernelsRule& rule : rules_of(kernel_.schema(), KERNELS_RULE_MAY_ALIAS)) run_in_place(rule);
+    if (case_.accuracy == Accuracy::unknown || case_.accuracy == Accuracy::normalized) run_with_other_attrs();
     if (case_.id.mode.strict) {
       run_on_lent_pool(oracle);
       run_with_shared_filter(oracle);
@@ -99,7 +97,9 @@ class Examination {
     if ((*input)->dtype != (*output)->dtype || (*input)->shape != (*output)->shape) return;
     (*input)->strides = (*output)->strides;
     const Trial apart(guarded_site(), variant, inputs_);
-    const std::optional<Plan> plan = try_plan(apart, case_.attrs, options_);
+    Options options = options_;
+    options.constant_filter = false;  // each trial has a filter of its own
+    const std::optional<Plan> plan = try_plan(apart, case_.attrs, options);
     if (!plan) return;
     apart.run(*plan);
     (*output)->in_place_of = input - variant.inputs.begin();

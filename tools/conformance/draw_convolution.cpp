@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <kernels/passes.hpp>
 #include "conformance/sketch.hpp"
 
 namespace kernels::conformance {
@@ -152,6 +153,17 @@ Sketch draw_convolution(Random& random, const std::string& op, size_t rank, Emph
                 product({batch, layer.groups, layer.group_out}) * out_plane, product(sketch.filter)});
   sketch.work = static_cast<double>(batch) * product(sketch.filter) * out_plane;
   return sketch;
+}
+
+void fuse(Random& random, Sketch& sketch) {
+  // A backend without the pass `activation` has only the identity.
+  const auto names = plugin::kActivationNames;
+  const std::string activation = names[random.percent(15) ? 0 : random.between(0, names.size() - 1)];
+  if (activation != "relu" || random.percent(50)) sketch.attrs.emplace_back("activation", activation);
+  if (activation == "leaky_relu" || random.percent(10)) {
+    sketch.attrs.emplace_back("fuse_alpha", random.pick({0.0, 0.01, 0.2, -0.5, 1.5}));
+  }
+  if (activation != "identity" && !activation.starts_with("relu")) sketch.forward = Accuracy::sums;
 }
 
 }  // namespace kernels::conformance

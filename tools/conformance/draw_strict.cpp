@@ -69,7 +69,7 @@ void draw_terms(Random& random, const Sketch& sketch, Case& drawn) {
 }
 
 void draw_outliers(Random& random, Case& drawn) {
-  const bool huge = drawn.promises_locality() && random.percent(45);
+  const bool huge = drawn.promises_locality() && random.percent(45) && !drawn.has_activation;
   std::vector<size_t> inputs = drawn_inputs(drawn);
   std::erase_if(inputs, [&](size_t index) {
     const Operand& input = *drawn.inputs[index];
@@ -85,7 +85,9 @@ void draw_outliers(Random& random, Case& drawn) {
 }  // namespace
 
 void draw_strict_data(Random& random, const Sketch& sketch, Case& drawn) {
-  if (drawn.accuracy == Accuracy::bits || !kFloats.contains(drawn.id.dtype)) return;
+  if (drawn.accuracy == Accuracy::bits || drawn.accuracy == Accuracy::normalized ||
+      !kFloats.contains(drawn.id.dtype))
+    return;
   draw_terms(random, sketch, drawn);
   if (drawn.damage == Damage::none) draw_outliers(random, drawn);
 }

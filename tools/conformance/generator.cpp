@@ -42,6 +42,19 @@ std::optional<Sketch> draw_sketch(Random& random, const std::string& forward, Em
              "conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"})) {
     return draw_convolution(random, forward, rank, emphasis);
   }
+  if (among({"fused_conv2d_add_act", "fused_conv3d_add_act", "fused_conv2d_transpose_add_act",
+             "fused_conv3d_transpose_add_act"})) {
+    const bool transposed = mentions(forward, "transpose"), depthwise = random.percent(30);
+    Sketch sketch = draw_convolution(
+        random, std::string(depthwise ? "depthwise_" : "") + (transposed ? "transpose" : ""), rank, emphasis);
+    const auto is_groups = [](const Attr& attr) { return attr.name == "groups"; };
+    if (depthwise && std::ranges::none_of(sketch.attrs, is_groups))
+      sketch.attrs.emplace_back("groups", std::max<int64_t>(sketch.x[1], 1));
+    fuse(random, sketch);
+    return sketch;
+  }
+  if (among({"batch_norm", "group_norm", "instance_norm"}))
+    return draw_normalization(random, forward, emphasis);
   if (among({"pool2d", "pool3d", "lp_pool2d", "max_pool2d_with_index", "max_pool3d_with_index"})) {
     return draw_pooling(random, forward, rank, emphasis);
   }
@@ -82,7 +95,7 @@ Operand draw_input(Random& random, const Case& drawn, const Sketch& sketch, cons
   }
   if (role == "filter" || role == "grad_filter_grad") return holding(sketch.filter, terms, dtype);
   if (role == "bias") return holding(sketch.bias, terms, dtype);
-  if (role == "out_grad" || role == "grad_out") return holding(out, terms, dtype);
+  if (role == "out_grad" || role == "grad_out" || role == "residual_data") return holding(out, terms, dtype);
   if (role == "out") return holding(out, sketch.x_fill ? Fill::forward_out : terms, dtype);
   if (role == "mask") return holding(out, Fill::forward_mask, DType::int32);
   if (role == "indices") return holding(sketch.x, Fill::positions, random.pick({DType::int32, DType::int64}));
@@ -96,6 +109,9 @@ void draw_inputs(const Runtime& runtime, Random& random, const Sketch& sketch, C
   drawn.accuracy = is_forward || is_pooling_twice ? sketch.forward : sketch.backward;
   drawn.plane = sketch.plane;
   drawn.is_convolution = !sketch.filter.empty();
+  drawn.has_activation =
+      drawn.id.op.starts_with("fused") && std::ranges::count(drawn.attrs, "identity", &Attr::text) == 0;
+  drawn.more_roundings = drawn.has_activation;
 
   const Shape out = forward_shape(runtime, drawn, sketch);
   const KernelsSchema& schema = runtime.schema(drawn.id.op);
@@ -105,7 +121,8 @@ void draw_inputs(const Runtime& runtime, Random& random, const Sketch& sketch, C
     if (!needed && random.percent(mentions(spec.name, "grad") ? 25 : 50)) continue;
     input = draw_input(random, drawn, sketch, out, spec.name);
     input->has_data = (spec.flags & KERNELS_TENSOR_SHAPE_ONLY) == 0;
-    drawn.rounds_twice |= (input->name == "bias" && is_forward) || input->name == "grad_filter_grad";
+    drawn.more_roundings += (input->name == "bias" && is_forward) || input->name == "grad_filter_grad" ||
+                            input->name == "residual_data";
     if (input->name == "mask" || input->name == "indices") {
       drawn.damage = random.percent(75) ? Damage::none
                                         : random.pick({Damage::skipped, Damage::outside, Damage::scrambled});
@@ -129,7 +146,11 @@ void draw_outputs(const Runtime& runtime, Random& random, Case& drawn) {
     const int64_t all = (int64_t{1} << schema.num_outputs) - 1;
     const int64_t wanted = random.percent(25) ? all : random.between(1, all);
     for (size_t i = 0; i < schema.num_outputs; ++i) {
-      if ((wanted >> i & 1) != 0) names.emplace_back(schema.outputs[i].name);
+      // A running statistic has no output without its input.
+      const std::string name = schema.outputs[i].name;
+      const bool lacks = drawn.accuracy == Accuracy::normalized && name.ends_with("_out") &&
+                         find_operand(drawn.inputs, name.substr(0, name.find('_'))) == nullptr;
+      if ((wanted >> i & 1) != 0 && !lacks) names.push_back(name);
     }
   }
   infer_outputs(runtime, names, drawn);
@@ -139,7 +160,7 @@ void draw_outputs(const Runtime& runtime, Random& random, Case& drawn) {
 // cases: the others allow a product with a zero of the padding.
 void maybe_poison(Random& random, Case& drawn) {
   const auto is_filter_grad = [](const auto& output) { return output && output->name == "filter_grad"; };
-  if (drawn.accuracy != Accuracy::sums || drawn.id.op.starts_with("lp_")) return;
+  if (drawn.accuracy != Accuracy::sums || drawn.id.op.starts_with("lp_") || drawn.has_activation) return;
   if (mentions(drawn.id.op, "double") || std::ranges::any_of(drawn.outputs, is_filter_grad)) return;
   if (!random.percent(drawn.id.mode.corners ? 50 : 20)) return;
   (mentions(drawn.id.op, "_grad") ? drawn.inputs.back() : drawn.inputs.front())->fill = Fill::poisoned;
@@ -241,7 +262,7 @@ Case draw_case(const Runtime& runtime, const CaseId& id) {
       sketch->attrs.emplace_back("data_format", sketch->x.size() == 5 ? "NDHWC" : "NHWC");
       std::rotate(sketch->x.begin() + 1, sketch->x.begin() + 2, sketch->x.end());
     }
-    draw_inputs(runtime, random, *sketch, drawn);
+    (sketch->statistics.empty() ? draw_inputs : draw_normalization_inputs)(runtime, random, *sketch, drawn);
   } else {
     draw_custom(runtime, random, drawn);
     style.channels_last_shape = drawn.has_channels_last();

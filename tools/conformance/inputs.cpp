@@ -57,6 +57,8 @@ std::vector<double> draw_numbers(Random& random, Fill fill, DType dtype, size_t 
         return constant;
       case Fill::large_subnormals:
         return std::ldexp(0.25 + 0.7 * random.unit(), precision_of(dtype).lowest_exponent);
+      case Fill::offset:
+        return (size_of(dtype) == 2 ? 16 : 1e4) + 3.5 * random.unit();
       default:
         const double value = 2 * random.unit() - 1;
         return value + (value < 0 ? -0x1p-6 : 0x1p-6);
@@ -132,8 +134,11 @@ void replace(const Replacements& replacements, const Operand& operand, Array& ar
 Array run_forward(const Runtime& runtime, const Case& drawn, Array& x, const Operand& operand) {
   Array result(operand.dtype, operand.shape);
   std::vector<Tensor> outputs(operand.fill == Fill::forward_mask ? 1 : 0);
+  const KernelsSchema& forward = runtime.schema(forward_op_of(drawn.id.op));
+  while (operand.fill == Fill::statistics && operand.name != forward.outputs[outputs.size()].name)
+    outputs.emplace_back();
   outputs.push_back(result.tensor());
-  runtime.op(forward_op_of(drawn.id.op), "reference").run({x.tensor()}, outputs, drawn.forward_attrs);
+  runtime.op(forward.name, "reference").run({x.tensor()}, outputs, drawn.forward_attrs);
   return result;
 }
 

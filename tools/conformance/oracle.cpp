@@ -8,6 +8,9 @@
 namespace kernels::conformance {
 namespace {
 
+// The slope of hardswish at 3, and the greatest of leaky_relu that is drawn.
+constexpr double kSteepestActivation = 1.5;
+
 // The error that a sum may have, as a share of the sum of absolute terms.
 double tolerance_of(Accuracy accuracy, const Precision& precision) {
   if (accuracy == Accuracy::exact_sums) return 0;
@@ -82,7 +85,12 @@ Arrays Oracle::run_reference(bool absolute) const {
     for (Array& array : arrays) all.push_back(array.tensor());
     return all;
   };
-  runtime_.op(case_.id.op, "reference").run(tensors(inputs), tensors(outputs), case_.attrs);
+  Attrs attrs = case_.attrs;
+  if (absolute && case_.has_activation) {
+    std::erase_if(attrs, [](const Attr& attr) { return attr.name == "activation"; });
+    attrs.emplace_back("activation", "identity");
+  }
+  runtime_.op(case_.id.op, "reference").run(tensors(inputs), tensors(outputs), attrs);
   return outputs;
 }
 
@@ -93,6 +101,7 @@ std::string Oracle::judge(size_t index, const Array& result) {
   const bool is_sum = case_.accuracy == Accuracy::sums || case_.accuracy == Accuracy::exact_sums ||
                       case_.accuracy == Accuracy::subnormal_sums;
   if (is_sum && is_floating(result.dtype)) return judge_sums(index, result);
+  if (case_.accuracy == Accuracy::normalized) return judge_normalized(index, result);
   if (case_.accuracy == Accuracy::unknown) return judge_roughly(index, result);
   const std::vector<double> got = result.numbers();
   const std::vector<double> expected = expected_[index].numbers();
@@ -117,6 +126,40 @@ std::string Oracle::judge_roughly(size_t index, const Array& result) const {
   });
 }
 
+// The error is measured against the result, and against the size of the terms that may cancel in it.
+std::string Oracle::judge_normalized(size_t index, const Array& result) const {
+  const auto largest = [&](std::string_view name, double otherwise = 1) {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (inputs_[i] && case_.inputs[i]->name == name) return largest_finite(inputs_[i].numbers());
+    }
+    return otherwise;
+  };
+  const Operand& output = *case_.outputs[index];
+  constexpr double kDeviations = 16;  // how far a normalised value may lie from 0
+  double terms = mentions(output.name, "variance") ? 0
+                 : mentions(output.name, "mean")   ? 1 + largest("x")
+                                                   : kDeviations;
+  if (output.name == "x_grad") {
+    // It grows with the inverse deviation, in place of which group_norm saves the variance.
+    const auto epsilon = std::ranges::find(case_.attrs, "epsilon", &Attr::name);
+    const Operand* variance = find_operand(case_.inputs, "variance");
+    const std::vector<double> variances = variance == nullptr ? std::vector<double>() : inputs_[5].numbers();
+    const double least = variances.empty() ? 1 : std::ranges::min(variances);
+    terms *= std::max({1.0, largest("saved_variance"),
+                       1 / std::sqrt(least + (epsilon == case_.attrs.end() ? 1e-5 : epsilon->real))});
+  } else if (output.name.ends_with("_grad") && output.size() > 0) {
+    terms = static_cast<double>(case_.inputs[0]->size() / output.size());
+  }
+  const Precision precision = precision_of(result.dtype);
+  const double tolerance = tolerance_of(case_.accuracy, precision_of(case_.id.dtype));
+  const std::vector<double> got = result.numbers(), expected = expected_[index].numbers();
+  return report(output, got, expected, [&](size_t i) {
+    if (!std::isfinite(expected[i])) return !std::isfinite(got[i]);
+    const double slack = tolerance * (terms + std::abs(expected[i]));
+    return got[i] >= precision.round(expected[i] - slack) && got[i] <= precision.round(expected[i] + slack);
+  });
+}
+
 // A result is right if it is the rounding of some number within the slack of the exact sum.
 std::string Oracle::judge_sums(size_t index, const Array& result) {
   const Precision precision = precision_of(result.dtype);
@@ -128,7 +171,7 @@ std::string Oracle::judge_sums(size_t index, const Array& result) {
   const bool is_local = case_.promises_locality();
   // The order of a sum does not decide between an infinity and NaN, unless a part of it overflows in float16.
   const bool keeps_infinities = case_.id.mode.strict && !case_.id.op.starts_with("lp_") &&
-                                !(case_.rounds_twice && result.dtype == DType::float16);
+                                !(case_.more_roundings > 0 && result.dtype == DType::float16);
 
   const auto within = [&](const std::vector<double>& absolute_sums) {
     const double largest_sum = largest_finite(absolute_sums);
@@ -138,10 +181,12 @@ std::string Oracle::judge_sums(size_t index, const Array& result) {
         return std::isnan(expected[i]) ? std::isnan(got[i]) : got[i] == expected[i];
       }
       const double terms = std::abs(absolute_sums[i]);
-      if (is_local && terms == 0) return got[i] == 0;
+      if (is_local && terms == 0 && expected[i] == 0) return got[i] == 0;
       const bool parts_are_exact = case_.accuracy == Accuracy::exact_sums && terms * unit <= 1;
-      const double slack = tolerance * (is_local ? terms : largest_sum) +
-                           (case_.rounds_twice && !parts_are_exact ? terms * unit + subnormal_step : 0);
+      double slack = tolerance * (is_local ? terms : largest_sum);
+      if (case_.more_roundings > 0 && !parts_are_exact)
+        slack += case_.more_roundings * (terms * unit + subnormal_step);
+      if (case_.has_activation) slack = kSteepestActivation * slack + tolerance * std::abs(expected[i]);
       return got[i] >= precision.round(expected[i] - slack) && got[i] <= precision.round(expected[i] + slack);
     });
   };

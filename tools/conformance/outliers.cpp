@@ -115,17 +115,19 @@ std::string OutlierOracle::judge(size_t index, const Array& result, const Array&
   const Operand& output = *case_.outputs[index];
   const std::vector<double> expected = oracle_.expected(index).numbers();
   const std::vector<double> plain_expected = plain_.expected(index).numbers();
+  const std::vector<double> got = result.numbers();
   const size_t size = size_of(result.dtype);
   for (size_t i = 0; i < expected.size(); ++i) {
     if (std::memcmp(&result.bytes[i * size], &plain_result.bytes[i * size], size) == 0) continue;
     const bool is_reached =
         expected[i] != plain_expected[i] || std::signbit(expected[i]) != std::signbit(plain_expected[i]);
+    // An activation may give an infinity the result that a finite sum has too, up to its rounding.
+    if (case_.has_activation && precision_of(result.dtype).round(expected[i]) == got[i]) continue;
     if (is_reached || may_round_differently(output, i)) continue;
     std::ostringstream text;
     text.precision(size == sizeof(double) ? 17 : 9);
     text << "not local: " << element_name(output, i) << " goes from " << plain_result.numbers()[i] << " to "
-         << result.numbers()[i] << " once " << describe(case_, *case_.outliers)
-         << " that its terms do not hold";
+         << got[i] << " once " << describe(case_, *case_.outliers) << " that its terms do not hold";
     return text.str();
   }
   return {};

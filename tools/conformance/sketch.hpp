@@ -14,6 +14,8 @@ struct Sketch {
   Shape x;
   Shape filter;  // these two belong to convolutions
   Shape bias;
+  Shape statistics;  // these two belong to normalisations
+  bool has_global_statistics = false;
   Attrs attrs;
   bool has_data_format = true;
 
@@ -30,11 +32,17 @@ struct Sketch {
 };
 
 Sketch draw_convolution(Random& random, const std::string& op, size_t rank, Emphasis emphasis);
+// Adds an activation to a convolution.
+void fuse(Random& random, Sketch& sketch);
+Sketch draw_normalization(Random& random, const std::string& op, Emphasis emphasis);
 Sketch draw_pooling(Random& random, const std::string& op, size_t rank, Emphasis emphasis);
 Sketch draw_fractional(Random& random, size_t rank);
 Sketch draw_unpool(Random& random, size_t rank);
 Sketch draw_patches(Random& random, const std::string& op);
 Sketch draw_slice(Random& random, const std::string& op);
+
+// Draws the inputs of a normalisation or of its gradient.
+void draw_normalization_inputs(const Runtime& runtime, Random& random, const Sketch& sketch, Case& drawn);
 
 // Gives a case's inputs the data that tests the accuracy contract, and chooses its outliers.
 void draw_strict_data(Random& random, const Sketch& sketch, Case& drawn);

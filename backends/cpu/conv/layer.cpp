@@ -6,6 +6,7 @@ Layer::Layer(const Problem& problem)
     : Convolution(problem),
       direction(problem.direction()),
       has_bias(problem.has_input(2)),
+      post_ops(problem),
       threads(problem.threads()) {
   const DLTensor& weights = direction == Direction::filter_grad ? problem.output(0) : problem.input(1);
   filter_layout = group_in() > 1 && taps() > 1 && weights.strides[1] == 1 ? Layout::NHWC : Layout::NCHW;

@@ -35,6 +35,7 @@ struct Layer : plugin::Convolution {
 
   Direction direction;
   bool has_bias;
+  plugin::PostOps post_ops;
   Layout filter_layout;
   const void* constant_filter = nullptr;
   int threads;

@@ -2,8 +2,12 @@
 
 #include <atomic>
 #include <cmath>
+#include <optional>
 
 #include "conv/terms.hpp"
+#include "platform/tuning.hpp"
+#include "tile/epilogue.hpp"
+#include "tile/range.hpp"
 
 #define HWY_TARGET_INCLUDE "conv/repair.cpp"
 #include <hwy/foreach_target.h>
@@ -19,9 +23,18 @@ namespace {
 template <class T>
 class ExactSums {
  public:
-  ExactSums(const T* first, const T* second) : first_(first), second_(second) {}
+  ExactSums(const Layer& layer, const Run& run)
+      : results(layer), first_(run.input<T>(0)), second_(run.input<T>(1)), bias_(run.input<T>(2)) {}
 
-  double operator()(const Terms& terms, double start) {
+  Compute<T> operator()(const Results::Result& result) {
+    return static_cast<Compute<T>>(
+        sum(results.terms(result), bias_ == nullptr ? 0 : load_one(bias_ + result.inner)));
+  }
+
+  const Results results;
+
+ private:
+  double sum(const Terms& terms, double start) {
     const auto& [outer, middle, inner, line] = terms.steps;
     if (culprit_[0] < outer.count && culprit_[1] < middle.count && culprit_[2] < inner.count &&
         std::isnan(add_line(terms, culprit_, {}).total)) {
@@ -41,7 +54,6 @@ class ExactSums {
     return std::isfinite(sum.total) ? sum.total + sum.lost : sum.total;
   }
 
- private:
   using Line = std::array<int64_t, 3>;
   struct Sum {
     double total = 0;
@@ -66,26 +78,9 @@ class ExactSums {
 
   const T* first_;
   const T* second_;
+  const T* bias_;
   Line culprit_{};
 };
-
-template <class T>
-void repair_results(const Layer& layer, const Run& run, Suspects suspects) {
-  const Results results(layer);
-  const T* bias = layer.has_bias ? run.input<T>(2) : nullptr;
-  T* out = run.output<T>(0);
-  constexpr double kCheckCost = 16;  // of looking at one result
-  ParallelLoop(layer.threads, results.count(), kCheckCost).run([&](int64_t begin, int64_t end, int) HWY_ATTR {
-    ExactSums<T> sum(run.input<T>(0), run.input<T>(1));
-    for (Results::Result result = results[begin]; begin < end; ++begin, results.advance(result)) {
-      T* place = out + results.offset(result);
-      const Compute<T> value = load_one(place);
-      if (suspects == Suspects::nans ? !std::isnan(value) : std::isfinite(value)) continue;
-      const double start = bias == nullptr ? 0 : load_one(bias + result.inner);
-      store_one(static_cast<Compute<T>>(sum(results.terms(result), start)), place);
-    }
-  });
-}
 
 template <class T>
 bool all_finite(const void* data, int64_t begin, int64_t end) {
@@ -98,7 +93,62 @@ bool all_finite(const void* data, int64_t begin, int64_t end) {
   return hn::AllFalse(d, hn::IsNaN(differences));
 }
 
+bool is_suspect(double value, Suspects suspects) {
+  return suspects == Suspects::nans ? std::isnan(value) : !std::isfinite(value);
+}
+
+template <class T>
+void repair_results(const Layer& layer, const Run& run, Suspects suspects) {
+  const Epilogue epilogue(layer.dtype, layer.post_ops);
+  constexpr double kCheckCost = 16;  // of looking at one result
+  ParallelLoop(layer.threads, Results(layer).count(), kCheckCost)
+      .run([&](int64_t begin, int64_t end, int) HWY_ATTR {
+        ExactSums<T> sums(layer, run);
+        for (Results::Result result = sums.results[begin]; begin < end;
+             ++begin, sums.results.advance(result)) {
+          T* place = run.output<T>(0) + sums.results.offset(result);
+          if (!is_suspect(load_one(place), suspects)) continue;
+          const Compute<T> sum = sums(result);
+          epilogue.finish(&sum, {reinterpret_cast<std::byte*>(place)}, {});
+        }
+      });
+}
+
+template <class T>
+void repair_sums(const Layer& layer, const Run& run, Suspects suspects, Compute<T>* tile, int64_t offset,
+                 Block block) {
+  // The axes go in the tile's order, so that its rows can be passed over in vectors.
+  block = reversed(block);
+  merge_axes(block);
+  const BlockAxis along = block[0];
+  int64_t rows = 1;
+  for (const BlockAxis& axis : std::span(block).subspan(1)) rows *= axis.count;
+  std::optional<ExactSums<T>> sums;
+  for (int64_t row = 0; row < rows; ++row) {
+    int64_t rest = row, first = offset;
+    Compute<T>* values = tile;
+    for (const BlockAxis& axis : std::span(block).subspan(1)) {
+      const int64_t index = Tiling{axis.count, 1}.take(rest).begin;
+      first += index * axis.from;
+      values += index * axis.to;
+    }
+    if (along.to == 1 && all_finite<Compute<T>>(values, 0, along.count)) continue;
+    if (!sums) sums.emplace(layer, run);
+    for (int64_t i = 0; i < along.count; ++i) {
+      Compute<T>& value = values[i * along.to];
+      if (is_suspect(value, suspects)) value = (*sums)(sums->results.at_offset(first + i * along.from));
+    }
+  }
+}
+
 }  // namespace
+
+void repair_block(const Layer& layer, const Run& run, Suspects suspects, void* tile, int64_t offset,
+                  const Block& block) {
+  with_float_type(layer.dtype, [&]<class T>(std::type_identity<T>) {
+    repair_sums<T>(layer, run, suspects, static_cast<Compute<T>*>(tile), offset, block);
+  });
+}
 
 void repair_dense(const Layer& layer, const Run& run, Suspects suspects) {
   with_float_type(layer.dtype,
@@ -115,20 +165,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kernels::cpu {
 namespace {
-
-bool multiplies_padding(const Layer& layer) {
-  // The unequal halves of a box are made up with zeros.
-  if (layer.paired && layer.direction == Direction::filter_grad) return true;
-  return std::ranges::any_of(layer.axes, [&](const plugin::Axis& axis) {
-    // Of the last input, and of the last window's start, in the padded image.
-    const int64_t last_input = axis.pad_before + axis.in - 1, last_start = (axis.out - 1) * axis.stride;
-    if (layer.direction != Direction::input_grad) {
-      return axis.pad_before > 0 || last_start + axis.span() - 1 > last_input;
-    }
-    // A window before the first or after the last would hold an input.
-    return axis.span() - axis.stride > axis.pad_before || last_start + axis.stride <= last_input;
-  });
-}
 
 bool is_finite(const Layer& layer, const void* data, int64_t count) {
   const auto all_finite = KERNELS_DISPATCH(finiteness_test)(layer.dtype);
@@ -172,17 +208,45 @@ void repair(const Layer& layer, const Run& run, Suspects suspects) {
   KERNELS_DISPATCH(repair_dense)(layer, run, suspects);
 }
 
+void repair_tile(const Layer& layer, const Run& run, Suspects suspects, void* tile, int64_t offset,
+                 const Block& block) {
+  if (std::ranges::any_of(block, [](const BlockAxis& axis) { return axis.count <= 0; })) return;
+  KERNELS_DISPATCH(repair_block)(layer, run, suspects, tile, offset, block);
+}
+
+bool multiplies_padding(const Layer& layer) {
+  // The unequal halves of a box are made up with zeros.
+  if (layer.paired && layer.direction == Direction::filter_grad) return true;
+  return std::ranges::any_of(layer.axes, [&](const plugin::Axis& axis) {
+    // Of the last input, and of the last window's start, in the padded image.
+    const int64_t last_input = axis.pad_before + axis.in - 1, last_start = (axis.out - 1) * axis.stride;
+    if (layer.direction != Direction::input_grad) {
+      return axis.pad_before > 0 || last_start + axis.span() - 1 > last_input;
+    }
+    // A window before the first or after the last would hold an input.
+    return axis.span() - axis.stride > axis.pad_before || last_start + axis.stride <= last_input;
+  });
+}
+
+bool padding_can_spoil(const Problem& problem, const Layer& layer) {
+  if (!multiplies_padding(layer)) return false;
+  if (layer.constant_filter == nullptr) return true;
+  const void* finite = plugin::share_filter(problem, "whether it is finite", sizeof(bool), [&](void* answer) {
+    *static_cast<bool*>(answer) =
+        is_finite(layer, layer.constant_filter, plugin::element_count(problem.input(1)));
+  });
+  return !*static_cast<const bool*>(finite);
+}
+
+bool padding_may_have_spoiled(const Layer& layer, const Run& run) {
+  const int64_t weights = plugin::element_count(run.problem().input(1));
+  return weights * tuning::kResultsPerScannedWeight > plugin::element_count(run.problem().output(0)) ||
+         !is_finite(layer, run.input(1), weights);
+}
+
 KernelPtr repairing_padding(const Problem& problem, const Layer& layer, KernelPtr kernel) {
-  if (!multiplies_padding(layer)) return kernel;
-  if (layer.constant_filter != nullptr) {
-    const void* finite =
-        plugin::share_filter(problem, "whether it is finite", sizeof(bool), [&](void* answer) {
-          *static_cast<bool*>(answer) =
-              is_finite(layer, layer.constant_filter, plugin::element_count(problem.input(1)));
-        });
-    if (*static_cast<const bool*>(finite)) return kernel;
-  }
-  return std::make_unique<RepairingPadding>(layer, std::move(kernel));
+  return padding_can_spoil(problem, layer) ? std::make_unique<RepairingPadding>(layer, std::move(kernel))
+                                           : std::move(kernel);
 }
 
 }  // namespace kernels::cpu

@@ -66,6 +66,12 @@ Results::Result Results::operator[](int64_t index) const {
   return result;
 }
 
+Results::Result Results::at_offset(int64_t offset) const {
+  Result result{offset / strides_[0], offset / inner_stride_ % inner_};
+  for (size_t axis = 0; axis < 3; ++axis) result.at[axis] = offset / strides_[kDepth + axis] % extents_[axis];
+  return result;
+}
+
 void Results::advance(Result& result) const {
   if (++result.inner < inner_) return;
   result.inner = 0;

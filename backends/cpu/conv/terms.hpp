@@ -33,6 +33,8 @@ class Results {
 
   int64_t count() const { return outer_ * extents_[0] * extents_[1] * extents_[2] * inner_; }
   Result operator[](int64_t index) const;
+  // Of the output, which is dense.
+  Result at_offset(int64_t offset) const;
   void advance(Result& result) const;
 
   int64_t offset(const Result& result) const {

@@ -10,14 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// The earlier value, unless the later one is greater.
-template <class V>
-HWY_INLINE V later_if_greater(V earlier, V later) {
-  // That is how x86 defines its maximum; other CPUs order the two zeros.
-  if constexpr (HWY_ARCH_X86) return hn::Max(later, earlier);
-  return hn::IfThenElse(hn::Gt(later, earlier), later, earlier);
-}
-
 // Puts the winner among the lanes' own winners into lane 0.
 template <class V, class Positions>
 HWY_INLINE void combine_lanes(V& best, Positions& position) {
@@ -60,7 +52,7 @@ struct Max : ReducerOf<T> {
       HWY_UNROLL(4)
       for (size_t i = 0; i < kVectors; ++i) {
         if (!tap.first) note(tap, hn::Gt(values[i], best[i]), positions[i]);
-        best[i] = tap.first ? values[i] : later_if_greater(best[i], values[i]);
+        best[i] = tap.first ? values[i] : raised_to(best[i], values[i]);
       }
       total = hn::MulAdd(values.front(), values.back(), total);
     });

@@ -127,7 +127,7 @@ class Fold : public Kernel {
     const int64_t period = phases_ * parts_;
     T* to = plane + band.begin * across_.in * parts_ + periods.begin * period;
     const auto finish = [&](int64_t first, int64_t count, int64_t phases) {
-      epilogue_.finish(sums + first * parts_, to + first * period,
+      epilogue_.finish(sums + first * parts_, {reinterpret_cast<std::byte*>(to + first * period)},
                        {{{parts_, 1, 1},
                          {phases, line_, parts_},
                          {count, parts_, period},

@@ -16,7 +16,7 @@ inline constexpr double kLeastWorkerCost = 64 * 1024;
 inline constexpr int kThreadsPerStart = 16;
 // With this many tiles each, workers' shares differ by a quarter at most.
 inline constexpr int64_t kTilesPerThread = 4;
-// Tiles of patches are cut finer until the average worker has this share of the busiest one's.
+// Patches and normalisation are cut finer until the average worker has this share of the busiest one's.
 inline constexpr double kLeastBalance = 0.9;
 // The cost of a byte of partial sums, which come in short runs from other cores' caches.
 inline constexpr double kPartialSumCost = 8;
@@ -29,6 +29,12 @@ inline int64_t most_scratch_bytes() { return machine().caches.l2; }
 inline double resident_bytes() { return machine().caches.l2 / 2.0; }
 // Rows that lie a multiple of this apart fall into a few sets of the first-level cache.
 inline constexpr int64_t kConflictingStrideBytes = 256;
+
+// ---- The epilogue ----
+
+// A tile is transposed in pieces that stay in the first-level cache, and that have so many rows if they can.
+inline constexpr int64_t kStagedBytes = 16 << 10;
+inline constexpr int64_t kStagedRows = 16;
 
 // ---- Dense convolution. Its cost models count cycles of a core with two vector multiply-adds in each. ----
 
@@ -59,6 +65,8 @@ inline constexpr int64_t kMostBoxSteps = 768;
 inline constexpr int64_t kPackedRowsAtOnce = 4;
 // The cost of packing one byte of a filter, which is a strided transposition.
 inline constexpr double kPackingCost = 4;
+// Scanning a weight for infinities takes about as long as scanning so many results, which are in cache.
+inline constexpr int64_t kResultsPerScannedWeight = 4;
 // So many channels are too few to transpose, and few enough to read from planes of their own.
 inline constexpr int64_t kFewChannels = 16;
 // A 1x1 product along the planes repays its short rows from so many vectors of plane on. Beside more source
@@ -177,6 +185,25 @@ inline constexpr int64_t kMostChunks = 2048;
 inline constexpr double kZeroingShare = 0.15;
 // A position that is followed, in the unit of the threads' costs.
 inline constexpr double kIndexCost = 16;
+
+// ---- Normalisation ----
+
+// The planes that a worker sums and then maps at a time. They and the next ones stay in cache.
+inline int64_t norm_chunk_bytes() { return machine().caches.l2 / 16; }
+// The next chunk is prefetched while one is mapped, if they have at most this size. Else a stream is, so far
+// ahead.
+inline int64_t most_prefetched_chunk_bytes() { return machine().caches.l2 / 3; }
+inline constexpr int64_t kNormAhead = 2048;
+// A chunk of pixels has at most so many channels, whose tables stay in the first-level cache. It has fewer,
+// down to the least, rather than leave a worker too few rows to repay them.
+inline constexpr int64_t kMostNormColumns = 1024;
+inline constexpr int64_t kLeastNormColumns = 64;
+inline constexpr int64_t kLeastNormRows = 96;
+// Rows that are mapped, or summed, for one look at a column's tables. More would be too many streams.
+inline constexpr int64_t kMappedRowsAtOnce = 4;
+inline constexpr int64_t kSummedRowsAtOnce = 8;
+// The cost of combining one channel's sums, and of working out its map.
+inline constexpr double kNormChannelCost = 200;
 
 // ---- Patches ----
 

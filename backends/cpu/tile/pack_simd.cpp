@@ -72,27 +72,16 @@ HWY_NOINLINE HWY_FLATTEN void deinterleave(const From* from, Compute<From>* to, 
   });
 }
 
-#if HWY_TARGET == HWY_AVX3
-// Rounds rows of two vectors or more with AVX-512's bfloat16 instruction. That flushes subnormals and keeps a
-// NaN's payload, so vectors with either take the usual way.
+// For rows of two vectors or more, on a CPU that rounds to bfloat16 by itself.
 HWY_NOINLINE HWY_FLATTEN void round_rows(const float* from, BFloat16* to, int64_t length, BlockAxis middle,
                                          BlockAxis outer) {
   const Tag<float> d;
-  constexpr int kNanOrSubnormal = 0xA1;
   for_each_row(from, to, middle, outer, [&](const float* in, BFloat16* out) HWY_ATTR {
     cover(length, 2 * kLanes<float>, [&](int64_t i) HWY_ATTR {
-      const auto lower = load(d, in + i), upper = load(d, in + i + kLanes<float>);
-      if (HWY_UNLIKELY(_kortestz_mask16_u8(_mm512_fpclass_ps_mask(lower.raw, kNanOrSubnormal),
-                                           _mm512_fpclass_ps_mask(upper.raw, kNanOrSubnormal)) == 0)) {
-        return convert_row(in + i, out + i, 2 * kLanes<float>);
-      }
-      __m512i rounded;
-      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(lower.raw), "v"(upper.raw));
-      _mm512_storeu_si512(out + i, rounded);
+      store_two(load(d, in + i), load(d, in + i + kLanes<float>), d, out + i, true);
     });
   });
 }
-#endif
 
 template <class From, class To>
 void copy(const void* source, void* target, BlockAxis inner, BlockAxis middle, BlockAxis outer) {
@@ -100,12 +89,10 @@ void copy(const void* source, void* target, BlockAxis inner, BlockAxis middle, B
   auto* to = static_cast<To*>(target);
   const Tag<From> d;
   if (inner.to == 1 && inner.from == 1) {
-#if HWY_TARGET == HWY_AVX3
     if constexpr (std::is_same_v<To, BFloat16>) {
       if (inner.count >= 2 * kLanes<From> && machine().has_bfloat16_dot)
         return round_rows(from, to, inner.count, middle, outer);
     }
-#endif
     return for_each_row(from, to, middle, outer,
                         [&](const From* row, To* out) HWY_ATTR { convert_row(row, out, inner.count); });
   }

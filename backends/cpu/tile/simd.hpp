@@ -197,6 +197,38 @@ HWY_INLINE void store_n(hn::Vec<D> value, D d, T* to, int64_t count) {
   }
 }
 
+// Stores two neighbouring vectors. If `native`, which needs machine().has_bfloat16_dot, AVX-512 rounds to
+// bfloat16 by itself. It flushes subnormals and keeps a NaN's payload, so vectors with either take the usual
+// way.
+template <class D, class T>
+HWY_INLINE void store_two(hn::Vec<D> lower, hn::Vec<D> upper, D d, T* to, [[maybe_unused]] bool native) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    constexpr int kNanOrSubnormal = 0xA1;
+    if (HWY_LIKELY(native && _kortestz_mask16_u8(_mm512_fpclass_ps_mask(lower.raw, kNanOrSubnormal),
+                                                 _mm512_fpclass_ps_mask(upper.raw, kNanOrSubnormal)) != 0)) {
+      __m512i rounded;
+      asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(lower.raw), "v"(upper.raw));
+      return _mm512_storeu_si512(to, rounded);
+    }
+  }
+#endif
+  store(lower, d, to);
+  store(upper, d, to + hn::MaxLanes(d));
+}
+
+// `first`, unless `second` is greater, or less. So a NaN in `first` stays. x86 defines its maximum that way.
+template <class V>
+HWY_INLINE V raised_to(V first, V second) {
+  if constexpr (HWY_ARCH_X86) return hn::Max(second, first);
+  return hn::IfThenElse(hn::Gt(second, first), second, first);
+}
+template <class V>
+HWY_INLINE V lowered_to(V first, V second) {
+  if constexpr (HWY_ARCH_X86) return hn::Min(second, first);
+  return hn::IfThenElse(hn::Lt(second, first), second, first);
+}
+
 template <class T>
 HWY_INLINE Compute<T> load_one(const T* from) {
   return hn::GetLane(load(hn::CappedTag<Compute<T>, 1>(), from));

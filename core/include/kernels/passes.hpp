@@ -64,6 +64,62 @@ struct Convolution : Geometry {
   int64_t group_out() const { return out_channels / groups; }
 };
 
+// In the order of the attribute's choices.
+enum class Activation { identity, relu, relu6, sigmoid, tanh, leaky_relu, swish, hardswish, gelu };
+inline constexpr std::array kActivationNames{"identity",   "relu",  "relu6",     "sigmoid", "tanh",
+                                             "leaky_relu", "swish", "hardswish", "gelu"};
+
+// What follows the sums of a conv_*_add_act pass, or what the pass `activation` does. For any other pass it
+// is nothing.
+struct PostOps {
+  bool has_residual = false;  // input 3
+  Activation activation = Activation::identity;
+  double alpha = 0;  // leaky_relu's slope
+
+  PostOps() = default;
+  explicit PostOps(const Problem& problem) {
+    if (kernels_find_attr(&problem.raw(), "activation") == nullptr) return;
+    has_residual = problem.has_input(3);
+    alpha = problem.real("fuse_alpha");
+    for (size_t i = 0; i < kActivationNames.size(); ++i) {
+      if (problem.text("activation") == kActivationNames[i]) activation = static_cast<Activation>(i);
+    }
+  }
+
+  bool empty() const { return !has_residual && activation == Activation::identity; }
+};
+
+// normalize and normalize_grad. x has rank 2 to 5. A set is one group of channels, in one sample or in all.
+// Statistics are [samples(), groups].
+struct Normalization {
+  DType dtype;
+  Layout layout;
+  int64_t batch;
+  int64_t channels;
+  int64_t plane;
+  int64_t groups;
+  bool across_batch;
+  bool use_global_stats;   // the inputs `mean` and `variance` stand for the sets' own
+  bool inverse_deviation;  // `saved_variance` holds 1 / sqrt(v + epsilon), and not v
+  double epsilon;
+
+  explicit Normalization(const Problem& problem)
+      : dtype(problem.dtype()),
+        layout(problem.layout()),
+        batch(problem.input(0).shape[0]),
+        channels(problem.input(0).shape[1]),
+        plane(element_count(problem.input(0)) / batch / channels),
+        groups(problem.integer("groups")),
+        across_batch(problem.flag("across_batch")),
+        use_global_stats(problem.flag("use_global_stats")),
+        inverse_deviation(problem.flag("inverse_deviation")),
+        epsilon(problem.real("epsilon")) {}
+
+  int64_t samples() const { return across_batch ? 1 : batch; }
+  int64_t group_channels() const { return channels / groups; }
+  int64_t set_size() const { return batch / samples() * group_channels() * plane; }
+};
+
 enum class Window { sliding, adaptive, fractional };
 
 // Any pool_* pass. Adaptive windows use only `in` and `out`; fractional ones also `kernel`, where 0 asks for

@@ -33,7 +33,7 @@ class Op:
     """One op's schema, and its registration as `torch.ops.libkernels.<name>`.
 
     Attributes and options default to None, which leaves them unset. An op with several outputs always returns
-    that many; with an `output_mask`, those left out are empty tensors.
+    that many; those that are absent, or that an `output_mask` leaves out, are empty tensors.
     """
 
     def __init__(self, name: str) -> None:
@@ -43,8 +43,10 @@ class Op:
         self.outputs = tuple(spec.name for spec in self.schema.outputs)
         self.usual_outputs = tuple(spec.name for spec in self.schema.outputs if not spec.optional)
         self.attrs = frozenset(spec.name for spec in self.schema.attrs)
-        # Gradients need the mask, so an op that has one computes all its outputs.
-        self.selective = len(self.outputs) > 1 and not any(spec.is_index for spec in self.schema.outputs)
+        self.statistics = self.outputs[1:] if name in _gradients.NORMS else ()
+        # Gradients need the mask or the statistics, so an op that has those computes all its outputs.
+        has_mask = any(spec.is_index for spec in self.schema.outputs)
+        self.selective = len(self.outputs) > 1 and not has_mask and not self.statistics
         self.is_random = "random_u" in self.attrs and not name.endswith("_grad")
         self.is_convolution = "filter" in self.inputs and not name.endswith("_grad")
 
@@ -58,6 +60,15 @@ class Op:
         self._definition.register_fake(self._fake)
         self._definition.register_autograd(self._backward, setup_context=self._setup_context)
         self.overload = getattr(torch.ops.libkernels, name).default
+
+    def present(self, outputs: Sequence[str], inputs: Sequence[Any]) -> Sequence[str]:
+        """A running statistic has no output without its input."""
+        if not self.statistics:
+            return outputs
+        given = {
+            f"{name}_out" for name, tensor in zip(self.inputs, inputs, strict=False) if tensor is not None
+        }
+        return tuple(name for name in outputs if not name.endswith("_out") or name in given)
 
     def _torch_schema(self) -> str:
         specs = self.schema.inputs
@@ -86,7 +97,7 @@ class Op:
         results = self.overload(*inputs, **arguments)
         return results if len(self.outputs) > 1 else (results,)
 
-    def _split(self, keywords: Keywords) -> tuple[Keywords, Sequence[str]]:
+    def _split(self, inputs: Sequence[Any], keywords: Keywords) -> tuple[Keywords, Sequence[str]]:
         """The attributes and options that a custom op's call gives, and the outputs that it wants."""
         attrs = {
             name if name in self.attrs else name.removeprefix(_OPTION_PREFIX): value
@@ -94,7 +105,7 @@ class Op:
             if value is not None
         }
         if not self.selective:
-            return attrs, self.outputs
+            return attrs, self.present(self.outputs, inputs)
         mask = attrs.pop("output_mask", [name in self.usual_outputs for name in self.outputs])
         if len(mask) != len(self.outputs):
             raise Error(f"{self.name}: output_mask needs one entry for each of {', '.join(self.outputs)}")
@@ -106,16 +117,16 @@ class Op:
         return padded if len(padded) > 1 else padded[0]
 
     def _compute(self, *inputs: Any, **keywords: Any) -> Any:
-        attrs, wanted = self._split(keywords)
+        attrs, wanted = self._split(inputs, keywords)
         with torch.no_grad():
             return self._pad(wanted, _run(self, inputs, _with_random_u(self, attrs), wanted))
 
     def _fake(self, *inputs: Any, **keywords: Any) -> Any:
-        attrs, wanted = self._split(keywords)
+        attrs, wanted = self._split(inputs, keywords)
         return self._pad(wanted, _shapes.empty_outputs(self.schema, inputs, attrs, wanted))
 
     def _setup_context(self, ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
-        attrs, wanted = self._split(keyword_only_inputs or {})
+        attrs, wanted = self._split(inputs, keyword_only_inputs or {})
         results = dict(zip(self.outputs, output if len(self.outputs) > 1 else [output], strict=True))
         ctx.wanted = wanted
         _gradients.save(ctx, self, inputs, {name: results[name] for name in wanted}, attrs)
@@ -186,7 +197,7 @@ def _is_observed(inputs: Sequence[Any]) -> bool:
 def apply(name: str, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str]) -> tuple[Any, ...]:
     """Return the outputs named, with their gradients recorded."""
     op = find(name)
-    computed = wanted if op.selective else op.outputs
+    computed = wanted if op.selective else op.present(op.outputs, inputs)
     if _is_observed(inputs):
         computed, results = op.outputs, op.dispatch(inputs, keywords, wanted)
     elif torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
@@ -218,10 +229,11 @@ def _bind(op: Op, inputs: Sequence[Any], keywords: Keywords) -> tuple[list[Any],
             f"{op.name}: out= records no gradient or trace; use libkernels.call under torch.no_grad()"
         )
     tensors = [*inputs, *(rest.pop(name, None) for name in op.inputs[len(inputs) :])]
-    named = rest.pop("outputs", op.usual_outputs)
+    named = rest.pop("outputs", op.present(op.usual_outputs, tensors))
     wanted = (named,) if isinstance(named, str) else tuple(named)
-    if not wanted or any(name not in op.outputs for name in wanted):
-        raise Error(f"{op.name}: outputs must name some of {', '.join(op.outputs)}, not {named!r}")
+    present = op.present(op.outputs, tensors)
+    if not wanted or any(name not in present for name in wanted):
+        raise Error(f"{op.name}: outputs must name some of {', '.join(present)}, not {named!r}")
     return tensors, rest, wanted
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from .._records import Error
-from . import _dispatch
+from . import _dispatch, _normalization
 
 Tensors = dict[str, Any]
 Keywords = dict[str, Any]
+NORMS = ("batch_norm", "group_norm", "instance_norm")
 _POOLS = ("pool2d", "pool3d", "lp_pool2d")
 _LINEAR = ("unfold", "fold", "strided_slice", "strided_slice_raw")
 
@@ -40,7 +41,9 @@ def save(ctx: Any, op: _dispatch.Op, inputs: Sequence[Any], outputs: Tensors, ke
         if isinstance(tensor, torch.Tensor) and is_read:
             kept[name] = tensor
         elif isinstance(tensor, torch.Tensor):
-            layouts[name] = (tensor.shape, tensor.stride())
+            layouts[name] = (tensor.shape, tensor.stride(), tensor.dtype)
+    if op.statistics:
+        ctx.mark_non_differentiable(*(outputs[name] for name in op.statistics if name in outputs))
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*kept.values())
     ctx.saved_names, ctx.layouts = tuple(kept), layouts
@@ -62,7 +65,8 @@ def backward(ctx: Any, op: _dispatch.Op, output_grads: Tensors, needs: Sequence[
             found = _second_order(op, saved, grads, needed, ctx.keywords)
         else:
             like = next(iter(grads.values()))
-            saved |= {name: like.new_empty_strided(*layout) for name, layout in ctx.layouts.items()}
+            for name, (shape, strides, dtype) in ctx.layouts.items():
+                saved[name] = like.new_empty_strided(shape, strides, dtype=dtype)
             found = _first_order(op, saved, grads, needed, ctx.keywords)
     return tuple(found.get(name) if need else None for name, need in zip(names, needs, strict=False))
 
@@ -120,6 +124,8 @@ def _second_order(
     forward = op.name.removesuffix("_grad")
     if "filter" in saved and "out_grad" in saved:
         return _convolution(op, saved, grads, needed, keywords)
+    if forward in NORMS:
+        return _normalization.second_order(forward, saved, grads, keywords, _channel_axis(keywords))
     u = grads.get("x_grad")
     reducer = _reducer(forward, keywords) if forward in _POOLS else None
     if forward in _LINEAR or reducer == "avg" or (reducer == "lp" and keywords.get("norm_type") == 1):

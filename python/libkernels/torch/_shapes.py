@@ -8,10 +8,12 @@ import torch
 
 from .. import _api
 from .._records import Schema, Spec
+from ._gradients import NORMS
 
 _LONGEST_STRIDE = 64
 _IMAGE_OP = re.compile(
-    r"(depthwise_|lp_|max_|fractional_max_|un)?(conv|pool)([23]d)?(_bias|_transpose|_with_index)?"
+    r"(depthwise_|fused_|lp_|max_|fractional_max_|un)?(conv|pool)([23]d)?"
+    r"(_bias|_transpose|_with_index)?(_add_act)?"
 )
 
 
@@ -62,6 +64,14 @@ def _symbolic_shape(
     channel = x.ndim - 1 if channels_last else 1
     if output.endswith("_grad") and output.removesuffix("_grad") in given:
         return given[output.removesuffix("_grad")].shape
+    if "residual_data" in given:
+        return given["residual_data"].shape
+    if op.removesuffix("_grad") in NORMS:
+        if output in ("out", "y"):
+            return x.shape
+        if op == "group_norm":
+            return [x.shape[0], shape[1]]
+        return [x.shape[channel] * (x.shape[0] if op == "instance_norm" else 1)]
     if output == "bias_grad" and "out_grad" in given:
         return [given["out_grad"].shape[channel]]
 
@@ -96,7 +106,8 @@ def _extent(
         # Whatever the padding and rounding, one more window fits per stride. The runtime says where.
         for growth in range(1, stride + 1):
             grown = [extent + growth * (index == axis) for index, extent in enumerate(specs[0].shape)]
-            if _api.infer(op, Spec(grown, specs[0].dtype), *specs[1:], **attrs)["out"].shape[axis] > out:
+            result, *_ = _api.infer(op, Spec(grown, specs[0].dtype), *specs[1:], **attrs).values()
+            if result.shape[axis] > out:
                 return (size + ((out + 1) * stride - example - growth)) // stride
     int(size)
     return out

@@ -208,3 +208,11 @@ def test_random_calls_agree_with_the_reference_backend(op):
         arguments = (call, outputs, random_calls.like(outputs[0], seed))
         expected = random_calls.gradients(*arguments, backend="reference")
         random_calls.assert_close(random_calls.gradients(*arguments), expected, call)
+
+
+def test_batch_norm_leaves_out_absent_statistics_and_updates_given_ones_in_place():
+    x, mean, variance = np.array([[1.0], [3.0]]), np.zeros(1), np.full(1, 3.0)
+    assert [result.tolist() for result in lk.batch_norm(x, epsilon=0)] == [[[-1], [1]], [2], [1]]
+    names = ["out", "mean_out", "variance_out"]
+    y, _, _ = lk.batch_norm(x, mean, variance, momentum=0.5, outputs=names, out=(None, mean, variance))
+    assert (y.shape, mean[0], variance[0]) == ((2, 1), 1, 2)

@@ -245,5 +245,5 @@ def test_pytorchs_other_tools_still_work(use):
 
 def test_the_manuals_example_runs(capsys):
     page = (Path(__file__).parents[3] / "docs/python.md").read_text()
-    exec(page.split("```python")[2].split("```")[0], {})
+    exec(page.partition("## PyTorch")[2].split("```python")[1].split("```")[0], {})
     assert "2 modules run on libkernels, and 1 on PyTorch" in capsys.readouterr().out

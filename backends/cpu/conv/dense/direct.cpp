@@ -6,7 +6,6 @@
 #include "conv/dense/algorithms.hpp"
 #include "conv/dense/packed_filter.hpp"
 #include "conv/dense/tasks.hpp"
-#include "conv/repair.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
@@ -81,7 +80,8 @@ class Direct final : public Kernel {
         copier_(BlockCopier::copying(gemm_.dtype, gemm_.dtype)),
         adder_(BlockCopier::adding(gemm_.dtype)),
         folded_(columns == Columns::folded),
-        has_bias_(layer.has_bias),
+        layer_(layer),
+        can_spoil_(padding_can_spoil(problem, layer)),
         extents_(layer.target().extents),
         tap_map_(tap_map_for(layer, columns)),
         panels_(layer, columns, layer.direction == Direction::input_grad),
@@ -91,15 +91,16 @@ class Direct final : public Kernel {
                 : panels_.rows() <= tuning::kFewChannels ? Access::planes
                                                          : Access::elements,
                 Steps::within_pixels, layer.paired ? Pairing::channels : Pairing::none),
-        target_(layer, layer.target(), tap_map_.target, blocking_.grid,
-                panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
-                columns == Columns::lanewise ? Access::lanewise
-                : folded_                    ? Access::elements
-                                             : Access::vectors),
+        target_(PackedImage::target(layer, tap_map_.target, blocking_.grid,
+                                    panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
+                                    columns == Columns::lanewise ? Access::lanewise
+                                    : folded_                    ? Access::elements
+                                                                 : Access::vectors)),
         tasks_{blocking_.grid, panels_, blocking_.panels},
         loop_(layer.threads, tasks_.size(), tuning::kCostPerCycle * blocking_.task_cycles),
         filter_(problem, layer, panels_) {
     list_phases();
+    require(!has_gaps_ || layer.post_ops.empty(), "fuses only where every result has a tap");
     const Dims box = product_rows(blocking_.grid.box);
     const int64_t row_count = volume(box) * std::ssize(phases_);
     sums_strides_ = dense_strides(box, skewed(panels_.count() * panels_.width(), gemm_.element_bytes));
@@ -113,7 +114,7 @@ class Direct final : public Kernel {
     workspace_bytes =
         loop_.workers() * worker_.bytes() + (blocking_.packs_in_task ? 0 : filter_.workspace_bytes());
     state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets) + phases_.capacity() * sizeof(Phase);
-    keeps_filter = filter_.is_kept();
+    keeps_filter = filter_.is_kept() && !can_spoil_;
     detail = describe(blocking_.grid, blocking_.panels * panels_.width());
   }
 
@@ -122,11 +123,12 @@ class Direct final : public Kernel {
     const std::byte* packed = blocking_.packs_in_task
                                   ? nullptr
                                   : filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes());
+    const bool repairs = can_spoil_ && padding_may_have_spoiled(layer_, run);
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       std::byte* own = workspace + worker * worker_.bytes();
       source_.open(own + source_at_);
       for (int64_t task = begin; task < end; ++task) {
-        run_task(run, tasks_[task], packed, own);
+        run_task(run, tasks_[task], packed, own, repairs);
       }
     });
   }
@@ -185,12 +187,13 @@ class Direct final : public Kernel {
     return count;
   }
 
-  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
+  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own,
+                bool repairs) const {
     const auto& [region, group_block, panels, source_channels, channels] = task;
     const std::byte* source = source_.pack(run.input(0), region, source_channels, own + source_at_);
     std::byte* target = target_.place(run.output(0), region, channels, own + target_at_);
     std::byte* bias = own + bias_at_;
-    panels_.pack_bias(has_bias_ ? run.input(2) : nullptr, group_block, panels, bias);
+    panels_.pack_bias(run.input(2), group_block, panels, bias);
     if (has_gaps_) target_.fill(run.output(0), region, channels, bias);
 
     auto* rows = reinterpret_cast<Offsets*>(own + rows_at_);
@@ -220,7 +223,7 @@ class Direct final : public Kernel {
       }
     }
     if (folded_) unfold(region, channels.channels.size(), own + sums_at_, bias, target);
-    target_.finish(run.output(0), region, channels, target);
+    target_.finish(run, region, channels, target, repairs ? std::optional(Suspects::nans) : std::nullopt);
   }
 
   // Adds up the columns that a folded product has for each tap along the width.
@@ -255,7 +258,9 @@ class Direct final : public Kernel {
   GemmConfig gemm_;
   GemmFunction multiply_;
   BlockCopier copier_, adder_;
-  bool folded_, has_bias_;
+  bool folded_;
+  Layer layer_;
+  bool can_spoil_;
   bool has_gaps_ = false;  // target elements that no tap reaches
   Dims extents_;
   TapMap tap_map_;
@@ -275,7 +280,7 @@ class Direct final : public Kernel {
 }  // namespace
 
 KernelPtr make_direct(const Problem& problem, const Layer& layer, Columns columns) {
-  return repairing_padding(problem, layer, std::make_unique<Direct>(problem, layer, columns));
+  return std::make_unique<Direct>(problem, layer, columns);
 }
 
 }  // namespace kernels::cpu::dense

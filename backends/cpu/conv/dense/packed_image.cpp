@@ -26,18 +26,21 @@ bool is_packed_already(const Layer& layer, const ImageView& image, const Reaches
 }  // namespace
 
 PackedImage::PackedImage(const Layer& layer, const ImageView& image, Reaches reaches, const Grid& grid,
-                         int64_t channels, Access access, Steps steps, Pairing pairing)
-    : gemm_(gemm_config(layer.dtype)),
+                         int64_t channels, Access access, Steps steps, Pairing pairing,
+                         const plugin::PostOps& post_ops)
+    : layer_(layer),
+      gemm_(gemm_config(layer.dtype)),
       tensor_bytes_(size_of(layer.dtype)),
       packer_(layer.dtype, pairing == Pairing::channels),
       partner_packer_(BlockCopier::completing_pairs()),
-      epilogue_(layer.dtype),
+      epilogue_(layer.dtype, post_ops),
       filler_(BlockCopier::copying(gemm_.dtype, gemm_.dtype)),
       image_(image),
       group_channels_(image.channels / layer.groups),
       reaches_(std::move(reaches)),
       box_(grid.box),
-      in_place_(is_packed_already(layer, image, reaches_, grid.positions, access, steps, pairing)),
+      in_place_(!post_ops.has_residual &&
+                is_packed_already(layer, image, reaches_, grid.positions, access, steps, pairing)),
       channel_stride_(in_place_                    ? image.channel_stride
                       : access == Access::lanewise ? gemm_.lanes
                                                    : 1) {
@@ -173,13 +176,14 @@ std::byte* PackedImage::place(void* tensor, const Region& region, const Channels
   return in_place_ ? static_cast<std::byte*>(tensor) + corner(region, channels) * tensor_bytes_ : buffer;
 }
 
-void PackedImage::finish(void* tensor, const Region& region, const Channels& channels,
-                         const std::byte* results) const {
+void PackedImage::finish(const Run& run, const Region& region, const Channels& channels, std::byte* results,
+                         std::optional<Suspects> suspects) const {
   for_each_piece(region, [&](const Piece& piece) {
-    epilogue_.finish(
-        results + gemm_.bytes(piece.buffer_offset + dot(piece.inside.origin, strides_)),
-        static_cast<std::byte*>(tensor) + (channel_offset(channels) + piece.tensor_offset) * tensor_bytes_,
-        reversed(block(piece.inside.count, piece.tensor_strides, strides_, channels)));
+    std::byte* tile = results + gemm_.bytes(piece.buffer_offset + dot(piece.inside.origin, strides_));
+    const int64_t offset = channel_offset(channels) + piece.tensor_offset;
+    const Block back = reversed(block(piece.inside.count, piece.tensor_strides, strides_, channels));
+    if (suspects) repair_tile(layer_, run, *suspects, tile, offset, back);
+    epilogue_.finish(tile, Destination::of(run).moved(offset * tensor_bytes_), back);
   });
 }
 
@@ -191,8 +195,8 @@ void PackedImage::fill(void* tensor, const Region& region, const Channels& chann
     count[axis] = std::min(region.count[axis] * reaches_[axis].step, image_.extents[axis] - first[axis]);
   }
   epilogue_.finish(values,
-                   static_cast<std::byte*>(tensor) +
-                       (channel_offset(channels) + dot(first, image_.strides)) * tensor_bytes_,
+                   {static_cast<std::byte*>(tensor) +
+                    (channel_offset(channels) + dot(first, image_.strides)) * tensor_bytes_},
                    reversed(block(count, image_.strides, {}, channels)));
 }
 

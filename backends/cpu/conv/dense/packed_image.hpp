@@ -2,7 +2,10 @@
 // compute type, channels last, padding as zeros. An image that has this form already is used in place.
 #pragma once
 
+#include <optional>
+
 #include "conv/dense/grid.hpp"
+#include "conv/repair.hpp"
 #include "tile/epilogue.hpp"
 
 namespace kernels::cpu::dense {
@@ -32,7 +35,14 @@ class PackedImage {
   // Holds up to `channels` elements of each group at a time. With Access::vectors, each part starts at a
   // whole vector.
   PackedImage(const Layer& layer, const ImageView& image, Reaches reaches, const Grid& grid, int64_t channels,
-              Access access, Steps steps = Steps::within_pixels, Pairing pairing = Pairing::none);
+              Access access, Steps steps = Steps::within_pixels, Pairing pairing = Pairing::none)
+      : PackedImage(layer, image, std::move(reaches), grid, channels, access, steps, pairing, {}) {}
+  // The layer's target, which it finishes.
+  static PackedImage target(const Layer& layer, Reaches reaches, const Grid& grid, int64_t channels,
+                            Access access) {
+    return {layer,  layer.target(),       std::move(reaches), grid,          channels,
+            access, Steps::within_pixels, Pairing::none,      layer.post_ops};
+  }
 
   // A worker's buffer, which it hands to `open` before its first box.
   int64_t buffer_bytes() const { return buffer_bytes_; }
@@ -48,14 +58,19 @@ class PackedImage {
   // After `pack` of bfloat16, pairs its elements with those of a region that is no larger on any axis.
   void pack_partners(const void* tensor, const Region& region, const Channels& channels,
                      std::byte* buffer) const;
-  // Where results go, which `finish` then delivers, as far as they lie within the image.
+  // Where results go, which `finish` then delivers, as far as they lie within the image. With `suspects`, it
+  // repairs those first.
   std::byte* place(void* tensor, const Region& region, const Channels& channels, std::byte* buffer) const;
-  void finish(void* tensor, const Region& region, const Channels& channels, const std::byte* results) const;
+  void finish(const Run& run, const Region& region, const Channels& channels, std::byte* results,
+              std::optional<Suspects> suspects) const;
   // Sets all that lies between the region's positions and the next ones, touched or not, to a value for each
   // channel. The values are laid out as one pixel of the buffer.
   void fill(void* tensor, const Region& region, const Channels& channels, const std::byte* values) const;
 
  private:
+  PackedImage(const Layer& layer, const ImageView& image, Reaches reaches, const Grid& grid, int64_t channels,
+              Access access, Steps steps, Pairing pairing, const plugin::PostOps& post_ops);
+
   // A strided block of the buffer, of which `inside` lies within the image.
   struct Piece {
     int64_t buffer_offset;
@@ -76,6 +91,7 @@ class PackedImage {
                   std::byte* buffer) const;
   void zero_padding(const Piece& piece, std::byte* buffer) const;
 
+  Layer layer_;
   GemmConfig gemm_;
   int64_t tensor_bytes_;
   Packer packer_;

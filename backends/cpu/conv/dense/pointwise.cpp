@@ -51,9 +51,9 @@ class Pointwise final : public Kernel {
       : gemm_(gemm_config(layer.dtype, layer.paired)),
         packer_(layer.dtype, layer.paired),
         bias_packer_(BlockCopier::copying(layer.dtype, gemm_.dtype)),
-        epilogue_(layer.dtype),
+        epilogue_(layer.dtype, layer.post_ops),
         tensor_bytes_(size_of(layer.dtype)),
-        writes_in_place_(layer.dtype == gemm_.dtype),
+        writes_in_place_(layer.dtype == gemm_.dtype && !layer.post_ops.has_residual),
         has_bias_(layer.has_bias),
         plane_(layer.in_plane()),
         source_channels_(layer.source_channels()),
@@ -71,7 +71,7 @@ class Pointwise final : public Kernel {
     const Caches& caches = machine().caches;
     const int64_t way = std::bit_floor<uint64_t>(caches.l1 / caches.l1_ways);
     const int64_t sets = way >> std::countr_zero<uint64_t>(gemm_.bytes(plane_) | way);
-    reads_in_place_ = writes_in_place_ && 2 * panels_.rows() <= 3 * caches.l1_ways * sets;
+    reads_in_place_ = layer.dtype == gemm_.dtype && 2 * panels_.rows() <= 3 * caches.l1_ways * sets;
     for (int64_t row = 0; row < panels_.rows(); ++row) {
       steps_.push_back({row * panels_.width(), row * (reads_in_place_ ? plane_ : pitch_)});
     }
@@ -119,9 +119,9 @@ class Pointwise final : public Kernel {
     for (int64_t first = channels.begin; first < channels.end; first += kRowsAtOnce) {
       const int64_t count = std::min(kRowsAtOnce, channels.end - first);
       for (int64_t row = 0; row < count; ++row) rows[row] = {panels_.column_offset(first + row), row * pitch};
-      std::byte* result =
-          run.output<std::byte>(0) + ((image * channels_ + first) * plane_ + start) * tensor_bytes_;
-      std::byte* target = writes_in_place_ ? result : own + target_at_;
+      const Destination result =
+          Destination::of(run).moved(((image * channels_ + first) * plane_ + start) * tensor_bytes_);
+      std::byte* target = writes_in_place_ ? result.out : own + target_at_;
       const auto multiply = [&](int64_t column, int64_t vectors) {
         if (has_bias_) {
           bias_packer_(run.input<std::byte>(2) + (group * channels_ + first) * tensor_bytes_,

@@ -35,8 +35,9 @@ double winograd_cost(const Layer& layer) {
   const double steps = layer.axes[0].kernel * layer.source_channels();
   // The transformed filter is larger than the filter, and may be too large for the last-level cache.
   const double filter = lattice.planes() * steps * target_vectors;
-  const double filter_cycles = (layer.constant_filter != nullptr ? 4 : 12) *
-                               (filter * gemm.bytes(gemm.lanes) > machine().caches.last_level / 4 ? 2.5 : 1);
+  const double filter_cycles =
+      (layer.constant_filter != nullptr ? 4 : 12) *
+      (filter * gemm.bytes(gemm.lanes) > machine().caches.last_level / 4.0 ? 2.5 : 1);
   const double cycles = rows * ((steps + 4) * target_vectors * tuning::kMultiplyAddCycles +
                                 (source_vectors + target_vectors) * tuning::kTransformCycles);
   return (cycles + filter * filter_cycles) /

@@ -1,13 +1,11 @@
 // The forward pass and the input gradient by Winograd's algorithms. For each piece of the window, a task
 // transforms one box, multiplies its planes and transforms them back, all in cache.
-#include <atomic>
 #include <cmath>
 #include <limits>
 
 #include "conv/dense/packed_filter.hpp"
 #include "conv/dense/tasks.hpp"
 #include "conv/dense/winograd_tiles.hpp"
-#include "conv/repair.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
@@ -65,14 +63,14 @@ class Winograd final : public Kernel {
  public:
   Winograd(const Problem& problem, const Layer& layer)
       : gemm_(gemm_config(layer.dtype)),
-        has_bias_(layer.has_bias),
         lattice_(layer),
         panels_(layer, Columns::channels, layer.direction == Direction::input_grad),
         blocking_(choose_blocking(layer, lattice_, panels_)),
         source_(layer, layer.source(), lattice_.tap_map.source, blocking_.grid, panels_.rows(),
                 Access::vectors),
-        target_(layer, layer.target(), lattice_.tap_map.target, blocking_.grid,
-                panels_.column_channels(0, {0, blocking_.panels}).channels.size(), Access::vectors),
+        target_(PackedImage::target(layer, lattice_.tap_map.target, blocking_.grid,
+                                    panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
+                                    Access::vectors)),
         tasks_{blocking_.grid, panels_, blocking_.panels},
         loop_(layer.threads, tasks_.size(), tuning::kCostPerCycle * blocking_.task_cycles),
         filter_plane_(skewed(layer.axes[0].kernel * panels_.rows() * panels_.width(), gemm_.element_bytes)),
@@ -111,21 +109,14 @@ class Winograd final : public Kernel {
     detail = describe(blocking_.grid, blocking_.panels * panels_.width());
   }
 
-  void run(const Run& run) const override { try_run(run); }
-
-  // False if a result is not finite. The transforms' differences would turn an infinity into NaN.
-  bool try_run(const Run& run) const {
+  void run(const Run& run) const override {
     auto* workspace = run.workspace<std::byte>();
     const std::byte* packed = filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes());
-    std::atomic<bool> finite = true;
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       std::byte* own = workspace + worker * worker_.bytes();
       source_.open(own + source_at_);
-      for (int64_t task = begin; task < end; ++task) {
-        if (!run_task(run, tasks_[task], packed, own)) finite = false;
-      }
+      for (int64_t task = begin; task < end; ++task) run_task(run, tasks_[task], packed, own);
     });
-    return finite;
   }
 
  private:
@@ -163,10 +154,10 @@ class Winograd final : public Kernel {
     }
   }
 
-  bool run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
+  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
     const std::byte* source = source_.pack(run.input(0), task.region, task.source, own + source_at_);
     std::byte* target = target_.place(run.output(0), task.region, task.target, own + target_at_);
-    panels_.pack_bias(has_bias_ ? run.input(2) : nullptr, task.group_block, task.panels, own + bias_at_);
+    panels_.pack_bias(run.input(2), task.group_block, task.panels, own + bias_at_);
     bool finite = true;
     for (const Part& part : parts_) {
       const Piece& piece = part.piece;
@@ -176,11 +167,12 @@ class Winograd final : public Kernel {
           source + gemm_.bytes(source_.offset(piece.source)), own + planes_at_);
       finite &= multiply(task, part, packed, target + gemm_.bytes(target_.offset(piece.phase)), own);
     }
-    target_.finish(run.output(0), task.region, task.target, target);
-    return finite;
+    // The transforms' differences turn an infinity into NaN, and spread it over its tile.
+    target_.finish(run, task.region, task.target, target,
+                   finite ? std::nullopt : std::optional(Suspects::non_finite));
   }
 
-  // Multiplies the planes of a piece, and adds their transform to the target.
+  // Multiplies the planes of a piece, and adds their transform to the target. False if a sum is not finite.
   bool multiply(const Task& task, const Part& own_part, const std::byte* packed, std::byte* target,
                 std::byte* own) const {
     const auto& [piece, starts_phase, source, sums, steps] = own_part;
@@ -217,7 +209,6 @@ class Winograd final : public Kernel {
   }
 
   GemmConfig gemm_;
-  bool has_bias_;
   TileLattice lattice_;
   WeightPanels panels_;
   Blocking blocking_;
@@ -234,7 +225,7 @@ class Winograd final : public Kernel {
 }  // namespace
 
 KernelPtr make_winograd(const Problem& problem, const Layer& layer) {
-  return std::make_unique<RepairingNonFinite<Winograd>>(layer, std::make_unique<Winograd>(problem, layer));
+  return std::make_unique<Winograd>(problem, layer);
 }
 
 }  // namespace kernels::cpu::dense

@@ -44,7 +44,7 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   const bool addressable = channels_last && job.element_bytes == job.real_bytes &&
                            (job.channels % job.lanes == 0 || overlap_suits);
   source_in_place = addressable && job.source_multiplier() == 1 && !strip_conflicts(job);
-  target_in_place = addressable && job.target_multiplier() == 1;
+  target_in_place = addressable && job.target_multiplier() == 1 && !job.has_residual;
 
   // For one block and `count` rows.
   const auto source_bytes = [&](int64_t count) {

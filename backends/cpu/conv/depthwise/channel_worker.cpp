@@ -93,8 +93,8 @@ class ChannelWorker {
         gradients_.count(tile_.rows.size() * strips_per_tap_);
       }
       if (convolves) {
-        std::byte* result = run_->output<std::byte>(job_.roles.result) + byte_offset(job_.target, tile_);
-        job_.epilogue.finish(apply(config_.convolve, result, weights_), result, reversed(packing));
+        const Destination result = Destination::of(*run_).moved(byte_offset(job_.target, tile_));
+        job_.epilogue.finish(apply(config_.convolve, result.out, weights_), result, reversed(packing));
       }
     }
     return gradients_.settle();
@@ -154,6 +154,7 @@ class ChannelWorker {
     if (next.rows.begin == tile_.rows.end) source.rows.begin = source_.rows().end;
     queue(run_->input<std::byte>(job_.roles.source), job_.source, source);
     if (job_.sums_taps) queue(run_->input<std::byte>(job_.roles.partner), job_.target, next);
+    if (job_.has_residual) queue(Destination::of(*run_).residual, job_.target, next);
     if (job_.convolves) queue(run_->output<std::byte>(job_.roles.result), job_.target, next);
     prefetch_.start(tile_.rows.size() * ceil_div(tile_.columns.size(), kStrip) * blocks_ *
                     job_.microkernel_passes());

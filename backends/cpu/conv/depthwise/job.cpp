@@ -43,6 +43,7 @@ Job::Job(const Problem& problem)
       convolves(problem.has_output(roles.result)),
       sums_taps(problem.has_output(roles.filter_grad)),
       sums_source(problem.has_output(roles.bias_grad)),
+      has_residual(plugin::PostOps(problem).has_residual),
       layout(problem.layout()),
       threads(problem.threads()),
       element_bytes(size_of(problem.dtype())),
@@ -50,7 +51,7 @@ Job::Job(const Problem& problem)
       lanes(real_bytes == sizeof(float) ? config<float>().lanes : config<double>().lanes),
       pack(BlockCopier::copying(problem.dtype(), compute_type(problem.dtype()))),
       unpack(BlockCopier::copying(compute_type(problem.dtype()), problem.dtype())),
-      epilogue(problem.dtype()) {
+      epilogue(problem.dtype(), plugin::PostOps(problem)) {
   const plugin::Convolution convolution(problem);
   batch = convolution.batch;
   channels = convolution.groups;

@@ -1,6 +1,6 @@
-// The seven convolution passes as one job. It walks over a source image once, and gives any of
+// All convolution passes as one job. It walks over a source image once, and gives any of
 //
-//   result       the source convolved with the filter, plus the bias
+//   result       the source convolved with the filter, plus the bias, and then the post-ops
 //   filter_grad  for each tap, the sum of the source times a `partner` that is shaped like the result
 //   bias_grad    the sum of the source
 #pragma once
@@ -56,6 +56,7 @@ struct Job {
   bool convolves;
   bool sums_taps;
   bool sums_source;
+  bool has_residual;
   bool prefetches;
   Layout layout;
   int threads;

@@ -50,8 +50,8 @@ RowPlan::RowPlan(const Job& whole) : job(whole), chunks(job.channels) {
     if (phase == 0) first_phase_pairs = pairs.size();
   }
 
-  result_in_place =
-      target.phases == 1 && job.element_bytes == job.real_bytes && job.height.parts_of_sum(axis.kernel) == 1;
+  result_in_place = target.phases == 1 && !job.has_residual && job.element_bytes == job.real_bytes &&
+                    job.height.parts_of_sum(axis.kernel) == 1;
 
   // Bands are whole strips.
   const int64_t unit = kStrip * job.height.period();

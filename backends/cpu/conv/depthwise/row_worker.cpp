@@ -132,15 +132,16 @@ class RowWorker {
   const std::byte* partner_of(const Band& band) const {
     return run_->input<std::byte>(job_.roles.partner) + byte_offset(job_.target, band, band.plan->rows);
   }
-  std::byte* result_of(const Band& band) const {
-    return run_->output<std::byte>(job_.roles.result) + byte_offset(job_.target, band, band.plan->rows);
+  Destination result_of(const Band& band) const {
+    return Destination::of(*run_).moved(byte_offset(job_.target, band, band.plan->rows));
   }
 
   void queue_prefetches(const Band& next, const Band& band) {
     const int64_t target_bytes = next.plan->rows.size() * plan_.target.pixels * job_.element_bytes;
     if (job_.sums_taps) prefetch_.add(partner_of(next), target_bytes);
     prefetch_.add(source_of(next), next.plan->source_rows.size() * plan_.source.pixels * job_.element_bytes);
-    if (job_.convolves) prefetch_.add(result_of(next), target_bytes);
+    if (job_.has_residual) prefetch_.add(result_of(next).residual, target_bytes);
+    if (job_.convolves) prefetch_.add(result_of(next).out, target_bytes);
     prefetch_.start(ceil_div(band.plan->rows.size(), kStrip) * blocks_ * plan_.target.phases *
                     job_.microkernel_passes());
   }
@@ -163,13 +164,13 @@ class RowWorker {
       }
     }
     if (convolve == nullptr) return;
-    std::byte* result = result_of(band);
-    Real* sums = plan_.result_in_place ? reinterpret_cast<Real*>(result) : result_;
+    const Destination result = result_of(band);
+    Real* sums = plan_.result_in_place ? reinterpret_cast<Real*>(result.out) : result_;
     apply(convolve, band, {0, blocks_}, sums,
           plan_.result_in_place ? plan_.target.pixels : plan_.target.pitch(), weights_);
     plan_.target.for_each_block(
         band.plan->rows.size(), [&](int64_t pixel, int64_t place, const Block& block) {
-          job_.epilogue.finish(sums + place, result + pixel * job_.element_bytes, reversed(block));
+          job_.epilogue.finish(sums + place, result.moved(pixel * job_.element_bytes), reversed(block));
         });
   }
 

@@ -1,0 +1,288 @@
+#include "microkernels/norm_loops.hpp"
+
+#include "platform/prefetch.hpp"
+#include "platform/tuning.hpp"
+
+#define HWY_TARGET_INCLUDE "microkernels/norm_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "tile/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// A forward pass shifts a column by the mean of this share of it. However the rest lies, the squares then sum
+// to at most so many times what they would about the true mean, and lose no more accuracy than that.
+constexpr int64_t kSampledShare = 16;
+
+template <class T, bool kGradient>
+struct Loops {
+  using Real = Compute<T>;
+  using D = Tag<T>;
+  using V = Vector<T>;
+  static constexpr int64_t kAll = kLanes<T>;
+  static_assert(kNormColumnGranule % (2 * kAll) == 0);
+
+  struct Sums {
+    V first, second;
+  };
+  struct Map {
+    V centre, gain, offset, inverse, slope;
+  };
+
+  // The first `count` lanes at an offset. Any count will do.
+  static HWY_INLINE V at(const void* tensor, int64_t offset, int64_t count) {
+    return load_n(D(), static_cast<const T*>(tensor) + offset, HWY_MAX(count, 0));
+  }
+
+  // For two vectors.
+  static HWY_INLINE void fetch(const NormTile& tile, int64_t offset) {
+    HWY_UNROLL(2)
+    for (size_t done = 0; done < 2 * kAll * sizeof(T); done += kCacheLine) {
+      prefetch(static_cast<const T*>(tile.x) + offset, tile.ahead * sizeof(T) + done);
+      if (kGradient) prefetch(static_cast<const T*>(tile.y_grad) + offset, tile.ahead * sizeof(T) + done);
+    }
+  }
+
+  static HWY_INLINE void add(const NormTile& tile, int64_t offset, int64_t count, V shift, Sums& sums) {
+    V deviation = hn::Sub(at(tile.x, offset, count), shift);
+    if (count < kAll) deviation = hn::IfThenElseZero(hn::FirstN(D(), HWY_MAX(count, 0)), deviation);
+    const V factor = kGradient ? at(tile.y_grad, offset, count) : deviation;
+    sums = {hn::Add(sums.first, factor), hn::MulAdd(factor, deviation, sums.second)};
+  }
+
+  static HWY_INLINE V mapped(const NormTile& tile, int64_t offset, int64_t count, const Map& map) {
+    const V deviation = hn::Sub(at(tile.x, offset, count), map.centre);
+    if (!kGradient) return hn::MulAdd(deviation, map.gain, map.offset);
+    return hn::MulAdd(at(tile.y_grad, offset, count), map.gain,
+                      hn::MulAdd(hn::Mul(deviation, map.inverse), map.slope, map.offset));
+  }
+
+  template <class Read>
+  static HWY_INLINE Map read_map(const NormMap<Real>& tables, const Read& read) {
+    return {read(tables.centre), read(tables.gain), read(tables.offset),
+            read(kGradient ? tables.inverse : tables.gain), read(kGradient ? tables.slope : tables.gain)};
+  }
+
+  // Writes up to two vectors.
+  static HWY_INLINE void write(const NormTile& tile, int64_t offset, int64_t count, const Map& lower,
+                               const Map& upper, bool native) {
+    T* out = static_cast<T*>(tile.out) + offset;
+    fetch(tile, offset);
+    if (count == 2 * kAll) {
+      return store_two(mapped(tile, offset, kAll, lower), mapped(tile, offset + kAll, kAll, upper), D(), out,
+                       native);
+    }
+    store_n(mapped(tile, offset, count, lower), D(), out, count);
+    if (count > kAll)
+      store_n(mapped(tile, offset + kAll, count - kAll, upper), D(), out + kAll, count - kAll);
+  }
+
+  // Calls visit(first, count) for each two vectors of `length`, where the count of whole ones is a constant.
+  template <class Visit>
+  static HWY_INLINE void by_pairs(int64_t length, const Visit& visit) {
+    int64_t first = 0;
+    for (; first + 2 * kAll <= length; first += 2 * kAll) visit(first, 2 * kAll);
+    const int64_t rest = length - first;
+    HWY_ASSUME(rest < 2 * kAll);
+    if (rest > 0) visit(first, rest);
+  }
+
+  static HWY_FLATTEN void sum_lines(const NormTile& given, const TileSums<Real>& tables) {
+    const NormTile tile = given;  // copies, which no store can change
+    const auto [shifts, firsts, seconds] = tables;
+    const D d;
+    const int64_t sampled = ceil_div(tile.rows, kSampledShare);
+    const V share = hn::Set(d, Real{1} / static_cast<Real>(sampled));
+    for (int64_t column = 0; column < round_up(tile.columns, 2 * kAll); column += kAll) {
+      V shift = hn::Zero(d);
+      for (int64_t row = 0; row < sampled && !kGradient; ++row) {
+        shift = hn::MulAdd(at(tile.x, row * tile.row_stride + column, tile.columns - column), share, shift);
+      }
+      if (!kGradient) hn::Store(shift, d, shifts + column);
+      hn::Store(hn::Zero(d), d, firsts + column);
+      hn::Store(hn::Zero(d), d, seconds + column);
+    }
+    for (int64_t top = 0; top < tile.rows; top += tuning::kSummedRowsAtOnce) {
+      const int64_t end = std::min(top + tuning::kSummedRowsAtOnce, tile.rows);
+      by_pairs(tile.columns, [&, shifts = shifts, firsts = firsts, seconds = seconds](
+                                 int64_t column, int64_t count) HWY_ATTR {
+        const V low_shift = hn::Load(d, shifts + column), high_shift = hn::Load(d, shifts + column + kAll);
+        Sums low{hn::Zero(d), hn::Zero(d)}, high = low;
+        for (int64_t row = top; row < end; ++row) {
+          const int64_t offset = row * tile.row_stride + column;
+          fetch(tile, offset);
+          add(tile, offset, count, low_shift, low);
+          add(tile, offset + kAll, count - kAll, high_shift, high);
+        }
+        const auto add_to = [&](Real* totals, V sum)
+                                HWY_ATTR { hn::Store(hn::Add(hn::Load(d, totals), sum), d, totals); };
+        add_to(firsts + column, low.first);
+        add_to(firsts + column + kAll, high.first);
+        add_to(seconds + column, low.second);
+        add_to(seconds + column + kAll, high.second);
+      });
+    }
+  }
+
+  static HWY_INLINE Real sampled_mean(const NormTile& tile, int64_t start) {
+    const int64_t wanted = round_up(ceil_div(tile.rows * tile.length, kSampledShare), kAll);
+    const int64_t length = std::min(wanted, tile.length);
+    const int64_t rows = wanted <= length ? 1 : std::min(tile.rows, ceil_div(wanted, length));
+    const V share = hn::Set(D(), Real{1} / static_cast<Real>(rows * length));
+    V mean = hn::Zero(D());
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < length; i += kAll) {
+        mean = hn::MulAdd(at(tile.x, start + row * tile.row_stride + i, length - i), share, mean);
+      }
+    }
+    return hn::ReduceSum(D(), mean);
+  }
+
+  static HWY_FLATTEN void sum_planes(const NormTile& given, const TileSums<Real>& tables) {
+    const NormTile tile = given;
+    const D d;
+    for (int64_t column = 0; column < tile.columns && !kGradient; ++column) {
+      tables.shift[column] = sampled_mean(tile, column * tile.column_stride);
+    }
+    for (int64_t column = 0; column < tile.columns; ++column) {
+      const V shift = hn::Set(d, tables.shift[column]);
+      Sums a{hn::Zero(d), hn::Zero(d)}, b = a, c = a, e = a;
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        int64_t offset = column * tile.column_stride + row * tile.row_stride, left = tile.length;
+        for (; left >= 4 * kAll; left -= 4 * kAll, offset += 4 * kAll) {
+          fetch(tile, offset);
+          fetch(tile, offset + 2 * kAll);
+          add(tile, offset, kAll, shift, a);
+          add(tile, offset + kAll, kAll, shift, b);
+          add(tile, offset + 2 * kAll, kAll, shift, c);
+          add(tile, offset + 3 * kAll, kAll, shift, e);
+        }
+        if (left > 0) add(tile, offset, left, shift, a);
+        if (left > kAll) add(tile, offset + kAll, left - kAll, shift, b);
+        if (left > 2 * kAll) add(tile, offset + 2 * kAll, left - 2 * kAll, shift, c);
+        if (left > 3 * kAll) add(tile, offset + 3 * kAll, left - 3 * kAll, shift, e);
+      }
+      tables.first[column] = hn::ReduceSum(d, hn::Add(hn::Add(a.first, b.first), hn::Add(c.first, e.first)));
+      tables.second[column] =
+          hn::ReduceSum(d, hn::Add(hn::Add(a.second, b.second), hn::Add(c.second, e.second)));
+    }
+  }
+
+  // Chan's update, for a forward pass.
+  static void merge(const TileSums<Real>& sums, int64_t count, const NormTotals& totals, int64_t before,
+                    int64_t columns) {
+    const Tag<double> d;
+    const auto added = static_cast<double>(count), share = added / static_cast<double>(before + count);
+    const auto per_element = hn::Set(d, 1 / added), weight = hn::Set(d, share);
+    const auto spread = hn::Set(d, share * static_cast<double>(before));
+    for (int64_t i = 0; i < columns; i += kLanes<double>) {
+      auto first = load_as(d, sums.first + i), second = load_as(d, sums.second + i);
+      if constexpr (!kGradient) {
+        const auto mean = hn::Mul(first, per_element), shift = load_as(d, sums.shift + i);
+        second = hn::NegMulAdd(first, mean, second);
+        first = mean;
+        if (before == 0) {
+          hn::Store(shift, d, totals.origin + i);
+        } else {
+          const auto gap = hn::Add(hn::Sub(shift, hn::Load(d, totals.origin + i)),
+                                   hn::Sub(mean, hn::Load(d, totals.first + i)));
+          first = hn::Mul(gap, weight);
+          second = hn::MulAdd(hn::Mul(gap, gap), spread, second);
+        }
+      }
+      hn::Store(before == 0 ? first : hn::Add(first, hn::Load(d, totals.first + i)), d, totals.first + i);
+      hn::Store(before == 0 ? second : hn::Add(second, hn::Load(d, totals.second + i)), d, totals.second + i);
+    }
+  }
+
+  static HWY_FLATTEN void map_lines(const NormTile& given, const NormMap<Real>& given_tables) {
+    const NormTile tile = given;
+    const NormMap<Real> tables = given_tables;
+    const bool native = machine().has_bfloat16_dot;
+    for (int64_t top = 0; top < tile.rows; top += tuning::kMappedRowsAtOnce) {
+      const int64_t end = std::min(top + tuning::kMappedRowsAtOnce, tile.rows);
+      by_pairs(tile.columns, [&](int64_t column, int64_t count) HWY_ATTR {
+        Map lower =
+            read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column); });
+        Map upper = read_map(
+            tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column + kAll); });
+        for (int64_t row = top; row < end; ++row)
+          write(tile, row * tile.row_stride + column, count, lower, upper, native);
+      });
+    }
+  }
+
+  static HWY_FLATTEN void map_planes(const NormTile& given, const NormMap<Real>& given_tables) {
+    const NormTile tile = given;
+    const NormMap<Real> tables = given_tables;
+    const bool native = machine().has_bfloat16_dot;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      for (int64_t column = 0; column < tile.columns; ++column) {
+        Map map = read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Set(D(), table[column]); });
+        by_pairs(tile.length, [&](int64_t first, int64_t count) HWY_ATTR {
+          write(tile, row * tile.row_stride + column * tile.column_stride + first, count, map, map, native);
+        });
+      }
+    }
+  }
+};
+
+template <class T>
+Compute<T> read_element(const void* data, int64_t index) {
+  return load_one(static_cast<const T*>(data) + index);
+}
+
+template <class T>
+void write_element(Compute<T> value, void* data, int64_t index) {
+  store_one(value, static_cast<T*>(data) + index);
+}
+
+template <class T, bool kGradient>
+NormConfig<Compute<T>> config_of(bool planes) {
+  using Own = Loops<T, kGradient>;
+  using Forward = Loops<T, false>;
+  return {planes ? Own::sum_planes : Own::sum_lines,
+          Own::merge,
+          planes ? Own::map_planes : Own::map_lines,
+          planes ? Forward::map_planes : Forward::map_lines,
+          read_element<T>,
+          write_element<T>};
+}
+
+template <class T>
+NormConfig<Compute<T>> config_of(bool planes, bool gradient) {
+  return gradient ? config_of<T, true>(planes) : config_of<T, false>(planes);
+}
+
+}  // namespace
+
+NormConfig<float> float_norm_loops(DType dtype, bool planes, bool gradient) {
+  if (dtype == DType::float32) return config_of<float>(planes, gradient);
+  return dtype == DType::float16 ? config_of<Float16>(planes, gradient)
+                                 : config_of<BFloat16>(planes, gradient);
+}
+
+NormConfig<double> double_norm_loops(bool planes, bool gradient) {
+  return config_of<double>(planes, gradient);
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kernels::cpu {
+
+template <>
+NormConfig<float> norm_loops(DType dtype, bool planes, bool gradient) {
+  return KERNELS_DISPATCH(float_norm_loops)(dtype, planes, gradient);
+}
+
+template <>
+NormConfig<double> norm_loops(DType /*dtype*/, bool planes, bool gradient) {
+  return KERNELS_DISPATCH(double_norm_loops)(planes, gradient);
+}
+
+}  // namespace kernels::cpu
+#endif
