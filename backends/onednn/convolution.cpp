@@ -20,9 +20,9 @@ constexpr size_t kPrimitiveBytes = size_t{160} << 10;
 bool is_faster(const Layer& layer) {
   if (onednn::has_matrix_unit(layer.dtype)) return true;
   // It generates code for each input size, and may pack a constant filter anew for it. It slows down at long
-  // strides, and a residual is first copied to the output.
+  // strides, and its post-ops take longer than our epilogue.
   return layer.layout == Layout::NHWC && layer.group_in() % 16 == 0 && layer.group_out() % 16 == 0 &&
-         layer.constant_filter == nullptr && !layer.post_ops.has_residual &&
+         layer.constant_filter == nullptr && layer.post_ops.empty() &&
          layer.batch * layer.out_plane() >= tuning::kLeastOneDnnPositions &&
          std::ranges::max(layer.axes, {}, &plugin::Axis::stride).stride <= 2;
 }

@@ -74,8 +74,8 @@ const std::initializer_list<KernelsKernel> kKernels = {
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward", -60),
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward_bias", -60),
     dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad", -60),
-    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad_bias", -60),
-    // A fused pass gives way to a main part of higher priority, and so must outrank oneDNN's plain passes.
+    // A fused pass gives way to a main part of higher priority, so these outrank oneDNN's plain passes.
+    dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad_bias", -52),
     dense_entry<make_direct_conv>("cpu.direct", "conv_forward_add_act", -52),
     dense_entry<make_direct_conv>("cpu.direct", "conv_input_grad_add_act", -52),
     dense_entry<make_direct_conv>("cpu.direct", "conv_filter_grad", -60),

@@ -104,7 +104,7 @@ TEST_CASE("a mean of 10,000 deviations costs no accuracy", "[normalization]") {
 TEST_CASE("constant data, and one value in a set, give the bias exactly", "[normalization]") {
   const Target target = any_target();
   const DType dtype = GENERATE(DType::float16, DType::bfloat16, DType::float32, DType::float64);
-  const Array x = filled({1, 3, GENERATE(1, 7, 5000)}, GENERATE(0.1, -12345.678), dtype);
+  const Array x = filled({1, 3, GENERATE(1, 7, 49, 103, 5000)}, GENERATE(0.1, -12345.678), dtype);
   const Arrays results = normalize(target, ANY_NORM, x);
   CHECK(results[0].numbers() == Numbers(x.count(), 0));
   CHECK(results[1].numbers() == Numbers(3, x.numbers()[0]));

@@ -37,12 +37,15 @@ struct Loops {
   }
 
   // For two vectors.
-  static HWY_INLINE void fetch(const NormTile& tile, int64_t offset) {
+  static HWY_INLINE void fetch(const void* tensor, int64_t offset, int64_t ahead) {
     HWY_UNROLL(2)
     for (size_t done = 0; done < 2 * kAll * sizeof(T); done += kCacheLine) {
-      prefetch(static_cast<const T*>(tile.x) + offset, tile.ahead * sizeof(T) + done);
-      if (kGradient) prefetch(static_cast<const T*>(tile.y_grad) + offset, tile.ahead * sizeof(T) + done);
+      prefetch(static_cast<const T*>(tensor) + offset, ahead * sizeof(T) + done);
     }
+  }
+  static HWY_INLINE void fetch(const NormTile& tile, int64_t offset) {
+    fetch(tile.x, offset, tile.ahead);
+    if (kGradient) fetch(tile.y_grad, offset, tile.ahead);
   }
 
   static HWY_INLINE void add(const NormTile& tile, int64_t offset, int64_t count, V shift, Sums& sums) {
@@ -70,6 +73,7 @@ struct Loops {
                                const Map& upper, bool native) {
     T* out = static_cast<T*>(tile.out) + offset;
     fetch(tile, offset);
+    fetch(tile.out, offset, tile.out_ahead);
     if (count == 2 * kAll) {
       return store_two(mapped(tile, offset, kAll, lower), mapped(tile, offset + kAll, kAll, upper), D(), out,
                        native);
@@ -110,8 +114,7 @@ struct Loops {
                                  int64_t column, int64_t count) HWY_ATTR {
         const V low_shift = hn::Load(d, shifts + column), high_shift = hn::Load(d, shifts + column + kAll);
         Sums low{hn::Zero(d), hn::Zero(d)}, high = low;
-        for (int64_t row = top; row < end; ++row) {
-          const int64_t offset = row * tile.row_stride + column;
+        for (int64_t offset = top * tile.row_stride + column; offset < end * tile.row_stride; offset += tile.row_stride) {
           fetch(tile, offset);
           add(tile, offset, count, low_shift, low);
           add(tile, offset + kAll, count - kAll, high_shift, high);
@@ -175,12 +178,12 @@ struct Loops {
                     int64_t columns) {
     const Tag<double> d;
     const auto added = static_cast<double>(count), share = added / static_cast<double>(before + count);
-    const auto per_element = hn::Set(d, 1 / added), weight = hn::Set(d, share);
+    const auto elements = hn::Set(d, added), weight = hn::Set(d, share);
     const auto spread = hn::Set(d, share * static_cast<double>(before));
     for (int64_t i = 0; i < columns; i += kLanes<double>) {
       auto first = load_as(d, sums.first + i), second = load_as(d, sums.second + i);
       if constexpr (!kGradient) {
-        const auto mean = hn::Mul(first, per_element), shift = load_as(d, sums.shift + i);
+        const auto mean = hn::Div(first, elements), shift = load_as(d, sums.shift + i);
         second = hn::NegMulAdd(first, mean, second);
         first = mean;
         if (before == 0) {

@@ -17,6 +17,7 @@ struct NormTile {
   int64_t column_stride;
   int64_t length;
   int64_t ahead;  // how far ahead the inputs are prefetched
+  int64_t out_ahead;
 };
 
 // Running sums of the compute type stay accurate for so many rows of lines, or elements of a column of

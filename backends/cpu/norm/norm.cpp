@@ -84,7 +84,7 @@ class Norm final : public Kernel {
       }
     });
     tasks_.run([&](int64_t begin, int64_t end, int /*worker*/) {
-      for (int64_t task = end; task-- > begin;)
+      for (int64_t task = begin; task < end; ++task)
         map(run, plan_.chunk(task / parts), task % parts, tables(run, task / parts));
     });
   }
@@ -153,8 +153,6 @@ class Norm final : public Kernel {
     totals.second[column] = squares;
   }
 
-  // Where the next chunk is not being fetched, the last tiles come first: they are the likeliest to be in
-  // cache.
   void map(const Run& run, const Chunk& chunk, int64_t part, const Tables<Real>& tables) const {
     if (!run.problem().has_output(0)) return;
     const bool maps_gradient = plan_.gradient && plan_.use_global_stats;
@@ -163,10 +161,8 @@ class Norm final : public Kernel {
                          .out = run.output(0),
                          .ahead = plan_.mapping_ahead};
     const Range tiles = plan_.tiles_of(plan_.mapping, part);
-    const bool backwards = sums_ && plan_.mapping_ahead == plan_.summing_ahead;
-    for (int64_t i = 0; i < tiles.size(); ++i) {
-      const NormTile tile =
-          plan_.tile(plan_.mapping, chunk, backwards ? tiles.end - 1 - i : tiles.begin + i, whole);
+    for (int64_t index = tiles.begin; index < tiles.end; ++index) {
+      const NormTile tile = plan_.tile(plan_.mapping, chunk, index, whole);
       (maps_gradient ? config_.affine_map : config_.map)(tile, tables.map);
     }
   }

@@ -43,6 +43,7 @@ Plan::Plan(const plugin::Problem& problem)
 
   const int64_t stream = tuning::kNormAhead / element_bytes, row = channels * repeats;
   summing_ahead = planes ? stream : row * round_up(ceil_div(stream, row), tuning::kSummedRowsAtOnce);
+  out_ahead = planes ? stream / 2 : row * round_up(ceil_div(stream, row), tuning::kMappedRowsAtOnce);
   const int64_t bytes = chunk_groups.size * set_size() * element_bytes * (gradient ? 2 : 1);
   const bool fetches_next =
       parts == 1 && bytes <= tuning::most_prefetched_chunk_bytes() && (planes || chunks() == samples());
@@ -97,7 +98,7 @@ NormTile Plan::tile(const Walk& walk, const Chunk& chunk, int64_t index, const N
                              : const_cast<std::byte*>(static_cast<const std::byte*>(tensor)) + bytes;
   };
   return {moved(whole.x),       moved(whole.y_grad), moved(whole.out), some_rows.size(), row_stride,
-          columns(walk, chunk), walk.length,         piece.size(),     whole.ahead};
+          columns(walk, chunk), walk.length,         piece.size(),     whole.ahead, out_ahead};
 }
 
 double Plan::cost() const {

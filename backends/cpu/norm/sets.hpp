@@ -142,6 +142,10 @@ class Sets {
     const int64_t count = plan_.summing.columns_per_group;
     const Range columns = Range{0, count}.moved((group - chunk.groups.begin) * count);
     const double origin = tables.totals(0).origin[columns.begin];
+    if (plan_.parts * plan_.repeats * count == 1) {
+      const double squares = tables.totals(0).second[columns.begin];
+      return {origin, tables.totals(0).first[columns.begin], squares < 0 ? 0 : squares / size_};
+    }
     const auto mean_of = [&](const NormTotals& totals, int64_t i) {
       return totals.origin[i] - origin + totals.first[i];
     };
