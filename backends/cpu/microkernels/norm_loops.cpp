@@ -93,9 +93,17 @@ struct Loops {
     if (rest > 0) visit(first, rest);
   }
 
+  // Calls visit(first row, count) for groups of kRows rows, and then for single ones. The count is a constant.
+  template <int64_t kRows, class Visit>
+  static HWY_INLINE void by_rows(int64_t rows, const Visit& visit) {
+    int64_t top = 0;
+    for (; top + kRows <= rows; top += kRows) visit(top, kRows);
+    for (; top < rows; ++top) visit(top, 1);
+  }
+
   static HWY_FLATTEN void sum_lines(const NormTile& given, const TileSums<Real>& tables) {
     const NormTile tile = given;  // copies, which no store can change
-    const auto [shifts, firsts, seconds] = tables;
+    Real *shifts = tables.shift, *firsts = tables.first, *seconds = tables.second;
     const D d;
     const int64_t sampled = ceil_div(tile.rows, kSampledShare);
     const V share = hn::Set(d, Real{1} / static_cast<Real>(sampled));
@@ -108,13 +116,14 @@ struct Loops {
       hn::Store(hn::Zero(d), d, firsts + column);
       hn::Store(hn::Zero(d), d, seconds + column);
     }
-    for (int64_t top = 0; top < tile.rows; top += tuning::kSummedRowsAtOnce) {
-      const int64_t end = std::min(top + tuning::kSummedRowsAtOnce, tile.rows);
-      by_pairs(tile.columns, [&, shifts = shifts, firsts = firsts, seconds = seconds](
+    by_rows<tuning::summed_rows(sizeof(T))>(tile.rows, [&](int64_t top, int64_t rows) HWY_ATTR {
+      by_pairs(tile.columns, [&](
                                  int64_t column, int64_t count) HWY_ATTR {
         const V low_shift = hn::Load(d, shifts + column), high_shift = hn::Load(d, shifts + column + kAll);
         Sums low{hn::Zero(d), hn::Zero(d)}, high = low;
-        for (int64_t offset = top * tile.row_stride + column; offset < end * tile.row_stride; offset += tile.row_stride) {
+        HWY_UNROLL(8)
+        for (int64_t row = 0; row < rows; ++row) {
+          const int64_t offset = (top + row) * tile.row_stride + column;
           fetch(tile, offset);
           add(tile, offset, count, low_shift, low);
           add(tile, offset + kAll, count - kAll, high_shift, high);
@@ -126,7 +135,7 @@ struct Loops {
         add_to(seconds + column, low.second);
         add_to(seconds + column + kAll, high.second);
       });
-    }
+    });
   }
 
   static HWY_INLINE Real sampled_mean(const NormTile& tile, int64_t start) {
@@ -204,17 +213,14 @@ struct Loops {
     const NormTile tile = given;
     const NormMap<Real> tables = given_tables;
     const bool native = machine().has_bfloat16_dot;
-    for (int64_t top = 0; top < tile.rows; top += tuning::kMappedRowsAtOnce) {
-      const int64_t end = std::min(top + tuning::kMappedRowsAtOnce, tile.rows);
+    by_rows<tuning::mapped_rows(sizeof(T))>(tile.rows, [&](int64_t top, int64_t rows) HWY_ATTR {
       by_pairs(tile.columns, [&](int64_t column, int64_t count) HWY_ATTR {
-        Map lower =
-            read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column); });
-        Map upper = read_map(
-            tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column + kAll); });
-        for (int64_t row = top; row < end; ++row)
-          write(tile, row * tile.row_stride + column, count, lower, upper, native);
+        Map lower = read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column); });
+        Map upper = read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column + kAll); });
+        HWY_UNROLL(4)
+        for (int64_t row = 0; row < rows; ++row) write(tile, (top + row) * tile.row_stride + column, count, lower, upper, native);
       });
-    }
+    });
   }
 
   static HWY_FLATTEN void map_planes(const NormTile& given, const NormMap<Real>& given_tables) {

@@ -42,12 +42,13 @@ Plan::Plan(const plugin::Problem& problem)
   summing = planes && !gradient ? walk_of(1, group_channels() * plane) : mapping;
 
   const int64_t stream = tuning::kNormAhead / element_bytes, row = channels * repeats;
-  summing_ahead = planes ? stream : row * round_up(ceil_div(stream, row), tuning::kSummedRowsAtOnce);
-  out_ahead = planes ? stream / 2 : row * round_up(ceil_div(stream, row), tuning::kMappedRowsAtOnce);
+  const auto ahead = [&](int64_t rows_at_once) { return planes ? stream / 2 : row * round_up(ceil_div(stream, row), rows_at_once); };
+  summing_ahead = ahead(tuning::summed_rows(element_bytes));
+  out_ahead = ahead(tuning::mapped_rows(element_bytes));
   const int64_t bytes = chunk_groups.size * set_size() * element_bytes * (gradient ? 2 : 1);
   const bool fetches_next =
       parts == 1 && bytes <= tuning::most_prefetched_chunk_bytes() && (planes || chunks() == samples());
-  mapping_ahead = fetches_next ? chunk_groups.size * group_channels() * plane : summing_ahead;
+  mapping_ahead = fetches_next ? chunk_groups.size * group_channels() * plane : out_ahead;
 }
 
 void Plan::cut_planes(int threads) {

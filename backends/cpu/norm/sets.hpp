@@ -83,7 +83,7 @@ class Sets {
   }
 
   // A gradient adds to `shared`, which has two sums for each channel, if several samples have terms in them.
-  void finish(const Chunk& chunk, Range groups, const Tables<Real>& tables, double* shared) const {
+  [[gnu::flatten]] void finish(const Chunk& chunk, Range groups, const Tables<Real>& tables, double* shared) const {
     for (int64_t group = groups.begin; group < groups.end; ++group) {
       plan_.gradient ? finish_gradient(chunk, group, tables, shared) : finish_forward(chunk, group, tables);
     }
@@ -117,7 +117,8 @@ class Sets {
   }
 
   void repeat(Real* table, int64_t column, double value) const {
-    for (int64_t i = 0; i < plan_.repeats; ++i) table[column + i * plan_.channels] = static_cast<Real>(value);
+    table[column] = static_cast<Real>(value);
+    for (int64_t i = 1; i < plan_.repeats; ++i) [[unlikely]] table[column + i * plan_.channels] = table[column];
   }
 
   // Calls visit(totals, column, count) for every part and repetition of some columns.
@@ -175,11 +176,14 @@ class Sets {
     const int64_t set = chunk.sample * plan_.groups + group;
     outputs_[kSavedMean].set(set, mean);
     outputs_[kSavedVariance].set(set, plan_.inverse_deviation ? inverse : variance);
-    for (const auto& [i, now] : {std::pair(kMean, mean), {kVariance, variance * correction_}}) {
-      if (!outputs_[i]) continue;
-      const double running = inputs_[i].get(set);
-      outputs_[i].set(set, plan_.use_global_stats ? running : momentum_ * running + (1 - momentum_) * now);
-    }
+    update_running(kMean, set, mean);
+    update_running(kVariance, set, variance * correction_);
+  }
+
+  void update_running(size_t tensor, int64_t channel, double now) const {
+    if (!outputs_[tensor]) return;
+    const double running = inputs_[tensor].get(channel);
+    outputs_[tensor].set(channel, plan_.use_global_stats ? running : momentum_ * running + (1 - momentum_) * now);
   }
 
   void finish_gradient(const Chunk& chunk, int64_t group, const Tables<Real>& tables, double* shared) const {

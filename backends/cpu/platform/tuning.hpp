@@ -193,15 +193,15 @@ inline int64_t norm_chunk_bytes() { return machine().caches.l2 / 16; }
 // The next chunk is prefetched while one is mapped, if they have at most this size. Else a stream is, so far
 // ahead.
 inline int64_t most_prefetched_chunk_bytes() { return machine().caches.l2 / 3; }
-inline constexpr int64_t kNormAhead = 2048;
+inline constexpr int64_t kNormAhead = 4096;
 // A chunk of pixels has at most so many channels, whose tables stay in the first-level cache. It has fewer,
 // down to the least, rather than leave a worker too few rows to repay them.
 inline constexpr int64_t kMostNormColumns = 1024;
 inline constexpr int64_t kLeastNormColumns = 64;
 inline constexpr int64_t kLeastNormRows = 96;
-// Rows that are mapped, or summed, for one look at a column's tables. More would be too many streams.
-inline constexpr int64_t kMappedRowsAtOnce = 4;
-inline constexpr int64_t kSummedRowsAtOnce = 8;
+// Rows that are summed, or mapped, for one look at a column's tables. More would crowd the first-level cache.
+constexpr int64_t summed_rows(int64_t element_bytes) { return element_bytes == 2 ? 8 : 4; }
+constexpr int64_t mapped_rows(int64_t element_bytes) { return summed_rows(element_bytes) / 2; }
 // The cost of combining one channel's sums, and of working out its map.
 inline constexpr double kNormChannelCost = 200;
 
