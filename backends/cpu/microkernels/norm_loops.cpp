@@ -6,6 +6,9 @@
 #define HWY_TARGET_INCLUDE "microkernels/norm_loops.cpp"
 #include <hwy/foreach_target.h>
 
+// Highway's headers go after foreach_target.h.
+#include <hwy/cache_control.h>
+
 #include "tile/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -73,6 +76,19 @@ struct Loops {
                                const Map& upper, bool native) {
     T* out = static_cast<T*>(tile.out) + offset;
     fetch(tile, offset);
+    if (2 * kAll * sizeof(T) >= kCacheLine && count == 2 * kAll && tile.bypasses_cache &&
+        reinterpret_cast<uintptr_t>(out) % kCacheLine == 0) {
+      HWY_ALIGN_MAX std::array<T, 2 * kAll> rounded;
+      store_two(mapped(tile, offset, kAll, lower), mapped(tile, offset + kAll, kAll, upper), D(),
+                rounded.data(), native);
+      const hn::ScalableTag<uint8_t> bytes;
+      HWY_UNROLL(2)
+      for (size_t i = 0; i < sizeof rounded; i += hn::Lanes(bytes)) {
+        hn::Stream(hn::Load(bytes, reinterpret_cast<const uint8_t*>(rounded.data()) + i), bytes,
+                   reinterpret_cast<uint8_t*>(out) + i);
+      }
+      return;
+    }
     fetch(tile.out, offset, tile.out_ahead);
     if (count == 2 * kAll) {
       return store_two(mapped(tile, offset, kAll, lower), mapped(tile, offset + kAll, kAll, upper), D(), out,
@@ -93,7 +109,8 @@ struct Loops {
     if (rest > 0) visit(first, rest);
   }
 
-  // Calls visit(first row, count) for groups of kRows rows, and then for single ones. The count is a constant.
+  // Calls visit(first row, count) for groups of kRows rows, and then for single ones. The count is a
+  // constant.
   template <int64_t kRows, class Visit>
   static HWY_INLINE void by_rows(int64_t rows, const Visit& visit) {
     int64_t top = 0;
@@ -117,8 +134,7 @@ struct Loops {
       hn::Store(hn::Zero(d), d, seconds + column);
     }
     by_rows<tuning::summed_rows(sizeof(T))>(tile.rows, [&](int64_t top, int64_t rows) HWY_ATTR {
-      by_pairs(tile.columns, [&](
-                                 int64_t column, int64_t count) HWY_ATTR {
+      by_pairs(tile.columns, [&](int64_t column, int64_t count) HWY_ATTR {
         const V low_shift = hn::Load(d, shifts + column), high_shift = hn::Load(d, shifts + column + kAll);
         Sums low{hn::Zero(d), hn::Zero(d)}, high = low;
         HWY_UNROLL(8)
@@ -215,12 +231,16 @@ struct Loops {
     const bool native = machine().has_bfloat16_dot;
     by_rows<tuning::mapped_rows(sizeof(T))>(tile.rows, [&](int64_t top, int64_t rows) HWY_ATTR {
       by_pairs(tile.columns, [&](int64_t column, int64_t count) HWY_ATTR {
-        Map lower = read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column); });
-        Map upper = read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column + kAll); });
+        Map lower =
+            read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column); });
+        Map upper = read_map(
+            tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column + kAll); });
         HWY_UNROLL(4)
-        for (int64_t row = 0; row < rows; ++row) write(tile, (top + row) * tile.row_stride + column, count, lower, upper, native);
+        for (int64_t row = 0; row < rows; ++row)
+          write(tile, (top + row) * tile.row_stride + column, count, lower, upper, native);
       });
     });
+    if (tile.bypasses_cache) hwy::FlushStream();
   }
 
   static HWY_FLATTEN void map_planes(const NormTile& given, const NormMap<Real>& given_tables) {
@@ -235,6 +255,7 @@ struct Loops {
         });
       }
     }
+    if (tile.bypasses_cache) hwy::FlushStream();
   }
 };
 

@@ -41,8 +41,12 @@ Plan::Plan(const plugin::Problem& problem)
   // The channels of a group lie side by side, and a forward pass need not tell them apart.
   summing = planes && !gradient ? walk_of(1, group_channels() * plane) : mapping;
 
+  bypasses_cache =
+      batch * channels * plane * element_bytes * (gradient ? 3.0 : 2.0) > tuning::uncached_bytes(threads);
   const int64_t stream = tuning::kNormAhead / element_bytes, row = channels * repeats;
-  const auto ahead = [&](int64_t rows_at_once) { return planes ? stream / 2 : row * round_up(ceil_div(stream, row), rows_at_once); };
+  const auto ahead = [&](int64_t rows_at_once) {
+    return planes ? stream / 2 : row * round_up(ceil_div(stream, row), rows_at_once);
+  };
   summing_ahead = ahead(tuning::summed_rows(element_bytes));
   out_ahead = ahead(tuning::mapped_rows(element_bytes));
   const int64_t bytes = chunk_groups.size * set_size() * element_bytes * (gradient ? 2 : 1);
@@ -99,7 +103,8 @@ NormTile Plan::tile(const Walk& walk, const Chunk& chunk, int64_t index, const N
                              : const_cast<std::byte*>(static_cast<const std::byte*>(tensor)) + bytes;
   };
   return {moved(whole.x),       moved(whole.y_grad), moved(whole.out), some_rows.size(), row_stride,
-          columns(walk, chunk), walk.length,         piece.size(),     whole.ahead, out_ahead};
+          columns(walk, chunk), walk.length,         piece.size(),     whole.ahead,      out_ahead,
+          bypasses_cache};
 }
 
 double Plan::cost() const {

@@ -56,6 +56,7 @@ struct Plan : plugin::Normalization {
   Tiling chunk_groups;
   int64_t parts = 1;
   Walk summing, mapping;
+  bool bypasses_cache;
   int64_t summing_ahead, mapping_ahead, out_ahead;  // the distances of prefetches, in elements
 
  private:

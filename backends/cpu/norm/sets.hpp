@@ -83,7 +83,8 @@ class Sets {
   }
 
   // A gradient adds to `shared`, which has two sums for each channel, if several samples have terms in them.
-  [[gnu::flatten]] void finish(const Chunk& chunk, Range groups, const Tables<Real>& tables, double* shared) const {
+  [[gnu::flatten]] void finish(const Chunk& chunk, Range groups, const Tables<Real>& tables,
+                               double* shared) const {
     for (int64_t group = groups.begin; group < groups.end; ++group) {
       plan_.gradient ? finish_gradient(chunk, group, tables, shared) : finish_forward(chunk, group, tables);
     }
@@ -118,7 +119,8 @@ class Sets {
 
   void repeat(Real* table, int64_t column, double value) const {
     table[column] = static_cast<Real>(value);
-    for (int64_t i = 1; i < plan_.repeats; ++i) [[unlikely]] table[column + i * plan_.channels] = table[column];
+    for (int64_t i = 1; i < plan_.repeats; ++i) [[unlikely]]
+      table[column + i * plan_.channels] = table[column];
   }
 
   // Calls visit(totals, column, count) for every part and repetition of some columns.
@@ -183,7 +185,8 @@ class Sets {
   void update_running(size_t tensor, int64_t channel, double now) const {
     if (!outputs_[tensor]) return;
     const double running = inputs_[tensor].get(channel);
-    outputs_[tensor].set(channel, plan_.use_global_stats ? running : momentum_ * running + (1 - momentum_) * now);
+    outputs_[tensor].set(channel,
+                         plan_.use_global_stats ? running : momentum_ * running + (1 - momentum_) * now);
   }
 
   void finish_gradient(const Chunk& chunk, int64_t group, const Tables<Real>& tables, double* shared) const {

@@ -27,6 +27,11 @@ inline constexpr double kPartialSumCost = 8;
 inline int64_t most_scratch_bytes() { return machine().caches.l2; }
 // What stays in the second-level cache while the tensors stream through it.
 inline double resident_bytes() { return machine().caches.l2 / 2.0; }
+// Tensors of more bytes than this leave the caches before they are used again. Many threads have several last
+// levels.
+inline double uncached_bytes(int threads) {
+  return machine().caches.last_level * std::max(1.0, threads / 16.0);
+}
 // Rows that lie a multiple of this apart fall into a few sets of the first-level cache.
 inline constexpr int64_t kConflictingStrideBytes = 256;
 
