@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21...3.31)
-project(kernels VERSION 0.1.0 DESCRIPTION "Operator runtime for convolution, pooling, patches and slices" LANGUAGES C CXX)
+project(kernels VERSION 0.1.0 DESCRIPTION "Operator runtime for convolution, normalisation, pooling, patches and slices" LANGUAGES C CXX)
 
 option(KERNELS_FETCH_DEPENDENCIES "Fetch what find_package misses from conda-forge" ON)
 option(KERNELS_CPU "Build the CPU plugin" ON)

@@ -46,9 +46,11 @@ class Contestant(Side):
             return lambda: torch.autograd.grad(out, leaves, out_grad, retain_graph=True)
 
         # A gradient that is one node is called directly, which spares it the autograd engine's overhead.
+        out_grads = [out_grad] + [None] * (len(node._input_metadata) - 1)  # none for a norm's statistics
+
         @torch.no_grad()
         def run_node() -> Any:
-            results = node(out_grad)
+            results = node(*out_grads)
             return results[: len(leaves)] if isinstance(results, tuple) else (results,)
 
         return run_node
