@@ -41,6 +41,8 @@ bool has(dnnl_cpu_isa_t isa) { return (dnnl_get_effective_cpu_isa() & isa) == is
 bool has_instructions(DType dtype) {
 #ifdef __x86_64__
   if (dtype == DType::bfloat16) return has(dnnl_cpu_isa_avx512_core_bf16);
+  // Its SSE4.1 kernels crash on a residual that is not aligned to 16 bytes.
+  if (dtype == DType::float32) return has(dnnl_cpu_isa_avx2);
 #endif
   return dtype == DType::float32 || has_matrix_unit(dtype);
 }

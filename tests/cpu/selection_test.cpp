@@ -73,6 +73,8 @@ TEST_CASE("every kernel is chosen for some call, unasked") {
   // These have the passes that no layer of the benchmark needs on its own.
   const Tensor x(nullptr, DType::float32, {1, 4, 8, 8}), filter(nullptr, DType::float32, {4, 4, 1, 1});
   const Tensor bias(nullptr, DType::float32, {4}), spread(nullptr, DType::float32, {1, 4, 15, 15});
+  const Tensor wide(nullptr, DType::float32, {8, 64, 28, 28}), pairs(nullptr, DType::float32, {64, 2, 3, 3});
+  note({"", runtime().find("conv2d", "cpu"), {wide, pairs}, {{"groups", 32}}});  // narrower than any vector
   note({"", runtime().find("bias_add", "cpu"), {x, bias}, {}});
   note({"", runtime().find("depthwise_conv2d_bias_grad", "cpu"), {x, filter, bias, x}, {{"groups", 1}}});
   note({"",

@@ -42,7 +42,7 @@ TEST_CASE("every convolution of the conformance set is planned, by cuDNN whereve
   int declined = 0;
   for (const conformance::Suite& suite :
        conformance::plan_suites(runtime, {.backend = kBackend, .ops = "*conv*"})) {
-    if (!suite.kernel.empty()) continue;
+    if (!suite.kernel.empty() || suite.name().starts_with("fused")) continue;
     for (conformance::Tally tally; const auto id = suite.next(tally);
          tally.add(conformance::Outcome::passed)) {
       const conformance::Case drawn = conformance::draw_case(runtime, *id);

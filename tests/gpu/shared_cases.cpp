@@ -21,7 +21,9 @@ void check_suites(const Subject& subject, Selection selection, const std::functi
       adjust(drawn);
       const Verdict verdict = check_case(subject.runtime, suite.backend, suite.kernel, drawn);
       tally.add(verdict.outcome);
-      if (verdict.outcome == Outcome::declined && !suite.kernel.empty()) continue;
+      if (verdict.outcome == Outcome::declined && (!suite.kernel.empty() || id->op.starts_with("fused"))) {
+        continue;  // the backend has no activations
+      }
       INFO(describe(drawn) << " by " << verdict.kernels << ": " << verdict.message);
       CHECK(verdict.outcome == Outcome::passed);
     }

@@ -92,7 +92,13 @@ TEST_CASE("every convolution kernel fuses, also into the residual's memory", "[f
   const Numbers expected = Target().values(op, inputs, attrs);
   std::vector<Tensor> tensors;
   for (const Array& input : inputs) tensors.push_back(target.place(input));
-  const Plan plan = runtime().find(op, "cpu").prepare(tensors, attrs, {.threads = 2, .kernel = layer.kernel});
+  const Kernel fused = runtime().find(op, "cpu");
+  for (const Explanation& line : fused.explain(tensors, attrs)) {
+    if (line.kernel == layer.kernel && line.detail.find("no instructions") != std::string::npos) {
+      SKIP(line.detail);
+    }
+  }
+  const Plan plan = fused.prepare(tensors, attrs, {.threads = 2, .kernel = layer.kernel});
   CHECK_THAT(plan.summary(), ContainsSubstring(std::string("add_act: ") + layer.kernel));
   for (const Tensor& output : {plan.allocate_outputs()[0], tensors[3]}) {
     plan.run(tensors, {output});

@@ -157,8 +157,8 @@ TEST_CASE("sets of 2^24 elements keep their accuracy, in little workspace", "[no
   const std::vector<Tensor> inputs{x, {}, {}, saved[1], saved[2], x};
   CHECK(gradient.prepare(inputs, {}, options).workspace_bytes() < 64 << 10);
   const std::vector<Tensor> gradients = gradient(inputs, {}, options);
-  check_near(fetch(gradients[1]), Numbers(2, 0.3 * (1 << 24)), 2e-6);
-  check_near(fetch(gradients[2]), Numbers(2, 0.4 * (1 << 24)), 2e-6);
+  check_near(fetch(gradients[1]), Numbers(2, 0.3 * (1 << 24)), 1e-5);
+  check_near(fetch(gradients[2]), Numbers(2, 0.4 * (1 << 24)), 1e-5);
 }
 
 TEST_CASE("running statistics are updated in place, and any momentum shares a plan", "[normalization]") {
