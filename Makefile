@@ -1,5 +1,9 @@
 # Short names for the CMake presets. docs/building.md describes the targets and variables.
 
+# A first `make demo` compiles the CPU kernels for one instruction set and not three.
+ifeq ($(MAKECMDGOALS)$(value BACKEND)$(wildcard build/release/.configured),demo)
+PRESET ?= demo
+endif
 PRESET ?= release
 JOBS ?= $(shell nproc)
 PYTHON ?= python3
@@ -36,7 +40,7 @@ test: build
 
 demo: $(BUILD)/.configured
 	$(COMPILE) --target denoise $(if $(BACKEND),kernels_product,kernels_cpu)
-	@$(BUILD)/bin/denoise --output build/denoise.png $(if $(IMAGE),--image="$$IMAGE") $(if $(BACKEND),--backend="$$BACKEND")
+	@$(BUILD)/bin/denoise --output build/denoise.png $(if $(IMAGE),--image="$$IMAGE") $(if $(BACKEND),--backend="$$BACKEND") $(ARGS)
 
 install: $(BUILD)/.configured
 	$(COMPILE) --target kernels_product

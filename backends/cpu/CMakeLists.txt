@@ -1,5 +1,5 @@
 set(KERNELS_HWY_SINGLE_TARGET OFF CACHE STRING
-  "Compile the CPU kernels for one instruction set: baseline, avx2, avx512, or ON for avx2 on x86-64")
+  "Compile the CPU kernels for one instruction set: baseline, avx2, avx512, native, or ON for avx2 on x86-64")
 
 # Includes start at this folder. A family (conv, norm, pool, patches, copy) may use the three layers below, and never
 # another family.
@@ -13,6 +13,16 @@ target_compile_definitions(kernels_cpu_common PUBLIC
 target_compile_options(kernels_cpu_common PUBLIC -ffp-contract=off)
 
 string(TOLOWER "${KERNELS_HWY_SINGLE_TARGET}" single_target)
+if(single_target STREQUAL "native")
+  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -march=native -dM -E -x c++ /dev/null OUTPUT_VARIABLE macros)
+  if(macros MATCHES "__AVX512BW__")
+    set(single_target avx512)
+  elseif(macros MATCHES "__AVX2__")
+    set(single_target avx2)
+  else()
+    set(single_target baseline)
+  endif()
+endif()
 if(single_target)
   target_compile_definitions(kernels_cpu_common PUBLIC HWY_COMPILE_ONLY_STATIC)
   if(single_target STREQUAL "avx512")

@@ -13,7 +13,7 @@ namespace {
 template <class From, class To>
 struct Average : ReducerOf<From> {
   // The dtypes differ only between the stages of a large window.
-  static constexpr bool kUnrolls = ReducerOf<From>::kUnrolls && std::is_same_v<From, To>;
+  static constexpr bool kUnrolls = std::is_same_v<From, To>;
   static constexpr bool kReorders = true;
 
   template <class Taps>

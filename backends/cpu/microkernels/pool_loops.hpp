@@ -43,8 +43,7 @@ struct ReducerOf {
   static constexpr bool kWeighted = false;
   static constexpr bool kCopies = false;
   static constexpr bool kReorders = false;  // whether unrolled sums may differ in order; not if it falls back
-  // x86 CPUs without AVX2 are too rare to repay the code.
-  static constexpr bool kUnrolls = HWY_TARGET != HWY_SSE2;
+  static constexpr bool kUnrolls = true;
   static constexpr bool kFractional = false;  // whether it serves fractional windows, which have more shapes
 };
 
@@ -768,13 +767,15 @@ PoolConfig general_config() {
       hn::MaxLanes(D()), sizeof(hn::TFromD<D>), {across_channels<Reducer, true>}, {along_row<Reducer, 0>}};
 }
 
-// Those, and the faster ones.
+// Those, and the faster ones. x86 CPUs without AVX2 are too rare to repay their code.
 template <class Reducer>
 PoolConfig full_config() {
   PoolConfig config = general_config<Reducer>();
-  config.across_channels[1] = across_channels<Reducer, false>;
-  config.along_row = {along_row<Reducer, 0>, along_row<Reducer, 1>, along_row<Reducer, 2>,
-                      along_row<Reducer, 3>};
+  if constexpr (HWY_TARGET != HWY_SSE2) {
+    config.across_channels[1] = across_channels<Reducer, false>;
+    config.along_row = {along_row<Reducer, 0>, along_row<Reducer, 1>, along_row<Reducer, 2>,
+                        along_row<Reducer, 3>};
+  }
   return config;
 }
 
