@@ -38,6 +38,7 @@ endif()
 # These two skip themselves without KERNELS_GPU, the CUDA toolkit or cuDNN.
 add_subdirectory(backends/gpu)
 add_subdirectory(plugins/gpu)
+add_subdirectory(adapters)
 foreach(part TOOLS PYTHON EXAMPLES TESTS)
   if(KERNELS_${part})
     string(TOLOWER ${part} folder)

@@ -1,4 +1,4 @@
-"""Contests within PyTorch's own process: training steps before and after `convert`, and tiny calls."""
+"""Contests within PyTorch's own process: training steps with our kernels on and off, and tiny calls."""
 
 import copy
 import functools
@@ -28,11 +28,14 @@ class Contest:
 
 
 def contests(batch_multiplier: int) -> list[Contest]:
+    # The tiny calls go first: once our kernels are registered, PyTorch's own are slower to reach.
     return [
+        Contest("overhead", f"tiny.{reducer}pool", "f32-nchw", (1, 1, 4, 4)) for reducer in ("max", "avg")
+    ] + [
         Contest("networks", name, column, (batch * batch_multiplier, 3, side, side))
         for name, (batch, side) in NETWORKS.items()
         for column in ("f32-nchw", "f32-nhwc")
-    ] + [Contest("overhead", f"tiny.{reducer}pool", "f32-nchw", (1, 1, 4, 4)) for reducer in ("max", "avg")]
+    ]
 
 
 def measure(contest: Contest, device: str) -> dict[str, Any]:
@@ -94,14 +97,16 @@ def _training_steps(contest: Contest, x: Any) -> Calls:
     x = x.contiguous(memory_format=memory_format)
     labels = torch.randint(2, (len(x), *x.shape[2:]) if contest.name == "unet" else (len(x),)).to(x.device)
 
-    def step(network: Any, optimizer: Any) -> Any:
-        optimizer.zero_grad()
-        logits = network(x)
-        torch.nn.functional.cross_entropy(logits, labels).backward()
-        optimizer.step()
+    def step(switch: Callable[[], Any], network: Any, optimizer: Any) -> Any:
+        with switch():
+            optimizer.zero_grad()
+            logits = network(x)
+            torch.nn.functional.cross_entropy(logits, labels).backward()
+            optimizer.step()
         return logits.detach()
 
+    sides = {"kernels": (lk.torch.enable, copy.deepcopy(model)), "torch": (lk.torch.disable, model)}
     return {
-        side: functools.partial(step, network, torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9))
-        for side, network in {"kernels": lk.torch.convert(copy.deepcopy(model)), "torch": model}.items()
+        side: functools.partial(step, switch, net, torch.optim.SGD(net.parameters(), lr=1e-3, momentum=0.9))
+        for side, (switch, net) in sides.items()
     }

@@ -178,7 +178,7 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
             found[f"{layer_set}-means"] = _fusion(rows) if layer_set == "fused" else _means(rows)
             found[f"{layer_set}-losses"] = _losses(rows)
     if rows := rows_of(results, "networks"):
-        header = ["Training step", "Input", "PyTorch, ms", "Converted, ms", "Speed"]
+        header = ["Training step", "Input", "PyTorch, ms", "Enabled, ms", "Speed"]
         found["networks"] = _contests(rows, header, 1e-3)
     if rows := rows_of(results, "overhead"):
         found["overhead"] = _contests(rows, ["Call", "Input", "PyTorch, µs", "Ours, µs", "Speed"], 1e-6)

@@ -6,16 +6,23 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 set(package "${PROJECT_BINARY_DIR}/python/libkernels")
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN libkernels
-  src/arguments.cpp src/array.cpp src/calls.cpp src/module.cpp src/view.cpp)
-target_link_libraries(_core PRIVATE kernels::kernels)
-set_target_properties(_core PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY "${package}"
-  BUILD_WITH_INSTALL_RPATH ON
-  INSTALL_RPATH "$<IF:$<BOOL:${SKBUILD}>,$ORIGIN/${CMAKE_INSTALL_LIBDIR},$ORIGIN/../../lib>")
-# DT_RPATH, because DT_RUNPATH would hide the interpreter's run path. In a conda environment the system's older
-# libstdc++ would then be loaded, and PyTorch could no longer be imported.
-target_link_options(_core PRIVATE "LINKER:--disable-new-dtags")
+function(kernels_add_extension name)
+  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN libkernels ${ARGN})
+  target_link_libraries(${name} PRIVATE kernels::kernels)
+  set_target_properties(${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "${package}"
+    BUILD_WITH_INSTALL_RPATH ON
+    INSTALL_RPATH "$<IF:$<BOOL:${SKBUILD}>,$ORIGIN/${CMAKE_INSTALL_LIBDIR},$ORIGIN/../../lib>")
+  # DT_RPATH, because DT_RUNPATH would hide the interpreter's run path. In a conda environment the system's older
+  # libstdc++ would then be loaded, and PyTorch could no longer be imported.
+  target_link_options(${name} PRIVATE "LINKER:--disable-new-dtags")
+  if(SKBUILD)
+    install(TARGETS ${name} LIBRARY DESTINATION .)
+  endif()
+endfunction()
+
+kernels_add_extension(_core src/arguments.cpp src/array.cpp src/calls.cpp src/module.cpp src/view.cpp)
+add_subdirectory(../adapters/pytorch "${PROJECT_BINARY_DIR}/adapters/pytorch")
 
 set(notices "${PROJECT_BINARY_DIR}/python/licenses")
 execute_process(COMMAND "${Python_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/write_notices.py" "${notices}"
@@ -40,6 +47,7 @@ add_custom_command(OUTPUT "${package}/__init__.pyi" "${package}/torch/__init__.p
   COMMENT "Writing the type stubs" VERBATIM)
 
 add_custom_target(python ALL DEPENDS "${package}/__init__.pyi")
+add_dependencies(python _pytorch)
 foreach(plugin reference cpu onednn gpu)
   if(TARGET kernels_${plugin})
     add_dependencies(python kernels_${plugin})
@@ -47,7 +55,6 @@ foreach(plugin reference cpu onednn gpu)
 endforeach()
 
 if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION .)
   install(FILES "${package}/__init__.pyi" DESTINATION .)
   install(FILES "${package}/torch/__init__.pyi" DESTINATION torch)
   install(DIRECTORY "${notices}/" DESTINATION "${KERNELS_LICENCE_DIRECTORY}")
@@ -58,7 +65,9 @@ endif()
 if(KERNELS_TESTS)
   kernels_add_plugin(python_test ../tests/python/package/scale_plugin.cpp
     NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
-  add_dependencies(python kernels_python_test)
+  kernels_add_plugin(python_sevens ../tests/python/torch_adapter/sevens_plugin.cpp
+    NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
+  add_dependencies(python kernels_python_test kernels_python_sevens)
   foreach(device ExtDev CUDA)
     kernels_add_plugin(python_${device} ../tests/python/package/device_plugin.cpp
       NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")

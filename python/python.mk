@@ -15,10 +15,10 @@ test-python: python
 	$(call pytest,base,tests/python/package)
 
 test-torch: python
-	$(call pytest,base torch,tests/python/torch_bridge)
+	$(call pytest,base torch,tests/python/torch_bridge tests/python/torch_adapter)
 
 test-torch-oldest: python
-	$(call pytest,base torch-oldest,tests/python/torch_bridge)
+	$(call pytest,base torch-oldest,tests/python/torch_bridge tests/python/torch_adapter)
 
 test-paddle: python
 	$(call pytest,base paddle,tests/python/paddle_peer)

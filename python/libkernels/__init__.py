@@ -31,6 +31,7 @@ from ._core import empty as empty
 from ._core import probe as probe
 from ._core import set_cache_limit as set_cache_limit
 from ._core import set_threads as set_threads
+from ._hosts import Stats as Stats
 from ._records import Error as Error
 from ._records import Explanation as Explanation
 from ._records import Schema as Schema

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _STATUSES = "ok declined invalid_argument not_found unavailable out_of_memory bad_plugin failed"
+UNAVAILABLE = _STATUSES.split().index("unavailable")
 _ATTRIBUTE_KINDS = ("", "int", "ints", "float", "bool", "str")
 _RULE_KINDS = ("", "dtypes", "may_alias", "added", "run_time")
 _OUTCOMES = ("lowered", "chosen", "declined", "not tried", "packed")

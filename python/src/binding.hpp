@@ -2,18 +2,14 @@
 #pragma once
 
 #include <kernels/kernels.h>
-#include <nanobind/nanobind.h>
 
-#include <cstring>
 #include <kernels/types.hpp>
 #include <string>
 #include <string_view>
 
-#include "gil.hpp"
+#include "interpreter.hpp"
 
 namespace kernels::python {
-
-namespace nb = nanobind;
 
 // The process's one runtime, made at first use and never destroyed: arrays may outlive the module.
 KernelsRuntime* runtime();
@@ -34,24 +30,6 @@ template <class... Part>
   std::string message;
   (message.append(parts), ...);
   throw Error(KERNELS_INVALID_ARGUMENT, message);
-}
-
-// Takes the result of a function of Python's C API.
-inline nb::object take(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
-// Calls a Python function on Python objects. Unlike nanobind's call, it is safe during shutdown; see gil.hpp.
-template <class... Argument>
-nb::object call_python(nb::handle function, const Argument&... arguments) {
-  PyObject* const values[] = {nullptr, arguments.ptr()...};
-  return take(call_or_sleep(PyObject_Vectorcall, function.ptr(), values + 1, sizeof...(arguments), nullptr));
-}
-
-// A function or class of a Python module.
-inline nb::object imported(const char* module, const char* name) {
-  return take(call_or_sleep(PyImport_ImportModule, module)).attr(name);
 }
 
 inline const char* class_name(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
@@ -97,12 +75,6 @@ inline nb::object tuple_of(const int64_t* values, int32_t count) {
     PyTuple_SET_ITEM(tuple.ptr(), i, take(PyLong_FromLongLong(values[i])).release().ptr());
   }
   return tuple;
-}
-
-// Paths and plugins' texts need not be UTF-8. Null gives None.
-inline nb::object to_str(const char* text) {
-  if (text == nullptr) return nb::none();
-  return take(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "backslashreplace"));
 }
 
 // The fields of a `Spec`.

@@ -136,6 +136,7 @@ void bind_queries(nb::module_& module) {
   nb::register_exception_translator(translate_error);
   module.attr("version") = kernels_version();
   module.def("schema", schema, "op"_a.none());
+  module.def("runtime", [] { return nb::capsule(runtime()); });  // for the adapters
   module.def("ops", ops);
   module.def("backends", backends, "Return the names of the backends, whether or not they can run here.");
   module.def("plugins", plugins);

@@ -28,6 +28,7 @@ TARGETS = {
     "kernels_gpu": "lib/kernels/plugins/libkernels_gpu.so",
     "kernels_reference": "lib/kernels/plugins/libkernels_reference.so",
     "_core": f"python/libkernels/_core.{sys.implementation.cache_tag}*.so",
+    "_pytorch": f"python/libkernels/_pytorch.{sys.implementation.cache_tag}*.so",
 }
 
 

@@ -1,4 +1,4 @@
-"""The bridge to PyTorch: every op with autograd, and `convert`, which moves a model onto them.
+"""The bridge to PyTorch: `enable`, which puts our kernels beneath its ops, and every op with autograd.
 
 `conv2d(x, w, strides=2)` is `call("conv2d", x, w, strides=2)`, and to torch.compile it is the custom op
 `torch.ops.libkernels.conv2d`.
@@ -9,6 +9,9 @@ from typing import Any
 
 from .. import _api, _functions
 from . import _dispatch
+from ._adapter import disable as disable
+from ._adapter import enable as enable
+from ._adapter import stats as stats
 from ._convert import Report as Report
 from ._convert import convert as convert
 from ._convert import report as report

@@ -1,28 +1,25 @@
-"""Moves a model's modules onto our kernels and back, by changing only their class."""
+"""`enable` and `disable` for those who think in models, and a forecast for each of a model's modules."""
 
+import itertools
 from typing import Any, NamedTuple, TypeVar
 
 from torch import nn
+from torch.nn.modules import batchnorm, conv, pooling
 
-from .. import _core
 from .._records import Error
-from . import _forward, modules
+from . import _adapter
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_REPLACEMENTS: dict[type, Any] = {
-    ours.__bases__[-1]: ours for ours in vars(modules).values() if isinstance(ours, type)
-}
-_ORIGINALS = {ours: theirs for theirs, ours in _REPLACEMENTS.items()}
-_UNMATCHED = {
-    nn.FractionalMaxPool2d: "PyTorch samples windows for each plane, and we sample once",
-    nn.FractionalMaxPool3d: "PyTorch samples windows for each plane, and we sample once",
-    nn.LPPool3d: "there is no 3-D Lp pooling op",
-}
+_NORMS = (batchnorm._NormBase, nn.GroupNorm)
+_MAXIMA = (pooling._MaxPoolNd, pooling._AdaptiveMaxPoolNd)
+_FRACTIONAL = (nn.FractionalMaxPool2d, nn.FractionalMaxPool3d)
+_OTHERS = (conv._ConvNd, pooling._AvgPoolNd, pooling._LPPoolNd, pooling._MaxUnpoolNd, nn.Unfold, nn.Fold)
+_KINDS = (*_NORMS, *_MAXIMA, *_FRACTIONAL, *_OTHERS, pooling._AdaptiveAvgPoolNd)
 
 
 class Report(NamedTuple):
-    """A model's convolution, pooling and patch modules, by their names in `named_modules`."""
+    """A model's convolution, pooling, patch and norm modules, by their names in `named_modules`."""
 
     converted: list[str]
     kept: dict[str, str]  # those that stay with PyTorch, and why
@@ -33,64 +30,69 @@ class Report(NamedTuple):
 
 
 def convert(model: Model) -> Model:
-    """Move the model's convolution, pooling, unpool, fold and unfold modules onto our kernels, in place.
-
-    Parameters, hooks and `state_dict` stay as they are. So do modules that we cannot match; see `report`.
-    """
-    for _, module in _candidates(model):
-        if type(module) in _REPLACEMENTS and _obstacle(module) is None:
-            module.__class__ = _REPLACEMENTS[type(module)]
+    """Enable our kernels for the whole process, on CUDA too if the model is there. Returns it unchanged."""
+    _check(model)
+    now = _adapter.switches()
+    on_cuda = any(tensor.is_cuda for tensor in _tensors(model)) and _adapter.cuda_obstacle() is None
+    _adapter.enable(allow_winograd=now.allow_winograd, cuda=now.cuda or on_cuda)
     return model
 
 
 def restore(model: Model) -> Model:
-    """Undo `convert`, in place."""
-    for _, module in _candidates(model):
-        module.__class__ = _ORIGINALS.get(type(module), type(module))
+    """Disable our kernels for the whole process. Returns the model unchanged."""
+    _check(model)
+    _adapter.disable()
     return model
 
 
 def report(model: nn.Module) -> Report:
-    """Say which modules run on our kernels, on the model's present device, and why the others do not."""
+    """Say which modules' calls come to our kernels now, and why the others' do not.
+
+    This goes by the modules' options and devices. `stats` counts what really ran.
+    """
+    _check(model)
     found = Report([], {})
-    candidates = _candidates(model)
-    model_tensor = next(model.parameters(), None)
-    for name, module in candidates:
-        reason = _obstacle(module) or _device_obstacle(next(module.parameters(), model_tensor))
-        if reason is None and isinstance(module, _forward.Converted):
-            found.converted.append(name)
-        else:
-            found.kept[name] = reason or "convert has not been called on it"
+    for name, module in model.named_modules():
+        if isinstance(module, _KINDS):
+            tensor = next(itertools.chain(_tensors(module), _tensors(model)), None)
+            if reason := _obstacle(module) or _device_obstacle(module, tensor):
+                found.kept[name] = reason
+            else:
+                found.converted.append(name)
     return found
 
 
-def _candidates(model: nn.Module) -> list[tuple[str, Any]]:
+def _check(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-    kinds = (*_REPLACEMENTS, *_UNMATCHED)
-    return [(name, module) for name, module in model.named_modules() if isinstance(module, kinds)]
+
+
+def _tensors(module: nn.Module) -> Any:
+    return itertools.chain(module.parameters(), module.buffers())
 
 
 def _obstacle(module: Any) -> str | None:
-    kind = _ORIGINALS.get(type(module), type(module))
-    if kind in _UNMATCHED:
-        return _UNMATCHED[kind]
-    if kind not in _REPLACEMENTS:
-        return f"{kind.__name__} is a subclass, which may compute something else"
-    if "forward" in vars(module) or "_conv_forward" in vars(module):
-        return "its forward has been replaced"
-    weight = getattr(module, "weight", None)
-    if weight is not None and weight.dtype not in _forward.FLOATS:
-        return f"there is no {weight.dtype} convolution"
-    return _REPLACEMENTS[kind].obstacle(module)
+    if isinstance(module, _FRACTIONAL):
+        return "PyTorch samples windows for each plane, and we sample once"
+    if getattr(module, "divisor_override", None) is not None:
+        return f"divisor_override={module.divisor_override}"
+    if isinstance(module, pooling._AdaptiveAvgPoolNd):
+        sizes: Any = module.output_size
+        if all(size == 1 for size in (sizes if isinstance(sizes, tuple | list) else [sizes])):
+            return "PyTorch computes a single output as a mean"
+    if isinstance(module, nn.MaxPool1d) and not module.return_indices:
+        return "PyTorch has a loop of its own for inputs that need no gradient"
+    return None
 
 
-def _device_obstacle(tensor: Any) -> str | None:
-    device = "cpu" if tensor is None else tensor.device.type
-    if device not in _forward.BACKENDS:
+def _device_obstacle(module: Any, tensor: Any) -> str | None:
+    device, now = "cpu" if tensor is None else tensor.device.type, _adapter.switches()
+    if device not in ("cpu", "cuda"):
         return f"there is no backend for the device {device}"
-    try:
-        _core.probe(_forward.BACKENDS[device])
-    except Error as refusal:
-        return str(refusal)
+    if not now.cpu:
+        return "neither convert nor enable is in effect"
+    if device == "cuda" and not now.cuda:
+        return _adapter.cuda_obstacle() or "CUDA tensors need enable(cuda=True)"
+    if device == "cuda" and isinstance(module, _NORMS + _MAXIMA):
+        return "norms and max pooling stay with PyTorch on CUDA"
     return None

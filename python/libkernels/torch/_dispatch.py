@@ -185,8 +185,8 @@ class Kernel(torch.autograd.Function):
 
 
 def _is_observed(inputs: Sequence[Any]) -> bool:
-    """Whether a tracer, a mode or a tensor subclass has to see the call pass through the dispatcher."""
-    if torch.compiler.is_compiling() or is_traced():
+    """Whether a tracer, the profiler or a tensor subclass has to see the call pass through the dispatcher."""
+    if torch.compiler.is_compiling() or is_traced() or torch.autograd._profiler_enabled():
         return True
     for tensor in inputs:
         if isinstance(tensor, torch.Tensor) and (type(tensor) not in PLAIN_TYPES or not has_memory(tensor)):

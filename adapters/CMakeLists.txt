@@ -1,0 +1,4 @@
+# What the adapters share. Like them, it uses the public API alone.
+add_library(kernels_adapters_common STATIC EXCLUDE_FROM_ALL common/call.cpp)
+target_include_directories(kernels_adapters_common PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(kernels_adapters_common PUBLIC kernels::kernels)

@@ -1,0 +1,79 @@
+#include "adapters/common/call.hpp"
+
+namespace kernels::adapters {
+namespace {
+
+// A kernel that failed may have written some of its outputs, so that call cannot go back to the host.
+void check(KernelsStatus status) {
+  if (status == KERNELS_FAILED) throw Error(status, std::string("libkernels: ") + kernels_last_error());
+  if (status != KERNELS_OK) throw Declined(kernels_last_error());
+}
+
+}  // namespace
+
+size_t Call::Tensors::assign(Views views) {
+  size_t count = 0;
+  for (const View& view : views) {
+    pointers[count] = view ? &(descriptors[count] = view.dlpack()) : nullptr;
+    ++count;
+  }
+  return count;
+}
+
+Call::Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* op, Views inputs,
+           AttrList attrs)
+    : runtime_(runtime),
+      call_{.struct_size = sizeof call_,
+            .op = op,
+            .inputs = inputs_.pointers.data(),
+            .num_inputs = inputs_.assign(inputs),
+            .outputs = outputs_.pointers.data(),
+            .attrs = attrs.data(),
+            .num_attrs = attrs.size(),
+            .options = &options} {}
+
+void Call::prepare() {
+  KernelsPlan* plan = nullptr;
+  check(kernels_prepare_cached(runtime_, &call_, &plan));
+  plan_.reset(plan);
+}
+
+Ints Call::output_shape(uint32_t wanted) {
+  call_.wanted = wanted;
+  prepare();
+  call_.wanted = 0;
+  const DLTensor& output = *kernels_plan_output(plan_.get(), 0);
+  return Ints(std::span<const int64_t>(output.shape, output.ndim));
+}
+
+bool Call::plan_has(Views outputs) const {
+  size_t index = 0;
+  return plan_ && std::ranges::all_of(outputs, [&](const View& view) {
+           const DLTensor* planned = kernels_plan_output(plan_.get(), index++);
+           if (planned == nullptr || !view) return planned == nullptr && !view;
+           return std::ranges::equal(view.shape, std::span(planned->shape, planned->ndim)) &&
+                  view.has_strides(planned->strides);
+         });
+}
+
+size_t Call::bind(Views outputs) {
+  call_.num_outputs = outputs_.assign(outputs);
+  // The runtime and the host mostly agree on an output's strides, which saves a second plan.
+  if (!plan_has(outputs)) prepare();
+  return kernels_plan_workspace_bytes(plan_.get());
+}
+
+void Call::run(KernelsRunOptions options) const {
+  std::array<std::byte, 4096> small_workspace;  // spares a small call the cache's lock
+  const bool on_host = std::ranges::any_of(
+      std::span(call_.outputs, call_.num_outputs),
+      [](const auto* output) { return output != nullptr && output->device.device_type == kDLCPU; });
+  if (on_host && kernels_plan_workspace_bytes(plan_.get()) <= small_workspace.size()) {
+    options.workspace = {small_workspace.data(), 0};
+    options.workspace_bytes = small_workspace.size();
+  }
+  check(kernels_plan_run(plan_.get(), call_.inputs, call_.num_inputs, call_.outputs, call_.num_outputs,
+                         &options));
+}
+
+}  // namespace kernels::adapters

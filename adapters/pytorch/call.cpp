@@ -1,0 +1,35 @@
+#include "adapters/pytorch/ops.hpp"
+
+namespace kernels::pytorch {
+
+int thread_count() {
+  uint32_t threads = 1;
+  shim.get_num_threads(&threads);
+  return static_cast<int>(std::min<uint32_t>(threads, KERNELS_MAX_THREADS));
+}
+
+Call::Call(const Settings& settings, const char* op, Views inputs, AttrList attrs)
+    : device_(inputs.begin()->get().device),
+      options_{.struct_size = sizeof options_,
+               .threads = thread_count(),
+               .allow_tf32 = device_.device_type == kDLCUDA && cudnn_may_use_tf32(),
+               .allow_nondeterministic = device_.device_type == kDLCUDA && !cudnn_must_be_deterministic(),
+               .allow_winograd = settings.allow_winograd},
+      call_(settings.runtime, options_, op, inputs, attrs) {}
+
+void Call::run(Views outputs) {
+  const size_t bytes = call_.bind(outputs);
+  if (device_.device_type == kDLCPU) return call_.run();
+
+  KernelsRunOptions options{sizeof options};
+  require(shim.get_current_cuda_stream != nullptr &&
+              shim.get_current_cuda_stream(device_.device_id, &options.stream) == 0,
+          "PyTorch gave no CUDA stream");
+  // PyTorch's cache may hold all of the device's memory.
+  const Tensor workspace({static_cast<int64_t>(bytes)}, {1}, DType::uint8, device_);
+  options.workspace = {workspace.data, 0};
+  options.workspace_bytes = bytes;
+  call_.run(options);
+}
+
+}  // namespace kernels::pytorch

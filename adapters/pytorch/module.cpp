@@ -1,0 +1,127 @@
+// Registers our kernels with PyTorch's dispatcher, and decides for each call who computes it.
+// libkernels/torch/_adapter.py drives this module.
+#include <utility>
+
+#include "adapters/common/counter.hpp"
+#include "adapters/pytorch/ops.hpp"
+#include "adapters/pytorch/original.hpp"
+#include "python/src/interpreter.hpp"
+
+namespace kernels::pytorch {
+namespace {
+
+namespace nb = nanobind;
+
+constexpr std::array kDispatchKeys{"CPU", "CUDA"};
+constexpr size_t kMostOps = 32;
+
+struct Entry {
+  const Op* op = nullptr;
+  std::array<nb::handle, kDispatchKeys.size()> originals;
+  adapters::Counter counter;
+};
+
+// All of this lives as long as the process: unregistering would crash a thread that is in a call.
+std::array<Entry, kMostOps> all_entries;
+std::span<Entry> entries;
+KernelsRuntime* runtime = nullptr;
+DTypeSet onednn_dtypes;
+
+struct alignas(4) Switches {
+  std::array<bool, kDispatchKeys.size()> enabled;
+  bool allow_winograd;
+};
+std::atomic<Switches> switches;
+
+bool compute(Entry& entry, const Arguments& arguments, bool allow_winograd, std::span<TensorHandle> results) {
+  try {
+    Results computed = entry.op->compute({runtime, allow_winograd, onednn_dtypes}, arguments);
+    for (size_t i = 0; i < results.size(); ++i) results[i] = computed[i].release();
+    entry.counter.count_run();
+    return true;
+  } catch (const Declined& declined) {
+    entry.counter.count_decline(declined.what());
+    return false;
+  }
+}
+
+[[gnu::noinline]] void serve(Entry& entry, size_t key, Word* stack, size_t result_count) {
+  std::array<TensorHandle, std::tuple_size_v<Results>> room{};
+  const std::span results = std::span(room).first(result_count);
+  {
+    const Arguments arguments(stack, entry.op->signature);
+    const Switches now = switches.load();
+    if (!now.enabled[key] || !compute(entry, arguments, now.allow_winograd, results)) {
+      call_original(entry.originals[key], arguments, results);
+    }
+  }
+  std::ranges::transform(results, stack, [](TensorHandle tensor) { return reinterpret_cast<Word>(tensor); });
+}
+
+// A boxed kernel gets no context, so each op has a function of its own for each key.
+constexpr auto kBoxedKernels = []<size_t... Index>(std::index_sequence<Index...>) {
+  return std::array<BoxedKernel, sizeof...(Index)>{[](Word* stack, uint64_t, uint64_t results) {
+    serve(all_entries[Index % kMostOps], Index / kMostOps, stack, results);
+  }...};
+}(std::make_index_sequence<kMostOps * kDispatchKeys.size()>());
+
+// Returns each op's name and signature.
+nb::list load(const nb::bytes& library, const nb::capsule& shared_runtime, const nb::list& onednn_dtype_names,
+              nb::object tensor_from_handle, nb::object tensor_to_handle) {
+  load_shim(library.c_str());
+  set_tensor_converters(std::move(tensor_from_handle), std::move(tensor_to_handle));
+  runtime = static_cast<KernelsRuntime*>(shared_runtime.data());
+  for (const DType dtype : kFloats.list()) {
+    if (PySequence_Contains(onednn_dtype_names.ptr(), nb::str(name_of(dtype)).ptr()) == 1) {
+      onednn_dtypes = onednn_dtypes | DTypeSet{dtype};
+    }
+  }
+  nb::list ops;
+  for (const std::span<const Op> family : {convolution_ops(), pooling_ops(), patch_ops(), norm_ops()}) {
+    for (const Op& op : family) {
+      all_entries.at(ops.size()).op = &op;
+      ops.append(nb::make_tuple(op.name, op.signature));
+    }
+  }
+  entries = std::span(all_entries).first(ops.size());
+  return ops;
+}
+
+// `originals` has a Python function for each op, in the order of `load`.
+void register_kernels(bool cuda, const nb::list& originals) {
+  const size_t key = cuda ? 1 : 0;
+  LibraryHandle library = nullptr;
+  int32_t status = shim.library_init_impl("aten", kDispatchKeys[key], "libkernels", 0, &library);
+  for (size_t i = 0; i < entries.size() && status == 0; ++i) {
+    entries[i].originals[key] = nb::object(originals[i]).release();
+    status =
+        shim.library_impl(library, entries[i].op->name, kBoxedKernels[key * kMostOps + i], kTargetVersion);
+  }
+  if (status != 0) throw Error(KERNELS_FAILED, "PyTorch refused to register our kernels");
+}
+
+// Rows of the op, the reason for handing calls back or None, and the number of calls.
+nb::list counts() {
+  nb::list rows;
+  for (const Entry& entry : entries) {
+    rows.append(nb::make_tuple(entry.op->counted_as, nb::none(), entry.counter.ran()));
+    entry.counter.each_decline([&](const std::string& reason, uint64_t calls) {
+      rows.append(nb::make_tuple(entry.op->counted_as, python::to_str(reason.c_str()), calls));
+    });
+  }
+  return rows;
+}
+
+}  // namespace
+}  // namespace kernels::pytorch
+
+NB_MODULE(_pytorch, module) {
+  using namespace kernels::pytorch;
+  nanobind::set_leak_warnings(false);
+  module.def("load", load);
+  module.def("register_kernels", register_kernels);
+  module.def("set_switches", [](bool cpu, bool cuda, bool allow_winograd) {
+    switches = Switches{{cpu, cuda}, allow_winograd};
+  });
+  module.def("counts", counts);
+}

@@ -1,0 +1,191 @@
+// Batch and group norm with their backwards. Instance norm arrives as a batch norm.
+#include "adapters/pytorch/ops.hpp"
+
+namespace kernels::pytorch {
+namespace {
+
+// The one dtype of a call's parameters and statistics: that of x, or float32 beside a 16-bit x.
+DType parameter_dtype(const View& x, Views parameters) {
+  DType dtype = DType::any;
+  for (const View& parameter : parameters) {
+    if (!parameter) continue;
+    require(dtype == DType::any || dtype == parameter.dtype, "parameters of different dtypes");
+    dtype = parameter.dtype;
+  }
+  return dtype == DType::any ? x.dtype : dtype;
+}
+
+// PyTorch's statistics may have 16 bits, where ours are float32. Our op then gets a wide copy.
+class Statistic {
+ public:
+  Statistic(TensorHandle tensor, const View& view) : tensor_(tensor), view_(view) {
+    if (size_of(view.dtype) == 2) wide_ = Tensor(view, view.shape, Layout::NCHW, DType::float32);
+  }
+  explicit Statistic(const Tensor& result) : Statistic(result.handle(), result) {}
+
+  const View& view() const { return wide_ ? wide_ : view_; }
+  const View& load() const {
+    if (wide_) copy(tensor_, wide_.handle());
+    return view();
+  }
+  void store() const {
+    if (wide_) copy(wide_.handle(), tensor_);
+  }
+
+ private:
+  TensorHandle tensor_;
+  View view_;
+  Tensor wide_;
+};
+
+// Without it a set of equal values is 0 / 0, for which PyTorch has its own answers.
+double checked_epsilon(double epsilon) {
+  require(epsilon > 0, "an eps that is not positive");
+  return epsilon;
+}
+
+// ---- Batch norm ----
+
+bool is_dense(const View& tensor) {
+  return tensor.is_dense(Layout::NCHW) || (tensor.rank() > 3 && tensor.is_dense(Layout::NHWC));
+}
+
+// PyTorch's loop for dense tensors calls one that fits both formats channels first.
+Layout batch_norm_layout(const View& x, bool all_dense) {
+  if (!all_dense) return suggested_layout(x);
+  return x.is_dense(Layout::NCHW) ? Layout::NCHW : Layout::NHWC;
+}
+
+template <bool HasRunning>
+Results batch_norm(const Settings& settings, const Arguments& arguments) {
+  constexpr size_t kFlags = HasRunning ? 5 : 3;  // where training, momentum and eps start
+  const bool training = arguments.flag(kFlags);
+  const View x = arguments.tensor(0), weight = arguments.optional_tensor(1),
+             bias = arguments.optional_tensor(2);
+  const auto running = [&](size_t i) {
+    TensorHandle tensor = HasRunning ? arguments.handle(i) : nullptr;
+    return std::pair(tensor, training ? writable_view_of(tensor) : view_of(tensor));
+  };
+  const auto [mean_handle, given_mean] = running(3);
+  const auto [variance_handle, given_variance] = running(4);
+  require(x.on_host(), "there is no norm on this device");
+  require(x.rank() >= 2, "an input of the wrong rank");
+  require(!training || x.shape.product() > x.shape[1], "one value in a channel");
+  const DType dtype = parameter_dtype(x, {weight, bias, given_mean, given_variance});
+
+  const Views parameters{weight, bias, given_mean, given_variance};
+  const bool all_dense = is_dense(x) && std::ranges::all_of(parameters, is_dense);
+  const Ints saved{training ? x.shape[1] : 0};
+  Results results{Tensor(x, x.shape, batch_norm_layout(x, all_dense)), Tensor(x, saved, Layout::NCHW, dtype),
+                  Tensor(x, saved, Layout::NCHW, dtype)};
+  const Statistic mean(mean_handle, given_mean), variance(variance_handle, given_variance);
+  const std::array attrs{attr("epsilon", checked_epsilon(arguments.real(kFlags + 2))),
+                         attr("is_test", !training), attr("momentum", 1 - arguments.real(kFlags + 1)),
+                         attr("unbiased_variance", true)};
+  Call call(settings, "batch_norm", {x, mean.load(), variance.load(), weight, bias},
+            std::span(attrs).first(training ? 4 : 2));
+  if (!training) {
+    call.run({results[0]});
+    return results;
+  }
+  const Statistic saved_mean(results[1]), saved_inverse(results[2]);
+  call.run({results[0], mean.view(), variance.view(), saved_mean.view(), saved_inverse.view()});
+  for (const Statistic* statistic : {&mean, &variance, &saved_mean, &saved_inverse}) statistic->store();
+  return results;
+}
+
+Results allocate_gradients(const View& x, const Ints& strides, DType dtype, std::array<bool, 3> wanted) {
+  return {wanted[0] ? Tensor(x.shape, strides, x.dtype, x.device) : Tensor(),
+          wanted[1] ? Tensor(x, {x.shape[1]}, Layout::NCHW, dtype) : Tensor(),
+          wanted[2] ? Tensor(x, {x.shape[1]}, Layout::NCHW, dtype) : Tensor()};
+}
+
+Results batch_norm_backward(const Settings& settings, const Arguments& arguments) {
+  const bool training = arguments.flag(7);
+  const View out_grad = arguments.tensor(0), x = arguments.tensor(1), weight = arguments.optional_tensor(2);
+  require(x.on_host(), "there is no norm on this device");
+  require(x.rank() >= 2, "an input of the wrong rank");
+  const size_t first = training ? 5 : 3;  // the saved statistics, or the running ones
+  const View given_mean = arguments.tensor(first), given_spread = arguments.tensor(first + 1);
+  const DType dtype = parameter_dtype(x, {weight, given_mean, given_spread});
+
+  const bool all_dense =
+      is_dense(x) && is_dense(out_grad) && suggested_layout(x) == suggested_layout(out_grad);
+  const Ints strides = dense_strides(x.shape, batch_norm_layout(x, all_dense));
+  Results results = allocate_gradients(x, strides, dtype, arguments.output_mask(9));
+  const Statistic mean(arguments.handle(first), given_mean),
+      spread(arguments.handle(first + 1), given_spread);
+  const View &centre = mean.load(), &scale = spread.load();
+  const std::array attrs{attr("epsilon", checked_epsilon(arguments.real(8))), attr("is_test", !training)};
+  Call(settings, "batch_norm_grad",
+       {x, weight, kAbsent, training ? kAbsent : centre, training ? kAbsent : scale,
+        training ? centre : kAbsent, training ? scale : kAbsent, kAbsent, out_grad},
+       attrs)
+      .run({results[0], results[1], results[2]});
+  return results;
+}
+
+// ---- Group norm ----
+// These call the passes, because PyTorch saves 1 / sqrt(variance + eps), where our op saves the variance.
+
+// The arguments N, C and HxW start at `first`. Returns x's memory format.
+Layout check_group_norm(const Arguments& arguments, size_t first, const View& x) {
+  require(x.on_host(), "there is no norm on this device");
+  require(x.rank() >= 2 && x.shape[0] == arguments.integer(first) &&
+              x.shape[1] == arguments.integer(first + 1) &&
+              x.shape.from(2).product() == arguments.integer(first + 2),
+          "sizes that are not the input's");
+  return suggested_layout(x);
+}
+
+Results group_norm(const Settings& settings, const Arguments& arguments) {
+  const View x = arguments.tensor(0), weight = arguments.optional_tensor(1),
+             bias = arguments.optional_tensor(2);
+  const Layout layout = check_group_norm(arguments, 3, x);
+  const DType dtype = parameter_dtype(x, {weight, bias});
+  const int64_t groups = arguments.integer(6);
+  require(groups > 0 && groups <= x.shape[1], "a wrong number of groups");
+
+  const Ints saved{x.shape[0], groups};
+  Results results{Tensor(x, x.shape, layout), Tensor(x, saved, Layout::NCHW, dtype),
+                  Tensor(x, saved, Layout::NCHW, dtype)};
+  const Statistic mean(results[1]), inverse(results[2]);
+  const std::array attrs{attr("groups", groups), attr("inverse_deviation", true),
+                         attr("epsilon", checked_epsilon(arguments.real(7)))};
+  Call(settings, "normalize", {x, weight, bias}, attrs).run({results[0], mean.view(), inverse.view()});
+  mean.store();
+  inverse.store();
+  return results;
+}
+
+Results group_norm_backward(const Settings& settings, const Arguments& arguments) {
+  const View out_grad = arguments.tensor(0), x = arguments.tensor(1), weight = arguments.optional_tensor(4);
+  const Layout layout = check_group_norm(arguments, 5, x);
+  const View given_mean = arguments.tensor(2), given_inverse = arguments.tensor(3);
+  const auto wanted = arguments.output_mask(9);
+  require(weight || !(wanted[1] || wanted[2]), "a parameter's gradient without a weight");
+
+  Results results = allocate_gradients(x, x.is_dense(layout) ? x.strides : dense_strides(x.shape, layout),
+                                       parameter_dtype(x, {weight, given_mean, given_inverse}), wanted);
+  const Statistic mean(arguments.handle(2), given_mean), inverse(arguments.handle(3), given_inverse);
+  const std::array attrs{attr("groups", arguments.integer(8)), attr("inverse_deviation", true)};
+  Call(settings, "normalize_grad", {x, weight, kAbsent, mean.load(), inverse.load(), out_grad}, attrs)
+      .run({results[0], results[1], results[2]});
+  return results;
+}
+
+// Exported and compiled graphs call the "legit" forms.
+constexpr Op kOps[] = {
+    {"native_batch_norm", "TttttBFF", batch_norm<true>},
+    {"_native_batch_norm_legit", "TttTTBFF", batch_norm<true>},
+    {"_native_batch_norm_legit.no_stats", "TttBFF", batch_norm<false>},
+    {"native_batch_norm_backward", "TTtttttBFM", batch_norm_backward},
+    {"native_group_norm", "TttIIIIF", group_norm},
+    {"native_group_norm_backward", "TTTTtIIIIM", group_norm_backward},
+};
+
+}  // namespace
+
+std::span<const Op> norm_ops() { return kOps; }
+
+}  // namespace kernels::pytorch

@@ -1,0 +1,51 @@
+// The aten ops that we take. Each translates a call into one of ours, or throws Declined where PyTorch would
+// give another result or an error.
+#pragma once
+
+#include "adapters/common/call.hpp"
+#include "adapters/pytorch/arguments.hpp"
+
+namespace kernels::pytorch {
+
+using adapters::attr;
+using adapters::AttrList;
+using adapters::kAbsent;
+using adapters::Views;
+using Results = std::array<Tensor, 3>;
+
+// What the process asked for.
+struct Settings {
+  KernelsRuntime* runtime;
+  bool allow_winograd;
+  DTypeSet onednn_dtypes;  // those that PyTorch convolves with its own oneDNN on this CPU
+};
+
+// A call of one of our ops with PyTorch's thread count, switches and stream.
+class Call {
+ public:
+  Call(const Settings& settings, const char* op, Views inputs, AttrList attrs);
+
+  Ints output_shape(uint32_t wanted = 1) { return call_.output_shape(wanted); }
+  void run(Views outputs);
+
+ private:
+  DLDevice device_;
+  KernelsOptions options_;
+  adapters::Call call_;
+};
+
+int thread_count();
+
+struct Op {
+  const char* name;       // with its overload
+  const char* signature;  // see Kind
+  Results (*compute)(const Settings&, const Arguments&);
+  const char* counted_as = name;
+};
+
+std::span<const Op> convolution_ops();
+std::span<const Op> pooling_ops();
+std::span<const Op> patch_ops();
+std::span<const Op> norm_ops();
+
+}  // namespace kernels::pytorch

@@ -1,0 +1,53 @@
+"""What the adapters for PyTorch, Paddle and ONNX Runtime share."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ._records import Error
+
+
+class Stats(NamedTuple):
+    """The calls of a host's ops that reached us since the process began. It prints as a table."""
+
+    ran: dict[str, int]  # by op: the calls that we computed
+    declined: dict[tuple[str, str], int]  # by op and reason: the calls that we handed back
+
+    def __str__(self) -> str:
+        rows = [(op, calls, "libkernels") for op, calls in self.ran.items()]
+        rows += [(op, calls, f"handed back: {reason}") for (op, reason), calls in self.declined.items()]
+        if not rows:
+            return "No call has reached libkernels."
+        lines = [("op", "calls", "computed by"), *sorted(rows, key=lambda row: row[0])]
+        width = max(len(op) for op, _, _ in lines)
+        return "\n".join(f"{op:{width}}  {calls:>9}  {outcome}" for op, calls, outcome in lines)
+
+
+def read_stats(counts: Iterable[tuple[str, str | None, int]]) -> Stats:
+    """Sum rows of an op, the reason for handing calls back or None, and their number."""
+    stats = Stats({}, {})
+    for op, reason, calls in counts:
+        if reason is not None:
+            stats.declined[op, reason] = stats.declined.get((op, reason), 0) + calls
+        elif calls:
+            stats.ran[op] = stats.ran.get(op, 0) + calls
+    return stats
+
+
+class Switch:
+    """What `enable` and `disable` return. As a context manager, it undoes that call at the block's end."""
+
+    def __init__(self, undo: Callable[[], object]) -> None:
+        self._undo = undo
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo()
+
+
+def check_flags(**flags: object) -> None:
+    """Refuse `enable(model)` and `cuda="no"`, which would otherwise count as true."""
+    for name, value in flags.items():
+        if value not in (True, False):
+            raise Error(f"{name} must be True or False, not {value!r}")

@@ -1,0 +1,62 @@
+"""Enables our kernels in each framework as a program imports it."""
+
+import importlib.abc
+import importlib.util
+import multiprocessing
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+HOSTS = {"torch": "PyTorch"}
+
+
+class Enabler(importlib.abc.MetaPathFinder):
+    def __init__(self, allow_winograd: bool, cuda: bool) -> None:
+        self.allow_winograd, self.cuda = allow_winograd, cuda
+        self.enabled: dict[str, Any] = {}  # the adapter of each host
+        self._searching: set[str] = set()
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        # Every process that multiprocessing starts gets a copy of this; one that it spawns unpickles it.
+        multiprocessing.current_process()._config["libkernels"] = self  # type: ignore[attr-defined]
+        for host in HOSTS.keys() & sys.modules.keys():
+            self._enable(host)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return installed, (self.allow_winograd, self.cuda)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in HOSTS or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching.remove(name)
+        if spec is not None and spec.origin is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_enable(module: ModuleType) -> None:
+                del loader.exec_module
+                execute(module)
+                self._enable(name)
+
+            loader.exec_module = execute_and_enable
+        return spec
+
+    def _enable(self, host: str) -> None:
+        adapter = importlib.import_module(f"{__package__}.{host}._adapter")
+        adapter.enable(allow_winograd=self.allow_winograd, **({"cuda": self.cuda} if host == "torch" else {}))
+        self.enabled[host] = adapter
+
+
+def installed(allow_winograd: bool, cuda: bool) -> Enabler:
+    enabler = Enabler(allow_winograd, cuda)
+    enabler.install()
+    return enabler

@@ -1,0 +1,125 @@
+"""Switches the kernels of adapters/pytorch/, which sit beneath PyTorch's dispatcher, on and off."""
+
+import functools
+import os
+import threading
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _core, _pytorch
+from .._hosts import Stats, Switch, check_flags, read_stats
+from .._records import UNAVAILABLE, Error
+
+# The letters of adapters/pytorch/arguments.hpp, for the types of a schema.
+_KINDS = {"Tensor": "T", "List[int]": "L", "List[bool]": "M", "int": "I", "bool": "B", "float": "F"}
+_KINDS |= {f"Optional[{name}]": letter.lower() for name, letter in _KINDS.items()}
+
+
+class Switches(NamedTuple):
+    cpu: bool = False
+    cuda: bool = False
+    allow_winograd: bool = False
+
+
+_switches = Switches()
+_registered: set[str] = set()
+_switching = threading.RLock()
+
+
+def enable(*, allow_winograd: bool = False, cuda: bool = False) -> Switch:
+    """Run this process's convolutions, pooling, unfold and normalisation on our kernels, in all threads.
+
+    A call for which we would not give PyTorch's answer goes to PyTorch's kernel; see `stats`.
+    `allow_winograd` trades accuracy for speed, and `cuda` sends CUDA tensors to us too.
+    """
+    check_flags(allow_winograd=allow_winograd, cuda=cuda)
+    if cuda and (reason := cuda_obstacle()):
+        raise Error(f"enable(cuda=True): {reason}", UNAVAILABLE)
+    return _switch(Switches(True, bool(cuda), bool(allow_winograd)))
+
+
+def disable() -> Switch:
+    """Give every call to PyTorch's kernels again."""
+    return _switch(Switches())
+
+
+def stats() -> Stats:
+    """Count the calls that we computed and those that we handed back, since the process began."""
+    return read_stats(_pytorch.counts())
+
+
+def switches() -> Switches:
+    return _switches
+
+
+def cuda_obstacle() -> str | None:
+    """Why CUDA tensors cannot come to us."""
+    if not torch.version.cuda:
+        return "this PyTorch was built without CUDA"
+    try:
+        _core.probe("gpu")
+    except Error as refusal:
+        return str(refusal)
+    return None
+
+
+def _switch(wanted: Switches) -> Switch:
+    global _switches
+    with _switching:
+        for key, is_wanted in (("CPU", wanted.cpu), ("CUDA", wanted.cuda)):
+            if is_wanted and key not in _registered:
+                _register(key)
+                _registered.add(key)
+        before, _switches = _switches, wanted
+        _pytorch.set_switches(*wanted)
+    return Switch(lambda: _switch(before))
+
+
+@functools.cache
+def _load() -> list[Any]:
+    """Return the overloads that we take, once each has the arguments that its kernel expects."""
+    if torch.torch_version.TorchVersion(torch.__version__) < "2.10.0a0":
+        raise Error(f"libkernels needs PyTorch 2.10 or later, and this is {torch.__version__}", UNAVAILABLE)
+    onednn_dtypes = []
+    if torch.backends.mkldnn.is_available():
+        onednn_dtypes = ["float32"]
+        onednn_dtypes += ["bfloat16"] * torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        onednn_dtypes += ["float16"] * torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    ops = _pytorch.load(
+        os.fsencode(torch._C.__file__),
+        _core.runtime(),
+        onednn_dtypes,
+        # Its sibling for a single handle never frees that.
+        lambda handle: torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs([handle])[0],
+        torch._C._aoti.unsafe_alloc_void_ptr_from_tensor,
+    )
+    overloads = []
+    for name, signature in ops:
+        op, _, form = name.partition(".")
+        overloads.append(getattr(getattr(torch.ops.aten, op), form or "default"))
+        schema = overloads[-1]._schema
+        if "".join(_KINDS.get(str(argument.type), "?") for argument in schema.arguments) != signature:
+            raise Error(f"PyTorch {torch.__version__} has changed {schema}; upgrade libkernels", UNAVAILABLE)
+    return overloads
+
+
+def _register(key: str) -> None:
+    overloads = _load()
+    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+    originals = [functools.partial(torch.library.get_kernel(op, key).call_boxed, keys) for op in overloads]
+    _spend_override_warning()
+    _pytorch.register_kernels(key == "CUDA", originals)
+
+
+def _spend_override_warning() -> None:
+    """PyTorch warns once that a kernel was overridden. From C++ that goes to stderr, past every filter."""
+    with (
+        warnings.catch_warnings(),
+        torch.library._scoped_library("libkernels_scratch", "FRAGMENT") as library,
+    ):
+        warnings.simplefilter("ignore")
+        library.define("twice() -> ()")
+        for _ in range(2):
+            library.impl("twice", lambda: None, "CPU", allow_override=True)

@@ -1,0 +1,61 @@
+"""python -m libkernels."""
+
+import subprocess
+import sys
+
+import pytest
+
+POOL = "import torch\ntorch.nn.functional.avg_pool2d(torch.ones(1, 2, 2), 2)\n"
+
+
+@pytest.fixture
+def launch(tmp_path):
+    def run(source, *arguments):
+        (tmp_path / "my scripts").mkdir()
+        (tmp_path / "my scripts/sibling.py").write_text("VALUE = 5")
+        (tmp_path / "my scripts/train.py").write_text(source)
+        (tmp_path / "as_module.py").write_text(source)
+        command = [sys.executable, "-m", "libkernels", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+
+    return run
+
+
+def test_a_script_sees_what_python_would_show_it(launch):
+    source = POOL + "import sibling, sys\nprint(__name__, sibling.VALUE, sys.argv)\nsys.exit(3)"
+    arguments = ["my scripts/train.py", "--help", "--", "--cuda", "a b"]
+    result = launch(source, "--allow-winograd", *arguments)
+    assert (result.returncode, result.stdout) == (3, f"__main__ 5 {arguments}\n")
+    assert result.stderr.splitlines()[-1].split() == ["avg_pool2d", "1", "libkernels"]
+
+
+def test_a_module_that_fails_still_gets_its_stats(launch):
+    source = f"import libkernels.torch\n{POOL}raise KeyError('mine')"
+    result = launch(source, "-m", "as_module", "-m")
+    assert result.returncode == 1 and "KeyError: 'mine'" in result.stderr and "avg_pool2d" in result.stderr
+
+
+def test_a_spawned_process_is_enabled_too(launch):
+    source = f"""{POOL}
+import libkernels as lk, multiprocessing
+
+def work():
+    torch.nn.functional.max_pool2d(torch.ones(1, 2, 2), 2)
+    print(lk.torch.stats().ran["max_pool2d_with_indices"])
+
+if __name__ == "__main__":
+    child = multiprocessing.get_context("spawn").Process(target=work)
+    child.start()
+    child.join()
+"""
+    assert launch(source, "my scripts/train.py").stdout == "1\n"
+
+
+def test_no_framework_is_imported_unasked(launch):
+    result = launch("import sys\nprint('torch' in sys.modules)", "my scripts/train.py")
+    assert result.stdout == "False\n" and "did not import torch" in result.stderr
+
+
+def test_a_missing_script_is_named(launch):
+    result = launch("", "trian.py")
+    assert result.returncode == 2 and "there is no file 'trian.py'" in result.stderr
