@@ -15,7 +15,7 @@ from .worker import Worker  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
 SIDES = ("kernels", "earlier", "plain", "torch", "paddle", "floor")
-SETS = (*cases.SETS, "networks", "overhead")
+SETS = (*cases.SETS, *networks.SETS)
 
 
 def list_of(choices: Iterable[str]) -> Callable[[str], list[str]]:
@@ -116,11 +116,13 @@ def select(arguments: argparse.Namespace) -> list[Any]:
         if layer_set in arguments.set:
             chosen += filter(passes, cases.load(layer_set, arguments.batch, arguments.winograd))
     # These compare the two libraries within one process, and have no family or direction.
-    if {"kernels", "torch"} <= set(arguments.side) and not (arguments.family or arguments.direction):
+    if not (arguments.family or arguments.direction):
         chosen += [
             contest
             for contest in networks.contests(arguments.batch)
             if contest.layer_set in arguments.set
+            and {"kernels", contest.host} <= set(arguments.side)
+            and (contest.host == "torch" or arguments.device == "cpu")
             and named(contest.name)
             and contest.column in (arguments.column or cases.COLUMNS)
         ]
@@ -159,8 +161,8 @@ def run(arguments: argparse.Namespace, workers: dict[str, Worker]) -> dict[str, 
         key = f"{case.problem} {case.column}"
         if isinstance(case, networks.Contest):
             if key not in results["rows"]:
-                row = workers["torch"].ask("invoke", networks.measure, case, arguments.device)
-                results["rows"][key] = row
+                setup = arguments.device, arguments.threads
+                results["rows"][key] = workers[case.host].ask("invoke", networks.measure, case, *setup)
         elif missing := [s for s in arguments.side if s not in results["rows"].get(key, {}).get("notes", {})]:
             if case.problem not in results["expected"]:
                 results["expected"][case.problem] = layers.expected_digests(case, workers, "torch" in missing)

@@ -148,10 +148,10 @@ def _losses(rows: list[Row]) -> str:
     return f"{count} The worst:\n\n{_cases(lost[:8])}" if lost else count
 
 
-def _contests(rows: list[Row], header: Sequence[str], unit: float) -> str:
+def _contests(rows: list[Row], header: Sequence[str], unit: float, host: str = "torch") -> str:
     lines = [
-        [row["name"], f"{_column(row)} {list(row['shape'])}", _time(row, "torch", unit)]
-        + [_time(row, "kernels", unit), _times(ratio(row, "torch", "kernels"))]
+        [row["name"], f"{_column(row)} {list(row['shape'])}", _time(row, host, unit)]
+        + [_time(row, "kernels", unit), _times(ratio(row, host, "kernels"))]
         for row in rows
     ]
     return _table(header, lines)
@@ -180,6 +180,13 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
     if rows := rows_of(results, "networks"):
         header = ["Training step", "Input", "PyTorch, ms", "Enabled, ms", "Speed"]
         found["networks"] = _contests(rows, header, 1e-3)
+    for layer_set, what, peer in (
+        ("paddle-training", "Training step", "Paddle"),
+        ("paddle-inference", "Inference", "Paddle"),
+        ("paddle-predictor", "Predictor", "Paddle on oneDNN"),
+    ):
+        if rows := rows_of(results, layer_set):
+            found[layer_set] = _contests(rows, [what, "Input", f"{peer}, ms", "Enabled, ms", "Speed"], 1e-3, "paddle")
     if rows := rows_of(results, "overhead"):
         found["overhead"] = _contests(rows, ["Call", "Input", "PyTorch, µs", "Ours, µs", "Speed"], 1e-6)
     return found

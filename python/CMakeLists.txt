@@ -22,7 +22,10 @@ function(kernels_add_extension name)
 endfunction()
 
 kernels_add_extension(_core src/arguments.cpp src/array.cpp src/calls.cpp src/module.cpp src/view.cpp)
-add_subdirectory(../adapters/pytorch "${PROJECT_BINARY_DIR}/adapters/pytorch")
+file(MAKE_DIRECTORY "${package}/torch" "${package}/paddle")
+foreach(host pytorch paddle)
+  add_subdirectory(../adapters/${host} "${PROJECT_BINARY_DIR}/adapters/${host}")
+endforeach()
 
 set(notices "${PROJECT_BINARY_DIR}/python/licenses")
 execute_process(COMMAND "${Python_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/write_notices.py" "${notices}"
@@ -31,7 +34,6 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/s
 # Links, so that an edit needs no build.
 file(GLOB_RECURSE sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/libkernels" CONFIGURE_DEPENDS
   libkernels/*.py libkernels/*.pyi libkernels/py.typed)
-file(MAKE_DIRECTORY "${package}/torch")
 foreach(source IN LISTS sources)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/libkernels/${source}" "${package}/${source}" SYMBOLIC)
 endforeach()
@@ -47,7 +49,7 @@ add_custom_command(OUTPUT "${package}/__init__.pyi" "${package}/torch/__init__.p
   COMMENT "Writing the type stubs" VERBATIM)
 
 add_custom_target(python ALL DEPENDS "${package}/__init__.pyi")
-add_dependencies(python _pytorch)
+add_dependencies(python _pytorch _paddle)
 foreach(plugin reference cpu onednn gpu)
   if(TARGET kernels_${plugin})
     add_dependencies(python kernels_${plugin})

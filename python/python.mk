@@ -1,6 +1,6 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
-.PHONY: python test-python test-torch test-torch-oldest test-paddle test-install bench
+.PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-install bench
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -21,7 +21,10 @@ test-torch-oldest: python
 	$(call pytest,base torch-oldest,tests/python/torch_bridge tests/python/torch_adapter)
 
 test-paddle: python
-	$(call pytest,base paddle,tests/python/paddle_peer)
+	$(call pytest,base paddle,tests/python/paddle_peer tests/python/paddle_adapter)
+
+test-paddle-oldest: python
+	$(call pytest,base paddle-oldest,tests/python/paddle_adapter)
 
 test-install:
 	$(call pytest,base,tests/python/install)

@@ -11,16 +11,14 @@ void check(KernelsStatus status) {
 
 }  // namespace
 
-size_t Call::Tensors::assign(Views views) {
-  size_t count = 0;
-  for (const View& view : views) {
-    pointers[count] = view ? &(descriptors[count] = view.dlpack()) : nullptr;
-    ++count;
+size_t Call::Tensors::assign(const Views& views) {
+  for (size_t i = 0; i < views.size(); ++i) {
+    pointers[i] = views[i] ? &(descriptors[i] = views[i].dlpack()) : nullptr;
   }
-  return count;
+  return views.size();
 }
 
-Call::Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* op, Views inputs,
+Call::Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* op, const Views& inputs,
            AttrList attrs)
     : runtime_(runtime),
       call_{.struct_size = sizeof call_,
@@ -32,34 +30,36 @@ Call::Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* o
             .num_attrs = attrs.size(),
             .options = &options} {}
 
-void Call::prepare() {
-  KernelsPlan* plan = nullptr;
-  check(kernels_prepare_cached(runtime_, &call_, &plan));
-  plan_.reset(plan);
-}
-
-Ints Call::output_shape(uint32_t wanted) {
+void Call::plan(uint32_t wanted) {
   call_.wanted = wanted;
-  prepare();
-  call_.wanted = 0;
-  const DLTensor& output = *kernels_plan_output(plan_.get(), 0);
-  return Ints(std::span<const int64_t>(output.shape, output.ndim));
+  KernelsPlan* made = nullptr;
+  check(kernels_prepare_cached(runtime_, &call_, &made));
+  plan_.reset(made);
 }
 
-bool Call::plan_has(Views outputs) const {
-  size_t index = 0;
-  return plan_ && std::ranges::all_of(outputs, [&](const View& view) {
-           const DLTensor* planned = kernels_plan_output(plan_.get(), index++);
-           if (planned == nullptr || !view) return planned == nullptr && !view;
-           return std::ranges::equal(view.shape, std::span(planned->shape, planned->ndim)) &&
-                  view.has_strides(planned->strides);
-         });
+View Call::output(size_t index) const {
+  const DLTensor* planned = kernels_plan_output(plan_.get(), index);
+  require(planned != nullptr, "an output that we do not have");
+  return {.dtype = from_dlpack(planned->dtype), .shape = Ints(std::span<const int64_t>(planned->shape, planned->ndim))};
 }
 
-size_t Call::bind(Views outputs) {
+bool Call::plan_has(const Views& outputs) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const View& view = outputs[i];
+    const DLTensor* planned = kernels_plan_output(plan_.get(), i);
+    if ((planned != nullptr) != static_cast<bool>(view)) return false;
+    if (view && !(std::ranges::equal(view.shape, std::span(planned->shape, planned->ndim)) &&
+                  view.has_strides(planned->strides))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+size_t Call::bind(const Views& outputs) {
   call_.num_outputs = outputs_.assign(outputs);
   // The runtime and the host mostly agree on an output's strides, which saves a second plan.
-  if (!plan_has(outputs)) prepare();
+  if (!plan_has(outputs)) plan(0);
   return kernels_plan_workspace_bytes(plan_.get());
 }
 

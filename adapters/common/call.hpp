@@ -27,31 +27,54 @@ inline KernelsAttr attr(const char* name, double value) {
 }
 
 using AttrList = std::span<const KernelsAttr>;
-using Views = std::initializer_list<std::reference_wrapper<const View>>;
 inline const View kAbsent;
 
-// The views, attributes and options must outlive it.
+// The inputs or outputs of a call, in schema order. It points to them.
+class Views {
+ public:
+  Views(std::initializer_list<std::reference_wrapper<const View>> views) { add_all(views); }
+  explicit Views(std::span<const View> views) { add_all(views); }
+
+  // Without the absent ones at the end.
+  size_t size() const { return size_; }
+  const View& operator[](size_t i) const { return i < size_ ? *views_[i] : kAbsent; }
+
+ private:
+  template <class Range>
+  void add_all(const Range& views) {
+    size_t count = 0;
+    for (const View& view : views) {
+      views_[count++] = &view;
+      if (view) size_ = count;
+    }
+  }
+
+  std::array<const View*, KERNELS_MAX_TENSORS> views_;
+  size_t size_ = 0;
+};
+
+// The tensors, attributes and options must outlive it.
 class Call {
  public:
-  Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* op, Views inputs, AttrList attrs);
+  Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* op, const Views& inputs, AttrList attrs);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  // The shape of the first output. `wanted` has a bit for each output that will be given.
-  Ints output_shape(uint32_t wanted = 1);
-  // Sets the outputs, in schema order, and returns the bytes of workspace that a run needs.
-  size_t bind(Views outputs);
+  // Lets `output` tell the shapes and dtypes of the outputs that have a bit in `wanted`.
+  void plan(uint32_t wanted);
+  View output(size_t index) const;
+  // Sets the outputs, and returns the bytes of workspace that a run needs.
+  size_t bind(const Views& outputs);
   void run(KernelsRunOptions options = {sizeof(KernelsRunOptions)}) const;
 
  private:
   struct Tensors {
     std::array<DLTensor, KERNELS_MAX_TENSORS> descriptors;
     std::array<const DLTensor*, KERNELS_MAX_TENSORS> pointers;
-    size_t assign(Views views);
+    size_t assign(const Views& views);
   };
 
-  void prepare();
-  bool plan_has(Views outputs) const;
+  bool plan_has(const Views& outputs) const;
 
   KernelsRuntime* runtime_;
   Tensors inputs_, outputs_;

@@ -8,8 +8,17 @@ int thread_count() {
   return static_cast<int>(std::min<uint32_t>(threads, KERNELS_MAX_THREADS));
 }
 
-Call::Call(const Settings& settings, const char* op, Views inputs, AttrList attrs)
-    : device_(inputs.begin()->get().device),
+const KernelsThreadPool kThreadPool{nullptr, [](void*, size_t tasks, KernelsTask task, void* argument) {
+  std::pair job(task, argument);
+  const auto run_range = [](int64_t begin, int64_t end, void* shared) {
+    const auto [body, its_argument] = *static_cast<decltype(job)*>(shared);
+    for (int64_t i = begin; i < end; ++i) body(its_argument, i);
+  };
+  shim.parallel_for(0, static_cast<int64_t>(tasks), 1, run_range, &job);
+}};
+
+Call::Call(const Settings& settings, const char* op, const Views& inputs, AttrList attrs)
+    : device_(inputs[0].device),
       options_{.struct_size = sizeof options_,
                .threads = thread_count(),
                .allow_tf32 = device_.device_type == kDLCUDA && cudnn_may_use_tf32(),
@@ -17,7 +26,7 @@ Call::Call(const Settings& settings, const char* op, Views inputs, AttrList attr
                .allow_winograd = settings.allow_winograd},
       call_(settings.runtime, options_, op, inputs, attrs) {}
 
-void Call::run(Views outputs) {
+void Call::run(const Views& outputs) {
   const size_t bytes = call_.bind(outputs);
   if (device_.device_type == kDLCPU) return call_.run();
 

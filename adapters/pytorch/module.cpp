@@ -2,10 +2,9 @@
 // libkernels/torch/_adapter.py drives this module.
 #include <utility>
 
-#include "adapters/common/counter.hpp"
+#include "adapters/common/python_counts.hpp"
 #include "adapters/pytorch/ops.hpp"
 #include "adapters/pytorch/original.hpp"
-#include "python/src/interpreter.hpp"
 
 namespace kernels::pytorch {
 namespace {
@@ -100,15 +99,9 @@ void register_kernels(bool cuda, const nb::list& originals) {
   if (status != 0) throw Error(KERNELS_FAILED, "PyTorch refused to register our kernels");
 }
 
-// Rows of the op, the reason for handing calls back or None, and the number of calls.
 nb::list counts() {
   nb::list rows;
-  for (const Entry& entry : entries) {
-    rows.append(nb::make_tuple(entry.op->counted_as, nb::none(), entry.counter.ran()));
-    entry.counter.each_decline([&](const std::string& reason, uint64_t calls) {
-      rows.append(nb::make_tuple(entry.op->counted_as, python::to_str(reason.c_str()), calls));
-    });
-  }
+  for (const Entry& entry : entries) adapters::append_counts(rows, entry.op->counted_as, entry.counter);
   return rows;
 }
 

@@ -5,9 +5,10 @@ namespace kernels::pytorch {
 namespace {
 
 // The one dtype of a call's parameters and statistics: that of x, or float32 beside a 16-bit x.
-DType parameter_dtype(const View& x, Views parameters) {
+DType parameter_dtype(const View& x, const Views& parameters) {
   DType dtype = DType::any;
-  for (const View& parameter : parameters) {
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const View& parameter = parameters[i];
     if (!parameter) continue;
     require(dtype == DType::any || dtype == parameter.dtype, "parameters of different dtypes");
     dtype = parameter.dtype;
@@ -73,8 +74,7 @@ Results batch_norm(const Settings& settings, const Arguments& arguments) {
   require(!training || x.shape.product() > x.shape[1], "one value in a channel");
   const DType dtype = parameter_dtype(x, {weight, bias, given_mean, given_variance});
 
-  const Views parameters{weight, bias, given_mean, given_variance};
-  const bool all_dense = is_dense(x) && std::ranges::all_of(parameters, is_dense);
+  const bool all_dense = is_dense(x) && is_dense(weight) && is_dense(bias) && is_dense(given_mean) && is_dense(given_variance);
   const Ints saved{training ? x.shape[1] : 0};
   Results results{Tensor(x, x.shape, batch_norm_layout(x, all_dense)), Tensor(x, saved, Layout::NCHW, dtype),
                   Tensor(x, saved, Layout::NCHW, dtype)};

@@ -23,10 +23,14 @@ struct Settings {
 // A call of one of our ops with PyTorch's thread count, switches and stream.
 class Call {
  public:
-  Call(const Settings& settings, const char* op, Views inputs, AttrList attrs);
+  Call(const Settings& settings, const char* op, const Views& inputs, AttrList attrs);
 
-  Ints output_shape(uint32_t wanted = 1) { return call_.output_shape(wanted); }
-  void run(Views outputs);
+  // That of the first output. `wanted` has a bit for each output that will be given.
+  Ints output_shape(uint32_t wanted = 1) {
+    call_.plan(wanted);
+    return call_.output(0).shape;
+  }
+  void run(const Views& outputs);
 
  private:
   DLDevice device_;
@@ -35,6 +39,7 @@ class Call {
 };
 
 int thread_count();
+extern const KernelsThreadPool kThreadPool;
 
 struct Op {
   const char* name;       // with its overload

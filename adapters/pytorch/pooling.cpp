@@ -1,6 +1,8 @@
 // Max, average and adaptive pooling with their backwards, and unpooling, over `Axes` spatial axes.
+#include <cmath>
+
+#include "adapters/common/scan.hpp"
 #include "adapters/pytorch/ops.hpp"
-#include "adapters/pytorch/scan.hpp"
 
 namespace kernels::pytorch {
 namespace {
@@ -128,7 +130,8 @@ Results maximum(const Settings& settings, const Images& x, Windows&& windows) {
   const View out = x.with_batch(results[0]), indices = x.with_batch(results[1]);
   call.run({out, indices});
   // In 3-D and channels last, the index that PyTorch gives a window of -inf leaves out the depth.
-  require(!has_nan(out, x.is_3d() && windows.layout() == Layout::NHWC), "a maximum that is not finite");
+  const double limit = x.is_3d() && windows.layout() == Layout::NHWC ? 1e38 : INFINITY;
+  require(!adapters::has_magnitude_above(out, limit, kThreadPool), "a maximum that is not finite");
   return results;
 }
 
@@ -223,7 +226,7 @@ struct Pooling {
     // We skip an index of -1, which is an error for PyTorch.
     require(indices.dtype == DType::int64, "indices that are not int64");
     require(indices.is_dense(Layout::NCHW) || indices.is_dense(Layout::NHWC), "indices that are not dense");
-    require(!indices.on_host() || !has_negative(indices), "a negative index");
+    require(!indices.on_host() || !adapters::has_negative(indices, kThreadPool), "a negative index");
 
     const std::array attrs{attr("output_size", size)};
     Call call(settings, Axes == 3 ? "unpool3d" : "unpool", {x.batch(), indices}, attrs);

@@ -231,6 +231,7 @@ void add_norm(OpTable& table, Sets (*sets_of)(const Call&), Op op) {
   if (index_of(op.outputs, "mean_out") < op.outputs.size()) {
     op.rules.insert(op.rules.end(), {alias_rule("mean_out", "mean"), alias_rule("variance_out", "variance")});
   }
+  if (is_gradient) op.rules.push_back(alias_rule("x_grad", op.inputs.back().name));
   if (std::ranges::count(op.attrs, std::string_view("momentum"), &KernelsAttrSpec::name) > 0) {
     op.rules.push_back(plugin::run_time_rule("momentum"));
   }

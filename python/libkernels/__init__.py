@@ -1,7 +1,7 @@
 """Convolution, pooling, normalisation, patch and slice operators for any DLPack array.
 
 Every op is a function of this package: `conv2d(x, w, strides=2)` is `call("conv2d", x, w, strides=2)`.
-`libkernels.torch` is the bridge to PyTorch, and is imported at its first use.
+`libkernels.torch` and `libkernels.paddle` put the kernels beneath those hosts. Each is imported at first use.
 """
 
 import importlib
@@ -41,8 +41,8 @@ __version__: str = _core.version
 
 
 def __getattr__(name: str) -> Any:
-    if name == "torch":
-        return importlib.import_module(".torch", __name__)
+    if name in ("torch", "paddle"):
+        return importlib.import_module(f".{name}", __name__)
     if name.startswith("_") or name not in ops():
         raise AttributeError(f"libkernels has no op or function {name!r}; libkernels.ops() lists the ops")
     return globals().setdefault(name, _core.function_of(name, _functions.builtin_docstring(schema(name))))

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-HOSTS = {"torch": "PyTorch"}
+HOSTS = {"torch": "PyTorch", "paddle": "Paddle"}
 
 
 class Enabler(importlib.abc.MetaPathFinder):

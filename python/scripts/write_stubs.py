@@ -6,7 +6,8 @@ import libkernels
 from libkernels import _functions
 
 package = Path(libkernels.__path__[0])
-for folder, imports in ((package, "from . import torch as torch\n"), (package / "torch", "")):
+hosts = "".join(f"from . import {host} as {host}\n" for host in ("paddle", "torch"))
+for folder, imports in ((package, hosts), (package / "torch", "")):
     source = (folder / "__init__.py").read_text()
     exports = "".join(
         line for line in source.splitlines(True) if line.startswith("from .") and " as " in line

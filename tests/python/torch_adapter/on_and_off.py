@@ -1,29 +1,21 @@
 """Runs a function with our kernels off and on, and compares all that a program could see."""
 
-import contextlib
+import functools
 import copy
-from collections import Counter
 
+import host_stats
 import libkernels as lk
 import pytest
 import torch
 from torch.utils import _pytree
 
+counting = functools.partial(host_stats.counting, lk.torch)
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
 ]
 # Of a tensor's largest magnitude. PyTorch's own 16-bit loops round after every term.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
-
-
-@contextlib.contextmanager
-def counting():
-    """Yields stats that hold the calls of the block once it ends."""
-    before, during = lk.torch.stats(), lk.Stats(Counter(), Counter())
-    yield during
-    for counter, earlier, now in zip(during, before, lk.torch.stats(), strict=True):
-        counter.update(Counter(now) - Counter(earlier))
 
 
 def strides_of(tensor):

@@ -211,6 +211,7 @@ def group_norm(draw, axes):
         return []
     weight, bias = (draw.maybe(parameter) for parameter in parameters(draw, x.shape[1], 2))
     groups, mask = draw.mostly(groups, 5), draw.mask()
+    mask[0] |= torch.__version__ < "2.16"  # PyTorch 2.10 crashes without it, if x is channels last
 
     # Through autograd, which gives the kernels only the memory formats that they can read.
     def both(x, weight, bias, out_grad):

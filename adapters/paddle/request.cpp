@@ -1,0 +1,112 @@
+#include "adapters/paddle/request.hpp"
+
+#include "adapters/paddle/threads.hpp"
+
+namespace kernels::paddle {
+namespace {
+
+// In the order of Element.
+constexpr std::array kDTypes{DType::float32,  DType::float64, DType::float16,
+                             DType::bfloat16, DType::int32,   DType::int64};
+
+View view_of(const Argument& input) {
+  if (input.tensor == nullptr) return {};
+  require(input.element != Element::other, "a dtype that we lack");
+  const Ints shape(std::span(input.ints, input.count));
+  // Such as batch norm's reserve_space. An op that needs it refuses the call.
+  if (input.kind == Kind::optional_tensor && shape.product() <= 0) return {};
+  require(shape.product() > 0, "an empty tensor");
+  return {input.data, kHost, kDTypes[static_cast<size_t>(input.element)], shape,
+          input.is_dense ? dense_strides(shape) : Ints(std::span(input.strides, input.count))};
+}
+
+KernelsAttr attr_of(const char* name, const Argument& value) {
+  switch (value.kind) {
+    case Kind::ints:
+      return {.name = name, .kind = KERNELS_ATTR_INTS, .ints = value.ints, .count = value.count};
+    case Kind::integer:
+      return attr(name, value.integer);
+    case Kind::flag:
+      return attr(name, value.integer != 0);
+    case Kind::real:
+      return attr(name, value.real);
+    default:
+      return attr(name, value.text);
+  }
+}
+
+void run_on_paddles_threads(adapters::Call& call, const adapters::Views& outputs) {
+  call.bind(outputs);
+  call.run({.struct_size = sizeof(KernelsRunOptions), .thread_pool = &thread_pool()});
+}
+
+}  // namespace
+
+void as_it_comes(Request& request) { request.run(); }
+
+Request::Request(KernelsRuntime* runtime, bool allow_winograd, const Kernel& kernel,
+                 const Invocation& invocation)
+    : runtime_(runtime),
+      options_{.struct_size = sizeof options_, .allow_winograd = allow_winograd},
+      kernel_(kernel),
+      invocation_(invocation) {
+  options_.threads = options_.lent_threads = thread_count();
+  size_t input = 0, output = 0, attribute = 0;
+  for (const Argument& argument : std::span(invocation.arguments, std::string_view(kernel.signature).size())) {
+    if (argument.kind == Kind::tensor || argument.kind == Kind::optional_tensor) {
+      inputs[input++] = view_of(argument);
+    } else if (argument.kind == Kind::output) {
+      require(argument.tensor == nullptr || argument.is_dense, "an output that is a view");
+      wanted_[output++] = argument.tensor == nullptr ? nullptr : &argument;
+    } else if (const char* name = kernel.attrs[attribute++]) {
+      attrs_[attr_count_++] = attr_of(name, argument);
+    }
+  }
+}
+
+Ints Request::shape_of(size_t output) const {
+  return Ints(std::span(wanted_[output]->ints, wanted_[output]->count));
+}
+
+const View& Request::allocate(size_t output, DType dtype, const Ints& shape) {
+  const auto element = static_cast<Element>(std::ranges::find(kDTypes, dtype) - kDTypes.begin());
+  void* data =
+      invocation_.allocate(invocation_.context, wanted_[output]->tensor, element, shape.begin(), shape.size());
+  return outputs[output] = {data, kHost, dtype, shape, dense_strides(shape)};
+}
+
+const KernelsAttr& Request::operator[](std::string_view name) const {
+  return *std::ranges::find(std::span(attrs_).first(attr_count_), name, &KernelsAttr::name);
+}
+
+Ints Request::ints(std::string_view name) const {
+  const KernelsAttr& list = (*this)[name];
+  return Ints(std::span(list.ints, list.count));
+}
+
+void Request::set(const KernelsAttr& attribute) {
+  const auto index = static_cast<size_t>(&(*this)[attribute.name] - attrs_.data());
+  attrs_[index] = attribute;
+  attr_count_ = std::max(attr_count_, index + 1);
+}
+
+void Request::run(const char* op) {
+  uint32_t wanted = 0;
+  for (size_t i = 0; i < wanted_.size(); ++i) wanted |= wants(i) ? 1U << i : 0;
+  require(wanted != 0, "no output is wanted");
+  adapters::Call call(runtime_, options_, op == nullptr ? kernel_.name : op, adapters::Views(inputs),
+                      std::span(attrs_).first(attr_count_));
+  call.plan(wanted);
+  require(!wants(0) || call.output(0).shape == shape_of(0), "Paddle's output has another shape");
+  for (size_t i = 0; i < wanted_.size(); ++i) {
+    if (wants(i)) allocate(i, call.output(i).dtype, call.output(i).shape);
+  }
+  run_on_paddles_threads(call, adapters::Views(outputs));
+}
+
+void Request::run(const char* op, const adapters::Views& from, const adapters::Views& to) const {
+  adapters::Call call(runtime_, options_, op, from, {});
+  run_on_paddles_threads(call, to);
+}
+
+}  // namespace kernels::paddle

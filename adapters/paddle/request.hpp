@@ -1,0 +1,75 @@
+// One call of a PHI kernel. Our ops have Paddle's names and order, so most calls run as they come; a kernel's
+// `compute` only declines, or corrects, where Paddle would give another answer.
+#pragma once
+
+#include <string_view>
+
+#include "adapters/common/call.hpp"
+#include "adapters/paddle/boundary.hpp"
+
+namespace kernels::paddle {
+
+using adapters::attr;
+using adapters::Declined;
+using adapters::Ints;
+using adapters::kAbsent;
+using adapters::require;
+using adapters::View;
+
+class Request;
+
+struct Kernel {
+  const char* name;
+  const char* signature;  // see Kind
+  // Our name for each of its attributes, in order; null for one that we are not given.
+  std::span<const char* const> attrs;
+  void (*compute)(Request&);
+};
+
+void as_it_comes(Request& request);
+
+std::span<const Kernel> convolution_kernels();
+std::span<const Kernel> bias_kernels();
+std::span<const Kernel> pooling_kernels();
+std::span<const Kernel> copy_kernels();
+std::span<const Kernel> norm_kernels();
+
+class Request {
+ public:
+  Request(KernelsRuntime* runtime, bool allow_winograd, const Kernel& kernel, const Invocation& invocation);
+
+  // Without an original there is no answer of Paddle's to match, and declining raises.
+  bool has_original() const { return invocation_.has_original; }
+
+  std::array<View, 9> inputs;
+  // Those that `run` or `allocate` has made.
+  std::array<View, 6> outputs;
+
+  bool wants(size_t output) const { return wanted_[output] != nullptr; }
+  void drop(size_t output) { wanted_[output] = nullptr; }
+  // The shape that Paddle has inferred.
+  Ints shape_of(size_t output) const;
+  const View& allocate(size_t output, DType dtype, const Ints& shape);
+
+  const KernelsAttr& operator[](std::string_view name) const;
+  Ints ints(std::string_view name) const;
+  bool is(std::string_view name, std::string_view text) const { return (*this)[name].text == text; }
+  // Replaces or adds an attribute.
+  void set(const KernelsAttr& attribute);
+
+  // Runs the call as our op of this name, by default the kernel's own.
+  void run(const char* op = nullptr);
+  // Runs another op, which has no attributes.
+  void run(const char* op, const adapters::Views& from, const adapters::Views& to) const;
+
+ private:
+  KernelsRuntime* runtime_;
+  KernelsOptions options_;
+  const Kernel& kernel_;
+  const Invocation& invocation_;
+  std::array<const Argument*, 6> wanted_{};
+  std::array<KernelsAttr, 12> attrs_;
+  size_t attr_count_ = 0;
+};
+
+}  // namespace kernels::paddle

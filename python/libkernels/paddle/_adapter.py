@@ -1,0 +1,68 @@
+"""Switches the kernels of adapters/paddle/, which replace PHI's CPU kernels, on and off."""
+
+import functools
+import os
+import sys
+import threading
+
+import paddle
+
+from .. import _core, _paddle
+from .._hosts import Stats, Switch, check_flags, read_stats
+from .._records import UNAVAILABLE, Error
+from . import _glue, _predictors
+
+_switches = (False, False)
+_switching = threading.RLock()
+
+
+def enable(*, allow_winograd: bool = False) -> Switch:
+    """Run this process's convolutions, pooling, unfold and normalisation on our kernels, on Paddle's threads.
+
+    A call for which we would not give Paddle's answer goes to Paddle's kernel; see `stats`. The first call
+    for a version of Paddle compiles a small library. `allow_winograd` trades accuracy for speed.
+    """
+    check_flags(allow_winograd=allow_winograd)
+    return _switch(True, bool(allow_winograd))
+
+
+def disable() -> Switch:
+    """Give every call to Paddle's kernels again."""
+    return _switch(False, False)
+
+
+def stats() -> Stats:
+    """Count the calls that we computed and those that we handed back, since the process began."""
+    return read_stats(_paddle.counts())
+
+
+def _switch(enabled: bool, allow_winograd: bool) -> Switch:
+    global _switches
+    with _switching:
+        if enabled:
+            _install()
+        before, _switches = _switches, (enabled, allow_winograd)
+        _paddle.set_switches(*_switches)
+    return Switch(lambda: _switch(*before))
+
+
+@functools.cache
+def _install() -> None:
+    glue = _glue.library()
+    try:
+        other = _paddle.install(os.fsencode(glue), os.fsencode(paddle.base.libpaddle.__file__), _core.runtime())
+    except RuntimeError as error:
+        raise Error(f"{error}. Delete {glue} to have it built again", UNAVAILABLE) from None
+    if other is not None:
+        raise Error(f"Paddle {paddle.__version__} has another kernel {other}. {_glue.SUPPORTED}", UNAVAILABLE)
+    # A to_static function that has run holds copies of Paddle's kernels.
+    paddle.base.core.clear_executor_cache()
+    _predictors.watch(lambda: _switches[0], stats)
+    cores = len(os.sched_getaffinity(0))
+    if _paddle.thread_count() == 1 and cores > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1":
+        print(
+            f"libkernels: Paddle is set to one thread, and so are we. To use more, set OMP_NUM_THREADS={cores} or "
+            f"call paddle.base.core.set_num_threads({cores}); for a predictor, "
+            f"config.set_cpu_math_library_num_threads({cores}).",
+            file=sys.stderr,
+        )

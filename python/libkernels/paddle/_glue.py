@@ -1,0 +1,70 @@
+"""Compiles glue.cpp against the installed Paddle, once for each version of it and of us."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import paddle
+
+from .. import _core
+from .._records import UNAVAILABLE, Error
+
+SUPPORTED = "libkernels supports Paddle 3.2 and 3.3: install one of those, or upgrade libkernels"
+_SOURCE = Path(__file__).with_name("glue.cpp")
+
+
+def library() -> Path:
+    """Return the compiled glue. Of several processes that start at once, one builds it and the others wait."""
+    identity = [paddle.version.commit, paddle.sysconfig.get_include(), os.uname().machine]
+    digest = hashlib.sha256(repr(identity).encode())
+    for source in (_SOURCE, _SOURCE.with_name("boundary.hpp")):
+        digest.update(source.read_bytes())
+    path = _cache() / f"paddle-{paddle.__version__}-libkernels-{_core.version}-{digest.hexdigest()[:12]}.so"
+    if path.exists():
+        return path
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                _compile(path)
+    except OSError as error:
+        raise Error(f"{error}. Set KERNELS_CACHE_DIR to a folder that can be written", UNAVAILABLE) from None
+    return path
+
+
+def _cache() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("KERNELS_CACHE_DIR") or home / "libkernels").expanduser().absolute()
+
+
+def _compile(path: Path) -> None:
+    headers, partial = Path(paddle.sysconfig.get_include()), path.with_suffix(".part")
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    command = [*compiler, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fvisibility=hidden", str(_SOURCE)]
+    command += [f"-I{folder}" for folder in (headers, headers / "third_party", sysconfig.get_path("include"))]
+    command += [f"-L{paddle.sysconfig.get_lib()}", "-lphi_core", "-lcommon", "-o", str(partial)]
+    print(f"libkernels: compiling the adapter for Paddle {paddle.__version__}, once, into {path}", file=sys.stderr)
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise Error(
+            f"the Paddle adapter needs a C++17 compiler at first use, and {compiler[0]!r} cannot be run "
+            f"({error.strerror}). Install g++, or set CXX",
+            UNAVAILABLE,
+        ) from None
+    if result.returncode:
+        log = path.with_suffix(".log")
+        log.write_text(f"{shlex.join(command)}\n{result.stderr}")
+        first = next((line for line in result.stderr.splitlines() if "error" in line), "the compiler failed")
+        advice = "Install Python's headers (python3-dev)" if "Python.h" in first else SUPPORTED
+        raise Error(
+            f"the adapter does not compile for Paddle {paddle.__version__}: {first[:300]}\n{advice}. See {log}",
+            UNAVAILABLE,
+        )
+    partial.replace(path)
