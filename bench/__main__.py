@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     def add_list(name: str, choices: Iterable[str], default: Sequence[str] | None, note: str = "") -> None:
         parser.add_argument(name, type=list_of(choices), default=default, help=", ".join(choices) + note)
 
-    add_list("--set", SETS, [name for name in SETS if name != "extra"], " (default: all but extra)")
+    add_list("--set", SETS, None, " (default: all but extra; with --docs, all)")
     parser.add_argument("--layer", help="layers or networks whose name holds one of these words")
     add_list("--family", cases.FAMILIES, None)
     add_list("--column", cases.COLUMNS, None, " (the last by default only in the extra set)")
@@ -71,6 +71,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("published figures come from one run, so --docs takes no --baseline")
     if arguments.earlier and not (arguments.earlier / "python/libkernels/__init__.py").exists():
         parser.error(f"{arguments.earlier} has no Python package: run `make python` in its checkout")
+    arguments.set = arguments.set or [name for name in SETS if name != "extra" or arguments.docs]
     if not arguments.side:
         absent = {"paddle": arguments.device != "cpu", "earlier": not arguments.earlier}
         arguments.side = ["kernels"] if arguments.baseline else [s for s in SIDES if not absent.get(s)]

@@ -37,7 +37,9 @@ class Contest:
 
 def contests(batch_multiplier: int) -> list[Contest]:
     # The tiny calls go first: once our kernels are registered, PyTorch's own are slower to reach.
-    found = [Contest("overhead", f"tiny.{reducer}pool", "f32-nchw", (1, 1, 4, 4)) for reducer in ("max", "avg")]
+    found = [
+        Contest("overhead", f"tiny.{reducer}pool", "f32-nchw", (1, 1, 4, 4)) for reducer in ("max", "avg")
+    ]
     for name, (batch, side) in TORCH.items():
         shape = (batch * batch_multiplier, 3, side, side)
         found += [Contest("networks", name, column, shape) for column in ("f32-nchw", "f32-nhwc")]

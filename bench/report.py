@@ -186,7 +186,9 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
         ("paddle-predictor", "Predictor", "Paddle on oneDNN"),
     ):
         if rows := rows_of(results, layer_set):
-            found[layer_set] = _contests(rows, [what, "Input", f"{peer}, ms", "Enabled, ms", "Speed"], 1e-3, "paddle")
+            found[layer_set] = _contests(
+                rows, [what, "Input", f"{peer}, ms", "Enabled, ms", "Speed"], 1e-3, "paddle"
+            )
     if rows := rows_of(results, "overhead"):
         found["overhead"] = _contests(rows, ["Call", "Input", "PyTorch, µs", "Ours, µs", "Speed"], 1e-6)
     return found

@@ -23,7 +23,10 @@ class TextDetector(nn.Layer):
         for size, channels, count in STAGES:
             blocks = []
             for stride in [2] + [1] * (count - 1):
-                blocks += [convolution(before, before, size, stride, before), convolution(before, channels, 1)]
+                blocks += [
+                    convolution(before, before, size, stride, before),
+                    convolution(before, channels, 1),
+                ]
                 before = channels
             self.stages.append(nn.Sequential(*blocks))
         self.lateral = nn.LayerList(nn.Conv2D(channels, NECK, 1) for _, channels, _ in STAGES)

@@ -57,7 +57,10 @@ def _training_steps(contest: Contest, x: Any) -> Calls:
             optimizer.step()
         return logits.detach()
 
-    sides = {"kernels": (functools.partial(lk.torch.enable, cuda=x.is_cuda), copy.deepcopy(model)), "torch": (lk.torch.disable, model)}
+    sides = {
+        "kernels": (functools.partial(lk.torch.enable, cuda=x.is_cuda), copy.deepcopy(model)),
+        "torch": (lk.torch.disable, model),
+    }
     return {
         side: functools.partial(step, switch, net, torch.optim.SGD(net.parameters(), lr=1e-3, momentum=0.9))
         for side, (switch, net) in sides.items()

@@ -32,15 +32,17 @@ Call::Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* o
 
 void Call::plan(uint32_t wanted) {
   call_.wanted = wanted;
+  if (constant_plans_ != nullptr) return check(constant_plans_->find(runtime_, call_, plan_));
   KernelsPlan* made = nullptr;
   check(kernels_prepare_cached(runtime_, &call_, &made));
-  plan_.reset(made);
+  plan_.reset(made, kernels_plan_destroy);
 }
 
 View Call::output(size_t index) const {
   const DLTensor* planned = kernels_plan_output(plan_.get(), index);
   require(planned != nullptr, "an output that we do not have");
-  return {.dtype = from_dlpack(planned->dtype), .shape = Ints(std::span<const int64_t>(planned->shape, planned->ndim))};
+  return {.dtype = from_dlpack(planned->dtype),
+          .shape = Ints(std::span<const int64_t>(planned->shape, planned->ndim))};
 }
 
 bool Call::plan_has(const Views& outputs) const {
@@ -71,6 +73,12 @@ void Call::run(KernelsRunOptions options) const {
   if (on_host && kernels_plan_workspace_bytes(plan_.get()) <= small_workspace.size()) {
     options.workspace = {small_workspace.data(), 0};
     options.workspace_bytes = small_workspace.size();
+  } else if (on_host && constant_plans_ != nullptr) {
+    // Only the cache's plans reuse their workspace, and fresh memory is slow to touch.
+    thread_local std::vector<std::byte> kept;
+    kept.resize(std::max(kept.size(), kernels_plan_workspace_bytes(plan_.get())));
+    options.workspace = {kept.data(), 0};
+    options.workspace_bytes = kept.size();
   }
   check(kernels_plan_run(plan_.get(), call_.inputs, call_.num_inputs, call_.outputs, call_.num_outputs,
                          &options));

@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "adapters/common/constant_plans.hpp"
 #include "adapters/common/view.hpp"
 
 namespace kernels::adapters {
@@ -56,10 +57,13 @@ class Views {
 // The tensors, attributes and options must outlive it.
 class Call {
  public:
-  Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* op, const Views& inputs, AttrList attrs);
+  Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* op, const Views& inputs,
+       AttrList attrs);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
+  // Takes the plans from there, and not from the runtime's cache.
+  void use(ConstantPlans* plans) { constant_plans_ = plans; }
   // Lets `output` tell the shapes and dtypes of the outputs that have a bit in `wanted`.
   void plan(uint32_t wanted);
   View output(size_t index) const;
@@ -79,7 +83,8 @@ class Call {
   KernelsRuntime* runtime_;
   Tensors inputs_, outputs_;
   KernelsCall call_;
-  std::unique_ptr<KernelsPlan, decltype(&kernels_plan_destroy)> plan_{nullptr, kernels_plan_destroy};
+  ConstantPlans* constant_plans_ = nullptr;
+  Plan plan_;
 };
 
 }  // namespace kernels::adapters

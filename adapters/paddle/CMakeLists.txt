@@ -1,9 +1,9 @@
 kernels_add_extension(_paddle
-  bias.cpp convolution.cpp copies.cpp module.cpp norm.cpp pooling.cpp request.cpp threads.cpp)
+  bias.cpp convolution.cpp copies.cpp module.cpp norm.cpp onednn_keys.cpp pooling.cpp request.cpp threads.cpp)
 target_link_libraries(_paddle PRIVATE kernels_adapters_common ${CMAKE_DL_LIBS})
 
 # The package compiles these at first use.
-foreach(source glue.cpp boundary.hpp)
+foreach(source boundary.hpp dnnl.hpp glue.cpp glue_boxing.hpp glue_onednn.hpp)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${source}" "${package}/paddle/${source}" SYMBOLIC)
   if(SKBUILD)
     install(FILES ${source} DESTINATION paddle)

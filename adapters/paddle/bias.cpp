@@ -27,7 +27,8 @@ class Bias {
   View as_image(const View& whole) const {
     require(whole.is_dense(Layout::NCHW), "an operand that is a view");
     const Ints shape = inner_ > 1 ? Ints{outer_, channels_, 1, inner_} : Ints{1, channels_, 1, outer_};
-    return {whole.data, kHost, whole.dtype, shape, dense_strides(shape, inner_ > 1 ? Layout::NCHW : Layout::NHWC)};
+    return {whole.data, kHost, whole.dtype, shape,
+            dense_strides(shape, inner_ > 1 ? Layout::NCHW : Layout::NHWC)};
   }
 
   View as_vector(const View& bias) const {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 namespace kernels::paddle {
 
@@ -34,23 +35,25 @@ struct Argument {
   int64_t integer;
   double real;
   const char* text;
+  std::weak_ptr<void> owner;  // of a tensor's memory, under oneDNN's keys
 };
 
 struct Invocation {
+  // Under oneDNN's keys, fuse_alpha and fuse_beta follow the kernel's own. Null if they cannot be read.
   const Argument* arguments;
   bool has_original;
   const void* context;  // a phi::CPUContext
   // Gives an output this shape and dtype, and returns its memory. It keeps memory that is large enough.
-  void* (*allocate)(const void* context, const void* tensor, Element element, const int64_t* shape, size_t rank);
+  void* (*allocate)(const void* context, const void* tensor, Element element, const int64_t* shape,
+                    size_t rank);
 };
 
 struct Adapter {
-  // The number of the kernel with this name and signature, or -1.
-  int (*find)(const char* name, const char* signature);
+  // The number of the kernel with this name and signature, or -1. Under oneDNN's keys, outputs are channels
+  // last.
+  int (*find)(const char* name, const char* signature, bool onednn);
   // Returns null once it has computed the call, and otherwise why not. It may throw.
   const char* (*serve)(int kernel, const Invocation&);
-  // Counts a call that goes to one of Paddle's oneDNN kernels.
-  void (*count_onednn)(const char* name);
 };
 
 // glue.cpp exports it. Replaces all kernels and returns null, or changes nothing and names one that differs.

@@ -19,26 +19,21 @@ void convolve_transposed(Request& request) {
   convolve(request);
 }
 
-constexpr std::array kPlain2d{"strides", "paddings", "padding_algorithm", "dilations", "groups", "data_format"};
-constexpr std::array kPlain{"strides", "paddings", "padding_algorithm", "groups", "dilations", "data_format"};
-constexpr std::array kTransposed{"strides",           "paddings", "output_padding", "output_size",
-                                 "padding_algorithm", "groups",   "dilations",      "data_format"};
-
 constexpr Kernel kKernels[] = {
-    {"conv2d", "TTLLSLISO", kPlain2d, convolve},
-    {"conv2d_grad", "TTTLLSLISOO", kPlain2d, convolve},
-    {"conv2d_double_grad", "TTTttLLSLISOOO", kPlain2d, convolve},
-    {"conv3d", "TTLLSILSO", kPlain, convolve},
-    {"conv3d_grad", "TTTLLSILSOO", kPlain, convolve},
-    {"conv3d_double_grad", "TTTttLLSILSOOO", kPlain, convolve},
-    {"depthwise_conv2d", "TTLLSILSO", kPlain, convolve},
-    {"depthwise_conv2d_grad", "TTTLLSILSOO", kPlain, convolve},
-    {"conv2d_transpose", "TTLLLLSILSO", kTransposed, convolve_transposed},
-    {"conv2d_transpose_grad", "TTTLLLLSILSOO", kTransposed, convolve_transposed},
-    {"conv3d_transpose", "TTLLLLSILSO", kTransposed, convolve_transposed},
-    {"conv3d_transpose_grad", "TTTLLLLSILSOO", kTransposed, convolve_transposed},
-    {"depthwise_conv2d_transpose", "TTLLLLSILSO", kTransposed, convolve_transposed},
-    {"depthwise_conv2d_transpose_grad", "TTTLLLLSILSOO", kTransposed, convolve_transposed},
+    {"conv2d", "TTLLSLISO", kConv2dAttrs, convolve},
+    {"conv2d_grad", "TTTLLSLISOO", kConv2dAttrs, convolve},
+    {"conv2d_double_grad", "TTTttLLSLISOOO", kConv2dAttrs, convolve},
+    {"conv3d", "TTLLSILSO", kConvAttrs, convolve},
+    {"conv3d_grad", "TTTLLSILSOO", kConvAttrs, convolve},
+    {"conv3d_double_grad", "TTTttLLSILSOOO", kConvAttrs, convolve},
+    {"depthwise_conv2d", "TTLLSILSO", kConvAttrs, convolve},
+    {"depthwise_conv2d_grad", "TTTLLSILSOO", kConvAttrs, convolve},
+    {"conv2d_transpose", "TTLLLLSILSO", kTransposedAttrs, convolve_transposed},
+    {"conv2d_transpose_grad", "TTTLLLLSILSOO", kTransposedAttrs, convolve_transposed},
+    {"conv3d_transpose", "TTLLLLSILSO", kTransposedAttrs, convolve_transposed},
+    {"conv3d_transpose_grad", "TTTLLLLSILSOO", kTransposedAttrs, convolve_transposed},
+    {"depthwise_conv2d_transpose", "TTLLLLSILSO", kTransposedAttrs, convolve_transposed},
+    {"depthwise_conv2d_transpose_grad", "TTTLLLLSILSOO", kTransposedAttrs, convolve_transposed},
 };
 
 }  // namespace

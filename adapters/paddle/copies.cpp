@@ -6,7 +6,8 @@ namespace {
 
 void fold(Request& request) {
   const Ints paddings = request.ints("paddings");
-  require(paddings.size() == 4 && paddings[0] == paddings[2] && paddings[1] == paddings[3], "unequal padding");
+  require(paddings.size() == 4 && paddings[0] == paddings[2] && paddings[1] == paddings[3],
+          "unequal padding");
   request.run();
 }
 

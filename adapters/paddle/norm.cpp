@@ -10,7 +10,8 @@ namespace {
 
 // Paddle passes x through where a channel has one value, and has no answer to 0 / 0.
 void check_batch_norm(const Request& request, const View& statistic, bool uses_running) {
-  require(uses_running || request.inputs[0].shape.product() > statistic.shape.product(), "one value in a channel");
+  require(uses_running || request.inputs[0].shape.product() > statistic.shape.product(),
+          "one value in a channel");
   require(request["epsilon"].real > 0, "an epsilon that is not positive");
   require(request.is("data_format", "NCHW") || request.is("data_format", "NHWC"), "another data_format");
 }
@@ -40,11 +41,16 @@ void batch_norm_infer(Request& request) {
 }
 
 // Unless both are wanted, Paddle computes neither parameter's gradient.
+void run_gradient(Request& request) {
+  require(request.wants(1) == request.wants(2) || !request.has_original(),
+          "the gradient of only one parameter");
+  request.run();
+}
+
 void batch_norm_grad(Request& request) {
   const bool uses_running = request["is_test"].integer != 0 || request["use_global_stats"].integer != 0;
   check_batch_norm(request, request.inputs[5], uses_running);
-  require(request.wants(1) == request.wants(2) || !request.has_original(), "the gradient of only one parameter");
-  request.run();
+  run_gradient(request);
 }
 
 // Paddle subtracts the mean's square from that of x. In float32, beyond this ratio of it to the variance, its
@@ -77,7 +83,8 @@ constexpr std::array kBatch{"is_test",     "momentum",         "epsilon",
                             "data_format", "use_global_stats", "trainable_statistics"};
 constexpr auto kInfer = std::span(kBatch).subspan<1, 3>();
 // Paddle's gradient ignores trainable_statistics.
-constexpr std::array<const char*, 6> kBatchGrad{nullptr, "epsilon", "data_format", "is_test", "use_global_stats"};
+constexpr std::array<const char*, 6> kBatchGrad{nullptr, "epsilon", "data_format", "is_test",
+                                                "use_global_stats"};
 constexpr std::array kGroup{"epsilon", "groups", "data_format"};
 constexpr auto kInstance = std::span(kGroup).first<1>();
 
@@ -88,7 +95,7 @@ constexpr Kernel kKernels[] = {
     {"group_norm", "TttFISOOO", kGroup, group_norm},
     {"group_norm_grad", "TttTTTTFISOOO", kGroup, group_norm_grad},
     {"instance_norm", "TttFOOO", kInstance, as_it_comes},
-    {"instance_norm_grad", "TttTTTFOOO", kInstance, as_it_comes},
+    {"instance_norm_grad", "TttTTTFOOO", kInstance, run_gradient},
 };
 
 }  // namespace

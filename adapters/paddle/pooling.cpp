@@ -88,17 +88,19 @@ void pool_with_index(Request& request) {
 
 void fractional_pool(Request& request) {
   require(request["random_u"].real != 0, "Paddle draws u from its own generator");
-  require(request.ints("kernel_size").product() == 0 || std::ranges::count(request.ints("output_size"), 1) == 0,
-          "a single fractional window");
+  require(
+      request.ints("kernel_size").product() == 0 || std::ranges::count(request.ints("output_size"), 1) == 0,
+      "a single fractional window");
   request.run();
   require_at_most(request, request.outputs[0], kLargest);
 }
 
-constexpr std::array kLp{"kernel_size",    "strides",  "paddings",          "ceil_mode",
-                         "exclusive",      "data_format", "pooling_type",
-                         "global_pooling", "adaptive", "padding_algorithm", "norm_type"};
+constexpr std::array kLp{"kernel_size", "strides",           "paddings",     "ceil_mode",
+                         "exclusive",   "data_format",       "pooling_type", "global_pooling",
+                         "adaptive",    "padding_algorithm", "norm_type"};
 constexpr auto kPool = std::span(kLp).first<kLp.size() - 1>();
-constexpr std::array kIndexed{"kernel_size", "strides", "paddings", "global_pooling", "adaptive", "ceil_mode"};
+constexpr std::array kIndexed{"kernel_size",    "strides",  "paddings",
+                              "global_pooling", "adaptive", "ceil_mode"};
 constexpr std::array kFractional{"output_size", "kernel_size", "random_u", "return_mask"};
 // Paddle ignores the data_format of unpooling.
 constexpr std::array<const char*, 5> kUnpool{nullptr, nullptr, nullptr, "output_size", nullptr};

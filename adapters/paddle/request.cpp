@@ -51,8 +51,11 @@ Request::Request(KernelsRuntime* runtime, bool allow_winograd, const Kernel& ker
       kernel_(kernel),
       invocation_(invocation) {
   options_.threads = options_.lent_threads = thread_count();
+  options_.thread_pool = &thread_pool();
+  require(invocation.arguments != nullptr, "a layout of oneDNN's that we cannot read");
   size_t input = 0, output = 0, attribute = 0;
-  for (const Argument& argument : std::span(invocation.arguments, std::string_view(kernel.signature).size())) {
+  for (const Argument& argument :
+       std::span(invocation.arguments, std::string_view(kernel.signature).size())) {
     if (argument.kind == Kind::tensor || argument.kind == Kind::optional_tensor) {
       inputs[input++] = view_of(argument);
     } else if (argument.kind == Kind::output) {
@@ -70,8 +73,8 @@ Ints Request::shape_of(size_t output) const {
 
 const View& Request::allocate(size_t output, DType dtype, const Ints& shape) {
   const auto element = static_cast<Element>(std::ranges::find(kDTypes, dtype) - kDTypes.begin());
-  void* data =
-      invocation_.allocate(invocation_.context, wanted_[output]->tensor, element, shape.begin(), shape.size());
+  void* data = invocation_.allocate(invocation_.context, wanted_[output]->tensor, element, shape.begin(),
+                                    shape.size());
   return outputs[output] = {data, kHost, dtype, shape, dense_strides(shape)};
 }
 
@@ -102,6 +105,14 @@ void Request::run(const char* op) {
     if (wants(i)) allocate(i, call.output(i).dtype, call.output(i).shape);
   }
   run_on_paddles_threads(call, adapters::Views(outputs));
+}
+
+void Request::run_channels_last(const char* op, adapters::ConstantPlans* plans) {
+  View output = allocate(0, inputs[0].dtype, shape_of(0));
+  output.strides = dense_strides(output.shape, Layout::NHWC);
+  adapters::Call call(runtime_, options_, op, adapters::Views(inputs), std::span(attrs_).first(attr_count_));
+  call.use(plans);
+  run_on_paddles_threads(call, {output});
 }
 
 void Request::run(const char* op, const adapters::Views& from, const adapters::Views& to) const {

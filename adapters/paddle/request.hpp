@@ -28,7 +28,16 @@ struct Kernel {
 
 void as_it_comes(Request& request);
 
+inline constexpr std::array kConv2dAttrs{"strides",   "paddings", "padding_algorithm",
+                                         "dilations", "groups",   "data_format"};
+inline constexpr std::array kConvAttrs{"strides", "paddings",  "padding_algorithm",
+                                       "groups",  "dilations", "data_format"};
+inline constexpr std::array kTransposedAttrs{"strides",     "paddings",          "output_padding",
+                                             "output_size", "padding_algorithm", "groups",
+                                             "dilations",   "data_format"};
+
 std::span<const Kernel> convolution_kernels();
+std::span<const Kernel> onednn_kernels();
 std::span<const Kernel> bias_kernels();
 std::span<const Kernel> pooling_kernels();
 std::span<const Kernel> copy_kernels();
@@ -40,6 +49,8 @@ class Request {
 
   // Without an original there is no answer of Paddle's to match, and declining raises.
   bool has_original() const { return invocation_.has_original; }
+
+  const Argument& argument(size_t i) const { return invocation_.arguments[i]; }
 
   std::array<View, 9> inputs;
   // Those that `run` or `allocate` has made.
@@ -59,6 +70,8 @@ class Request {
 
   // Runs the call as our op of this name, by default the kernel's own.
   void run(const char* op = nullptr);
+  // The same for a convolution whose output is to be channels last. `plans` may be null.
+  void run_channels_last(const char* op, adapters::ConstantPlans* plans);
   // Runs another op, which has no attributes.
   void run(const char* op, const adapters::Views& from, const adapters::Views& to) const;
 

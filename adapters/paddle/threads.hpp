@@ -1,5 +1,5 @@
-// Paddle's own OpenMP threads, as a pool. Its runtime is Intel's and ours is GNU's, and two sets of threads would
-// spin against each other.
+// Paddle's own OpenMP threads, as a pool. Its runtime is Intel's and ours is GNU's, and two sets of threads
+// would spin against each other.
 #pragma once
 
 #include <kernels/types.h>

@@ -9,13 +9,14 @@ int thread_count() {
 }
 
 const KernelsThreadPool kThreadPool{nullptr, [](void*, size_t tasks, KernelsTask task, void* argument) {
-  std::pair job(task, argument);
-  const auto run_range = [](int64_t begin, int64_t end, void* shared) {
-    const auto [body, its_argument] = *static_cast<decltype(job)*>(shared);
-    for (int64_t i = begin; i < end; ++i) body(its_argument, i);
-  };
-  shim.parallel_for(0, static_cast<int64_t>(tasks), 1, run_range, &job);
-}};
+                                      std::pair job(task, argument);
+                                      const auto run_range = [](int64_t begin, int64_t end, void* shared) {
+                                        const auto [body, its_argument] =
+                                            *static_cast<decltype(job)*>(shared);
+                                        for (int64_t i = begin; i < end; ++i) body(its_argument, i);
+                                      };
+                                      shim.parallel_for(0, static_cast<int64_t>(tasks), 1, run_range, &job);
+                                    }};
 
 Call::Call(const Settings& settings, const char* op, const Views& inputs, AttrList attrs)
     : device_(inputs[0].device),

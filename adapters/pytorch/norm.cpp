@@ -74,7 +74,8 @@ Results batch_norm(const Settings& settings, const Arguments& arguments) {
   require(!training || x.shape.product() > x.shape[1], "one value in a channel");
   const DType dtype = parameter_dtype(x, {weight, bias, given_mean, given_variance});
 
-  const bool all_dense = is_dense(x) && is_dense(weight) && is_dense(bias) && is_dense(given_mean) && is_dense(given_variance);
+  const bool all_dense =
+      is_dense(x) && is_dense(weight) && is_dense(bias) && is_dense(given_mean) && is_dense(given_variance);
   const Ints saved{training ? x.shape[1] : 0};
   Results results{Tensor(x, x.shape, batch_norm_layout(x, all_dense)), Tensor(x, saved, Layout::NCHW, dtype),
                   Tensor(x, saved, Layout::NCHW, dtype)};

@@ -50,7 +50,9 @@ def _switch(enabled: bool, allow_winograd: bool) -> Switch:
 def _install() -> None:
     glue = _glue.library()
     try:
-        other = _paddle.install(os.fsencode(glue), os.fsencode(paddle.base.libpaddle.__file__), _core.runtime())
+        other = _paddle.install(
+            os.fsencode(glue), os.fsencode(paddle.base.libpaddle.__file__), _core.runtime()
+        )
     except RuntimeError as error:
         raise Error(f"{error}. Delete {glue} to have it built again", UNAVAILABLE) from None
     if other is not None:

@@ -22,7 +22,7 @@ def library() -> Path:
     """Return the compiled glue. Of several processes that start at once, one builds it and the others wait."""
     identity = [paddle.version.commit, paddle.sysconfig.get_include(), os.uname().machine]
     digest = hashlib.sha256(repr(identity).encode())
-    for source in (_SOURCE, _SOURCE.with_name("boundary.hpp")):
+    for source in sorted(_SOURCE.parent.glob("*.[ch]pp")):
         digest.update(source.read_bytes())
     path = _cache() / f"paddle-{paddle.__version__}-libkernels-{_core.version}-{digest.hexdigest()[:12]}.so"
     if path.exists():
@@ -48,8 +48,14 @@ def _compile(path: Path) -> None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     command = [*compiler, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fvisibility=hidden", str(_SOURCE)]
     command += [f"-I{folder}" for folder in (headers, headers / "third_party", sysconfig.get_path("include"))]
-    command += [f"-L{paddle.sysconfig.get_lib()}", "-lphi_core", "-lcommon", "-o", str(partial)]
-    print(f"libkernels: compiling the adapter for Paddle {paddle.__version__}, once, into {path}", file=sys.stderr)
+    command += [f"-L{paddle.sysconfig.get_lib()}", "-lphi_core", "-lcommon"]
+    if paddle.base.core.is_compiled_with_onednn():
+        command += ["-DPADDLE_WITH_DNNL", f"-I{_SOURCE.parent}", "-l:libdnnl.so.3"]
+    command += ["-o", str(partial)]
+    print(
+        f"libkernels: compiling the adapter for Paddle {paddle.__version__}, once, into {path}",
+        file=sys.stderr,
+    )
     try:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:

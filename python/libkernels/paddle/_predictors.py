@@ -1,13 +1,13 @@
-"""Keeps the predictors of `paddle.inference` on our kernels, and warns of those that miss them.
+"""Looks after the predictors of `paddle.inference`.
 
-A predictor with oneDNN on, which is the default, has other kernels and layouts. The classes are patched, and not
-`create_predictor`, since programs import that by name.
+Their classes are patched, and not `create_predictor`, since programs import that by name.
 """
 
 import functools
 import warnings
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from paddle.inference import Config, Predictor
@@ -16,25 +16,31 @@ from .._hosts import Stats
 
 
 def watch(is_enabled: Callable[[], bool], stats: Callable[[], Stats]) -> None:
-    def keep_onednn_off(method: Callable[..., Any], config: Any, *arguments: Any, **keywords: Any) -> None:
+    def let_it_run(method: Callable[..., Any], config: Any, *arguments: Any, **keywords: Any) -> None:
+        """Paddle 3.3 raises if it moves an interpolation to oneDNN. The fused convolutions need no such move."""
         method(config, *arguments, **keywords)
-        if is_enabled():
-            config.disable_onednn()
+        program = Path(config.prog_file())
+        if is_enabled() and program.is_file() and b'_interp"' in program.read_bytes():
+            config.delete_pass("onednn_placement_pass")
 
     checked: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def check_first_run(method: Callable[..., Any], predictor: Any, *arguments: Any, **keywords: Any) -> Any:
         if not is_enabled() or predictor in checked:
             return method(predictor, *arguments, **keywords)
-        before = stats()
+        before = stats().ran
         results = method(predictor, *arguments, **keywords)
         checked.add(predictor)
-        if advice := _advice(before, stats()):
-            warnings.warn(f"libkernels: {advice}", stacklevel=3)
+        if stats().ran == before:
+            warnings.warn(
+                "libkernels computed no layer of this predictor. Call lk.paddle.enable() before creating it, "
+                "and leave oneDNN's int8 and bfloat16 off. lk.paddle.stats() shows what was handed back.",
+                stacklevel=3,
+            )
         return results
 
-    for name in ("__init__", "enable_onednn", "enable_mkldnn"):
-        _wrap(Config, name, keep_onednn_off)
+    for name in ("__init__", "set_model", "set_prog_file"):
+        _wrap(Config, name, let_it_run)
     _wrap(Predictor, "run", check_first_run)
 
 
@@ -46,11 +52,3 @@ def _wrap(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(method, *arguments, **keywords)
 
     setattr(kind, name, wrapped)
-
-
-def _advice(before: Stats, after: Stats) -> str | None:
-    if any("oneDNN" in key[1] and calls != before.declined.get(key) for key, calls in after.declined.items()):
-        return "this predictor's convolutions run on oneDNN. Call config.disable_onednn() before creating it."
-    if before == after:
-        return "no layer of this predictor came to us. Call lk.paddle.enable() before creating its Config."
-    return None

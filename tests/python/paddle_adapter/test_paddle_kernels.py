@@ -80,6 +80,8 @@ def test_random_calls(op):
         except Unsupported:
             continue
         order = 2 if op in SECOND_ORDER and seed % 2 else 1
+        if "transpose" in op and "data_format" in call.attrs and paddle.__version__.startswith("3.2"):
+            order = int(call.attrs["groups"] == 1)  # with groups, its channels-last gradient is wrong
         if "with_index" in op and outcome(function, call.inputs, 0)[1].min() < 0:
             order = 0  # Paddle's gradient would write outside the tensor
         ran += compare(function, call.inputs, order, call).ran
@@ -122,7 +124,10 @@ def test_random_additions():
         shape = rng.integers(1, 6, rng.integers(1, 6))
         kept = np.arange(len(shape)) == rng.integers(len(shape)) if seed % 4 else rng.random(len(shape)) < 0.5
         other = np.where(kept, shape, 1)[rng.integers(0, 2) :]
-        arrays = [rng.standard_normal(extents).astype(["float32", "float64"][seed % 2]) for extents in (shape, other)]
+        arrays = [
+            rng.standard_normal(extents).astype(["float32", "float64"][seed % 2])
+            for extents in (shape, other)
+        ]
         ran += compare(lambda x, y: x + y, arrays[:: rng.choice([1, -1])], 1, (shape, other)).ran
         ran += compare(lambda x, y: (2 * x).add_(y), arrays, 1, (shape, other)).ran
     assert min(ran["add"], ran["add_grad"]) > CALLS / 2
@@ -180,7 +185,10 @@ def test_16_bit_kernels_agree_with_float32(op, dtype):
         function = paddle_ops.bind(op, paddle.to_tensor(arrays[0]), norm.attrs)
     else:
         arrays, function = next(plain_calls(op))
-    rounded = [paddle.to_tensor(a).astype(dtype).astype("float32").numpy() if a.dtype.kind == "f" else a for a in arrays]
+    rounded = [
+        paddle.to_tensor(a).astype(dtype).astype("float32").numpy() if a.dtype.kind == "f" else a
+        for a in arrays
+    ]
 
     def narrowly(*tensors):
         count = 1 if op in NORMS or "unpool" in op else len(tensors)
@@ -214,8 +222,15 @@ def plain_calls(op):
 def test_without_an_original_a_refusal_raises():
     x = paddle.ones([1, 1, 4, 4]).astype("bfloat16")
     with lk.paddle.enable():
-        assert paddle.nn.functional.max_pool2d(x.astype("float32").scale(math.nan).astype("bfloat16"), 2).shape[2] == 2
-        with pytest.raises(RuntimeError, match="no CPU kernel fractional_max_pool2d for bfloat16.*own generator"):
+        assert (
+            paddle.nn.functional.max_pool2d(x.astype("float32").scale(math.nan).astype("bfloat16"), 2).shape[
+                2
+            ]
+            == 2
+        )
+        with pytest.raises(
+            RuntimeError, match="no CPU kernel fractional_max_pool2d for bfloat16.*own generator"
+        ):
             paddle.nn.functional.fractional_max_pool2d(x, 2)
     with pytest.raises(RuntimeError, match="no CPU kernel conv2d for bfloat16.*disabled"):
         paddle.nn.functional.conv2d(x, x)

@@ -116,13 +116,17 @@ model(x)
 print(lk.paddle.stats().ran["conv2d"])
 predictor.run([x])"""
     out, errors = run(code)
-    assert out.split()[-1] == "1" and "no layer of this predictor came to us" in errors
+    assert out.split()[-1] == "1" and "computed no layer of this predictor" in errors
 
 
 def test_the_launcher_enables_paddle(tmp_path):
     (tmp_path / "train.py").write_text("import paddle\npaddle.nn.Conv2D(1, 1, 1)(paddle.ones([1, 1, 2, 2]))")
     _, errors = run("", "-m", "libkernels", str(tmp_path / "train.py"))
-    assert "libkernels in Paddle" in errors and errors.splitlines()[-1].split() == ["conv2d", "1", "libkernels"]
+    assert "libkernels in Paddle" in errors and errors.splitlines()[-1].split() == [
+        "conv2d",
+        "1",
+        "libkernels",
+    ]
 
 
 def test_data_loader_workers():

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from pathlib import Path
 
 import libkernels as lk
 import numpy as np
@@ -82,14 +83,15 @@ def config_of(prefix):
     return config
 
 
-def test_a_saved_model_runs_on_us_at_changing_sizes(detector):
+@pytest.mark.parametrize("onednn", [True, False])
+def test_a_saved_model_runs_on_us_at_changing_sizes(detector, onednn):
     model, prefix = detector
     images = [paddle.randn(shape) for shape in ([1, 3, 64, 96], [2, 3, 128, 32], [1, 3, 64, 96])]
     expected = [model(x).numpy() for x in images]
     with lk.paddle.enable(), counting(lk.paddle) as stats, warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         config = config_of(prefix)
-        config.enable_mkldnn()  # as PaddleOCR does
+        config.enable_mkldnn() if onednn else config.disable_onednn()
         predictor = inference.create_predictor(config)
         for x, theirs in zip(images, expected, strict=True):
             np.testing.assert_allclose(predictor.run([x])[0].numpy(), theirs, atol=1e-5)
@@ -100,13 +102,74 @@ def test_a_saved_model_runs_on_us_at_changing_sizes(detector):
     assert not stats.ran
 
 
-def test_a_predictor_on_onednn_is_counted_and_warned_of(tmp_path):
-    model, x = nn.Sequential(nn.Conv2D(3, 8, 3), nn.ReLU()), paddle.randn([1, 3, 8, 8])
-    paddle.jit.save(model, str(tmp_path / "model"), [x])
-    config = config_of(tmp_path / "model")
-    assert config.onednn_enabled()
+class Block(nn.Layer):
+    """Each kind of convolution that Paddle's oneDNN passes leave, with oneDNN's own ops between them."""
+
+    def __init__(self, activation):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2D(3, 16, 3, 2), activation)
+        self.branch = nn.Sequential(
+            nn.Conv2D(16, 16, 3, padding=1, groups=16, bias_attr=False),
+            nn.BatchNorm2D(16),
+        )
+        self.tail = nn.Sequential(
+            nn.MaxPool2D(2),
+            nn.Conv2D(16, 16, 1, bias_attr=False),
+            nn.Conv2DTranspose(16, 8, 2, 2),
+            nn.Conv2DTranspose(8, 4, 3, bias_attr=False),
+        )
+
+    def forward(self, x):
+        x = self.stem(x)
+        return self.tail(nn.functional.relu(self.branch(x) + x))
+
+
+def predict_on_and_off(model, x, prefix):
+    """Returns the stats of a default predictor's two runs."""
+    model.eval()
+    paddle.jit.save(model, str(prefix), [x])
+    theirs = inference.create_predictor(config_of(prefix))
+    expected = [theirs.run([image])[0].numpy() for image in (x, -x)]
     with lk.paddle.enable(), counting(lk.paddle) as stats:
-        predictor = inference.create_predictor(config)
-        with pytest.warns(UserWarning, match=r"config\.disable_onednn\(\)"):
-            predictor.run([x])
-    assert [reason for _, reason in stats.declined] == ["the graph runs on oneDNN"]
+        assert config_of(prefix).onednn_enabled()
+        ours = inference.create_predictor(config_of(prefix))
+        for image, answer in zip((x, -x), expected, strict=True):
+            np.testing.assert_allclose(ours.run([image])[0].numpy(), answer, rtol=1e-4, atol=1e-4)
+    return stats
+
+
+@pytest.mark.parametrize(
+    "name", ["ReLU", "ReLU6", "LeakyReLU", "Hardswish", "Swish", "GELU", "Sigmoid", "Tanh", "Mish"]
+)
+def test_a_default_predictor_runs_on_us(name, tmp_path):
+    if name == "LeakyReLU" and paddle.__version__.startswith("3.3"):
+        pytest.skip("Paddle 3.3's own pass crashes on it")
+    stats = predict_on_and_off(Block(getattr(nn, name)()), 5 * paddle.randn([2, 3, 21, 17]), tmp_path / "m")
+    assert stats.declined == ({("fused_conv2d", "an activation that we lack"): 2} if name == "Mish" else {})
+    assert sum(calls for op, calls in stats.ran.items() if "conv" in op) == 10 - stats.declined.total()
+
+
+def test_a_default_predictor_in_3d(tmp_path):
+    model = nn.Sequential(nn.Conv3D(2, 8, 3), nn.ReLU(), nn.Conv3D(8, 4, 1, bias_attr=False))
+    stats = predict_on_and_off(model, paddle.randn([1, 2, 5, 6, 7]), tmp_path / "m")
+    assert sum(calls for op, calls in stats.ran.items() if "conv3d" in op) == 4
+
+
+def test_a_channels_last_predictor_on_onednn_is_counted_and_warned_of(tmp_path):
+    model = nn.Sequential(nn.Conv2D(3, 8, 3, data_format="NHWC", bias_attr=False), nn.ReLU())
+    with pytest.warns(UserWarning, match="computed no layer"):
+        assert predict_on_and_off(model, paddle.randn([1, 8, 9, 3]), tmp_path / "m").declined
+
+
+def test_predictors_that_follow_one_another_keep_their_own_weights(tmp_path):
+    for index in range(6):
+        model = nn.Sequential(nn.Conv2D(16, 16, 3), nn.ReLU())
+        assert predict_on_and_off(model, paddle.randn([1, 16, 8, 8]), tmp_path / str(index)).ran[
+            "fused_conv2d"
+        ]
+
+
+def test_the_manuals_example_runs(capsys):
+    page = (Path(__file__).parents[3] / "docs/paddle.md").read_text()
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert "conv2d_grad" in capsys.readouterr().out

@@ -1,7 +1,7 @@
 """Runs a function with our kernels off and on, and compares all that a program could see."""
 
-import functools
 import copy
+import functools
 
 import host_stats
 import libkernels as lk

@@ -1,0 +1,88 @@
+// The convolutions of a graph that runs on oneDNN, as predictors do by default. Paddle's passes have folded
+// batch norm into them, and fused bias, residual and activation. Their filters are constant, as they are for
+// oneDNN.
+#include <map>
+
+#include "adapters/paddle/request.hpp"
+
+namespace kernels::paddle {
+namespace {
+
+// Null for a filter that has no owner. The packed copies of a filter that is gone are freed when the next
+// comes.
+std::shared_ptr<adapters::ConstantPlans> plans_of(const Argument& filter) {
+  struct Entry {
+    std::weak_ptr<void> owner;
+    std::shared_ptr<adapters::ConstantPlans> plans;
+  };
+  static auto& entries = *new std::map<const void*, Entry>;
+  static std::mutex mutex;
+  if (filter.owner.expired()) return nullptr;
+  const std::lock_guard lock(mutex);
+  if (const auto found = entries.find(filter.data);
+      found != entries.end() && !found->second.owner.expired()) {
+    return found->second.plans;
+  }
+  std::erase_if(entries, [](const auto& entry) { return entry.second.owner.expired(); });
+  return (entries[filter.data] = {filter.owner, std::make_shared<adapters::ConstantPlans>()}).plans;
+}
+
+void convolve(Request& request, const char* op, bool is_constant) {
+  require(request.is("data_format", "NCHW") || request.is("data_format", "NCDHW"), "another data_format");
+  require(!request.is("padding_algorithm", "SAME") || request.ints("dilations").product() == 1,
+          "\"SAME\" with a dilation");
+  if (View& bias = request.inputs[2]) {
+    require(bias.is_dense(Layout::NCHW), "a bias that is a view");
+    bias = {bias.data, kHost, bias.dtype, {bias.shape.product()}, {1}};
+  }
+  request.run_channels_last(op, is_constant ? plans_of(request.argument(1)).get() : nullptr);
+}
+
+// Our name for an activation of oneDNN's with these parameters.
+const char* activation_of(std::string_view name, double alpha, double beta) {
+  if (name.empty()) return "identity";
+  if (name == "relu" || name == "leaky_relu") return alpha == 0 ? "relu" : "leaky_relu";
+  if ((name == "relu6" || name == "clip") && alpha == 0 && beta == 6) return "relu6";
+  if (name == "hard_swish" && std::abs(6 * alpha - 1) < 1e-6 && beta == 0.5) return "hardswish";
+  if (name == "swish" && alpha == 1) return "swish";
+  if (name == "gelu" || name == "gelu_erf") return "gelu";
+  require(name == "sigmoid" || name == "tanh", "an activation that we lack");
+  return name == "tanh" ? "tanh" : "sigmoid";
+}
+
+void fused(Request& request) {
+  constexpr size_t kDataType = 10, kHasResidual = 12, kAlpha = 15, kBeta = 16;
+  require(request.argument(kDataType).text == std::string_view("float32"), "oneDNN is to convert the dtype");
+  if (request.argument(kHasResidual).integer == 0) request.inputs[3] = {};
+  const double alpha = request.argument(kAlpha).real;
+  request.set(
+      attr("activation", activation_of(request["activation"].text, alpha, request.argument(kBeta).real)));
+  request.set(attr("fuse_alpha", alpha));
+  convolve(request, request.inputs[0].rank() == 5 ? "fused_conv3d_add_act" : "fused_conv2d_add_act", true);
+}
+
+// These also serve training under FLAGS_use_onednn.
+void plain(Request& request) {
+  convolve(request, request.inputs[0].rank() == 5 ? "conv3d" : "conv2d", false);
+}
+void transposed(Request& request) { convolve(request, "conv2d_transpose", false); }
+void transposed_with_bias(Request& request) { convolve(request, "conv2d_transpose", true); }
+
+constexpr std::array<const char*, 10> kFused{
+    "strides", "paddings", "padding_algorithm", "dilations", "groups", "data_format", nullptr, "activation"};
+
+constexpr Kernel kKernels[] = {
+    {"fused_conv2d", "TTttLLSLISSSBBO", kFused, fused},
+    {"fused_conv3d", "TTttLLSLISSSBBO", kFused, fused},
+    {"conv2d", "TTLLSLISO", kConv2dAttrs, plain},
+    {"conv3d", "TTLLSILSO", kConvAttrs, plain},
+    {"depthwise_conv2d", "TTLLSILSO", kConvAttrs, plain},
+    {"conv2d_transpose", "TTLLLLSILSO", kTransposedAttrs, transposed},
+    {"conv2d_transpose_bias", "TTtLLLLSILSO", kTransposedAttrs, transposed_with_bias},
+};
+
+}  // namespace
+
+std::span<const Kernel> onednn_kernels() { return kKernels; }
+
+}  // namespace kernels::paddle
