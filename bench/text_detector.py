@@ -1,4 +1,4 @@
-"""A network shaped like PaddleOCR's text detector: a depthwise backbone, an upsampling neck, a transposed head."""
+"""Like PaddleOCR's text detector: a depthwise backbone, an upsampling neck and a transposed head."""
 
 from typing import Any
 

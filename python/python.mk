@@ -1,6 +1,6 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
-.PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-install bench
+.PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-install bench bench-cliffs
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -31,3 +31,6 @@ test-install:
 
 bench: python
 	$(call venv,base torch paddle bench) -m bench --build $(BUILD) $(ARGS)
+
+bench-cliffs: python
+	PYTHONPATH=$(abspath $(BUILD))/python $(call venv,base torch) -m bench.cliffs $(ARGS)

@@ -22,7 +22,7 @@ struct Operation {
   static constexpr bool kLanewise = kIsLanewise;
   // Sums start afresh after so many steps, and those sums after 64 of them. A float32 sum of n equal terms is
   // off by up to n * 2^-26 of itself, so both levels together stay under 7e-6.
-  static constexpr int64_t kLongestSum = kIsPaired ? 192 : 384;
+  static constexpr int64_t kLongestSum = kLongestGemmSum / (kIsPaired ? 2 : 1);
   static constexpr int64_t kLongestRound = 64 * kLongestSum;
 
   // Pairs that lie in the caller's tensor are aligned to one bfloat16 only.
@@ -106,12 +106,14 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
       if constexpr (kAtOnce == 2) take(step + 1);
     }
 
+    const auto busy = hn::FirstN(d, kLanes<T> - gemm.idle_lanes);
     auto* const result = reinterpret_cast<T*>(gemm.out);
     const auto* const start = reinterpret_cast<const T*>(gemm.start);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       T* out = result + rows[row].other;
       const T* before = start != nullptr ? start : out;
+      sums[row][kVectors - 1] = hn::IfThenElseZero(busy, sums[row][kVectors - 1]);
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) {
         hn::StoreU(hn::Add(sums[row][i], hn::LoadU(d, before + i * kLanes<T>)), d, out + i * kLanes<T>);
@@ -170,7 +172,7 @@ HWY_NOINLINE void multiply_by_rounds(const Gemm& gemm) {
     for (int64_t step = 0; step < steps; step += Op::kLongestRound) {
       multiply_round<Op>({gemm.left, gemm.right, reinterpret_cast<std::byte*>(sums), kZeros.data(),
                           std::span(rows, count),
-                          gemm.steps.subspan(step, std::min(Op::kLongestRound, steps - step)), gemm.vectors});
+                          gemm.steps.subspan(step, std::min(Op::kLongestRound, steps - step)), gemm.vectors, false, gemm.idle_lanes});
       for (int64_t row = 0; row < count; ++row) {
         for (int64_t i = 0; i < width; ++i) totals[row][i] += sums[row][i];
       }

@@ -33,7 +33,11 @@ struct Gemm {
   std::span<const Offsets> steps;
   int64_t vectors;
   bool right_streams = false;  // what follows `right` in memory is needed next
+  int64_t idle_lanes = 0;      // so many last columns get no sum, not even a NaN from zeros in `right`
 };
+
+// A product sums at most so many source values before it adds them to `out`.
+inline constexpr int64_t kLongestGemmSum = 384;
 
 using GemmFunction = void (*)(const Gemm&);
 

@@ -79,6 +79,10 @@ inline constexpr int64_t kFewChannels = 16;
 inline constexpr int64_t kLeastPointwiseVectors = 20;
 inline constexpr int64_t kMostPointwiseChannels = 192;
 inline constexpr int64_t kLongestStripVectors = 256;
+// A product that adds to its target, for one tap, takes as long as so many more steps.
+inline constexpr double kStepsOfAnAccumulation = 8;
+// It is taken where it needs this share of the other kernels' cycles at most.
+inline constexpr double kMostTapwiseCost = 0.97;
 // One group to a lane has to keep this many times as many lanes busy, as it loads a vector for each row.
 inline constexpr double kLeastLanewiseGain = 1.2;
 // Winograd's transforms need so many channels, and this share of the direct product's cycles at most.

@@ -63,8 +63,8 @@ def _install() -> None:
     cores = len(os.sched_getaffinity(0))
     if _paddle.thread_count() == 1 and cores > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1":
         print(
-            f"libkernels: Paddle is set to one thread, and so are we. To use more, set OMP_NUM_THREADS={cores} or "
-            f"call paddle.base.core.set_num_threads({cores}); for a predictor, "
+            f"libkernels: Paddle is set to one thread, and so are we. To use more, set "
+            f"OMP_NUM_THREADS={cores} or call paddle.base.core.set_num_threads({cores}); for a predictor, "
             f"config.set_cpu_math_library_num_threads({cores}).",
             file=sys.stderr,
         )

@@ -19,7 +19,7 @@ _SOURCE = Path(__file__).with_name("glue.cpp")
 
 
 def library() -> Path:
-    """Return the compiled glue. Of several processes that start at once, one builds it and the others wait."""
+    """Return the compiled glue. Of processes that start at once, one builds it and the others wait."""
     identity = [paddle.version.commit, paddle.sysconfig.get_include(), os.uname().machine]
     digest = hashlib.sha256(repr(identity).encode())
     for source in sorted(_SOURCE.parent.glob("*.[ch]pp")):
@@ -70,7 +70,8 @@ def _compile(path: Path) -> None:
         first = next((line for line in result.stderr.splitlines() if "error" in line), "the compiler failed")
         advice = "Install Python's headers (python3-dev)" if "Python.h" in first else SUPPORTED
         raise Error(
-            f"the adapter does not compile for Paddle {paddle.__version__}: {first[:300]}\n{advice}. See {log}",
+            f"the adapter does not compile for Paddle {paddle.__version__}: {first[:300]}\n"
+            f"{advice}. See {log}",
             UNAVAILABLE,
         )
     partial.replace(path)

@@ -17,7 +17,7 @@ from .._hosts import Stats
 
 def watch(is_enabled: Callable[[], bool], stats: Callable[[], Stats]) -> None:
     def let_it_run(method: Callable[..., Any], config: Any, *arguments: Any, **keywords: Any) -> None:
-        """Paddle 3.3 raises if it moves an interpolation to oneDNN. The fused convolutions need no such move."""
+        """Paddle 3.3 raises if it moves an interpolation to oneDNN. Fused convolutions need no such pass."""
         method(config, *arguments, **keywords)
         program = Path(config.prog_file())
         if is_enabled() and program.is_file() and b'_interp"' in program.read_bytes():

@@ -81,7 +81,7 @@ def test_random_calls(op):
             continue
         order = 2 if op in SECOND_ORDER and seed % 2 else 1
         if "transpose" in op and "data_format" in call.attrs and paddle.__version__.startswith("3.2"):
-            order = int(call.attrs["groups"] == 1)  # with groups, its channels-last gradient is wrong
+            order = 0  # its channels-last gradient is wrong beside padding
         if "with_index" in op and outcome(function, call.inputs, 0)[1].min() < 0:
             order = 0  # Paddle's gradient would write outside the tensor
         ran += compare(function, call.inputs, order, call).ran

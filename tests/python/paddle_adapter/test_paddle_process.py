@@ -10,7 +10,10 @@ import libkernels as lk
 import paddle
 import pytest
 
-START = "import os, paddle, libkernels as lk\nfrom paddle.nn import functional as F\nx = paddle.ones([1, 1, 2, 2])\n"
+START = """import os, paddle, libkernels as lk
+from paddle.nn import functional as F
+x = paddle.ones([1, 1, 2, 2])
+"""
 REFUSED = """
 try:
     lk.paddle.enable()

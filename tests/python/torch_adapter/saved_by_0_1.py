@@ -1,4 +1,4 @@
-"""Run on commit 31449a7, with PyTorch 2.16, this wrote saved_by_0_1.pt. Later commits cannot write that file."""
+"""Run on commit 31449a7, with PyTorch 2.16, this wrote saved_by_0_1.pt. Later commits cannot."""
 
 from pathlib import Path
 

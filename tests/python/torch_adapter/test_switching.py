@@ -69,7 +69,7 @@ def test_stats_give_the_reason_and_print_as_a_table():
         F.conv2d(torch.ones(0, 2, 5, 5), torch.ones(2, 2, 1, 1))
         F.conv1d(torch.ones(1, 2, 5), torch.ones(2, 2, 1))
     assert stats.ran == {"convolution": 1}
-    reasons = {op: reason for op, reason in stats.declined}
+    reasons = dict(stats.declined.keys())
     assert reasons["avg_pool2d"] == "divisor_override" and reasons["convolution"] == "an empty tensor"
     assert "int64" in reasons["max_pool2d_with_indices"]
     assert ["avg_pool2d", "1", "handed", "back:", "divisor_override"] in map(

@@ -1,22 +1,12 @@
 // The forward pass and the input gradient as an implicit matrix product. Its rows are the positions of a box,
 // its steps are taps times source channels, and each phase of a strided input gradient is a product of its
 // own.
-#include <limits>
-
 #include "conv/dense/algorithms.hpp"
 #include "conv/dense/packed_filter.hpp"
 #include "conv/dense/tasks.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
-
-// A task is a box of positions and a run of panels.
-struct Blocking {
-  Grid grid;
-  int64_t panels;
-  bool packs_in_task;  // few tasks use each panel, so each packs its own, which then stays in cache
-  double task_cycles;
-};
 
 // A folded product is pointwise along the width, over every source element that the box touches.
 TapMap tap_map_for(const Layer& layer, Columns columns) {
@@ -31,45 +21,17 @@ TapMap tap_map_for(const Layer& layer, Columns columns) {
 
 Blocking choose_blocking(const Layer& layer, const TapMap& tap_map, const WeightPanels& panels,
                          Columns columns) {
-  const GemmConfig gemm = gemm_config(layer.dtype);
-  const double vector_bytes = gemm.bytes(gemm.lanes);
   const double steps = panels.taps() * panels.rows();
-  const double source_vectors = panels.rows() / (columns == Columns::lanewise ? 1.0 : gemm.lanes);
-  const double panel_bytes = gemm.bytes(panels.panel_elements());
+  const double source_vectors = panels.rows() / (columns == Columns::lanewise ? 1.0 : gemm_config(layer.dtype).lanes);
   const bool folded = columns == Columns::folded;
-  Blocking best{};
-  double least = std::numeric_limits<double>::infinity();
-  for (const Grid& grid : candidate_grids(tap_map.positions, tuning::kMostBoxPositions, layer.threads)) {
-    Dims rows = grid.box;
+  return choose_blocking(layer, tap_map.positions, panels, folded, [&](const Dims& box) {
+    Dims rows = box;
     if (folded) rows[kWidth] = tap_map.source[kWidth].span(rows[kWidth]);
-    const double source = held(tap_map.source, grid.box) * source_vectors;
-    const bool packs_in_task =
-        layer.constant_filter == nullptr && grid.size() <= 2 && panel_bytes <= tuning::resident_bytes();
-    for (const int64_t count : candidate_parts(panels.count())) {
-      const double vectors = static_cast<double>(panels.vectors()) * count / panels.count();
-      const double target =
-          vectors * held(tap_map.target, grid.box) / (folded ? tap_map.target[kWidth].offsets.size() : 1);
-      const double tile_bytes = (source + target) * vector_bytes;
-      // Rows short of a tile, and the first rows to read a panel, are slower.
-      const double multiply_adds = (volume(rows) + 4) * steps * vectors;
-      const double cycles = tuning::kTaskCycles + (source + target) * move_cycles(layer, grid) +
-                            (packs_in_task ? steps * vectors : 0) * tuning::kMoveCycles +
-                            multiply_adds * tuning::kMultiplyAddCycles * tuning::spill_factor(tile_bytes) *
-                                scratch_limit(tile_bytes + (packs_in_task ? panel_bytes : 0));
-      const int64_t tasks = panels.group_blocks() * grid.size() * ceil_div(panels.count(), count);
-      const bool packs_first = layer.constant_filter == nullptr && !packs_in_task;
-      const double packing =
-          packs_first ? 2 * tuning::kMoveCycles * steps * panels.vectors() * panels.group_blocks() : 0;
-      const double total = cycles * ceil_div(tasks, layer.threads) + packing / layer.threads +
-                           (source + target) * tuning::kColdScratchCycles;
-      if (total < least) {
-        least = total;
-        best = {grid, count, packs_in_task, cycles};
-      }
-      if (folded) break;
-    }
-  }
-  return best;
+    const double phases = folded ? static_cast<double>(tap_map.target[kWidth].offsets.size()) : 1;
+    // Rows short of a tile, and the first rows to read a panel, are slower.
+    return BoxWork{held(tap_map.source, box) * source_vectors, held(tap_map.target, box) / phases,
+                   (volume(rows) + 4) * steps};
+  });
 }
 
 class Direct final : public Kernel {

@@ -1,6 +1,7 @@
 // Which layers each algorithm can take, and which it takes unasked.
 #include "conv/dense/algorithms.hpp"
 #include "conv/dense/dense.hpp"
+#include "conv/dense/tapwise.hpp"
 #include "conv/dense/winograd_tiles.hpp"
 
 namespace kernels::cpu {
@@ -43,6 +44,44 @@ double winograd_cost(const Layer& layer) {
   return (cycles + filter * filter_cycles) /
          ((volume(lattice.tap_map.positions) + 8.0) * layer.taps() * layer.source_channels() *
           target_vectors * tuning::kMultiplyAddCycles);
+}
+
+// The next few give the cycles of one group's products, in the forward pass or the input gradient.
+
+double channel_steps(const Layer& layer) { return ceil_div(layer.source_channels(), layer.paired ? 2 : 1); }
+
+double cycles_of_one_vector(const Layer& layer, const TapMap& tap_map) {
+  return static_cast<double>(volume(tap_map.positions)) * layer.taps() * channel_steps(layer) *
+         tuning::kMultiplyAddCycles;
+}
+
+double direct_cycles(const Layer& layer, const TapMap& tap_map) {
+  return cycles_of_one_vector(layer, tap_map) * ceil_div(layer.target_channels(), gemm_config(layer.dtype).lanes);
+}
+
+double lanewise_cycles(const Layer& layer, const TapMap& tap_map) {
+  const double lanes = gemm_config(layer.dtype).lanes * lane_use(layer, layer.groups);
+  return cycles_of_one_vector(layer, tap_map) * layer.target_channels() / lanes * tuning::kLeastLanewiseGain;
+}
+
+bool can_fold(const TapMap& tap_map) {
+  const Reach& width = tap_map.source[kWidth];
+  return width.step == 1 && width.range() <= std::min<int64_t>(128, tap_map.positions[kWidth]);
+}
+
+double folded_cycles(const Layer& layer, const TapMap& tap_map) {
+  const int64_t taps = layer.axes[2].kernel, columns = layer.target_channels() * taps;
+  const double halo = 1 + static_cast<double>(tap_map.source[kWidth].range()) / tap_map.positions[kWidth];
+  const double phases = tap_map.target[kDepth].offsets.size() * tap_map.target[kHeight].offsets.size();
+  return cycles_of_one_vector(layer, tap_map) / taps * halo * ceil_div(columns, gemm_config(layer.dtype).lanes) +
+         volume(tap_map.positions) * phases * 1.5 * columns;
+}
+
+double tapwise_cycles(const Layer& layer, Columns columns) {
+  const TapwiseWork work = tapwise_work(layer, columns);
+  const int64_t width = layer.target_channels() * (columns == Columns::runs ? layer.axes[2].kernel : 1);
+  return (work.rows + 4 * work.products) * (channel_steps(layer) + tuning::kStepsOfAnAccumulation) *
+         ceil_div(width, gemm_config(layer.dtype).lanes) * tuning::kMultiplyAddCycles;
 }
 
 KernelPtr make_with(const Problem& problem, const Layer& layer, Columns columns) {
@@ -93,6 +132,25 @@ KernelPtr make_pointwise_conv(const Problem& problem) {
   return make_pointwise(problem, layer);
 }
 
+KernelPtr make_tapwise_conv(const Problem& problem) {
+  const Layer layer = checked_layer(problem);
+  const int64_t lanes = gemm_config(layer.dtype).lanes;
+  const bool in_runs = layer.direction == Direction::input_grad && layer.axes[2].dilation == 1 &&
+                       layer.target_channels() % lanes != 0 &&
+                       tapwise_cycles(layer, Columns::runs) < tapwise_cycles(layer, Columns::channels);
+  const Columns columns = in_runs ? Columns::runs : Columns::channels;
+  // Each product adds a few partial sums to its target, which nothing adds up in a wider type.
+  const double terms = std::min<int64_t>(layer.source_channels(), kLongestGemmSum) +
+                       tapwise_work(layer, columns).longest_sum * ceil_div(layer.source_channels(), kLongestGemmSum);
+  require(terms <= (layer.dtype == DType::float64 ? 3000 : 640), "its sums would be too long to keep their accuracy");
+
+  const TapMap tap_map(layer);
+  double others = std::min(direct_cycles(layer, tap_map), lanewise_cycles(layer, tap_map));
+  if (2 * layer.target_channels() <= lanes && can_fold(tap_map)) others = std::min(others, folded_cycles(layer, tap_map));
+  prefer(problem, tapwise_cycles(layer, columns) < tuning::kMostTapwiseCost * others, "too few taps meet padding");
+  return make_tapwise(problem, layer, columns);
+}
+
 KernelPtr make_grouped_conv(const Problem& problem) {
   const Layer layer = checked_layer(problem);
   prefer(
@@ -115,18 +173,9 @@ KernelPtr make_thin_conv(const Problem& problem) {
     return make_direct_filter_grad(problem, layer, Columns::channels, true);
   }
   const TapMap tap_map(layer);
-  const Reach& width = tap_map.source[kWidth];
-  require(width.step == 1, "needs stride 1 along the width");
-  require(width.range() <= std::min<int64_t>(128, tap_map.positions[kWidth]), "the window is too wide");
-  // The cycles of one position and one phase of depth and height.
-  const int64_t taps = layer.axes[2].kernel;
-  const double steps = static_cast<double>(layer.source_channels()) * layer.axes[0].kernel *
-                       layer.axes[1].kernel /
-                       (tap_map.target[kDepth].offsets.size() * tap_map.target[kHeight].offsets.size());
-  const double halo = 1 + static_cast<double>(width.range()) / tap_map.positions[kWidth];
-  const double folded =
-      halo * ceil_div(channels * taps, lanes) * steps * tuning::kMultiplyAddCycles + 1.5 * channels * taps;
-  prefer(problem, folded < taps * steps * tuning::kMultiplyAddCycles,
+  require(tap_map.source[kWidth].step == 1, "needs stride 1 along the width");
+  require(can_fold(tap_map), "the window is too wide");
+  prefer(problem, folded_cycles(layer, tap_map) < direct_cycles(layer, tap_map),
          "adding up the taps along the width would cost more than it saves");
   return make_direct(problem, layer, Columns::folded);
 }

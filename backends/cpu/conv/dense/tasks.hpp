@@ -2,9 +2,30 @@
 // block.
 #pragma once
 
+#include <functional>
+
 #include "conv/dense/weight_panels.hpp"
 
 namespace kernels::cpu::dense {
+
+// A task is a box of positions and a run of panels.
+struct Blocking {
+  Grid grid;
+  int64_t panels;
+  bool packs_in_task;  // few tasks use each panel, so each packs its own, which then stays in cache
+  double task_cycles;
+};
+
+// What one box takes. The last two are for each vector of columns.
+struct BoxWork {
+  double source_vectors;
+  double targets;
+  double multiply_adds;
+};
+
+// The cheapest by a cost model. With `all_panels`, each task has them all.
+Blocking choose_blocking(const Layer& layer, const Dims& positions, const WeightPanels& panels, bool all_panels,
+                         const std::function<BoxWork(const Dims& box)>& work_of);
 
 struct Task {
   Region region;

@@ -21,10 +21,11 @@ WeightPanels::WeightPanels(const Layer& layer, Columns columns, bool transposed)
       channels_{layer.group_out(), layer.out_stride()} {
   if (transposed) std::swap(rows_, channels_);
   if (columns == Columns::lanewise) within_channel_ = {groups_per_block_, group_stride_};
-  if (columns == Columns::folded) {
+  if (columns == Columns::folded || columns == Columns::runs) {
     within_channel_ = {layer.axes[2].kernel, taps_.stride};
     taps_ = {taps_.count / within_channel_.count, taps_.stride * within_channel_.count};
   }
+  if (columns == Columns::runs) std::swap(channels_, within_channel_);
   vectors_ = ceil_div(channels_.count * within_channel_.count, gemm_.lanes);
   panel_vectors_ = gemm_.next_vectors(vectors_);
 }

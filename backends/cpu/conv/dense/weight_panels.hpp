@@ -11,6 +11,7 @@ enum class Columns {
   channels,  // of one group
   lanewise,  // the channels of a block of groups, one group to a lane
   folded,    // the channels of one group, each with its taps along the width
+  runs,      // the taps along the width, each with the channels of one group
 };
 
 class WeightPanels {
@@ -19,6 +20,7 @@ class WeightPanels {
   // the layer pairs channels, a row holds two.
   WeightPanels(const Layer& layer, Columns columns, bool transposed);
 
+  Columns columns() const { return columns_; }
   // A group block is the groups that one product serves.
   int64_t group_blocks() const { return ceil_div(groups_, groups_per_block_); }
   int64_t taps() const { return taps_.count; }

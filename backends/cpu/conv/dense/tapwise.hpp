@@ -1,0 +1,20 @@
+// The forward pass and the input gradient, one tap at a time.
+#pragma once
+
+#include "conv/dense/weight_panels.hpp"
+
+namespace kernels::cpu::dense {
+
+// For one group.
+struct TapwiseWork {
+  double rows;         // of all products together
+  double products;     // that have any row
+  double longest_sum;  // the most products that add to one target
+};
+
+TapwiseWork tapwise_work(const Layer& layer, Columns columns);
+
+// Columns::runs needs an input gradient that is not dilated along the width.
+KernelPtr make_tapwise(const Problem& problem, const Layer& layer, Columns columns);
+
+}  // namespace kernels::cpu::dense
