@@ -52,12 +52,17 @@ class Draw(random.Random):
 
     def window(self, extents: list[int]) -> list[int]:
         usual = self.choice([1, 2, 3, 3, 4, 5, 7, None])
-        return [min(extent, usual or self.choice([1, extent, self.size(1, min(extent, 400))])) for extent in extents]
+        return [
+            min(extent, usual or self.choice([1, extent, self.size(1, min(extent, 400))]))
+            for extent in extents
+        ]
 
     def convolution(self, axes: int) -> tuple[Case, float]:
         extents, batch = self.image(axes), self.size(1, 64)
         groups = self.choice([1, 1, 1, self.size(2, 512)])
-        inputs, outputs = (self.choice([1, self.size(1, 32)] if groups > 1 else [self.size(1, 1024)]) for _ in "io")
+        inputs, outputs = (
+            self.choice([1, self.size(1, 32)] if groups > 1 else [self.size(1, 1024)]) for _ in "io"
+        )
         transposed = self.random() < 0.25
         kernel = self.window([self.size(2, 300 if axes == 1 else 16)] * axes if transposed else extents)
         stride = self.choice([[1] * axes, [1] * axes, [2] * axes, kernel, [self.size(1, k) for k in kernel]])
@@ -78,7 +83,9 @@ class Draw(random.Random):
         kernel = self.window(extents)
         stride = self.choice([[1] * axes, [2] * axes, kernel, kernel])
         padding = [k // 2 for k in kernel] if self.random() < 0.4 else [0] * axes
-        case = Case(f"{kind}_pool{axes}d", [shape], {"kernel_size": kernel, "stride": stride, "padding": padding})
+        case = Case(
+            f"{kind}_pool{axes}d", [shape], {"kernel_size": kernel, "stride": stride, "padding": padding}
+        )
         return case, 10 * math.prod(shape + kernel) / math.prod(stride)
 
     def norm(self, axes: int) -> tuple[Case, float]:
@@ -92,7 +99,11 @@ class Draw(random.Random):
     def unfold(self, axes: int) -> tuple[Case, float]:
         extents = self.image(2)
         kernel = self.window(extents)
-        options = {"kernel_size": kernel, "stride": self.choice([1, 2, kernel]), "padding": self.choice([0, 1])}
+        options = {
+            "kernel_size": kernel,
+            "stride": self.choice([1, 2, kernel]),
+            "padding": self.choice([0, 1]),
+        }
         return Case("unfold", [[self.size(1, 16), self.size(1, 256), *extents]], options), 0
 
 
@@ -166,7 +177,9 @@ def main() -> int:
     torch.set_num_threads(arguments.threads)
     families = [arguments.family] if arguments.family else ["convolution"] * 3 + ["pooling", *kinds]
     cases = [("known", case) for case in KNOWN if not arguments.seed]
-    cases += [(f"seed {seed}", random_case(seed, families)) for seed in arguments.seed or range(arguments.cases)]
+    cases += [
+        (f"seed {seed}", random_case(seed, families)) for seed in arguments.seed or range(arguments.cases)
+    ]
     ratios, cliffs = [], 0
     for origin, case in cases:
         lk.torch.enable()

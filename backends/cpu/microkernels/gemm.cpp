@@ -172,7 +172,8 @@ HWY_NOINLINE void multiply_by_rounds(const Gemm& gemm) {
     for (int64_t step = 0; step < steps; step += Op::kLongestRound) {
       multiply_round<Op>({gemm.left, gemm.right, reinterpret_cast<std::byte*>(sums), kZeros.data(),
                           std::span(rows, count),
-                          gemm.steps.subspan(step, std::min(Op::kLongestRound, steps - step)), gemm.vectors, false, gemm.idle_lanes});
+                          gemm.steps.subspan(step, std::min(Op::kLongestRound, steps - step)), gemm.vectors,
+                          false, gemm.idle_lanes});
       for (int64_t row = 0; row < count; ++row) {
         for (int64_t i = 0; i < width; ++i) totals[row][i] += sums[row][i];
       }

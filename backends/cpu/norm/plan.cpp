@@ -108,8 +108,8 @@ NormTile Plan::tile(const Walk& walk, const Chunk& chunk, int64_t index, const N
 }
 
 double Plan::cost() const {
-  const double per_channel =
-      static_cast<double>(set_size()) / static_cast<double>(group_channels()) * sizeof(float) * (gradient ? 3 : 2);
+  const double per_channel = static_cast<double>(set_size()) / static_cast<double>(group_channels()) *
+                             sizeof(float) * (gradient ? 3 : 2);
   return (per_channel + tuning::kNormChannelCost) * chunk_groups.size * group_channels();
 }
 

@@ -8,7 +8,8 @@ namespace kernels::cpu {
 
 // Winograd's F(2x2, 3x3), and its kin for other windows and strides.
 KernelPtr make_winograd_conv(const Problem& problem);
-// Layers whose taps often meet padding, or whose input gradient has few channels; but for their filter gradient.
+// Layers whose taps often meet padding, or whose input gradient has few channels; but for their filter
+// gradient.
 KernelPtr make_tapwise_conv(const Problem& problem);
 // Narrow groups, one to a vector lane.
 KernelPtr make_grouped_conv(const Problem& problem);

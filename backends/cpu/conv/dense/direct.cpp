@@ -22,7 +22,8 @@ TapMap tap_map_for(const Layer& layer, Columns columns) {
 Blocking choose_blocking(const Layer& layer, const TapMap& tap_map, const WeightPanels& panels,
                          Columns columns) {
   const double steps = panels.taps() * panels.rows();
-  const double source_vectors = panels.rows() / (columns == Columns::lanewise ? 1.0 : gemm_config(layer.dtype).lanes);
+  const double source_vectors =
+      panels.rows() / (columns == Columns::lanewise ? 1.0 : gemm_config(layer.dtype).lanes);
   const bool folded = columns == Columns::folded;
   return choose_blocking(layer, tap_map.positions, panels, folded, [&](const Dims& box) {
     Dims rows = box;

@@ -56,7 +56,8 @@ double cycles_of_one_vector(const Layer& layer, const TapMap& tap_map) {
 }
 
 double direct_cycles(const Layer& layer, const TapMap& tap_map) {
-  return cycles_of_one_vector(layer, tap_map) * ceil_div(layer.target_channels(), gemm_config(layer.dtype).lanes);
+  return cycles_of_one_vector(layer, tap_map) *
+         ceil_div(layer.target_channels(), gemm_config(layer.dtype).lanes);
 }
 
 double lanewise_cycles(const Layer& layer, const TapMap& tap_map) {
@@ -73,7 +74,8 @@ double folded_cycles(const Layer& layer, const TapMap& tap_map) {
   const int64_t taps = layer.axes[2].kernel, columns = layer.target_channels() * taps;
   const double halo = 1 + static_cast<double>(tap_map.source[kWidth].range()) / tap_map.positions[kWidth];
   const double phases = tap_map.target[kDepth].offsets.size() * tap_map.target[kHeight].offsets.size();
-  return cycles_of_one_vector(layer, tap_map) / taps * halo * ceil_div(columns, gemm_config(layer.dtype).lanes) +
+  return cycles_of_one_vector(layer, tap_map) / taps * halo *
+             ceil_div(columns, gemm_config(layer.dtype).lanes) +
          volume(tap_map.positions) * phases * 1.5 * columns;
 }
 
@@ -140,14 +142,18 @@ KernelPtr make_tapwise_conv(const Problem& problem) {
                        tapwise_cycles(layer, Columns::runs) < tapwise_cycles(layer, Columns::channels);
   const Columns columns = in_runs ? Columns::runs : Columns::channels;
   // Each product adds a few partial sums to its target, which nothing adds up in a wider type.
-  const double terms = std::min<int64_t>(layer.source_channels(), kLongestGemmSum) +
-                       tapwise_work(layer, columns).longest_sum * ceil_div(layer.source_channels(), kLongestGemmSum);
-  require(terms <= (layer.dtype == DType::float64 ? 3000 : 640), "its sums would be too long to keep their accuracy");
+  const double terms =
+      std::min<int64_t>(layer.source_channels(), kLongestGemmSum) +
+      tapwise_work(layer, columns).longest_sum * ceil_div(layer.source_channels(), kLongestGemmSum);
+  require(terms <= (layer.dtype == DType::float64 ? 3000 : 640),
+          "its sums would be too long to keep their accuracy");
 
   const TapMap tap_map(layer);
   double others = std::min(direct_cycles(layer, tap_map), lanewise_cycles(layer, tap_map));
-  if (2 * layer.target_channels() <= lanes && can_fold(tap_map)) others = std::min(others, folded_cycles(layer, tap_map));
-  prefer(problem, tapwise_cycles(layer, columns) < tuning::kMostTapwiseCost * others, "too few taps meet padding");
+  if (2 * layer.target_channels() <= lanes && can_fold(tap_map))
+    others = std::min(others, folded_cycles(layer, tap_map));
+  prefer(problem, tapwise_cycles(layer, columns) < tuning::kMostTapwiseCost * others,
+         "too few taps meet padding");
   return make_tapwise(problem, layer, columns);
 }
 

@@ -1,8 +1,8 @@
-// The forward pass and the input gradient as one matrix product for each tap, which adds to the target. Its rows
-// are only the positions at which that tap meets data, so no padding is packed or multiplied.
+// The forward pass and the input gradient as one matrix product for each tap, which adds to the target. Its
+// rows are only the positions at which that tap meets data, so no padding is packed or multiplied.
 //
-// With Columns::runs, a product serves all taps along the width: one source pixel adds to a run of neighbouring
-// target pixels, whose few channels lie side by side.
+// With Columns::runs, a product serves all taps along the width: one source pixel adds to a run of
+// neighbouring target pixels, whose few channels lie side by side.
 #include "conv/dense/tapwise.hpp"
 
 #include "conv/dense/packed_filter.hpp"
@@ -11,7 +11,8 @@
 namespace kernels::cpu::dense {
 namespace {
 
-// A product's rows that write overlapping runs are kept so far apart, or each would wait for the last one's store.
+// A product's rows that write overlapping runs are kept so far apart, or each would wait for the last one's
+// store.
 constexpr int64_t kInterleavedRows = 8;
 
 // One spatial axis, where tap t of output o meets the input o * stride + shift(t).
@@ -30,7 +31,10 @@ struct TapAxis : plugin::Axis {
   }
 
   Range sources(Range targets) const {
-    if (!gradient) return Range{targets.begin * stride, (targets.end - 1) * stride + span()}.moved(-pad_before).within({0, in});
+    if (!gradient)
+      return Range{targets.begin * stride, (targets.end - 1) * stride + span()}
+          .moved(-pad_before)
+          .within({0, in});
     return steps_into({targets.begin - (span() - 1), targets.end}, -pad_before, stride).within({0, out});
   }
   int64_t most_sources(int64_t targets) const {
@@ -43,7 +47,8 @@ using TapAxes = std::array<TapAxis, 3>;
 
 TapAxes axes_of(const Layer& layer, Columns columns) {
   TapAxes axes;
-  for (size_t i = 0; i < axes.size(); ++i) axes[i] = {layer.axes[i], layer.direction == Direction::input_grad, 1};
+  for (size_t i = 0; i < axes.size(); ++i)
+    axes[i] = {layer.axes[i], layer.direction == Direction::input_grad, 1};
   if (columns == Columns::runs) axes[2].run = axes[2].kernel;
   return axes;
 }
@@ -64,7 +69,8 @@ Blocking choose_blocking(const Layer& layer, const TapAxes& axes, const WeightPa
     const double repeats = runs && box[kWidth] < extents[kWidth] ? 1 + (axes[2].run - 1.0) / box[kWidth] : 1;
     const double rows = work.rows * volume(box) / volume(extents) * repeats;
     const double pixel_vectors = runs ? 1.0 / axes[2].run : 1;
-    return BoxWork{static_cast<double>(volume(sources)) * panels.rows() / gemm.lanes, volume(box) * pixel_vectors,
+    return BoxWork{static_cast<double>(volume(sources)) * panels.rows() / gemm.lanes,
+                   volume(box) * pixel_vectors,
                    (rows + 4 * work.products) * (panels.rows() + tuning::kStepsOfAnAccumulation)};
   });
 }
@@ -84,14 +90,16 @@ class Tapwise final : public Kernel {
         source_(layer, layer.source(), {}, {layer.source().extents, source_box(axes_, blocking_.grid.box)},
                 panels_.rows(), panels_.rows() <= tuning::kFewChannels ? Access::planes : Access::elements,
                 Steps::within_pixels, layer.paired ? Pairing::channels : Pairing::none),
-        target_(PackedImage::target(layer, {}, {widened(blocking_.grid.positions), widened(blocking_.grid.box)},
+        target_(PackedImage::target(layer, {},
+                                    {widened(blocking_.grid.positions), widened(blocking_.grid.box)},
                                     channels_.column_channels(0, {0, channel_panels_}).channels.size(),
                                     runs_ ? Access::elements : Access::vectors)),
         tasks_{blocking_.grid, channels_, channel_panels_},
         loop_(layer.threads, tasks_.size(), tuning::kCostPerCycle * blocking_.task_cycles),
         filter_(problem, layer, panels_),
         idle_lanes_(runs_ ? panels_.vectors() * gemm_.lanes - layer.target_channels() * axes_[2].run : 0) {
-    require(!runs_ || target_.position_strides()[kWidth] == layer.target_channels(), "pixels are not adjacent");
+    require(!runs_ || target_.position_strides()[kWidth] == layer.target_channels(),
+            "pixels are not adjacent");
     for (int64_t row = 0; row < panels_.rows(); ++row) {
       steps_.push_back({row * source_.channel_stride(), row * panels_.width()});
     }
@@ -103,7 +111,8 @@ class Tapwise final : public Kernel {
     rows_at_ = worker_.reserve((runs_ ? 2 : 1) * most_rows_ * sizeof(Offsets));
     panel_at_ = worker_.reserve(blocking_.packs_in_task ? gemm_.bytes(panels_.panel_elements()) : 0);
 
-    workspace_bytes = loop_.workers() * worker_.bytes() + (blocking_.packs_in_task ? 0 : filter_.workspace_bytes());
+    workspace_bytes =
+        loop_.workers() * worker_.bytes() + (blocking_.packs_in_task ? 0 : filter_.workspace_bytes());
     state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets);
     keeps_filter = filter_.is_kept();
     detail = describe(blocking_.grid, blocking_.panels * panels_.width()) + (runs_ ? ", in runs" : "");
@@ -128,7 +137,9 @@ class Tapwise final : public Kernel {
     return box;
   }
 
-  static Range along(const Region& region, size_t axis) { return Range{0, region.count[axis]}.moved(region.origin[axis]); }
+  static Range along(const Region& region, size_t axis) {
+    return Range{0, region.count[axis]}.moved(region.origin[axis]);
+  }
 
   void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
     Region sources = task.region;
@@ -143,10 +154,12 @@ class Tapwise final : public Kernel {
       const Range panels = runs_ ? Range{0, panels_.count()} : task.panels;
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         if (blocking_.packs_in_task) {
-          panels_.pack(run.input(1), task.group_block, panel, {0, panels_.rows()}, panels_.rows(), own + panel_at_);
+          panels_.pack(run.input(1), task.group_block, panel, {0, panels_.rows()}, panels_.rows(),
+                       own + panel_at_);
         }
         add_taps({.left = source,
-                  .right = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, task.group_block, panel),
+                  .right = blocking_.packs_in_task ? own + panel_at_
+                                                   : filter_.panel(packed, task.group_block, panel),
                   .out = target + gemm_.bytes((panel - panels.begin) * panels_.width()),
                   .steps = steps_,
                   .vectors = panels_.vectors(panel),
@@ -165,7 +178,8 @@ class Tapwise final : public Kernel {
     const int64_t channels = task.target.channels.size();
     Block pixels{{{runs_ ? channels : round_up(channels, gemm_.lanes), 1, 1}}};
     const Dims count = widened(task.region.count);
-    for (size_t axis = 0; axis < kAxes; ++axis) pixels[1 + axis] = {count[axis], 0, target_.position_strides()[axis]};
+    for (size_t axis = 0; axis < kAxes; ++axis)
+      pixels[1 + axis] = {count[axis], 0, target_.position_strides()[axis]};
     copier_(own + bias_at_, target, pixels);
     return target + gemm_.bytes(margin_ * channels);
   }
@@ -200,8 +214,8 @@ class Tapwise final : public Kernel {
           if (!meets_data(kWidth, w)) continue;
           const int64_t tap = (d * axes_[1].products() + h) * axes_[2].products() + w;
           product.right = panel + gemm_.bytes(tap * panels_.rows() * panels_.width());
-          product.rows =
-              list_positions(count, {dot(source, source_strides), dot(target, target_strides)}, left, other, rows);
+          product.rows = list_positions(count, {dot(source, source_strides), dot(target, target_strides)},
+                                        left, other, rows);
           if (runs_) product.rows = interleaved(product.rows, rows + most_rows_);
           gemm_.multiply(product);
         }

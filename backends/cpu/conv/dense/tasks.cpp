@@ -6,8 +6,8 @@
 
 namespace kernels::cpu::dense {
 
-Blocking choose_blocking(const Layer& layer, const Dims& positions, const WeightPanels& panels, bool all_panels,
-                         const std::function<BoxWork(const Dims& box)>& work_of) {
+Blocking choose_blocking(const Layer& layer, const Dims& positions, const WeightPanels& panels,
+                         bool all_panels, const std::function<BoxWork(const Dims& box)>& work_of) {
   const GemmConfig gemm = gemm_config(layer.dtype);
   const double vector_bytes = gemm.bytes(gemm.lanes);
   const double steps = panels.taps() * panels.rows();
@@ -31,8 +31,8 @@ Blocking choose_blocking(const Layer& layer, const Dims& positions, const Weight
       const bool packs_first = layer.constant_filter == nullptr && !packs_in_task;
       const double packing =
           packs_first ? 2 * tuning::kMoveCycles * steps * panels.vectors() * panels.group_blocks() : 0;
-      const double total =
-          cycles * ceil_div(tasks, layer.threads) + packing / layer.threads + moved * tuning::kColdScratchCycles;
+      const double total = cycles * ceil_div(tasks, layer.threads) + packing / layer.threads +
+                           moved * tuning::kColdScratchCycles;
       if (total < least) {
         least = total;
         best = {grid, count, packs_in_task, cycles};

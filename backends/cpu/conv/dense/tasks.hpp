@@ -24,8 +24,8 @@ struct BoxWork {
 };
 
 // The cheapest by a cost model. With `all_panels`, each task has them all.
-Blocking choose_blocking(const Layer& layer, const Dims& positions, const WeightPanels& panels, bool all_panels,
-                         const std::function<BoxWork(const Dims& box)>& work_of);
+Blocking choose_blocking(const Layer& layer, const Dims& positions, const WeightPanels& panels,
+                         bool all_panels, const std::function<BoxWork(const Dims& box)>& work_of);
 
 struct Task {
   Region region;
