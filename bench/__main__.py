@@ -1,4 +1,4 @@
-"""Time libkernels against PyTorch, Paddle and the machine's floor. Lists are separated by commas."""
+"""Time libkernels against PyTorch, Paddle, ncnn and the machine's floor. Lists are separated by commas."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from . import cases, layers, networks, report  # noqa: E402
 from .worker import Worker  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
-SIDES = ("kernels", "earlier", "plain", "torch", "paddle", "floor")
+SIDES = ("kernels", "winograd", "earlier", "plain", "torch", "paddle", "ncnn", "floor")
 SETS = (*cases.SETS, *networks.SETS)
 
 
@@ -54,7 +54,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch", type=positive(int), default=1, help="multiplies every batch size")
     parser.add_argument("--budget", type=positive(float), default=0.06, help="seconds per case and side")
     parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
-    parser.add_argument("--winograd", action="store_true", help="pass allow_winograd to our single layers")
     parser.add_argument("--build", type=Path, default=ROOT / "build/release", help="the CMake build tree")
     parser.add_argument("--earlier", type=Path, help="also time this build tree of an earlier commit")
     parser.add_argument("--json", type=Path, help="write the results here, after every case")
@@ -73,7 +72,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.earlier} has no Python package: run `make python` in its checkout")
     arguments.set = arguments.set or [name for name in SETS if name != "extra" or arguments.docs]
     if not arguments.side:
-        absent = {"paddle": arguments.device != "cpu", "earlier": not arguments.earlier}
+        absent = dict.fromkeys(("paddle", "ncnn"), arguments.device != "cpu") | {
+            "earlier": not arguments.earlier
+        }
         arguments.side = ["kernels"] if arguments.baseline else [s for s in SIDES if not absent.get(s)]
     if "earlier" in arguments.side and not arguments.earlier:
         parser.error("the side `earlier` needs --earlier")
@@ -115,7 +116,7 @@ def select(arguments: argparse.Namespace) -> list[Any]:
     chosen: list[Any] = []
     for layer_set in cases.SETS:
         if layer_set in arguments.set:
-            chosen += filter(passes, cases.load(layer_set, arguments.batch, arguments.winograd))
+            chosen += filter(passes, cases.load(layer_set, arguments.batch))
     # These compare the two libraries within one process, and have no family or direction.
     if not (arguments.family or arguments.direction):
         chosen += [
@@ -143,7 +144,7 @@ def run(arguments: argparse.Namespace, workers: dict[str, Worker]) -> dict[str, 
     chosen = select(arguments)
     if not chosen:
         sys.exit("No case passes these filters.")
-    settings = {name: getattr(arguments, name) for name in ("device", "threads", "batch", "avx2", "winograd")}
+    settings = {name: getattr(arguments, name) for name in ("device", "threads", "batch", "avx2")}
     results: dict[str, Any] = {"settings": settings, "cpu": report.cpu_name(), "versions": {}}
     results |= {"rows": {}, "expected": {}}
     if arguments.resume and arguments.json.exists():
@@ -162,7 +163,7 @@ def run(arguments: argparse.Namespace, workers: dict[str, Worker]) -> dict[str, 
         key = f"{case.problem} {case.column}"
         if isinstance(case, networks.Contest):
             if key not in results["rows"]:
-                setup = arguments.device, arguments.threads
+                setup = arguments.device, arguments.threads, arguments.side
                 results["rows"][key] = workers[case.host].ask("invoke", networks.measure, case, *setup)
         elif missing := [s for s in arguments.side if s not in results["rows"].get(key, {}).get("notes", {})]:
             if case.problem not in results["expected"]:

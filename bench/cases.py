@@ -18,6 +18,7 @@ FAMILIES = {
     "dense": "dense convolution",
     "depthwise": "depthwise",
     "pooling": "pooling",
+    "no_mask": "max gradient without a mask",
     "unfold": "unfold",
     "slice": "strided_slice",
     "batch_norm": "batch norm",
@@ -43,7 +44,6 @@ class Case:
     layer: dict[str, Any]
     column: str
     direction: str
-    allow_winograd: bool = False
 
     @property
     def op(self) -> str:
@@ -67,6 +67,8 @@ class Case:
             return self.op
         if self.is_fused and self.layer["filter"][1] == 1:
             return "depthwise"
+        if self.attrs.get("pooling_type") == "max":
+            return "no_mask"
         words = {"depthwise": "depthwise", "conv": "dense", "pool": "pooling", "fold": "unfold"}
         return next((family for word, family in words.items() if word in self.op), "slice")
 
@@ -113,20 +115,29 @@ class Case:
         return list(out.shape)
 
 
-def load(layer_set: str, batch_multiplier: int, allow_winograd: bool) -> list[Case]:
+def load(layer_set: str, batch_multiplier: int) -> list[Case]:
     cases = []
     for layer in json.loads(Path(__file__).with_name(SETS[layer_set]).read_text()):
         layer["x"][0] *= batch_multiplier
         variants = [(layer, direction) for direction in DIRECTIONS]
         if layer_set == "fused":
             variants = [(_with_activation(layer, activation), "forward") for activation in ACTIVATIONS]
+        elif layer["attrs"].get("pooling_type") == "max":
+            variants = [(_with_mask(layer), direction) for direction in DIRECTIONS]
+            variants.append((layer | {"name": f"{layer['name']}+no_mask"}, "gradient"))
         cases += [
-            Case(layer_set, variant, column, direction, allow_winograd)
+            Case(layer_set, variant, column, direction)
             for column in COLUMNS
             for variant, direction in variants
         ]
     # Without a layout, the two float32 columns would be one measurement.
     return [case for case in cases if case.has_layout or case.column != "f32-nhwc"]
+
+
+def _with_mask(layer: dict[str, Any]) -> dict[str, Any]:
+    """Max pooling as training uses it."""
+    attrs = {name: value for name, value in layer["attrs"].items() if name != "pooling_type"}
+    return layer | {"op": f"max_{layer['op']}_with_index", "attrs": attrs}
 
 
 def _with_activation(layer: dict[str, Any], activation: str) -> dict[str, Any]:

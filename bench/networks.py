@@ -11,8 +11,12 @@ import numpy as np
 from .layers import WRONG
 from .worker import time_calls
 
-# Each network's batch size and image side, for training.
-TORCH = {"resnet18": (8, 224), "mobilenet_v2": (8, 224), "convnext_tiny": (4, 224), "unet": (2, 128)}
+# The published mean is over these. PyTorch's others show networks that convolve less, or more.
+MEAN = ("resnet50", "mobilenet_v2", "efficientnet_b0", "regnet_y_800mf", "unet3d")
+# Each network's batch size and image, for training.
+TORCH: dict[str, tuple[int, ...]] = dict.fromkeys(MEAN, (8, 224, 224)) | {"unet3d": (1, 48, 48, 48)}
+TORCH |= {"resnet18": (8, 224, 224), "convnext_tiny": (4, 224, 224), "unet": (2, 128, 128)}
+TORCH_COLUMNS = ("f32-nchw", "f32-nhwc", "bf16-nhwc")
 PADDLE = dict.fromkeys(["resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1"], (8, 224))
 PADDLE["text_detector"] = (2, 320)
 SETS = ("overhead", "networks", "paddle-training", "paddle-inference", "paddle-predictor")
@@ -40,9 +44,9 @@ def contests(batch_multiplier: int) -> list[Contest]:
     found = [
         Contest("overhead", f"tiny.{reducer}pool", "f32-nchw", (1, 1, 4, 4)) for reducer in ("max", "avg")
     ]
-    for name, (batch, side) in TORCH.items():
-        shape = (batch * batch_multiplier, 3, side, side)
-        found += [Contest("networks", name, column, shape) for column in ("f32-nchw", "f32-nhwc")]
+    for name, (batch, *image) in TORCH.items():
+        shape = (batch * batch_multiplier, 3, *image)
+        found += [Contest("networks", name, column, shape) for column in TORCH_COLUMNS]
     for layer_set in SETS[2:]:
         for name, (batch, side) in PADDLE.items():
             images = batch_multiplier * (batch if layer_set == "paddle-training" else 1)
@@ -50,18 +54,19 @@ def contests(batch_multiplier: int) -> list[Contest]:
     return found
 
 
-def measure(contest: Contest, device: str, threads: int) -> dict[str, Any]:
+def measure(contest: Contest, device: str, threads: int, sides: list[str]) -> dict[str, Any]:
     host = importlib.import_module(f"bench.{contest.host}_networks")
     calls: Calls = host.bind(contest, device, threads)
     rounds, count = {"overhead": (50, 500), "networks": (5, 1), "paddle-training": (3, 1)}.get(
         contest.layer_set, (7, 3)
     )
-    first = {side: host.first_result(call) for side, call in calls.items()}
-    notes = {"kernels": ""}
-    expected = first.get(contest.host, first["kernels"])
-    if not np.allclose(first["kernels"], expected, atol=1e-3 * np.abs(expected).max()):
-        notes["kernels"] = WRONG
-        del calls["kernels"]
+    # Where the contest is in 16 bits, `exact` is the host in float32, and shows what rounding may cost.
+    first = {side: host.first_result(call) for side, call in calls.items() if side in (*sides, "exact")}
+    theirs = first.get(contest.host, first["kernels"])
+    expected = first.pop("exact", theirs)
+    tolerance = 1e-3 * np.abs(expected).max() + 3 * np.abs(theirs - expected).max()
+    notes = {side: "" if np.allclose(got, expected, atol=tolerance) else WRONG for side, got in first.items()}
+    calls = {side: calls[side] for side, note in notes.items() if note != WRONG}
     synchronize = host.synchronizer(device)
     samples = [{side: time_calls(calls[side], synchronize, count) for side in calls} for _ in range(rounds)]
     return {

@@ -11,6 +11,7 @@ from typing import Any
 
 from .cases import ACTIVATIONS, COLUMNS, FAMILIES, SETS
 from .layers import CRASHED, WRONG
+from .networks import MEAN
 
 Row = dict[str, Any]
 # The slower side of each ratio comes first.
@@ -18,6 +19,7 @@ RATIOS = {
     "Our speed over PyTorch's": ("torch", "kernels"),
     "Our speed over Paddle's": ("paddle", "kernels"),
     "Our speed over the earlier build's": ("earlier", "kernels"),
+    "With allow_winograd, over the earlier build's": ("earlier", "winograd"),
     "Our time over the floor": ("kernels", "floor"),
 }
 # Only for these columns do the peers have tuned kernels on every CPU. Elsewhere a ratio may show no more than
@@ -53,11 +55,14 @@ def ratio(row: Row, over: str, under: str) -> float | None:
     return seconds[over] / seconds[under] if over in seconds and under in seconds else None
 
 
-def mean_ratio(rows: list[Row], family: str, column: str, over: str, under: str) -> float | None:
+def _mean(rows: list[Row], over: str, under: str) -> float | None:
     """The geometric mean over the cases that both sides have."""
-    cells = [ratio(row, over, under) for row in rows if (row["family"], row["column"]) == (family, column)]
-    known = [cell for cell in cells if cell]
+    known = [cell for row in rows if (cell := ratio(row, over, under))]
     return statistics.geometric_mean(known) if known else None
+
+
+def mean_ratio(rows: list[Row], family: str, column: str, over: str, under: str) -> float | None:
+    return _mean([row for row in rows if (row["family"], row["column"]) == (family, column)], over, under)
 
 
 def _table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
@@ -95,7 +100,7 @@ def _means_table(rows: list[Row], title: str, sides: tuple[str, str]) -> str:
     lines = [
         [name, *(_times(mean_ratio(rows, family, column, *sides)) for column in columns)]
         for family, name in FAMILIES.items()
-        if any(row["family"] == family for row in rows)
+        if any(row["family"] == family and ratio(row, *sides) for row in rows)
     ]
     if not any(ratio(row, *sides) for row in rows if row["column"] in columns):
         return ""
@@ -131,7 +136,7 @@ def _cases(rows: list[Row], explain: bool = False) -> str:
         "vs Paddle": lambda row: _times(ratio(row, "paddle", "kernels")),
         "Over floor": lambda row: _times(ratio(row, "kernels", "floor")),
     }
-    for side in ("earlier", "plain"):
+    for side in ("winograd", "ncnn", "earlier", "plain"):
         if any(side in row["seconds"] for row in rows):
             cells[f"vs {side}"] = functools.partial(_speed_over, side)
     if explain:
@@ -139,7 +144,42 @@ def _cases(rows: list[Row], explain: bool = False) -> str:
     return _table(list(cells), [[cell(row) for cell in cells.values()] for row in rows])
 
 
+def _winograd(rows: list[Row]) -> str:
+    columns = columns_of(rows)
+    gains = [_times(mean_ratio(rows, "dense", column, "kernels", "winograd")) for column in columns]
+    header = ["With allow_winograd", *(" ".join(COLUMNS[column]) for column in columns)]
+    layers = [
+        [row["name"], *(_time(row, side) for side in ("kernels", "winograd", "ncnn"))]
+        + [_times(ratio(row, "ncnn", "winograd"))]
+        for row in rows
+        if "ncnn" in row["seconds"] and "winograd" in row["notes"].get("winograd", "")
+    ]
+    tables = [_table(header, [["our speed over the default's", *gains]])]
+    if layers:
+        tables.append(_table(["Forward, float32 NCHW", "Default, ms", "Winograd", "ncnn", "vs ncnn"], layers))
+    return "\n\n".join(tables)
+
+
+def _networks(rows: list[Row]) -> str:
+    sides = [(column, side) for side in ("kernels", "winograd") for column in columns_of(rows)]
+    sides = [(c, side) for c, side in sides if any(r["column"] == c and side in r["notes"] for r in rows)]
+
+    def line(title: str, names: Sequence[str]) -> list[str]:
+        some = [row for row in rows if row["name"] in names]
+        means = (_mean([row for row in some if row["column"] == c], "torch", side) for c, side in sides)
+        return [title, *map(_times, means)]
+
+    shapes = {row["name"]: list(row["shape"]) for row in rows}
+    lines = [line(f"{name} {shape}", [name]) for name, shape in shapes.items()]
+    if set(MEAN) <= set(shapes):
+        lines += [line("mean of the first five", MEAN), line("mean of the first four", MEAN[:4])]
+    titles = (" ".join(COLUMNS[column]) + ", Winograd" * (side == "winograd") for column, side in sides)
+    return _table(["Our speed over PyTorch's", *titles], lines)
+
+
 def _losses(rows: list[Row]) -> str:
+    rows = [row for row in rows if row["family"] != "no_mask"]  # the peers read what they saved
+
     def speed(row: Row) -> float:
         return min(ratio(row, peer, "kernels") or 1 for peer in PEERS)
 
@@ -163,8 +203,6 @@ def _setup(results: dict[str, Any]) -> str:
     facts += filter(None, results["versions"].values())
     if settings["avx2"]:
         facts.append("every side held to AVX2")
-    if settings.get("winograd"):
-        facts.append("single layers with allow_winograd")
     if settings["batch"] > 1:
         facts.append(f"batch sizes times {settings['batch']}")
     return "; ".join(facts) + "."
@@ -177,9 +215,10 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
             found[f"{layer_set}-cases"] = _cases(rows, explain)
             found[f"{layer_set}-means"] = _fusion(rows) if layer_set == "fused" else _means(rows)
             found[f"{layer_set}-losses"] = _losses(rows)
+    if any("winograd" in row["seconds"] for row in rows_of(results, "layers")):
+        found["winograd"] = _winograd(rows_of(results, "layers"))
     if rows := rows_of(results, "networks"):
-        header = ["Training step", "Input", "PyTorch, ms", "Enabled, ms", "Speed"]
-        found["networks"] = _contests(rows, header, 1e-3)
+        found["networks"] = _networks(rows)
     for layer_set, what, peer in (
         ("paddle-training", "Training step", "Paddle"),
         ("paddle-inference", "Inference", "Paddle"),
@@ -217,9 +256,12 @@ def write_docs(results: dict[str, Any], page: Path) -> None:
 
 def write_rows(results: dict[str, Any], path: Path) -> None:
     """Every case with each side's milliseconds, as CSV."""
-    fields, sides = ("set", "name", "column", "direction"), ("kernels", *PEERS, "floor", "plain")
+    fields, sides = (
+        ("set", "name", "column", "direction"),
+        ("kernels", *PEERS, "floor", "plain", "winograd", "ncnn"),
+    )
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*fields, *(f"{side}_ms" for side in sides)])
-        for row in (row for row in results["rows"].values() if row["set"] in SETS):
-            writer.writerow([*(row[field] for field in fields), *(_time(row, side) for side in sides)])
+        for row in results["rows"].values():
+            writer.writerow([*(row.get(field) for field in fields), *(_time(row, side) for side in sides)])

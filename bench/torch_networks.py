@@ -21,7 +21,7 @@ def bind(contest: Contest, device: str, threads: int) -> Calls:
 
 def first_result(call: Callable[[], Any]) -> Any:
     torch.manual_seed(1)  # the same dropout on both sides
-    return call().cpu().numpy()
+    return call().float().cpu().numpy()
 
 
 def synchronizer(device: str) -> Callable[[], None]:
@@ -38,30 +38,38 @@ def _tiny_calls(contest: Contest, x: Any) -> Calls:
 
 
 def _training_steps(contest: Contest, x: Any) -> Calls:
-    if contest.name == "unet":
-        model = UNet()
+    if contest.name.startswith("unet"):
+        model = UNet(2, (32, 64, 128, 256, 512)) if x.ndim == 4 else UNet(3, (32, 64, 128, 256))
+        labels = torch.randint(2, (len(x), *x.shape[2:]), device=x.device)
     else:
         import torchvision
 
         model = torchvision.models.get_model(contest.name)
-    memory_format = torch.channels_last if contest.column.endswith("nhwc") else torch.contiguous_format
+        labels = torch.randint(2, (len(x),), device=x.device)
+    channels_last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+    memory_format = channels_last if contest.column.endswith("nhwc") else torch.contiguous_format
     model = model.to(x.device, memory_format=memory_format)
     x = x.contiguous(memory_format=memory_format)
-    labels = torch.randint(2, (len(x), *x.shape[2:]) if contest.name == "unet" else (len(x),)).to(x.device)
 
-    def step(switch: Callable[[], Any], network: Any, optimizer: Any) -> Any:
-        with switch():
-            optimizer.zero_grad()
-            logits = network(x)
-            F.cross_entropy(logits, labels).backward()
-            optimizer.step()
-        return logits.detach()
+    def stepper(switch: Callable[[], Any], autocast: bool) -> Callable[[], Any]:
+        network = copy.deepcopy(model)
+        optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9)
 
-    sides = {
-        "kernels": (functools.partial(lk.torch.enable, cuda=x.is_cuda), copy.deepcopy(model)),
-        "torch": (lk.torch.disable, model),
-    }
-    return {
-        side: functools.partial(step, switch, net, torch.optim.SGD(net.parameters(), lr=1e-3, momentum=0.9))
-        for side, (switch, net) in sides.items()
-    }
+        def step() -> Any:
+            with switch():
+                optimizer.zero_grad()
+                with torch.autocast(x.device.type, torch.bfloat16, enabled=autocast):
+                    logits = network(x)
+                    loss = F.cross_entropy(logits, labels)
+                loss.backward()
+                optimizer.step()
+            return logits.detach()
+
+        return step
+
+    enable = functools.partial(lk.torch.enable, cuda=x.is_cuda)
+    autocast = contest.column.startswith("bf16")
+    calls = {"kernels": stepper(enable, autocast), "torch": stepper(lk.torch.disable, autocast)}
+    if autocast:
+        return calls | {"exact": stepper(lk.torch.disable, False)}
+    return calls | {"winograd": stepper(functools.partial(enable, allow_winograd=True), False)}

@@ -1,29 +1,34 @@
-"""A U-Net with padded convolutions and batch normalisation, for two classes."""
+"""A U-Net with padded convolutions and batch normalisation, for two classes, in two or three dimensions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-WIDTHS = (32, 64, 128, 256, 512)
+
+def _layer(name: str, rank: int) -> Any:
+    return getattr(nn, f"{name}{rank}d")
 
 
-def _block(inputs: int, width: int) -> nn.Module:
+def _block(rank: int, inputs: int, width: int) -> nn.Module:
     layers = []
     for channels in (inputs, width):
-        layers += [nn.Conv2d(channels, width, 3, padding=1, bias=False), nn.BatchNorm2d(width), nn.ReLU(True)]
+        convolution = _layer("Conv", rank)(channels, width, 3, padding=1, bias=False)
+        layers += [convolution, _layer("BatchNorm", rank)(width), nn.ReLU(True)]
     return nn.Sequential(*layers)
 
 
 class UNet(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, rank: int, widths: Sequence[int]) -> None:
         super().__init__()
-        rising = WIDTHS[-2::-1]
-        self.encoders = nn.ModuleList(map(_block, (3, *WIDTHS), WIDTHS))
-        self.pool = nn.MaxPool2d(2)
-        self.ups = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, stride=2) for width in rising)
-        self.decoders = nn.ModuleList(_block(2 * width, width) for width in rising)
-        self.head = nn.Conv2d(WIDTHS[0], 2, 1)
+        rising = widths[-2::-1]
+        self.encoders = nn.ModuleList(_block(rank, *pair) for pair in zip((3, *widths), widths, strict=False))
+        self.pool = _layer("MaxPool", rank)(2)
+        up = _layer("ConvTranspose", rank)
+        self.ups = nn.ModuleList(up(2 * width, width, 2, stride=2) for width in rising)
+        self.decoders = nn.ModuleList(_block(rank, 2 * width, width) for width in rising)
+        self.head = _layer("Conv", rank)(widths[0], 2, 1)
 
     def forward(self, x: Any) -> Any:
         skips: list[Any] = []

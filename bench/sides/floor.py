@@ -32,7 +32,7 @@ def work(case: Case) -> tuple[int, int]:
         index_bytes = 4 * out
     elif case.family == "slice" and not gradient:
         elements = 2 * out
-    elif case.family == "pooling" and gradient and case.attrs.get("pooling_type") != "avg":
+    elif "pool" in case.op and gradient and case.attrs.get("pooling_type") != "avg":
         elements += x
     return flops, elements * ELEMENT_BYTES[case.dtype] + index_bytes
 

@@ -12,6 +12,7 @@ class Contestant(Side):
     """Calls by name, as a user would: NumPy arrays on the CPU, and PyTorch tensors on the GPU."""
 
     backend: str | None = None
+    options: dict[str, Any] = {}
 
     def __init__(self, device: str, threads: int) -> None:
         self.on_gpu = device == "gpu" and self.backend is None
@@ -25,9 +26,7 @@ class Contestant(Side):
             raise Unsupported(str(error)) from None
 
     def _bind(self, case: Case) -> Call:
-        op, options = case.op, case.attrs | {"backend": self.backend}
-        if case.allow_winograd:  # version 0.1 lacks the option
-            options["allow_winograd"] = True
+        op, options = case.op, case.attrs | self.options | {"backend": self.backend}
         inputs = [self._tensor(array, case) for array in case.inputs()]
         if op == "batch_norm":
             inputs[1:1] = [None, None]  # the running statistics

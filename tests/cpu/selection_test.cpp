@@ -1,5 +1,6 @@
 // Which kernels the benchmark's layers get, and how they share their work and memory among many threads.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
 #include <set>
@@ -73,7 +74,7 @@ TEST_CASE("every kernel is chosen for some call, unasked") {
   // These have the passes that no layer of the benchmark needs on its own.
   const Tensor x(nullptr, DType::float32, {1, 4, 8, 8}), filter(nullptr, DType::float32, {4, 4, 1, 1});
   const Tensor bias(nullptr, DType::float32, {4}), spread(nullptr, DType::float32, {1, 4, 15, 15});
-  const Tensor wide(nullptr, DType::float32, {8, 64, 28, 28}), pairs(nullptr, DType::float32, {64, 2, 3, 3});
+  const Tensor wide(nullptr, DType::float32, {8, 64, 28, 28}), pairs(nullptr, DType::float32, {32, 2, 3, 3});
   note({"", runtime().find("conv2d", "cpu"), {wide, pairs}, {{"groups", 32}}});  // narrower than any vector
   note({"", runtime().find("bias_add", "cpu"), {x, bias}, {}});
   note({"", runtime().find("depthwise_conv2d_bias_grad", "cpu"), {x, filter, bias, x}, {{"groups", 1}}});
@@ -83,6 +84,21 @@ TEST_CASE("every kernel is chosen for some call, unasked") {
         {{"strides", 2}}});
   CAPTURE(unused);
   CHECK(unused.empty());
+}
+
+TEST_CASE("an input gradient whose taps mostly miss out_grad multiplies only the others") {
+  const auto [x_shape, filter_shape, out_shape] = GENERATE(table<Shape, Shape, Shape>({
+      {{64, 1, 50, 300}, {100, 1, 5, 300}, {64, 100, 46, 1}},  // a text CNN
+      {{8, 64, 7, 7}, {128, 64, 7, 7}, {8, 128, 1, 1}},
+      {{8, 64, 8, 8}, {100, 64, 8, 8}, {8, 100, 1, 1}},
+      {{1, 1, 1, 4250}, {80, 1, 1, 251}, {1, 80, 1, 4000}},
+  }));
+  const auto tensor = [](const Shape& shape) { return Tensor(nullptr, DType::float32, shape); };
+  const auto plan = runtime()
+                        .find("conv2d_grad", "cpu")
+                        .prepare({tensor(x_shape), tensor(filter_shape), tensor(out_shape)}, {},
+                                 {.outputs = {"input_grad"}});
+  CHECK_THAT(plan.summary(), ContainsSubstring("cpu.tapwise"));
 }
 
 TEST_CASE("a workspace holds at most a packed filter and a cache of scratch memory for each thread") {

@@ -61,6 +61,9 @@ TEST_CASE("every convolution kernel fuses, also into the residual's memory", "[f
                                               {"cpu.direct", 1, 5, 40, 3, Layout::NCHW},
                                               {"cpu.pointwise", 1, 8, 24, 1, Layout::NCHW},
                                               {"cpu.grouped", 8, 2, 2, 3, Layout::NHWC},
+                                              {"cpu.tapwise", 1, 16, 32, 3, Layout::NHWC},
+                                              {"cpu.tapwise", 1, 5, 3, 3, Layout::NCHW},
+                                              {"cpu.depthwise", 16, 2, 2, 3, Layout::NHWC},
                                               {"cpu.thin", 1, 16, 3, 3, Layout::NCHW},
                                               {"cpu.depthwise", 32, 1, 1, 3, Layout::NHWC},
                                               {"cpu.depthwise", 3, 1, 1, 3, Layout::NCHW},
@@ -93,18 +96,16 @@ TEST_CASE("every convolution kernel fuses, also into the residual's memory", "[f
   std::vector<Tensor> tensors;
   for (const Array& input : inputs) tensors.push_back(target.place(input));
   const Kernel fused = runtime().find(op, "cpu");
-  for (const Explanation& line : fused.explain(tensors, attrs)) {
-    if (line.kernel == layer.kernel && line.detail.find("no instructions") != std::string::npos) {
-      SKIP(line.detail);
-    }
-  }
+  if (is_onednn && runtime().probe("cpu").message == "baseline") SKIP("oneDNN needs AVX2");
   const Plan plan = fused.prepare(tensors, attrs, {.threads = 2, .kernel = layer.kernel});
   CHECK_THAT(plan.summary(), ContainsSubstring(std::string("add_act: ") + layer.kernel));
+  const double tolerance = layer.kernel == std::string("cpu.winograd") ? 0.01 : 0;
   for (const Tensor& output : {plan.allocate_outputs()[0], tensors[3]}) {
     plan.run(tensors, {output});
     const Numbers got = fetch(output).numbers();
     for (size_t i = 0; i < got.size(); ++i) {
-      if (got[i] != expected[i] && !(std::isnan(got[i]) && std::isnan(expected[i])))
+      if (got[i] != expected[i] && !(std::abs(got[i] - expected[i]) <= tolerance) &&
+          !(std::isnan(got[i]) && std::isnan(expected[i])))
         FAIL(i << ": " << got[i] << " for " << expected[i]);
     }
   }

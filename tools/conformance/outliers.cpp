@@ -87,14 +87,14 @@ OutlierOracle::OutlierOracle(const Runtime& runtime, const Case& drawn, const Or
 
 // A kernel may spoil a result that does not hold a NaN or an infinity, and compute it again in another order.
 // Padding does so in the channels that a tap joins. Winograd's transforms spread such a value over its tile,
-// and only the other samples are known to lie outside that.
+// and only the other samples are known to lie outside that, unless they share one memory.
 bool OutlierOracle::may_round_differently(const Operand& output, size_t position) const {
   const Operand& input = *case_.inputs[replacements_.input];
   const auto any_outlier = [&](const auto& is_near) {
     return std::ranges::any_of(replacements_.values, [&](const auto& value) { return is_near(value.first); });
   };
   if (!case_.promises_locality()) {
-    return !is_image(input) || !is_image(output) || any_outlier([&](size_t at) {
+    return !is_image(input) || !is_image(output) || input.strides[0] == 0 || any_outlier([&](size_t at) {
       return index_along(input, 0, at) == index_along(output, 0, position);
     });
   }

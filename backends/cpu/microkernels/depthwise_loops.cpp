@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "platform/machine.hpp"
+
 #define HWY_TARGET_INCLUDE "microkernels/depthwise_loops.cpp"
 #include <hwy/foreach_target.h>
 
@@ -44,32 +46,110 @@ HWY_INLINE T& hide(T& value) {
   return value;
 }
 
-// Loads a vector into a register. Otherwise GCC repeats the load in each multiply-add that uses it.
-template <class Real>
-HWY_INLINE Vector<Real> load_once(const Real* from) {
-  auto value = hn::LoadU(Tag<Real>(), from);
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  asm("" : "+v"(value.raw));
+// Loads vectors of the source for one RowPair.
+template <class Source, bool kIsGrouped>
+class Reader {
+ public:
+  using Element = Source;
+  using Real = Compute<Source>;
+  static constexpr bool kGrouped = kIsGrouped;
+
+  HWY_INLINE Reader(int64_t group, const RowPair& pair) {
+    const hn::RebindToUnsigned<Tag<Real>> du;
+    lanes_ = hn::Iota(du, 0);
+    if constexpr (kGrouped) {
+      lanes_ = hn::Or(hn::AndNot(hn::Set(du, group - 1), lanes_), hn::Set(du, pair.member));
+    }
+    if constexpr (kWidensByShuffle) lanes_ = hn::ShiftLeft<16>(lanes_);
+  }
+
+  HWY_INLINE Vector<Real> operator()(const Source* from) const {
+    const Tag<Real> d;
+    Vector<Real> value;
+    if constexpr (kWidensByShuffle) {
+#if HWY_TARGET == HWY_AVX3
+      const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+      value.raw = _mm512_castsi512_ps(
+          _mm512_maskz_permutexvar_epi16(0xAAAAAAAA, lanes_.raw, _mm512_castsi256_si512(halves)));
 #endif
-  return value;
+    } else {
+      value = load(d, from);
+      if constexpr (kGrouped) value = hn::TableLookupLanes(value, hn::IndicesFromVec(d, lanes_));
+    }
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    asm("" : "+v"(value.raw));  // or else GCC repeats the load in each multiply-add that uses it
+#endif
+    return value;
+  }
+
+ private:
+  // One instruction then does what takes up to three elsewhere.
+  static constexpr bool kWidensByShuffle = HWY_TARGET == HWY_AVX3 && sizeof(Source) == 2;
+
+  hn::Vec<hn::RebindToUnsigned<Tag<Real>>> lanes_;
+};
+
+// A place in the target, which has the source's type or the compute type.
+template <class Source>
+struct Target {
+  using Real = Compute<Source>;
+
+  HWY_INLINE explicit Target(const Operands<Real>& operands)
+      : place(static_cast<std::byte*>(operands.target)),
+        is_narrow(sizeof(Source) == 2 && operands.target_is_bfloat16) {}
+
+  HWY_INLINE Target moved(int64_t elements) const {
+    Target result = *this;
+    result.place += elements * static_cast<int64_t>(is_narrow ? sizeof(Source) : sizeof(Real));
+    return result;
+  }
+
+  // Calls visit(a pointer of the right type).
+  template <class Visit>
+  HWY_INLINE void with_pointer(const Visit& visit) const {
+    if (sizeof(Source) == 2 && is_narrow) return visit(reinterpret_cast<Source*>(place));
+    visit(reinterpret_cast<Real*>(place));
+  }
+
+  std::byte* place;
+  bool is_narrow;
+};
+
+// With AVX-512's own rounding to bfloat16, which takes subnormal numbers as zero.
+template <class T>
+HWY_INLINE void store_natively(Vector<T> value, T* to) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(T) == 2) {
+    __m256i rounded;
+    asm volatile("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(value.raw));
+    return _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), rounded);
+  }
+#endif
+  store(value, Tag<T>(), to);
 }
 
 // Up to kStrip targets of a Conv1d, and the source columns under them. A plain strip is a whole one that
 // lacks at most half a window of columns at either end, and so needs few tests.
-template <class Real, int kTaps, int kStride, bool kPlain>
+template <class Read, int kTaps, int kStride, bool kPlain>
 struct Strip {
+  using Real = typename Read::Real;
+  using Source = typename Read::Element;
   static constexpr int kColumns = (kStrip - 1) * kStride + kTaps;
   static constexpr uint32_t kPlainColumns = (1U << (kColumns - kTaps / 2)) - (1U << (kTaps / 2));
 
   int64_t targets;
   uint32_t columns;  // a bit for each one that is read
   int64_t source_step, target_step, tap_step;
+  int64_t group;
+  bool rounds_natively;
 
   HWY_INLINE bool has_target(int i) const { return kPlain || i < targets; }
 
   // Loads each column once, and calls visit(value, target, tap) for each term that it is in.
   template <class Visit>
-  HWY_INLINE void for_each_term(const Real* source, const Visit& visit) const {
+  HWY_INLINE void for_each_term(const Source* source, const RowPair& pair, const Visit& visit) const {
+    const Read read(group, pair);
+    source += pair.source;
     // Unless the mask is hidden, the compiler hoists each test out of the loops, into a stack slot of its
     // own.
     uint32_t present = columns;
@@ -77,7 +157,7 @@ struct Strip {
 #pragma GCC unroll 32
     for (int column = 0; column < kColumns; ++column, source += source_step) {
       if (HWY_UNLIKELY((present & (1U << column)) == 0)) continue;
-      const auto value = load_once(source);
+      const auto value = read(source);
 #pragma GCC unroll 8
       for (int target = 0; target < kStrip; ++target) {
         const int tap = column - target * kStride;
@@ -87,7 +167,7 @@ struct Strip {
   }
 
   // target = source * filter + (adds ? target : bias)
-  HWY_INLINE void convolve(const Real* source, Real* target, const Real* filter, const Real* bias,
+  HWY_INLINE void convolve(const Source* source, Target<Source> target, const Real* filter, const Real* bias,
                            const RowPair* pair, const RowPair* end, bool adds) const {
     const Tag<Real> d;
     Vector<Real> sums[kStrip];
@@ -97,7 +177,7 @@ struct Strip {
       const Real* taps = filter + pair->filter;
       Vector<Real> weights[kTaps];
       unroll<kTaps>([&](int tap) HWY_ATTR { weights[tap] = hn::Load(d, taps + tap * tap_step); });
-      for_each_term(source + pair->source, [&](auto value, int i, int tap) HWY_ATTR {
+      for_each_term(source, *pair, [&](auto value, int i, int tap) HWY_ATTR {
         // With every register in use the compiler spills a sum, so the longest window reloads one weight.
         if (HWY_REGISTERS == 16 && kPlain && kTaps == kMostTaps && tap == 0)
           weights[0] = hn::Load(d, hide(taps));
@@ -105,29 +185,40 @@ struct Strip {
       });
     }
     if (HWY_UNLIKELY(adds)) {
+      const auto* before = reinterpret_cast<const Real*>(target.place);
       unroll<kStrip>([&](int i) HWY_ATTR {
-        if (has_target(i)) sums[i] = hn::Add(sums[i], hn::LoadU(d, target + i * target_step));
+        if (has_target(i)) sums[i] = hn::Add(sums[i], hn::LoadU(d, before + i * target_step));
       });
     }
-    unroll<kStrip>([&](int i) HWY_ATTR {
-      if (has_target(i)) hn::StoreU(sums[i], d, target + i * target_step);
+    target.with_pointer([&]<class T>(T* to) HWY_ATTR {
+      if (sizeof(T) == 2 && rounds_natively) {
+        unroll<kStrip>([&](int i) HWY_ATTR {
+          if (has_target(i)) store_natively(sums[i], to + i * target_step);
+        });
+      } else {
+        unroll<kStrip>([&](int i) HWY_ATTR {
+          if (has_target(i)) store(sums[i], d, to + i * target_step);
+        });
+      }
     });
   }
 
   // filter += source * target. A strip that ends early multiplies its last columns by zeros, so with more
   // than one tap, a source that is not finite can leave NaN in a tap that never reads it.
-  HWY_INLINE void correlate(const Real* source, const Real* target, Real* filter, const RowPair* pair,
+  HWY_INLINE void correlate(const Source* source, Target<Source> target, Real* filter, const RowPair* pair,
                             const RowPair* end) const {
     const Tag<Real> d;
     constexpr int kChains = chains_for(kTaps);
     Vector<Real> factors[kStrip];
-    unroll<kStrip>([&](int i) HWY_ATTR {
-      factors[i] = has_target(i) ? hn::LoadU(d, target + i * target_step) : hn::Zero(d);
+    target.with_pointer([&]<class T>(const T* from) HWY_ATTR {
+      const Reader<T, false> read(1, {});
+      unroll<kStrip>(
+          [&](int i) HWY_ATTR { factors[i] = has_target(i) ? read(from + i * target_step) : hn::Zero(d); });
     });
     for (; pair != end; ++pair) {
       Vector<Real> sums[kChains * kTaps];
       unroll<kChains * kTaps>([&](int i) HWY_ATTR { sums[i] = hn::Zero(d); });
-      for_each_term(source + pair->source, [&](auto value, int i, int tap) HWY_ATTR {
+      for_each_term(source, *pair, [&](auto value, int i, int tap) HWY_ATTR {
         const int chain = i % kChains * kTaps + tap;
         sums[chain] = hn::MulAdd(value, factors[i], sums[chain]);
       });
@@ -141,25 +232,32 @@ struct Strip {
 };
 
 // Runs the strip that starts at the target `first`, on every row of every block.
-template <bool kCorrelates, class Real, int kTaps, int kStride, bool kPlain>
+template <bool kCorrelates, class Read, int kTaps, int kStride, bool kPlain, class Real = typename Read::Real>
 HWY_NOINLINE HWY_FLATTEN void run_strip(const Conv1d& conv, const Operands<Real>& operands, int64_t first,
                                         uint32_t columns) {
-  const Strip<Real, kTaps, kStride, kPlain> strip{
-      conv.targets - first, columns, conv.source_step * operands.source_pixel,
-      conv.target_step * operands.target_pixel, conv.tap_step * operands.weights_tap};
+  using Source = typename Read::Element;
+  const Strip<Read, kTaps, kStride, kPlain> strip{
+      conv.targets - first,
+      columns,
+      conv.source_step * operands.source_pixel,
+      conv.target_step * operands.target_pixel,
+      conv.tap_step * operands.weights_tap,
+      operands.group,
+      sizeof(Source) == 2 && HWY_TARGET == HWY_AVX3 && machine().has_bfloat16_dot};
   const int64_t first_source =
       conv.first_source * operands.source_pixel + first * kStride * strip.source_step;
   const int64_t first_target = conv.first_target * operands.target_pixel + first * strip.target_step;
   const bool adds = conv.adds;
   for (int64_t block = 0; block < operands.blocks; ++block) {
-    const Real* source = operands.source + block_start(operands, block) + first_source;
-    Real* target = operands.target + block_start(operands, block) + first_target;
+    const Source* source =
+        static_cast<const Source*>(operands.source) + block_start(operands, block) + first_source;
+    auto target = Target<Source>(operands).moved(block_start(operands, block) + first_target);
     Real* weights = operands.weights + block * operands.weights_block;
     Real* filter = weights + conv.first_tap * operands.weights_tap;
     const Real* bias = weights + operands.bias;
     const RowPair* pairs = operands.pairs;
     for (const RowPair* end : operands.pairs_end) {
-      operands.prefetch->take_turn();
+      operands.prefetch->advance();
       if constexpr (kCorrelates) {
         strip.correlate(source, target, filter, pairs, end);
       } else {
@@ -168,14 +266,14 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const Conv1d& conv, const Operands<Real>
         });
       }
       pairs = end;
-      target += operands.target_row;
+      target = target.moved(operands.target_row);
     }
   }
 }
 
-template <bool kCorrelates, class Real, int kTaps, int kStride>
-void run_strips(const Conv1d& conv, const Operands<Real>& operands) {
-  constexpr uint32_t kPlainColumns = Strip<Real, kTaps, kStride, true>::kPlainColumns;
+template <bool kCorrelates, class Read, int kTaps, int kStride>
+void run_strips(const Conv1d& conv, const Operands<typename Read::Real>& operands) {
+  constexpr uint32_t kPlainColumns = Strip<Read, kTaps, kStride, true>::kPlainColumns;
   for (int64_t first = 0; first < conv.targets; first += kStrip) {
     const int64_t targets = std::min<int64_t>(kStrip, conv.targets - first);
     const auto below = [&](int64_t column) {
@@ -183,32 +281,39 @@ void run_strips(const Conv1d& conv, const Operands<Real>& operands) {
     };
     const uint32_t columns = below(conv.inside.end) & ~below(conv.inside.begin);
     if (targets == kStrip && (columns & kPlainColumns) == kPlainColumns) {
-      run_strip<kCorrelates, Real, kTaps, kStride, true>(conv, operands, first, columns);
+      run_strip<kCorrelates, Read, kTaps, kStride, true>(conv, operands, first, columns);
     } else {
-      run_strip<kCorrelates, Real, kTaps, kStride, false>(conv, operands, first, columns);
+      run_strip<kCorrelates, Read, kTaps, kStride, false>(conv, operands, first, columns);
     }
   }
 }
 
-template <bool kCorrelates, class Real>
-void run_unrolled(const Conv1d& conv, const Operands<Real>& operands) {
+template <bool kCorrelates, class Read>
+void run_unrolled(const Conv1d& conv, const Operands<typename Read::Real>& operands) {
+  constexpr int kTaps = Read::kGrouped ? kMostGroupedTaps : kMostTaps;
   static constexpr auto kLoops = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{run_strips<kCorrelates, Real, kIndex % kMostTaps + 1, kIndex / kMostTaps + 1>...};
-  }(std::make_integer_sequence<int, kMostTaps * kMostStride>());
-  kLoops[(conv.stride - 1) * kMostTaps + conv.taps - 1](conv, operands);
+    return std::array{run_strips<kCorrelates, Read, kIndex % kTaps + 1, kIndex / kTaps + 1>...};
+  }(std::make_integer_sequence<int, kTaps * kMostStride>());
+  kLoops[(conv.stride - 1) * kTaps + conv.taps - 1](conv, operands);
 }
 
 // The masked loops, for one target row of one block.
-template <class Real>
+template <class Source, class Real = Compute<Source>>
 struct MaskedRow {
   const Conv1d& conv;
   const Operands<Real>& operands;
   int64_t block;
   int64_t row;
 
-  Real* target(int64_t index) const {
-    return operands.target + block_start(operands, block) + row * operands.target_row +
-           (conv.first_target + index * conv.target_step) * operands.target_pixel;
+  HWY_INLINE Target<Source> target(int64_t index) const {
+    return Target<Source>(operands).moved(block_start(operands, block) + row * operands.target_row +
+                                          (conv.first_target + index * conv.target_step) *
+                                              operands.target_pixel);
+  }
+  HWY_INLINE Vector<Real> load_target(int64_t index) const {
+    Vector<Real> value;
+    target(index).with_pointer([&](const auto* from) HWY_ATTR { value = load(Tag<Real>(), from); });
+    return value;
   }
   Real* weights() const { return operands.weights + block * operands.weights_block; }
   Real* weight(const RowPair& pair, int tap) const {
@@ -230,9 +335,11 @@ struct MaskedRow {
                                    hn::Mask<Tag<Real>> lanes, int64_t index, int tap) const {
     const int64_t column = index * conv.stride + tap;
     if (column < conv.inside.begin || column >= conv.inside.end) return sum;
-    const Real* source = operands.source + block_start(operands, block) + pair.source +
-                         (conv.first_source + column * conv.source_step) * operands.source_pixel;
-    return hn::IfThenElse(lanes, hn::MulAdd(hn::LoadU(Tag<Real>(), source), factor, sum), sum);
+    const Source* source = static_cast<const Source*>(operands.source) + block_start(operands, block) +
+                           pair.source +
+                           (conv.first_source + column * conv.source_step) * operands.source_pixel;
+    const Reader<Source, true> read(operands.group, pair);
+    return hn::IfThenElse(lanes, hn::MulAdd(read(source), factor, sum), sum);
   }
 
   HWY_INLINE void convolve(int64_t index, const RowPair* pair, const RowPair* end, bool adds) const {
@@ -244,7 +351,8 @@ struct MaskedRow {
         sum = add_term(sum, hn::Load(d, weight(*pair, tap)), *pair, lanes, index, tap);
       }
     }
-    hn::StoreU(adds ? hn::Add(sum, hn::LoadU(d, target(index))) : sum, d, target(index));
+    if (adds) sum = hn::Add(sum, load_target(index));
+    target(index).with_pointer([&](auto* to) HWY_ATTR { store(sum, d, to); });
   }
 
   // For the strip that starts at the target `first`.
@@ -256,7 +364,7 @@ struct MaskedRow {
       const auto chain_from = [&](int64_t index) HWY_ATTR {
         auto sum = hn::Zero(d);
         for (; index < std::min(first + kStrip, conv.targets); index += chains) {
-          sum = add_term(sum, hn::LoadU(d, target(index)), pair, lanes, index, tap);
+          sum = add_term(sum, load_target(index), pair, lanes, index, tap);
         }
         return sum;
       };
@@ -267,43 +375,44 @@ struct MaskedRow {
 };
 
 // Calls visit(row, its first pair, the end of its pairs).
-template <class Real, class Visit>
+template <class Source, class Real, class Visit>
 HWY_INLINE void for_each_masked_row(const Conv1d& conv, const Operands<Real>& operands, const Visit& visit) {
   for (int64_t block = 0; block < operands.blocks; ++block) {
     const RowPair* pairs = operands.pairs;
     int64_t row = 0;
     for (const RowPair* end : operands.pairs_end) {
-      visit(MaskedRow<Real>{conv, operands, block, row++}, std::exchange(pairs, end), end);
+      visit(MaskedRow<Source>{conv, operands, block, row++}, std::exchange(pairs, end), end);
     }
   }
 }
 
-template <class Real>
+template <class Source, class Real = Compute<Source>>
 HWY_FLATTEN void convolve_masked(const Conv1d& conv, const Operands<Real>& operands) {
-  for_each_masked_row(conv, operands,
-                      [&](const auto& row, const RowPair* pairs, const RowPair* end) HWY_ATTR {
-                        for_each_part(pairs, end, conv.adds,
-                                      [&](const RowPair* begin, const RowPair* last, bool adds) HWY_ATTR {
-                                        for (int64_t index = 0; index < conv.targets; ++index)
-                                          row.convolve(index, begin, last, adds);
-                                      });
+  for_each_masked_row<Source>(
+      conv, operands, [&](const auto& row, const RowPair* pairs, const RowPair* end) HWY_ATTR {
+        for_each_part(pairs, end, conv.adds,
+                      [&](const RowPair* begin, const RowPair* last, bool adds) HWY_ATTR {
+                        for (int64_t index = 0; index < conv.targets; ++index)
+                          row.convolve(index, begin, last, adds);
                       });
+      });
 }
 
-template <class Real>
+template <class Source, class Real = Compute<Source>>
 HWY_FLATTEN void correlate_masked(const Conv1d& conv, const Operands<Real>& operands) {
   for (int64_t first = 0; first < conv.targets; first += kStrip) {
-    for_each_masked_row(conv, operands,
-                        [&](const auto& row, const RowPair* pair, const RowPair* end) HWY_ATTR {
-                          for (; pair != end; ++pair) row.correlate(first, *pair);
-                        });
+    for_each_masked_row<Source>(conv, operands,
+                                [&](const auto& row, const RowPair* pair, const RowPair* end) HWY_ATTR {
+                                  for (; pair != end; ++pair) row.correlate(first, *pair);
+                                });
   }
 }
 
-template <class Real>
-void add_vectors(const Real* from, int64_t step, int64_t count, Real* sum) {
-  const Tag<Real> d;
-  hn::Store(hn::Add(hn::Load(d, sum), sum_vectors(d, from, step, count)), d, sum);
+template <class Source>
+void add_vectors(const void* source, int64_t step, int64_t count, Compute<Source>* sum) {
+  const Tag<Source> d;
+  hn::Store(hn::Add(hn::Load(d, sum), sum_vectors(d, static_cast<const Source*>(source), step, count)), d,
+            sum);
 }
 
 template <class Real>
@@ -317,12 +426,27 @@ bool add_to_totals(Real* terms, Real* totals, int64_t size) {
   return !hn::AllFalse(d, is_nan);
 }
 
+template <class Source, class Real = Compute<Source>>
+Config<Real> config_for(bool grouped) {
+  using Plain = Reader<Source, false>;
+  using Grouped = Reader<Source, true>;
+  return {kLanes<Real>,
+          grouped ? run_unrolled<false, Grouped> : run_unrolled<false, Plain>,
+          grouped ? run_unrolled<true, Grouped> : run_unrolled<true, Plain>,
+          convolve_masked<Source>,
+          correlate_masked<Source>,
+          add_vectors<Source>,
+          add_to_totals<Real>};
+}
+
 }  // namespace
 
 template <class Real>
-Config<Real> depthwise_config() {
-  return {kLanes<Real>,           run_unrolled<false, Real>, run_unrolled<true, Real>, convolve_masked<Real>,
-          correlate_masked<Real>, add_vectors<Real>,         add_to_totals<Real>};
+Config<Real> depthwise_config(SourceForm form) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (form.is_bfloat16) return config_for<BFloat16>(form.group > 1);
+  }
+  return config_for<Real>(form.group > 1);
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
@@ -332,11 +456,11 @@ HWY_AFTER_NAMESPACE();
 namespace kernels::cpu::depthwise {
 
 template <class Real>
-Config<Real> config() {
-  return KERNELS_DISPATCH(depthwise_config<Real>)();
+Config<Real> config(SourceForm form) {
+  return KERNELS_DISPATCH(depthwise_config<Real>)(form);
 }
-template Config<float> config();
-template Config<double> config();
+template Config<float> config(SourceForm);
+template Config<double> config(SourceForm);
 
 }  // namespace kernels::cpu::depthwise
 #endif

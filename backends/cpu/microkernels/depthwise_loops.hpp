@@ -1,5 +1,5 @@
 // The microkernels of depthwise convolution. Every lane of a vector is a convolution of its own, and a block
-// is one vector of them.
+// is one vector of them. In narrow groups, a lane sums such convolutions over the lanes of its group.
 #pragma once
 
 #include <span>
@@ -14,6 +14,7 @@ namespace kernels::cpu::depthwise {
 inline constexpr int kStrip = 8;
 inline constexpr int kMostTaps = 7;
 inline constexpr int kMostStride = 2;
+inline constexpr int kMostGroupedTaps = 3;
 // Running float32 sums of equal terms stay accurate up to a few hundred terms. So a microkernel sums at most
 // this many rows of the filter before it adds to the target, and a target takes at most kMostParts such sums.
 inline constexpr int64_t kMostPairs = 32;
@@ -42,14 +43,23 @@ struct Conv1d {
 struct RowPair {
   int64_t source;
   int64_t filter;
+  int64_t member = 0;  // the lane of each group that all its lanes read
+};
+
+// How the microkernels find their source.
+struct SourceForm {
+  bool is_bfloat16 = false;  // or else it has the compute type
+  int64_t group = 1;         // so many lanes, a power of two
 };
 
 // The rows that a Conv1d is applied to, in a tile or in their tensor. Distances are in elements.
 template <class Real>
 struct Operands {
-  const Real* source;
+  const void* source;
   int64_t source_pixel;
-  Real* target;
+  int64_t group = 1;
+  void* target;
+  bool target_is_bfloat16 = false;  // only if the source is too, and no Conv1d adds
   int64_t target_pixel, target_row;
   int64_t blocks;
   int64_t last_block;  // where it starts in a pixel; it may overlap the block before it
@@ -76,7 +86,7 @@ struct Config {
   // such terms out, and add the others in the same order, so a result that was not spoiled keeps its bits.
   Microkernel<Real> convolve_masked, correlate_masked;
   // Adds `count` vectors, `step` elements apart, to the one at `sum`.
-  void (*add_vectors)(const Real* from, int64_t step, int64_t count, Real* sum);
+  void (*add_vectors)(const void* source, int64_t step, int64_t count, Real* sum);
   // Adds whole vectors of terms to totals, and leaves in the terms what rounding lost. Returns whether a
   // total is NaN.
   bool (*add_to_totals)(Real* terms, Real* totals, int64_t size);
@@ -84,6 +94,6 @@ struct Config {
 
 // For float and double.
 template <class Real>
-Config<Real> config();
+Config<Real> config(SourceForm form = {});
 
 }  // namespace kernels::cpu::depthwise

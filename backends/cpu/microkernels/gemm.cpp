@@ -100,10 +100,17 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
     // Two steps at a time save instructions for a core's other thread, but need a spare register.
     constexpr int kAtOnce = (kRows + 1) * kVectors + 1 < HWY_REGISTERS ? 2 : 1;
     if (gemm.steps.size() % kAtOnce != 0) take(step++);
-    for (; step != end; step += kAtOnce) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += kAtOnce * ahead.stride), 0, 2);
-      take(step);
-      if constexpr (kAtOnce == 2) take(step + 1);
+    while (step != end) {
+      const Offsets* pause = end;
+      if (gemm.prefetch != nullptr) {
+        pause = step + std::min<int64_t>(end - step, tuning::kStepsBetweenPrefetches);
+        gemm.prefetch->advance((pause - step) * kRows * kVectors);
+      }
+      do {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += kAtOnce * ahead.stride), 0, 2);
+        take(step);
+        if constexpr (kAtOnce == 2) take(step + 1);
+      } while ((step += kAtOnce) != pause);
     }
 
     const auto busy = hn::FirstN(d, kLanes<T> - gemm.idle_lanes);

@@ -9,6 +9,8 @@
 #include <kernels/types.hpp>
 #include <span>
 
+#include "tile/prefetch_queue.hpp"
+
 namespace kernels::cpu {
 
 // Two offsets, in elements: one into the left operand, and one into the right operand or the result.
@@ -32,8 +34,9 @@ struct Gemm {
   std::span<const Offsets> rows;
   std::span<const Offsets> steps;
   int64_t vectors;
-  bool right_streams = false;  // what follows `right` in memory is needed next
-  int64_t idle_lanes = 0;      // so many last columns get no sum, not even a NaN from zeros in `right`
+  bool right_streams = false;         // what follows `right` in memory is needed next
+  int64_t idle_lanes = 0;             // so many last columns get no sum, not even a NaN from zeros in `right`
+  PrefetchQueue* prefetch = nullptr;  // advances by one for each row, vector and step
 };
 
 // A product sums at most so many source values before it adds them to `out`.

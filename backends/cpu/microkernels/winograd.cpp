@@ -1,5 +1,7 @@
 #include "microkernels/winograd.hpp"
 
+#include "microkernels/winograd_matrices.hpp"
+
 #define HWY_TARGET_INCLUDE "microkernels/winograd.cpp"
 #include <hwy/foreach_target.h>
 
@@ -9,111 +11,105 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class V>
-HWY_INLINE V half(V value) {
-  return hn::Mul(value, hn::Set(hn::DFromV<V>(), 0.5));
+// The sum of factor(i) * in[i]. The factors are constants, so zeros and ones cost nothing.
+template <int kCount, class V, class Factor>
+HWY_INLINE V combine(const V* in, const Factor& factor) {
+  const hn::DFromV<V> d;
+  using T = hn::TFromV<V>;
+  int first = -1;
+#pragma GCC unroll 6
+  for (int i = 0; i < kCount; ++i) {
+    if (factor(i) == 1 || (first < 0 && factor(i) != 0)) first = i;
+  }
+  if (first < 0) return hn::Zero(d);
+  V sum = factor(first) == 1 ? in[first] : hn::Mul(in[first], hn::Set(d, static_cast<T>(factor(first))));
+#pragma GCC unroll 6
+  for (int i = 0; i < kCount; ++i) {
+    if (i == first || factor(i) == 0) continue;
+    sum = factor(i) == 1    ? hn::Add(sum, in[i])
+          : factor(i) == -1 ? hn::Sub(sum, in[i])
+                            : hn::MulAdd(in[i], hn::Set(d, static_cast<T>(factor(i))), sum);
+  }
+  return sum;
 }
 
-// Each transform along one axis, from kIn values to kOut.
-template <int kTaps>
-struct Source {
-  static constexpr int kIn = planes_of(kTaps), kOut = kIn;
-  template <class V>
-  static HWY_INLINE void apply(const V* in, V* out) {
-    if constexpr (kTaps == 3) {
-      out[0] = hn::Sub(in[0], in[2]);
-      out[1] = hn::Add(in[1], in[2]);
-      out[2] = hn::Sub(in[2], in[1]);
-    } else if constexpr (kTaps == 2) {
-      out[0] = hn::Sub(in[0], in[1]);
-      out[1] = in[1];
-    }
-    out[kOut - 1] = kTaps == 1 ? in[0] : hn::Sub(in[kIn - 1], in[1]);
-  }
-};
+template <const WinogradMatrix& kMatrix>
+constexpr auto kMirrored = [] {
+  std::array<bool, WinogradMatrix::kMost + 1> rows{};  // from the row -1 on
+  for (int row = 0; row < kMatrix.rows; ++row) rows[row + 1] = kMatrix.is_mirrored(row);
+  return rows;
+}();
 
-template <int kTaps>
-struct Filter {
-  static constexpr int kIn = kTaps, kOut = planes_of(kTaps);
+// A transform along one axis, from kIn values to kOut: by a matrix, or by its transpose.
+template <const WinogradMatrix& kMatrix>
+struct Spread {
+  static constexpr int kIn = kMatrix.columns, kOut = kMatrix.rows;
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
-    out[0] = in[0];
-    out[kOut - 1] = in[kIn - 1];
-    if constexpr (kTaps == 3) {
-      out[1] = half(hn::Add(hn::Add(in[0], in[2]), in[1]));
-      out[2] = half(hn::Sub(hn::Add(in[0], in[2]), in[1]));
-    } else if constexpr (kTaps == 2) {
-      out[1] = hn::Add(in[0], in[1]);
+#pragma GCC unroll 6
+    for (int i = 0; i < kOut; ++i) {
+      if (kMirrored<kMatrix>[i + 1]) {
+        const V even = combine<kIn>(in, [&](int j) { return j % 2 == 0 ? kMatrix.at[i][j] : 0; });
+        const V odd = combine<kIn>(in, [&](int j) { return j % 2 == 0 ? 0 : kMatrix.at[i][j]; });
+        out[i] = hn::Add(even, odd);
+        out[std::min(i + 1, kOut - 1)] = hn::Sub(even, odd);
+      } else if (!kMirrored<kMatrix>[i]) {
+        out[i] = combine<kIn>(in, [&](int j) { return kMatrix.at[i][j]; });
+      }
     }
   }
 };
 
-template <int kTaps>
-struct Target {
-  static constexpr int kIn = planes_of(kTaps), kOut = results_of(kTaps);
+template <const WinogradMatrix& kMatrix>
+struct Gather {
+  static constexpr int kIn = kMatrix.rows, kOut = kMatrix.columns;
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
-    if constexpr (kTaps == 1) {
-      out[0] = in[0];
-    } else {
-      out[0] = hn::Add(in[0], kTaps == 3 ? hn::Add(in[1], in[2]) : in[1]);
-      out[1] = hn::Add(in[kIn - 1], kTaps == 3 ? hn::Sub(in[1], in[2]) : in[1]);
+    V sums[kIn], differences[kIn];
+#pragma GCC unroll 6
+    for (int i = 0; i < kIn; ++i) {
+      const V next = in[std::min(i + 1, kIn - 1)];
+      sums[i] = kMirrored<kMatrix>[i + 1] ? hn::Add(in[i], next) : in[i];
+      differences[i] = kMirrored<kMatrix>[i + 1] ? hn::Sub(in[i], next) : in[i];
+    }
+#pragma GCC unroll 6
+    for (int j = 0; j < kOut; ++j) {
+      out[j] = combine<kIn>(j % 2 == 0 ? sums : differences,
+                            [&](int i) { return kMirrored<kMatrix>[i] ? 0 : kMatrix.at[i][j]; });
     }
   }
 };
 
-template <int kTaps>
-struct OutGrad {
-  static constexpr int kIn = results_of(kTaps), kOut = planes_of(kTaps);
-  template <class V>
-  static HWY_INLINE void apply(const V* in, V* out) {
-    out[0] = in[0];
-    out[kOut - 1] = in[kIn - 1];
-    if constexpr (kTaps >= 2) out[1] = hn::Add(in[0], in[1]);
-    if constexpr (kTaps == 3) out[2] = hn::Sub(in[0], in[1]);
-  }
+template <int kSide, int kTaps>
+struct Algorithm {
+  static constexpr WinogradMatrices kAll{kSide, kTaps};
+  static constexpr WinogradMatrix kSource = kAll.source, kFilter = kAll.filter, kTarget = kAll.target;
 };
 
-template <int kTaps>
-struct FilterGrad {
-  static constexpr int kIn = planes_of(kTaps), kOut = kTaps;
-  template <class V>
-  static HWY_INLINE void apply(const V* in, V* out) {
-    if constexpr (kTaps == 1) {
-      out[0] = in[0];
-    } else {
-      const V shared = kTaps == 3 ? half(hn::Add(in[1], in[2])) : in[1];
-      out[0] = hn::Add(in[0], shared);
-      out[kOut - 1] = hn::Add(in[kIn - 1], shared);
-      if constexpr (kTaps == 3) out[1] = half(hn::Sub(in[1], in[2]));
-    }
-  }
-};
-
-// WinogradTransforms the rows and then the columns of one vector of channels.
+// Transforms the rows and then the columns of one vector of channels.
 template <class Height, class Width, class T, class Write>
 HWY_INLINE void transform_tile(const T* from, int64_t row_stride, int64_t column_stride, const Write& write) {
-  Vector<T> rows[Height::kIn][Width::kOut], in[planes_of(kMostPieceTaps)], out[Height::kOut];
-#pragma GCC unroll 4
+  Vector<T> rows[Height::kIn][Width::kOut], in[WinogradMatrix::kMost], out[Height::kOut];
+#pragma GCC unroll 6
   for (int i = 0; i < Height::kIn; ++i) {
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (int j = 0; j < Width::kIn; ++j) {
       in[j] = hn::LoadU(Tag<T>(), from + i * row_stride + j * column_stride);
     }
     Width::apply(in, rows[i]);
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 6
   for (int j = 0; j < Width::kOut; ++j) {
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (int i = 0; i < Height::kIn; ++i) in[i] = rows[i][j];
     Height::apply(in, out);
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (int i = 0; i < Height::kOut; ++i) write(i, j, out[i]);
   }
 }
 
 template <class T, class Height, class Width>
-void to_planes(const WinogradTiles& given, const std::byte* space, std::byte* planes) {
+HWY_FLATTEN void to_planes(const WinogradTiles& given, const std::byte* space, std::byte* planes) {
   const WinogradTiles tiles = given;  // stores of vectors may alias anything but a local
   for (const Offsets corner : tiles.corners) {
     const T* from = reinterpret_cast<const T*>(space) + corner.left;
@@ -128,7 +124,8 @@ void to_planes(const WinogradTiles& given, const std::byte* space, std::byte* pl
 }
 
 template <class T, class Height, class Width>
-bool to_space(const WinogradTiles& given, const std::byte* planes, const std::byte* start, std::byte* space) {
+HWY_FLATTEN bool to_space(const WinogradTiles& given, const std::byte* planes, const std::byte* start,
+                          std::byte* space) {
   const WinogradTiles tiles = given;
   const Tag<T> d;
   const int64_t row_before = start != nullptr ? 0 : tiles.row_stride,
@@ -151,23 +148,34 @@ bool to_space(const WinogradTiles& given, const std::byte* planes, const std::by
   return hn::AllFalse(d, hn::IsNaN(spoilt));
 }
 
-template <class T, int kHeight = kMostPieceTaps, int kWidth = kMostPieceTaps>
+template <class T, int kSide, int kHeight = kMostPieceTaps, int kWidth = kMostPieceTaps>
 WinogradTransforms transforms(int64_t height, int64_t width) {
   if constexpr (kHeight > 1) {
-    if (height < kHeight) return transforms<T, kHeight - 1, kWidth>(height, width);
+    if (height < kHeight) return transforms<T, kSide, kHeight - 1, kWidth>(height, width);
   }
   if constexpr (kWidth > 1) {
-    if (width < kWidth) return transforms<T, kHeight, kWidth - 1>(height, width);
+    if (width < kWidth) return transforms<T, kSide, kHeight, kWidth - 1>(height, width);
   }
-  return {to_planes<T, Source<kHeight>, Source<kWidth>>, to_planes<T, Filter<kHeight>, Filter<kWidth>>,
-          to_space<T, Target<kHeight>, Target<kWidth>>, to_planes<T, OutGrad<kHeight>, OutGrad<kWidth>>,
-          to_space<T, FilterGrad<kHeight>, FilterGrad<kWidth>>};
+  using H = Algorithm<results_of(kSide, kHeight), kHeight>;
+  using W = Algorithm<results_of(kSide, kWidth), kWidth>;
+  return {to_planes<T, Spread<H::kSource>, Spread<W::kSource>>,
+          to_planes<T, Spread<H::kFilter>, Spread<W::kFilter>>,
+          to_space<T, Gather<H::kTarget>, Gather<W::kTarget>>,
+          to_planes<T, Spread<H::kTarget>, Spread<W::kTarget>>,
+          to_space<T, Gather<H::kFilter>, Gather<W::kFilter>>};
+}
+
+template <class T>
+WinogradTransforms transforms(int side, int64_t height, int64_t width) {
+  return side == kTileSides[0] ? transforms<T, kTileSides[0]>(height, width)
+                               : transforms<T, kTileSides[1]>(height, width);
 }
 
 }  // namespace
 
-WinogradTransforms winograd_transforms(DType dtype, int64_t height, int64_t width) {
-  return dtype == DType::float64 ? transforms<double>(height, width) : transforms<float>(height, width);
+WinogradTransforms winograd_transforms(DType dtype, int side, int64_t height, int64_t width) {
+  return dtype == DType::float64 ? transforms<double>(side, height, width)
+                                 : transforms<float>(side, height, width);
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
@@ -175,8 +183,9 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace kernels::cpu {
-WinogradTransforms winograd_transforms_for(DType compute_type, int64_t height_taps, int64_t width_taps) {
-  return KERNELS_DISPATCH(winograd_transforms)(compute_type, height_taps, width_taps);
+WinogradTransforms winograd_transforms_for(DType compute_type, int side, int64_t height_taps,
+                                           int64_t width_taps) {
+  return KERNELS_DISPATCH(winograd_transforms)(compute_type, side, height_taps, width_taps);
 }
 }  // namespace kernels::cpu
 #endif

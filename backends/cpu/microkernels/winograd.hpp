@@ -1,6 +1,6 @@
-// The transforms of Winograd's algorithms, on vectors of channels. Along one axis, 2 results of 3 taps take 4
-// products, and 2 results of 2 taps take 3. A tile thus becomes up to 4x4 planes, in each of which the
-// convolution is a plain matrix product. All factors are powers of two, so sums of small integers stay exact.
+// The transforms of Winograd's algorithms, on vectors of channels. Along one axis, F(m, r) gives m results of
+// r taps with m + r - 1 products. A tile thus becomes up to 6x6 planes, in each of which the convolution is a
+// plain matrix product.
 #pragma once
 
 #include "microkernels/gemm.hpp"
@@ -9,11 +9,16 @@ namespace kernels::cpu {
 
 constexpr int kMostPieceTaps = 3;
 
-// Along one axis. One tap is no transform: its tile is one position.
-constexpr int results_of(int64_t taps) { return taps == 1 ? 1 : 2; }
-constexpr int planes_of(int64_t taps) { return static_cast<int>(taps) + results_of(taps) - 1; }
+// The values of m.
+constexpr std::array<int, 2> kTileSides{2, 4};
 
-// WinogradTiles in space and in planes. Strides count elements.
+// Along one axis. One tap is no transform: its tile is one position.
+constexpr int results_of(int side, int64_t taps) { return taps == 1 ? 1 : side; }
+constexpr int planes_of(int side, int64_t taps) {
+  return static_cast<int>(taps) + results_of(side, taps) - 1;
+}
+
+// Tiles in space and in planes. Strides count elements.
 struct WinogradTiles {
   std::span<const Offsets> corners;  // `left` in space, `other` in each plane
   int64_t row_stride;
@@ -35,6 +40,7 @@ struct WinogradTransforms {
   ToSpace filter_grad;  // the transpose of `filter`
 };
 
-WinogradTransforms winograd_transforms_for(DType compute_type, int64_t height_taps, int64_t width_taps);
+WinogradTransforms winograd_transforms_for(DType compute_type, int side, int64_t height_taps,
+                                           int64_t width_taps);
 
 }  // namespace kernels::cpu

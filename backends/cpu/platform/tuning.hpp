@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "platform/machine.hpp"
 
@@ -35,6 +36,21 @@ inline double uncached_bytes(int threads) {
 // Rows that lie a multiple of this apart fall into a few sets of the first-level cache.
 inline constexpr int64_t kConflictingStrideBytes = 256;
 
+// ---- Prefetching the next tile ----
+
+// Less data than this tends to be in cache already, and is not prefetched.
+inline int64_t least_prefetched_bytes() {
+  return std::min(machine().caches.last_level / 2, 8 * machine().caches.l2);
+}
+// A run of memory is prefetched as so many equal parts side by side, which keeps more requests under way.
+inline constexpr int64_t kPrefetchStreams = 4;
+// Shorter runs would bring in mostly what is not needed.
+inline constexpr int64_t kLeastPrefetchedRunBytes = 128;
+// The series of evenly spaced runs for one tile. A tile with more has short runs, which gain little.
+inline constexpr int64_t kMostPrefetchSeries = 64;
+// A product prefetches after every so many steps. Longer bursts would stall it.
+inline constexpr int64_t kStepsBetweenPrefetches = 32;
+
 // ---- The epilogue ----
 
 // A tile is transposed in pieces that stay in the first-level cache, and that have so many rows if they can.
@@ -48,6 +64,8 @@ inline constexpr double kMultiplyAddCycles = 0.5;
 inline constexpr double kMoveCycles = 2.5;
 // To move a vector into a plane of Winograd's transform, or out of one.
 inline constexpr double kTransformCycles = 2.5;
+// To make one vector of a transformed filter that stays in cache.
+inline constexpr double kCachedFilterTransformCycles = 7;
 // To set a task up: its tables of offsets, its bias, and the first misses.
 inline constexpr double kTaskCycles = 1500;
 // Cycles in the unit of the threads' costs.
@@ -88,6 +106,8 @@ inline constexpr double kLeastLanewiseGain = 1.2;
 // Winograd's transforms need so many channels, and this share of the direct product's cycles at most.
 inline constexpr int64_t kLeastWinogradChannels = 16;
 inline constexpr double kMostWinogradCost = 0.9;
+// The source channels that a task may take at a time, where it transforms the filter. Whole vectors.
+inline constexpr std::array<int64_t, 2> kWinogradChannelsAtOnce{16, 32};
 // oneDNN reorders a filter more slowly than we do, which shows beside fewer positions than this.
 inline constexpr int64_t kLeastOneDnnPositions = 1024;
 
@@ -96,14 +116,8 @@ inline constexpr int64_t kLeastOneDnnPositions = 1024;
 // With a channel multiplier, fewer groups leave lanes empty, and more outputs make it a matrix product.
 inline constexpr int64_t kLeastMultiplierGroups = 4;
 inline constexpr int64_t kMostMultiplier = 16;
-// Less data than this tends to be in cache already, and is not prefetched.
-inline int64_t least_prefetched_bytes() {
-  return std::min(machine().caches.last_level / 2, 8 * machine().caches.l2);
-}
-// A run of memory is prefetched as so many equal parts side by side, which keeps more requests under way.
-inline constexpr int64_t kPrefetchStreams = 4;
-// The runs that are prefetched for one tile. A tile with more has short ones, which gain little.
-inline constexpr int64_t kMostPrefetchRuns = 512;
+// At stride 1, wider groups of bfloat16 are faster on the dense kernels' dot products.
+inline constexpr int64_t kMostUnpairedGroup = 4;
 
 // Vectors across channels. What a tile touches of one vector of channels stays in the first-level cache.
 inline int64_t channel_block_bytes() { return machine().caches.l1 * 3 / 4; }

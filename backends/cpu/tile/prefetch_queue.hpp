@@ -3,40 +3,43 @@
 // copies.
 #pragma once
 
-#include "platform/arena.hpp"
 #include "platform/parallel.hpp"
+#include "platform/prefetch.hpp"
 #include "platform/tuning.hpp"
+#include "tile/block.hpp"
 
 namespace kernels::cpu {
 
 class PrefetchQueue {
  public:
-  explicit PrefetchQueue(Arena& arena) : runs_(arena.take<Run>(tuning::kMostPrefetchRuns)) {}
+  void clear() { count_ = next_ = rounds_ = pace_ = credit_ = 0; }
 
-  void clear() { count_ = next_ = rounds_ = quota_ = 0; }
-
-  // Adds `runs` runs of `bytes` each, `stride` bytes apart, as far as there is room.
+  // Adds `runs` runs of `bytes` each, `stride` bytes apart, if there is room.
   void add(const std::byte* first, int64_t bytes, int64_t runs = 1, int64_t stride = 0) {
     const int64_t rounds = ceil_div(bytes, tuning::kPrefetchStreams * kCacheLine);
-    for (; runs > 0 && rounds > 0 && count_ < tuning::kMostPrefetchRuns; --runs, first += stride) {
-      runs_[count_++] = {first, rounds * kCacheLine};
-      rounds_ += rounds;
-    }
+    if (runs <= 0 || rounds <= 0 || count_ == std::ssize(series_)) return;
+    series_[count_++] = {first, rounds * kCacheLine, runs, stride};
+    rounds_ += runs * rounds;
   }
 
-  // Divides what was added among so many calls of take_turn().
-  void start(int64_t turns) {
-    quota_ = ceil_div(rounds_, turns);
+  // Adds the `from` side of a block.
+  void add(const std::byte* first, Block block, int64_t element_bytes);
+
+  // Spreads what was added over so much work, in the units of advance().
+  void start(int64_t work) {
+    pace_ = ceil_div(rounds_ * kRound, std::max<int64_t>(1, work));
     line_ = part_end_ = nullptr;
   }
 
-  [[gnu::always_inline]] void take_turn() {
-    for (int64_t left = quota_; left > 0; --left) {
+  [[gnu::always_inline]] void advance(int64_t work = 1) {
+    for (credit_ += work * pace_; credit_ >= kRound; credit_ -= kRound) {
       if (line_ == part_end_) [[unlikely]] {
         if (next_ == count_) return clear();
-        line_ = runs_[next_].first;
-        part_bytes_ = runs_[next_++].part_bytes;
+        Series& series = series_[next_];
+        line_ = std::exchange(series.first, series.first + series.stride);
+        part_bytes_ = series.part_bytes;
         part_end_ = line_ + part_bytes_;
+        if (--series.runs == 0) ++next_;
       }
 #pragma GCC unroll 4
       for (int64_t part = 0; part < tuning::kPrefetchStreams; ++part) {
@@ -48,19 +51,23 @@ class PrefetchQueue {
 
  private:
   // A run is fetched as equal parts side by side, and a round fetches a line of each part.
-  struct Run {
+  struct Series {
     const std::byte* first;
     int64_t part_bytes;
+    int64_t runs;
+    int64_t stride;
   };
+  static constexpr int64_t kRound = 1 << 24;  // of credit
 
-  Run* runs_;
-  int64_t count_ = 0;
-  int64_t next_ = 0;
-  int64_t rounds_ = 0;
-  int64_t quota_ = 0;  // rounds in a turn
+  int64_t credit_ = 0;
+  int64_t pace_ = 0;  // the credit for a unit of work
   const std::byte* line_ = nullptr;
   const std::byte* part_end_ = nullptr;
   int64_t part_bytes_ = 0;
+  int64_t count_ = 0;
+  int64_t next_ = 0;
+  int64_t rounds_ = 0;
+  std::array<Series, tuning::kMostPrefetchSeries> series_;
 };
 
 }  // namespace kernels::cpu

@@ -7,8 +7,8 @@
 namespace cpu_test {
 namespace {
 
-constexpr std::array kKernels{"",         "cpu.winograd", "cpu.pointwise", "cpu.grouped",
-                              "cpu.thin", "cpu.direct",   "cpu.onednn"};
+constexpr std::array kKernels{"",           "cpu.winograd", "cpu.pointwise", "cpu.grouped", "cpu.thin",
+                              "cpu.direct", "cpu.tapwise",  "cpu.depthwise", "cpu.onednn"};
 
 // Calls visit(case) for the three passes, both layouts, and each kernel by name as well as the default
 // choice.

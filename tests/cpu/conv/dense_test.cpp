@@ -1,6 +1,9 @@
 // Each algorithm against the reference, on seeded random layers of the kind that it takes. Half of them
 // hold a few infinities and NaNs.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
 #include "cpu/harness/convolution.hpp"
@@ -43,7 +46,9 @@ void try_layers(const std::string& kernel, int per_pass, const Make& make) {
   Draw draw;
   for (const std::string pass : kPasses) {
     if (kernel == "cpu.onednn" && pass == "conv_input_grad_bias") continue;
-    if ((kernel == "cpu.pointwise" || kernel == "cpu.onednn") && pass == "conv_filter_grad") continue;
+    if ((kernel == "cpu.pointwise" || kernel == "cpu.tapwise" || kernel == "cpu.onednn") &&
+        pass == "conv_filter_grad")
+      continue;
     for (int taken = 0, tried = 0; taken < per_pass; ++tried) {
       INFO(kernel << " hardly ever takes " << pass);
       REQUIRE(tried < 100 * per_pass);
@@ -112,6 +117,21 @@ TEST_CASE("narrow groups are exact", "[algorithms]") {
   });
 }
 
+TEST_CASE("narrow groups are exact on the depthwise kernel", "[algorithms]") {
+  try_layers("cpu.depthwise", 40, [](Draw& draw) {
+    const int64_t width = draw.one_of({2, 2, 4, 8});
+    return Case{draw.between(1, 3), width, width, draw.axes(), draw.between(2, 20)};
+  });
+}
+
+TEST_CASE("the tapwise product is exact", "[algorithms]") { try_layers("cpu.tapwise", 50, any_layer); }
+
+TEST_CASE("layers that are large enough to be prefetched are exact", "[algorithms]") {
+  try_layers("cpu.direct", 1, [](Draw& draw) {
+    return Case{2, draw.one_of({3, 16}), 2, {{700, 1, draw.between(1, 2)}, {750, 2, 1, 1, 1, 0}}};
+  });
+}
+
 TEST_CASE("thin results are exact", "[algorithms]") {
   try_layers("cpu.thin", 50, [](Draw& draw) {
     Case test{draw.between(1, 3), draw.between(1, 4), draw.between(8, 70), draw.axes(),
@@ -121,7 +141,7 @@ TEST_CASE("thin results are exact", "[algorithms]") {
   });
 }
 
-TEST_CASE("Winograd is exact", "[algorithms]") {
+TEST_CASE("Winograd is near the exact result", "[algorithms]") {
   try_layers("cpu.winograd", 24, [](Draw& draw) {
     const auto axis = [&] {
       const int64_t stride = draw.one_of({1, 1, 1, 2, 2, 3}),
@@ -146,6 +166,20 @@ TEST_CASE("Winograd is exact", "[algorithms]") {
     }
     return test;
   });
+}
+
+TEST_CASE("Winograd takes both sides of a tile, and transforms a large filter in cache", "[algorithms]") {
+  const auto [size, channels, plan] = GENERATE(table<int64_t, int64_t, std::string>(
+      {{2, 40, "tiles of 2"}, {24, 32, "tiles of 4"}, {7, 250, "filter transformed in cache"}}));
+  const Axis same{size, 3, 1, 1, 1, 1};
+  Case test{.batch = 2, .group_in = channels, .group_out = channels, .axes = {same, same}};
+  test.pass = GENERATE(kPasses[1], kPasses[3]);
+  test.layout = GENERATE(from_range(kLayouts));
+  test.options = {.threads = 2, .kernel = "cpu.winograd"};
+  std::mt19937 random(1);
+  const Values inputs = small_integers(test, random);
+  CHECK_THAT(Call(test, inputs).plan().summary(), Catch::Matchers::ContainsSubstring(plan));
+  CHECK(check(test, inputs));
 }
 
 }  // namespace

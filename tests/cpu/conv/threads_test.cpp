@@ -32,7 +32,8 @@ TEST_CASE("a plan runs wherever it is called from", "[threads]") {
   const Values inputs = small_integers(test, random);
   const std::vector<double> wanted = expected(test, inputs);
   const Call call(test, inputs);
-  const auto is_right = [&] { return call.run() == wanted; };
+  const auto runs_right = [&](const Call& some) { return mismatch(test, some.run(), wanted).empty(); };
+  const auto is_right = [&] { return runs_right(call); };
 
   // OpenMP's settings belong to a thread, so each trial has one of its own.
   const auto trial = [](auto body) { return std::async(std::launch::async, body); };
@@ -50,8 +51,8 @@ TEST_CASE("a plan runs wherever it is called from", "[threads]") {
     std::atomic<bool> right = true;
     std::array<std::optional<Call>, 2> made_inside;
 #pragma omp parallel num_threads(2)
-    if (!is_right() || made_inside[omp_get_thread_num()].emplace(test, inputs).run() != wanted) right = false;
-    return right && made_inside[0]->run() == wanted;
+    if (!is_right() || !runs_right(made_inside[omp_get_thread_num()].emplace(test, inputs))) right = false;
+    return right && runs_right(*made_inside[0]);
   });
   CHECK(plain.get());
   CHECK(fewer_threads.get());

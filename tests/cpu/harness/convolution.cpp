@@ -157,12 +157,17 @@ std::vector<double> Call::run() const {
 std::string mismatch(const Case& test, const std::vector<double>& got, const std::vector<double>& wanted) {
   // A bias that is added in a pass of its own rounds again.
   const bool rounds_twice = kernels::size_of(test.dtype) == 2 && test.pass == "conv_input_grad_bias";
+  // Winograd's fractions leave an error far below 1, which can still tip the rounding to 16 bits.
+  const bool transformed = test.options.kernel == "cpu.winograd";
+  const double absolute = !transformed ? 0 : test.dtype == DType::float64 ? 1e-9 : 0.03;
+  const double relative = rounds_twice || (transformed && kernels::size_of(test.dtype) == 2) ? 1.0 / 120 : 0;
   for (size_t i = 0; i < wanted.size(); ++i) {
     const double rounded = with_type(test.dtype, [&]<class T>(T) {
       return hwy::ConvertScalarTo<double>(hwy::ConvertScalarTo<T>(wanted[i]));
     });
     if (got[i] == rounded || (std::isnan(got[i]) && std::isnan(rounded))) continue;
-    if (rounds_twice && std::abs(got[i] - rounded) <= std::abs(rounded) / 120) continue;
+    if (std::isfinite(rounded) && std::abs(got[i] - rounded) <= absolute + relative * std::abs(rounded))
+      continue;
     std::ostringstream out;
     out << "element " << i << " is " << got[i] << ", not " << rounded;
     return out.str();

@@ -62,10 +62,10 @@ class Call {
   std::optional<kernels::Plan> plan_;
 };
 
-// The first element that is not the expected one rounded to the dtype, or "".
+// The first element that is not the expected one rounded to the dtype, or "". Winograd need only be near.
 std::string mismatch(const Case& test, const std::vector<double>& got, const std::vector<double>& wanted);
 
-// Requires exact results. False if the kernel that the options name declines.
+// Requires that there is no mismatch. False if the kernel that the options name declines.
 bool check(const Case& test, const Values& inputs, bool guard_before = false);
 
 }  // namespace cpu_test

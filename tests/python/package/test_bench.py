@@ -9,7 +9,7 @@ import libkernels as lk
 import pytest
 
 from bench import cases, report
-from bench.sides import kernels
+from bench.sides import kernels, winograd
 
 
 def bench(*arguments):
@@ -34,7 +34,7 @@ def test_means_leave_out_what_a_peer_lacks():
 
 def test_a_run_is_checked_before_it_is_timed(tmp_path):
     path = tmp_path / "results.json"
-    one_case = ["--set=extra", "--layer=maxpool_14", "--column=bf16-nhwc", "--direction=gradient"]
+    one_case = ["--set=extra", "--layer=maxpool_14", "--column=bf16-nhwc", "--family=no_mask"]
     assert bench(*one_case, "--side=kernels,floor", "--json", path).returncode == 0
     results = json.loads(path.read_text())
     (row,) = results["rows"].values()
@@ -53,9 +53,18 @@ def test_an_earlier_build_is_timed_in_the_same_run(tmp_path):
     assert "has no Python package" in bench("--earlier", tmp_path).stderr
 
 
-@pytest.mark.parametrize("allowed", [False, True])
-def test_winograd_is_timed_only_on_request(allowed):
+@pytest.mark.parametrize("module", [kernels, winograd])
+def test_winograd_is_a_side_of_its_own(module):
     layer = {"op": "conv2d", "x": [1, 32, 16, 16], "filter": [32, 32, 3, 3], "attrs": {"paddings": 1}}
-    side = kernels.Contestant("cpu", 0)
-    side.bind(cases.Case("layers", layer, "f32-nchw", "forward", allowed))
-    assert ("winograd" in side.remark()) == allowed
+    side = module.Contestant("cpu", 0)
+    side.bind(cases.Case("layers", layer, "f32-nchw", "forward"))
+    assert ("winograd" in side.remark()) == (module is winograd)
+
+
+def test_max_pooling_is_timed_with_masks_and_its_gradient_also_without():
+    rows = [case for case in cases.load("layers", 1) if case.layer["name"].startswith("resnet50.maxpool")]
+    assert {(case.op, case.direction, case.family) for case in rows} == {
+        ("max_pool2d_with_index", "forward", "pooling"),
+        ("max_pool2d_with_index", "gradient", "pooling"),
+        ("pool2d", "gradient", "no_mask"),
+    }

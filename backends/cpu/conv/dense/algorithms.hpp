@@ -17,9 +17,9 @@ KernelPtr make_pointwise(const Problem& problem, const Layer& layer);
 KernelPtr make_direct_filter_grad(const Problem& problem, const Layer& layer, Columns columns,
                                   bool transposed);
 
-// Both need a window that make_winograd_conv accepts.
-KernelPtr make_winograd(const Problem& problem, const Layer& layer);
-KernelPtr make_winograd_filter_grad(const Layer& layer);
+// Both need a window that make_winograd_conv accepts, and one of kTileSides.
+KernelPtr make_winograd(const Problem& problem, const Layer& layer, int side);
+KernelPtr make_winograd_filter_grad(const Layer& layer, int side);
 
 // The cost models' cycles to move one vector of a box. With channels first, a move also transposes, and each
 // run of a plane starts a stream.
@@ -27,6 +27,13 @@ inline double move_cycles(const Layer& layer, const Grid& grid) {
   if (layer.layout == Layout::NHWC) return tuning::kMoveCycles;
   const int64_t run = grid.box[kWidth] * (grid.box[kWidth] == grid.positions[kWidth] ? grid.box[kHeight] : 1);
   return tuning::kMoveCycles * (2 + 32.0 / run);
+}
+
+// Whether a layer's images are too large to be found in cache.
+inline bool prefetches(const Layer& layer) {
+  const auto elements = [](const ImageView& image) { return 1.0 * image.channels * volume(image.extents); };
+  return (elements(layer.in_image()) + elements(layer.out_image())) * size_of(layer.dtype) >
+         tuning::least_prefetched_bytes();
 }
 
 // A factor on the cycles of a task with so many bytes of tiles, by which a blocking that outgrows a worker's

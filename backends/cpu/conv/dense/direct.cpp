@@ -43,6 +43,7 @@ class Direct final : public Kernel {
         copier_(BlockCopier::copying(gemm_.dtype, gemm_.dtype)),
         adder_(BlockCopier::adding(gemm_.dtype)),
         folded_(columns == Columns::folded),
+        prefetches_(prefetches(layer)),
         layer_(layer),
         can_spoil_(padding_can_spoil(problem, layer)),
         extents_(layer.target().extents),
@@ -90,8 +91,16 @@ class Direct final : public Kernel {
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       std::byte* own = workspace + worker * worker_.bytes();
       source_.open(own + source_at_);
-      for (int64_t task = begin; task < end; ++task) {
-        run_task(run, tasks_[task], packed, own, repairs);
+      PrefetchQueue queue;
+      for (int64_t index = begin; index < end; ++index) {
+        const Task task = tasks_[index];
+        if (prefetches_) {
+          const Task next = tasks_[index + 1];
+          queue_prefetches(queue, run, source_, target_, task, index + 1 < end ? &next : nullptr);
+          queue.start(volume(product_rows(task.region.count)) * std::ssize(steps_) *
+                      panels_.vectors(task.panels));
+        }
+        run_task(run, task, packed, own, repairs, prefetches_ ? &queue : nullptr);
       }
     });
   }
@@ -150,8 +159,8 @@ class Direct final : public Kernel {
     return count;
   }
 
-  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own,
-                bool repairs) const {
+  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own, bool repairs,
+                PrefetchQueue* queue) const {
     const auto& [region, group_block, panels, source_channels, channels] = task;
     const std::byte* source = source_.pack(run.input(0), region, source_channels, own + source_at_);
     std::byte* target = target_.place(run.output(0), region, channels, own + target_at_);
@@ -182,7 +191,8 @@ class Direct final : public Kernel {
              .rows = {rows + i * phase_rows, static_cast<size_t>(volume(count))},
              .steps = std::span(steps_).subspan(phase.steps.begin, phase.steps.size()),
              .vectors = panels_.vectors(panel),
-             .right_streams = !blocking_.packs_in_task});
+             .right_streams = !blocking_.packs_in_task,
+             .prefetch = queue});
       }
     }
     if (folded_) unfold(region, channels.channels.size(), own + sums_at_, bias, target);
@@ -221,7 +231,7 @@ class Direct final : public Kernel {
   GemmConfig gemm_;
   GemmFunction multiply_;
   BlockCopier copier_, adder_;
-  bool folded_;
+  bool folded_, prefetches_;
   Layer layer_;
   bool can_spoil_;
   bool has_gaps_ = false;  // target elements that no tap reaches

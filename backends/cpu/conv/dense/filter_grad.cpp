@@ -31,6 +31,7 @@ class DirectFilterGrad final : public FilterSum {
         multiply_(columns == Columns::lanewise ? gemm_.multiply_lanewise : gemm_.multiply),
         transposed_(transposed),
         paired_(layer.paired),
+        prefetches_(prefetches(layer)),
         halved_axis_(axis_to_halve(blocking_.grid.box)),
         half_grid_{blocking_.grid.positions, steps_of(layer, blocking_.grid.box)},
         left_(layer, transposed ? layer.out_image() : layer.in_image(),
@@ -82,9 +83,13 @@ class DirectFilterGrad final : public FilterSum {
     right_.open(own + right_at_);
   }
 
-  void accumulate(const Run& run, const FilterBlock& block, const Region& region, bool fresh, std::byte* sums,
+  void accumulate(const Run& run, const FilterBlock& block, int64_t box, bool fresh, std::byte* sums,
                   std::byte* own) const override {
+    const Region region = blocking_.grid[box];
     Region first = region, second = region;
+    const void *left_tensor = run.input(transposed_ ? 1 : 0), *right_tensor = run.input(transposed_ ? 0 : 1);
+    const Channels row_channels = panels_.row_channels(block.group_block, block.rows);
+    const Channels column_channels = panels_.column_channels(block.group_block, block.panels);
     if (paired_) {
       first.count[halved_axis_] = ceil_div(region.count[halved_axis_], 2);
       second.origin[halved_axis_] += first.count[halved_axis_];
@@ -96,10 +101,8 @@ class DirectFilterGrad final : public FilterSum {
       if (paired_) image.pack_partners(tensor, second, channels, buffer);
       return loaded;
     };
-    const std::byte* left = load(left_, run.input(transposed_ ? 1 : 0),
-                                 panels_.row_channels(block.group_block, block.rows), own + left_at_);
-    const std::byte* right = load(right_, run.input(transposed_ ? 0 : 1),
-                                  panels_.column_channels(block.group_block, block.panels), own + right_at_);
+    const std::byte* left = load(left_, left_tensor, row_channels, own + left_at_);
+    const std::byte* right = load(right_, right_tensor, column_channels, own + right_at_);
     const auto steps = list_positions(first.count, {}, left_.position_strides(), right_.position_strides(),
                                       reinterpret_cast<Offsets*>(own + steps_at_));
     const std::span rows(reinterpret_cast<Offsets*>(own + rows_at_), taps_.size() * block.rows.size());
@@ -111,6 +114,13 @@ class DirectFilterGrad final : public FilterSum {
             (transposed_ ? 0 : taps_[tap]) + row * left_.channel_stride(), i * panels_.width()};
       }
     }
+    PrefetchQueue queue;
+    if (prefetches_ && box + 1 < blocking_.grid.size()) {
+      const Region next = blocking_.grid[box + 1];
+      left_.prefetch(queue, left_tensor, next, row_channels);
+      right_.prefetch(queue, right_tensor, next, column_channels);
+      queue.start(std::ssize(rows) * std::ssize(steps) * panels_.vectors(block.panels));
+    }
     // Taps that shift the right operand need a product each.
     const size_t products = transposed_ ? taps_.size() : 1, product_rows = rows.size() / products;
     for (int64_t panel = 0; panel < block.panels.size(); ++panel) {
@@ -121,7 +131,8 @@ class DirectFilterGrad final : public FilterSum {
                    .start = fresh ? kZeros.data() : nullptr,
                    .rows = rows.subspan(i * product_rows, product_rows),
                    .steps = steps,
-                   .vectors = panels_.vectors(block.panels.begin + panel)});
+                   .vectors = panels_.vectors(block.panels.begin + panel),
+                   .prefetch = prefetches_ ? &queue : nullptr});
       }
     }
   }
@@ -134,7 +145,7 @@ class DirectFilterGrad final : public FilterSum {
   }
 
   GemmFunction multiply_;
-  bool transposed_, paired_;
+  bool transposed_, paired_, prefetches_;
   size_t halved_axis_;
   Grid half_grid_;
   PackedImage left_, right_;

@@ -93,7 +93,7 @@ void FilterSum::sum_boxes(const Run& run, const FilterBlock& block, Range boxes,
                           std::byte* spare, std::byte* own) const {
   if (boxes.size() <= kBranches) {
     for (int64_t i = 0; i < boxes.size(); ++i) {
-      accumulate(run, block, blocking_.grid[boxes.begin + i], i == 0, sums, own);
+      accumulate(run, block, boxes.begin + i, i == 0, sums, own);
     }
     return;
   }

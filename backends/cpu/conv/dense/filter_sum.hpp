@@ -43,8 +43,8 @@ class FilterSum : public Kernel {
   // Readies a worker's part of the workspace.
   virtual void open(std::byte* own) const = 0;
   // Adds a box's terms to the panels at `sums`, or to zeros if `fresh`.
-  virtual void accumulate(const Run& run, const FilterBlock& block, const Region& region, bool fresh,
-                          std::byte* sums, std::byte* own) const = 0;
+  virtual void accumulate(const Run& run, const FilterBlock& block, int64_t box, bool fresh, std::byte* sums,
+                          std::byte* own) const = 0;
   // Writes some of the block's rows of a finished panel to the filter gradient. False if they may be spoiled.
   virtual bool deliver(const Run& run, const FilterBlock& block, int64_t panel, Range rows,
                        const std::byte* sums) const = 0;

@@ -164,6 +164,15 @@ const std::byte* PackedImage::pack(const void* tensor, const Region& region, con
   return buffer;
 }
 
+void PackedImage::prefetch(PrefetchQueue& queue, const void* tensor, const Region& region,
+                           const Channels& channels) const {
+  for_each_piece(region, [&](const Piece& piece) {
+    queue.add(static_cast<const std::byte*>(tensor) +
+                  (channel_offset(channels) + piece.tensor_offset) * tensor_bytes_,
+              block(piece.inside.count, piece.tensor_strides, {}, channels), tensor_bytes_);
+  });
+}
+
 void PackedImage::pack_partners(const void* tensor, const Region& region, const Channels& channels,
                                 std::byte* buffer) const {
   if (volume(region.count) == 0) return;

@@ -48,6 +48,8 @@ class PackedImage {
   int64_t buffer_bytes() const { return buffer_bytes_; }
   void open(std::byte* buffer) const;
 
+  bool is_in_place() const { return in_place_; }
+
   // Offsets, in elements, from what `pack` and `place` return.
   const Dims& position_strides() const { return position_strides_; }
   int64_t channel_stride() const { return channel_stride_; }
@@ -55,6 +57,8 @@ class PackedImage {
 
   const std::byte* pack(const void* tensor, const Region& region, const Channels& channels,
                         std::byte* buffer) const;
+  void prefetch(PrefetchQueue& queue, const void* tensor, const Region& region,
+                const Channels& channels) const;
   // After `pack` of bfloat16, pairs its elements with those of a region that is no larger on any axis.
   void pack_partners(const void* tensor, const Region& region, const Channels& channels,
                      std::byte* buffer) const;

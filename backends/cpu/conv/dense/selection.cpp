@@ -27,18 +27,17 @@ double lane_use(const Layer& layer, int64_t count) {
 }
 
 // The time that Winograd's algorithm takes over that of a direct gemm, roughly.
-double winograd_cost(const Layer& layer) {
+double winograd_cost(const Layer& layer, int side) {
   const GemmConfig gemm = gemm_config(layer.dtype);
-  const TileLattice lattice(layer);
+  const TileLattice lattice(layer, side);
   const double rows = lattice.rows(lattice.positions()).target;
   const double source_vectors = ceil_div(layer.source_channels(), gemm.lanes);
   const double target_vectors = ceil_div(layer.target_channels(), gemm.lanes);
   const double steps = layer.axes[0].kernel * layer.source_channels();
-  // The transformed filter is larger than the filter, and may be too large for the last-level cache.
   const double filter = lattice.planes() * steps * target_vectors;
-  const double filter_cycles =
-      (layer.constant_filter != nullptr ? 4 : 12) *
-      (filter * gemm.bytes(gemm.lanes) > machine().caches.last_level / 4.0 ? 2.5 : 1);
+  double filter_cycles = filter_transform_cycles(layer, filter * gemm.bytes(gemm.lanes));
+  if (layer.direction != Direction::filter_grad && can_transform_in_tasks(layer, lattice))
+    filter_cycles = std::min(filter_cycles, tuning::kCachedFilterTransformCycles);
   const double cycles = rows * ((steps + 4) * target_vectors * tuning::kMultiplyAddCycles +
                                 (source_vectors + target_vectors) * tuning::kTransformCycles);
   return (cycles + filter * filter_cycles) /
@@ -113,10 +112,11 @@ KernelPtr make_winograd_conv(const Problem& problem) {
   prefer(problem, !std::exchange(layer.paired, false), "bfloat16 dot products are faster");
   prefer(problem, std::min(layer.group_in(), layer.group_out()) >= tuning::kLeastWinogradChannels,
          "too few channels to repay the transforms");
-  prefer(problem, winograd_cost(layer) < tuning::kMostWinogradCost,
+  const int side = std::ranges::min(kTileSides, {}, [&](int each) { return winograd_cost(layer, each); });
+  prefer(problem, winograd_cost(layer, side) < tuning::kMostWinogradCost,
          "the transforms would cost about as much as they save");
-  return layer.direction == Direction::filter_grad ? make_winograd_filter_grad(layer)
-                                                   : make_winograd(problem, layer);
+  return layer.direction == Direction::filter_grad ? make_winograd_filter_grad(layer, side)
+                                                   : make_winograd(problem, layer, side);
 }
 
 KernelPtr make_pointwise_conv(const Problem& problem) {

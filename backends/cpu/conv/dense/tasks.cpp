@@ -43,4 +43,15 @@ Blocking choose_blocking(const Layer& layer, const Dims& positions, const Weight
   return best;
 }
 
+void queue_prefetches(PrefetchQueue& queue, const Run& run, const PackedImage& source,
+                      const PackedImage& target, const Task& task, const Task* next) {
+  queue.clear();
+  if (const Task* written = target.is_in_place() ? next : &task) {
+    const Destination result = Destination::of(run);
+    target.prefetch(queue, result.out, written->region, written->target);
+    if (result.residual != nullptr) target.prefetch(queue, result.residual, written->region, written->target);
+  }
+  if (next != nullptr) source.prefetch(queue, run.input(0), next->region, next->source);
+}
+
 }  // namespace kernels::cpu::dense

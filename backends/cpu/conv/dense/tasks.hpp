@@ -50,4 +50,10 @@ struct Tasks {
   }
 };
 
+// Queues what a worker touches after the products of `task`: the source of its next one, if it has one, and
+// the target that it then writes. A target in place is written during the products, so that is the next one's
+// too.
+void queue_prefetches(PrefetchQueue& queue, const Run& run, const PackedImage& source,
+                      const PackedImage& target, const Task& task, const Task* next);
+
 }  // namespace kernels::cpu::dense

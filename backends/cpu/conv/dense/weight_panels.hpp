@@ -29,6 +29,9 @@ class WeightPanels {
   int64_t width() const { return panel_vectors_ * gemm_.lanes; }
   int64_t vectors() const { return vectors_; }
   int64_t vectors(int64_t panel) const { return Tiling{vectors_, panel_vectors_}[panel].size(); }
+  int64_t vectors(Range panels) const {
+    return std::min(vectors_, panels.end * panel_vectors_) - panels.begin * panel_vectors_;
+  }
   int64_t panel_elements() const { return taps() * rows() * width(); }
 
   int64_t column_offset(int64_t column) const {

@@ -15,6 +15,9 @@ struct Blocking {
   Grid grid;
   int64_t panels;
   int64_t panels_at_once;
+  // A filter that is large beside the images is transformed by the tasks, which then take so many source
+  // channels at a time, so that it never leaves the cache. With 0 it is transformed beforehand.
+  int64_t channels_at_once;
   double task_cycles;
 };
 
@@ -27,32 +30,50 @@ Blocking choose_blocking(const Layer& layer, const TileLattice& lattice, const W
   const double filter_bytes = lattice.planes() * steps * panels.vectors() * vector_bytes;
   const double waiting_rows =
       lattice.planes() * 4 * std::sqrt(std::max(1.0, filter_bytes / (8 * tuning::resident_bytes())));
+  const double filter_cycles = filter_transform_cycles(layer, filter_bytes) * filter_bytes / vector_bytes *
+                               panels.group_blocks() / layer.threads;
   const std::vector<int64_t> panel_counts = candidate_parts(panels.count());
   Blocking best{};
   double least = std::numeric_limits<double>::infinity();
+  const auto consider = [&](const Blocking& blocking) {
+    const int64_t rounds = ceil_div(Tasks{blocking.grid, panels, blocking.panels}.size(), layer.threads);
+    const double total = blocking.task_cycles * rounds + (blocking.channels_at_once > 0 ? 0 : filter_cycles);
+    if (total < least) {
+      least = total;
+      best = blocking;
+    }
+  };
   for (const Grid& grid : lattice.grids(layer.threads)) {
     const TileLattice::Rows rows = lattice.rows(grid.box);
     const double source = rows.source * source_vectors;
+    const double packed_source = held(lattice.tap_map.source, grid.box) * source_vectors;
     for (const int64_t count : panel_counts) {
       const double vectors = static_cast<double>(panels.vectors()) * count / panels.count();
-      const double packed = held(lattice.tap_map.source, grid.box) * source_vectors +
-                            held(lattice.tap_map.target, grid.box) * vectors;
+      const double sums = rows.target * vectors,
+                   packed_target = held(lattice.tap_map.target, grid.box) * vectors;
+      const double moves =
+          pieces * tuning::kTaskCycles + (packed_source + packed_target) * move_cycles(layer, grid);
+      const double transforms = (source + sums) * tuning::kTransformCycles;
       // Planes of the source that stay in cache serve one panel at a time; others are read as seldom as
       // possible.
       const int64_t at_once = source / pieces * vector_bytes <= tuning::resident_bytes()
                                   ? 1
                                   : std::min(count, ceil_div(64, panels.width()));
-      const double plane_bytes = (source + rows.target * vectors * at_once / count) / pieces * vector_bytes;
-      const double spill =
-          tuning::spill_factor(plane_bytes) * scratch_limit(plane_bytes + packed * vector_bytes);
-      const double cycles = pieces * tuning::kTaskCycles + packed * move_cycles(layer, grid) +
-                            ((source + rows.target * vectors) * tuning::kTransformCycles +
-                             (rows.target + waiting_rows) * steps * vectors * tuning::kMultiplyAddCycles) *
-                                spill;
-      const double total = cycles * ceil_div(Tasks{grid, panels, count}.size(), layer.threads);
-      if (total < least) {
-        least = total;
-        best = {grid, count, at_once, cycles};
+      const double plane_bytes = (source + sums * at_once / count) / pieces * vector_bytes;
+      const double products = (rows.target + waiting_rows) * steps * vectors * tuning::kMultiplyAddCycles;
+      consider({grid, count, at_once, 0,
+                moves + (transforms + products) * tuning::spill_factor(plane_bytes) *
+                            scratch_limit(plane_bytes + (packed_source + packed_target) * vector_bytes)});
+      if (!can_transform_in_tasks(layer, lattice)) continue;
+      for (const int64_t channels : tuning::kWinogradChannelsAtOnce) {
+        const double bytes =
+            (sums + packed_target + (source + packed_source) * channels / steps) * vector_bytes +
+            gemm.bytes(lattice.planes() * channels * panels.width());
+        const double cycles =
+            transforms + lattice.planes() * steps * vectors * tuning::kCachedFilterTransformCycles +
+            sums * steps * (1 + tuning::kStepsOfAnAccumulation / channels) * tuning::kMultiplyAddCycles;
+        consider({grid, count, count, channels,
+                  moves + cycles * tuning::spill_factor(bytes) * scratch_limit(bytes)});
       }
     }
   }
@@ -61,40 +82,43 @@ Blocking choose_blocking(const Layer& layer, const TileLattice& lattice, const W
 
 class Winograd final : public Kernel {
  public:
-  Winograd(const Problem& problem, const Layer& layer)
+  Winograd(const Problem& problem, const Layer& layer, int side)
       : gemm_(gemm_config(layer.dtype)),
-        lattice_(layer),
+        lattice_(layer, side),
         panels_(layer, Columns::channels, layer.direction == Direction::input_grad),
         blocking_(choose_blocking(layer, lattice_, panels_)),
-        source_(layer, layer.source(), lattice_.tap_map.source, blocking_.grid, panels_.rows(),
+        channels_{panels_.rows(),
+                  in_tasks() ? std::min(blocking_.channels_at_once, panels_.rows()) : panels_.rows()},
+        source_(layer, layer.source(), lattice_.tap_map.source, blocking_.grid, channels_.size,
                 Access::vectors),
         target_(PackedImage::target(layer, lattice_.tap_map.target, blocking_.grid,
                                     panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
                                     Access::vectors)),
         tasks_{blocking_.grid, panels_, blocking_.panels},
         loop_(layer.threads, tasks_.size(), tuning::kCostPerCycle * blocking_.task_cycles),
-        filter_plane_(skewed(layer.axes[0].kernel * panels_.rows() * panels_.width(), gemm_.element_bytes)),
+        filter_plane_(skewed(layer.axes[0].kernel * channels_.size * panels_.width(), gemm_.element_bytes)),
         filter_(problem, layer, panels_, gemm_.bytes(lattice_.planes() * filter_plane_),
-                " transformed for strides " + std::to_string(layer.axes[1].stride) + " " +
-                    std::to_string(layer.axes[2].stride),
+                " transformed for tiles of " + std::to_string(side) + " and strides " +
+                    std::to_string(layer.axes[1].stride) + " " + std::to_string(layer.axes[2].stride),
                 [this](const void* filter, int64_t group, int64_t panel, Range rows, std::byte* packed) {
-                  transform_filter(filter, group, panel, rows, packed);
+                  transform_filter(filter, group, panel, rows,
+                                   packed + gemm_.bytes(rows.begin * panels_.width()));
                 }) {
     const Dims& box = blocking_.grid.box;
     int64_t source_elements = 0, sums_elements = 0;
     for (const Piece& piece : lattice_.pieces) {
       const bool starts_phase = &*std::ranges::find(lattice_.pieces, piece.phase, &Piece::phase) == &piece;
       Part& part = parts_.emplace_back(
-          Part{piece, starts_phase, Planes(lattice_.source_tiles(piece, box), panels_.rows(), gemm_),
+          Part{piece, starts_phase, Planes(lattice_.source_tiles(piece, box), channels_.size, gemm_),
                Planes(lattice_.tiles(piece, box), blocking_.panels_at_once * panels_.width(), gemm_)});
       for (const TapMap::Tap& tap : lattice_.tap_map.taps[kDepth]) {
-        for (int64_t row = 0; row < panels_.rows(); ++row) {
+        for (int64_t row = 0; row < channels_.size; ++row) {
           part.steps.push_back({(tap.source - piece.source[kDepth]) * part.source.strides[kDepth] + row,
                                 std::ssize(part.steps) * panels_.width()});
         }
       }
-      source_elements = std::max(source_elements, piece.planes() * part.source.plane_stride);
-      sums_elements = std::max(sums_elements, piece.planes() * part.sums.plane_stride);
+      source_elements = std::max(source_elements, piece.planes * part.source.plane_stride);
+      sums_elements = std::max(sums_elements, piece.planes * part.sums.plane_stride);
       state_bytes += sizeof part + sizeof piece + part.steps.capacity() * sizeof(Offsets);
     }
     source_at_ = worker_.reserve(source_.buffer_bytes());
@@ -104,14 +128,17 @@ class Winograd final : public Kernel {
     bias_at_ = worker_.reserve(gemm_.bytes(blocking_.panels * panels_.width()));
     corners_at_ = worker_.reserve(volume(lattice_.source_tiles({}, box)) * sizeof(Offsets));
     rows_at_ = worker_.reserve(volume(box) * sizeof(Offsets));
-    workspace_bytes = loop_.workers() * worker_.bytes() + filter_.workspace_bytes();
+    filter_at_ = worker_.reserve(in_tasks() ? gemm_.bytes(lattice_.planes() * filter_plane_) : 0);
+    workspace_bytes = loop_.workers() * worker_.bytes() + (in_tasks() ? 0 : filter_.workspace_bytes());
     state_bytes += sizeof *this;
-    detail = describe(blocking_.grid, blocking_.panels * panels_.width());
+    detail = lattice_.describe() + describe(blocking_.grid, blocking_.panels * panels_.width()) +
+             (in_tasks() ? ", filter transformed in cache" : "");
   }
 
   void run(const Run& run) const override {
     auto* workspace = run.workspace<std::byte>();
-    const std::byte* packed = filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes());
+    const std::byte* packed =
+        in_tasks() ? nullptr : filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes());
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       std::byte* own = workspace + worker * worker_.bytes();
       source_.open(own + source_at_);
@@ -129,6 +156,9 @@ class Winograd final : public Kernel {
     std::vector<Offsets> steps = {};
   };
 
+  bool in_tasks() const { return blocking_.channels_at_once > 0; }
+
+  // `packed` points to the first of the rows.
   void transform_filter(const void* filter, int64_t group, int64_t panel, Range all_rows,
                         std::byte* packed) const {
     alignas(64) TapBuffer taps;
@@ -140,9 +170,9 @@ class Winograd final : public Kernel {
       const int64_t tap = rows.size() * panels_.width();
       for (const Piece& piece : lattice_.pieces) {
         for (int64_t depth = 0; depth < depths; ++depth) {
-          const Offsets corner{
-              (depth * panels_.taps() / depths + piece.first_tap) * tap,
-              piece.first_plane * filter_plane_ + (depth * panels_.rows() + rows.begin) * panels_.width()};
+          const Offsets corner{(depth * panels_.taps() / depths + piece.first_tap) * tap,
+                               piece.first_plane * filter_plane_ +
+                                   (depth * panels_.rows() + rows.begin - all_rows.begin) * panels_.width()};
           piece.transforms.filter({{&corner, 1},
                                    piece.tap_strides[kHeight] * tap,
                                    piece.tap_strides[kWidth] * tap,
@@ -155,63 +185,106 @@ class Winograd final : public Kernel {
   }
 
   void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
-    const std::byte* source = source_.pack(run.input(0), task.region, task.source, own + source_at_);
     std::byte* target = target_.place(run.output(0), task.region, task.target, own + target_at_);
     panels_.pack_bias(run.input(2), task.group_block, task.panels, own + bias_at_);
-    bool finite = true;
-    for (const Part& part : parts_) {
-      const Piece& piece = part.piece;
-      piece.transforms.source(
-          lattice_.list(piece, lattice_.source_tiles(piece, task.region.count), source_, part.source,
-                        ceil_div(panels_.rows(), gemm_.lanes), reinterpret_cast<Offsets*>(own + corners_at_)),
-          source + gemm_.bytes(source_.offset(piece.source)), own + planes_at_);
-      finite &= multiply(task, part, packed, target + gemm_.bytes(target_.offset(piece.phase)), own);
-    }
+    const bool finite =
+        in_tasks() ? sum_by_channels(run, task, target, own) : sum_by_pieces(run, task, packed, target, own);
     // The transforms' differences turn an infinity into NaN, and spread it over its tile.
     target_.finish(run, task.region, task.target, target,
                    finite ? std::nullopt : std::optional(Suspects::non_finite));
   }
 
-  // Multiplies the planes of a piece, and adds their transform to the target. False if a sum is not finite.
-  bool multiply(const Task& task, const Part& own_part, const std::byte* packed, std::byte* target,
-                std::byte* own) const {
-    const auto& [piece, starts_phase, source, sums, steps] = own_part;
-    const Dims count = lattice_.tiles(piece, task.region.count);
-    const auto rows =
-        list_positions(count, {}, source.strides, sums.strides, reinterpret_cast<Offsets*>(own + rows_at_));
-    WinogradTiles tiles =
-        lattice_.list(piece, count, target_, sums, 0, reinterpret_cast<Offsets*>(own + corners_at_));
+  // The next two write a task's target. False if a sum is not finite.
+
+  bool sum_by_pieces(const Run& run, const Task& task, const std::byte* packed, std::byte* target,
+                     std::byte* own) const {
+    const std::byte* source = source_.pack(run.input(0), task.region, task.source, own + source_at_);
+    const Tiling panel_runs{task.panels.size(), blocking_.panels_at_once};
     bool finite = true;
-    for (int64_t i = 0; i < ceil_div(task.panels.size(), blocking_.panels_at_once); ++i) {
-      const Range some = Tiling{task.panels.size(), blocking_.panels_at_once}[i];
-      for (int64_t plane = 0; plane < piece.planes(); ++plane) {
-        tiles.vectors = 0;
-        for (int64_t j = 0; j < some.size(); ++j) {
-          const int64_t panel = task.panels.begin + some.begin + j;
-          gemm_.multiply(
-              {.left = own + planes_at_ + gemm_.bytes(plane * source.plane_stride),
-               .right = filter_.panel(packed, task.group_block, panel) +
-                        gemm_.bytes((piece.first_plane + plane) * filter_plane_),
-               .out = own + sums_at_ + gemm_.bytes(plane * sums.plane_stride + j * panels_.width()),
-               .start = kZeros.data(),
-               .rows = rows,
-               .steps = steps,
-               .vectors = panels_.vectors(panel),
-               .right_streams = true});
-          tiles.vectors += panels_.vectors(panel);
+    for (const Part& part : parts_) {
+      transform_source(task, part, channels_[0], source, own);
+      const std::span<const Offsets> rows = list_rows(task, part, own);
+      for (int64_t i = 0; i < panel_runs.count(); ++i) {
+        const Range panels = panel_runs[i].moved(task.panels.begin);
+        for (int64_t plane = 0; plane < part.piece.planes; ++plane) {
+          for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+            gemm_.multiply(product(part, rows, plane, panels, panel,
+                                   filter_.panel(packed, task.group_block, panel), own));
+          }
         }
+        finite &= transform_target(task, part, panels, target, own);
       }
-      const int64_t column = gemm_.bytes(some.begin * panels_.width());
-      finite &= piece.transforms.target(tiles, own + sums_at_,
-                                        starts_phase ? own + bias_at_ + column : nullptr, target + column);
     }
     return finite;
+  }
+
+  bool sum_by_channels(const Run& run, const Task& task, std::byte* target, std::byte* own) const {
+    const Part& part = parts_.front();
+    const std::span<const Offsets> rows = list_rows(task, part, own);
+    for (int64_t i = 0; i < channels_.count(); ++i) {
+      const Range channels = channels_[i];
+      transform_source(task, part, channels,
+                       source_.pack(run.input(0), task.region,
+                                    panels_.row_channels(task.group_block, channels), own + source_at_),
+                       own);
+      for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
+        transform_filter(run.input(1), task.group_block, panel, channels, own + filter_at_);
+        for (int64_t plane = 0; plane < part.piece.planes; ++plane) {
+          Gemm gemm = product(part, rows, plane, task.panels, panel, own + filter_at_, own);
+          gemm.steps = gemm.steps.first(channels.size());
+          if (i > 0) gemm.start = nullptr;
+          gemm_.multiply(gemm);
+        }
+      }
+    }
+    return transform_target(task, part, task.panels, target, own);
+  }
+
+  void transform_source(const Task& task, const Part& part, Range channels, const std::byte* source,
+                        std::byte* own) const {
+    const Piece& piece = part.piece;
+    piece.transforms.source(
+        lattice_.list(piece, lattice_.source_tiles(piece, task.region.count), source_, part.source,
+                      ceil_div(channels.size(), gemm_.lanes), reinterpret_cast<Offsets*>(own + corners_at_)),
+        source + gemm_.bytes(source_.offset(piece.source)), own + planes_at_);
+  }
+
+  std::span<const Offsets> list_rows(const Task& task, const Part& part, std::byte* own) const {
+    return list_positions(lattice_.tiles(part.piece, task.region.count), {}, part.source.strides,
+                          part.sums.strides, reinterpret_cast<Offsets*>(own + rows_at_));
+  }
+
+  // One plane of the source times that of one panel, among the `panels` whose sums the worker holds.
+  Gemm product(const Part& part, std::span<const Offsets> rows, int64_t plane, Range panels, int64_t panel,
+               const std::byte* filter, std::byte* own) const {
+    return {.left = own + planes_at_ + gemm_.bytes(plane * part.source.plane_stride),
+            .right = filter + gemm_.bytes((part.piece.first_plane + plane) * filter_plane_),
+            .out = own + sums_at_ +
+                   gemm_.bytes(plane * part.sums.plane_stride + (panel - panels.begin) * panels_.width()),
+            .start = kZeros.data(),
+            .rows = rows,
+            .steps = part.steps,
+            .vectors = panels_.vectors(panel),
+            .right_streams = true};
+  }
+
+  // Adds the transform of the sums to the target. False if one is not finite.
+  bool transform_target(const Task& task, const Part& part, Range panels, std::byte* target,
+                        std::byte* own) const {
+    const Piece& piece = part.piece;
+    const int64_t column = gemm_.bytes((panels.begin - task.panels.begin) * panels_.width());
+    return piece.transforms.target(
+        lattice_.list(piece, lattice_.tiles(piece, task.region.count), target_, part.sums,
+                      panels_.vectors(panels), reinterpret_cast<Offsets*>(own + corners_at_)),
+        own + sums_at_, part.starts_phase ? own + bias_at_ + column : nullptr,
+        target + gemm_.bytes(target_.offset(piece.phase)) + column);
   }
 
   GemmConfig gemm_;
   TileLattice lattice_;
   WeightPanels panels_;
   Blocking blocking_;
+  Tiling channels_;  // of the source
   PackedImage source_, target_;
   Tasks tasks_;
   ParallelLoop loop_;
@@ -219,13 +292,13 @@ class Winograd final : public Kernel {
   PackedFilter filter_;
   std::vector<Part> parts_;
   Arena worker_;
-  int64_t source_at_, target_at_, planes_at_, sums_at_, bias_at_, corners_at_, rows_at_;
+  int64_t source_at_, target_at_, planes_at_, sums_at_, bias_at_, corners_at_, rows_at_, filter_at_;
 };
 
 }  // namespace
 
-KernelPtr make_winograd(const Problem& problem, const Layer& layer) {
-  return std::make_unique<Winograd>(problem, layer);
+KernelPtr make_winograd(const Problem& problem, const Layer& layer, int side) {
+  return std::make_unique<Winograd>(problem, layer, side);
 }
 
 }  // namespace kernels::cpu::dense

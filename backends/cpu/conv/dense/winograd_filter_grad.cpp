@@ -21,8 +21,8 @@ class WinogradFilterGrad final : public FilterSum {
                   panels_.column_channels(0, {0, blocking_.panels}).channels.size(), Access::vectors) {
     int64_t left = 0, right = 0;
     for (const Piece& piece : lattice.pieces) {
-      left = std::max(left, piece.planes() * left_planes(piece).plane_stride);
-      right = std::max(right, piece.planes() * right_planes(piece).plane_stride);
+      left = std::max(left, piece.planes * left_planes(piece).plane_stride);
+      right = std::max(right, piece.planes * right_planes(piece).plane_stride);
     }
     input_at_ = worker_.reserve(input_.buffer_bytes());
     out_grad_at_ = worker_.reserve(out_grad_.buffer_bytes());
@@ -32,6 +32,7 @@ class WinogradFilterGrad final : public FilterSum {
     rows_at_ = worker_.reserve(depths_ * blocking_.rows * sizeof(Offsets));
     state_bytes = sizeof *this + lattice.pieces.size() * sizeof(Piece);
     report();
+    detail = lattice_.describe() + detail;
   }
 
  private:
@@ -72,8 +73,9 @@ class WinogradFilterGrad final : public FilterSum {
     out_grad_.open(own + out_grad_at_);
   }
 
-  void accumulate(const Run& run, const FilterBlock& block, const Region& region, bool fresh, std::byte* sums,
+  void accumulate(const Run& run, const FilterBlock& block, int64_t box, bool fresh, std::byte* sums,
                   std::byte* own) const override {
+    const Region region = blocking_.grid[box];
     auto* list = reinterpret_cast<Offsets*>(own + list_at_);
     const Channels columns = panels_.column_channels(block.group_block, block.panels);
     const std::byte* input = input_.pack(
@@ -97,7 +99,7 @@ class WinogradFilterGrad final : public FilterSum {
       const auto rows = list_positions(filter_rows, {}, {0, 0, left.strides[kDepth], 1},
                                        dense_strides(filter_rows, panels_.width()),
                                        reinterpret_cast<Offsets*>(own + rows_at_));
-      for (int64_t plane = 0; plane < piece.planes(); ++plane) {
+      for (int64_t plane = 0; plane < piece.planes; ++plane) {
         for (int64_t panel = 0; panel < block.panels.size(); ++panel) {
           gemm_.multiply(
               {.left = own + left_at_ + gemm_.bytes(plane * left.plane_stride),
@@ -150,9 +152,9 @@ class WinogradFilterGrad final : public FilterSum {
 
 }  // namespace
 
-KernelPtr make_winograd_filter_grad(const Layer& layer) {
+KernelPtr make_winograd_filter_grad(const Layer& layer, int side) {
   return std::make_unique<RepairingNonFinite<WinogradFilterGrad>>(
-      layer, std::make_unique<WinogradFilterGrad>(layer, TileLattice(layer)));
+      layer, std::make_unique<WinogradFilterGrad>(layer, TileLattice(layer, side)));
 }
 
 }  // namespace kernels::cpu::dense

@@ -21,7 +21,7 @@ std::vector<TapRun> tap_runs(const plugin::Axis& axis) {
 
 }  // namespace
 
-TileLattice::TileLattice(const Layer& layer) : tap_map(layer) {
+TileLattice::TileLattice(const Layer& layer, int tile_side) : side(tile_side), tap_map(layer) {
   // An input gradient reads its source in the opposite order of the taps.
   const int64_t order = layer.direction == Direction::input_grad ? -1 : 1;
   for (const TapRun height : tap_runs(layer.axes[1])) {
@@ -39,27 +39,29 @@ TileLattice::TileLattice(const Layer& layer) : tap_map(layer) {
         piece.tap_strides[axis] = order * window.stride * unit;
         if (run.count > 1) spacing_[axis] = window.dilation;
       }
-      piece.transforms = winograd_transforms_for(gemm_config(layer.dtype).dtype, height.count, width.count);
+      piece.planes = int64_t{planes_of(side, height.count)} * planes_of(side, width.count);
+      piece.transforms =
+          winograd_transforms_for(gemm_config(layer.dtype).dtype, side, height.count, width.count);
     }
   }
   std::ranges::stable_sort(pieces, {}, &Piece::taps);
   for (size_t i = 1; i < pieces.size(); ++i) {
-    pieces[i].first_plane = pieces[i - 1].first_plane + pieces[i - 1].planes();
+    pieces[i].first_plane = pieces[i - 1].first_plane + pieces[i - 1].planes;
   }
 }
 
 Dims TileLattice::positions() const {
   Dims count = tap_map.positions;
   for (const size_t axis : {kHeight, kWidth}) {
-    const int64_t rest = spacing_[axis] == 0 ? 0 : count[axis] % (2 * spacing_[axis]);
-    if (rest > 0) count[axis] += spacing_[axis] + std::min(rest, spacing_[axis]) - rest;
+    const int64_t rest = spacing_[axis] == 0 ? 0 : count[axis] % (side * spacing_[axis]);
+    if (rest > 0) count[axis] += (side - 1) * spacing_[axis] + std::min(rest, spacing_[axis]) - rest;
   }
   return count;
 }
 
 std::vector<Grid> TileLattice::grids(int threads) const {
   Dims granule;
-  for (size_t axis = 0; axis < kAxes; ++axis) granule[axis] = std::max<int64_t>(1, 2 * spacing_[axis]);
+  for (size_t axis = 0; axis < kAxes; ++axis) granule[axis] = std::max<int64_t>(1, side * spacing_[axis]);
   return candidate_grids(positions(), tuning::kMostWinogradBoxPositions, threads, granule);
 }
 
@@ -67,8 +69,8 @@ Dims TileLattice::tiles(const Piece& piece, Dims count) const {
   for (const size_t axis : {kHeight, kWidth}) {
     if (piece.taps[axis] == 1) continue;
     const int64_t spacing = spacing_[axis];
-    count[axis] =
-        count[axis] / (2 * spacing) * spacing + std::max<int64_t>(0, count[axis] % (2 * spacing) - spacing);
+    count[axis] = count[axis] / (side * spacing) * spacing +
+                  std::max<int64_t>(0, count[axis] % (side * spacing) - (side - 1) * spacing);
   }
   return count;
 }
@@ -80,7 +82,7 @@ Dims TileLattice::source_tiles(const Piece& piece, Dims count) const {
 
 TileLattice::Rows TileLattice::rows(const Dims& count) const {
   Rows sum;
-  for (const Piece& piece : pieces) sum.target += piece.planes() * volume(tiles(piece, count));
+  for (const Piece& piece : pieces) sum.target += piece.planes * volume(tiles(piece, count));
   sum.source = sum.target / count[kDepth] * tap_map.source[kDepth].span(count[kDepth]);
   return sum;
 }
@@ -89,14 +91,14 @@ WinogradTiles TileLattice::list(const Piece& piece, const Dims& tiles, const Pac
                                 const Planes& planes, int64_t vectors, Offsets* corners) const {
   const Dims& pixel = image.position_strides();
   const std::span<Offsets> listed = list_positions(tiles, {}, pixel, planes.strides, corners);
-  // After every d tiles along an axis, skips the d positions of their second results.
+  // After every d tiles along an axis, skips the positions of their further results.
   const auto period = [&](size_t axis) { return piece.taps[axis] == 1 ? tiles[axis] : spacing_[axis]; };
-  const int64_t height_period = period(kHeight), width_period = period(kWidth);
+  const int64_t height_period = period(kHeight), width_period = period(kWidth), further = side - 1;
   for (int64_t row = 0; row < std::ssize(listed) / tiles[kWidth]; ++row) {
-    int64_t skipped = row % tiles[kHeight] / height_period * height_period * pixel[kHeight];
+    int64_t skipped = row % tiles[kHeight] / height_period * height_period * further * pixel[kHeight];
     for (int64_t w = 0, next_skip = width_period; w < tiles[kWidth]; ++w) {
       if (w == next_skip) {
-        skipped += width_period * pixel[kWidth];
+        skipped += width_period * further * pixel[kWidth];
         next_skip += width_period;
       }
       listed[row * tiles[kWidth] + w].left += skipped;

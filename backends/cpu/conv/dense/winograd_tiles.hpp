@@ -1,7 +1,7 @@
 // A window as a sum of pieces of at most 3x3 taps, and where their tiles lie.
 //
 // The taps of a piece are a stride apart, so that it is a convolution of stride 1 on a sublattice. Along an
-// axis with dilation d, a tile's two results are d apart, and d tiles interleave to cover 2d positions. Depth
+// axis with dilation d, a tile's m results are d apart, and d tiles interleave to cover m d positions. Depth
 // is not transformed: its taps are steps of the products.
 #pragma once
 
@@ -22,9 +22,8 @@ struct Piece {
   int64_t first_tap = 0;
   Dims tap_strides{};
   int64_t first_plane = 0;  // among those of all pieces
+  int64_t planes = 0;
   WinogradTransforms transforms{};
-
-  int64_t planes() const { return planes_of(taps[kHeight]) * planes_of(taps[kWidth]); }
 };
 
 // The tiles of one piece and one box, as rows of channels in each plane.
@@ -39,7 +38,7 @@ struct Planes {
 
 class TileLattice {
  public:
-  explicit TileLattice(const Layer& layer);
+  TileLattice(const Layer& layer, int tile_side);
 
   // The positions of whole tiles, which may hang over the image, and cuts of them between tiles.
   Dims positions() const;
@@ -55,17 +54,31 @@ class TileLattice {
     double target = 0;
   };
   Rows rows(const Dims& count) const;
-  int64_t planes() const { return pieces.back().first_plane + pieces.back().planes(); }
+  int64_t planes() const { return pieces.back().first_plane + pieces.back().planes; }
 
   // Lists tiles in a packed image and in planes.
   WinogradTiles list(const Piece& piece, const Dims& tiles, const PackedImage& image, const Planes& planes,
                      int64_t vectors, Offsets* corners) const;
 
+  std::string describe() const { return "tiles of " + std::to_string(side) + ", "; }
+
+  int side;  // m
   TapMap tap_map;
   std::vector<Piece> pieces;  // those of equal taps are neighbours
 
  private:
   Dims spacing_{};  // 0 along an axis of one tap
 };
+
+// Whether a task can transform the filter as it goes, in the forward pass or the input gradient.
+inline bool can_transform_in_tasks(const Layer& layer, const TileLattice& lattice) {
+  return layer.constant_filter == nullptr && layer.axes[0].kernel == 1 && lattice.pieces.size() == 1;
+}
+
+// The cycles that a call spends on one vector of a whole transformed filter. That is larger than the filter,
+// and may be too large for the last-level cache.
+inline double filter_transform_cycles(const Layer& layer, double bytes) {
+  return (layer.constant_filter != nullptr ? 4 : 12) * (bytes > machine().caches.last_level / 4.0 ? 2.5 : 1);
+}
 
 }  // namespace kernels::cpu::dense

@@ -13,7 +13,7 @@ Range part_at(int64_t begin, int64_t size, int64_t end) { return {begin, std::mi
 bool strip_conflicts(const Job& job) {
   const Caches& caches = machine().caches;
   std::vector<int> lines_in_set(std::max<int64_t>(1, caches.l1 / caches.l1_ways / kCacheLine));
-  const uint64_t pixel_bytes = job.channels * job.real_bytes;
+  const uint64_t pixel_bytes = job.channels * job.element_bytes;
   const uint64_t row_bytes = pixel_bytes * job.width.sources() * job.height.axis().dilation;
   for (int64_t row = 0; row < std::min(job.height.taps(), job.height.most_needed(1)); ++row) {
     for (int64_t column = 0; column < std::min(job.width.sources(), kStrip + job.width.taps() - 1);
@@ -34,17 +34,19 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   const int64_t height = job.height.targets();
   const int64_t width = job.width.targets();
 
-  const int64_t parts = job.width.parts_of_sum(job.depth.taps() * job.height.taps());
+  const int64_t parts = job.width.parts_of_sum(job.filter_rows());
   require(parts <= kMostParts, "needs a window whose rows are short enough for a running sum");
 
   const int64_t strides = job.depth.axis().stride * job.height.axis().stride * job.width.axis().stride;
   // A block that overlaps the one before it must not add to that one's sums.
   const bool overlap_suits =
-      job.channels > job.lanes && parts == 1 && job.taps() < tuning::kLeastTermsToAlign * strides;
-  const bool addressable = channels_last && job.element_bytes == job.real_bytes &&
-                           (job.channels % job.lanes == 0 || overlap_suits);
+      job.channels > job.lanes && parts == 1 && job.weights() < tuning::kLeastTermsToAlign * strides;
+  const bool addressable =
+      channels_last && job.dtype != DType::float16 && (job.channels % job.lanes == 0 || overlap_suits);
   source_in_place = addressable && job.source_multiplier() == 1 && !strip_conflicts(job);
   target_in_place = addressable && job.target_multiplier() == 1 && !job.has_residual;
+  // A result is rounded once, after all that is added to it.
+  if (job.dtype == DType::bfloat16) target_in_place &= source_in_place && parts == 1 && !job.has_post_ops;
 
   // For one block and `count` rows.
   const auto source_bytes = [&](int64_t count) {
@@ -64,7 +66,7 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
       std::min({height, tuning::kMostTileRows, kMostParts / job.width.strips_per_tap(columns)});
   if (channels_last) {
     const int64_t row_bytes = columns * std::min(job.channels, tuning::kMostTileChannels) * job.real_bytes;
-    most_rows = std::min(most_rows, tuning::channel_result_bytes() * ceil_div(job.taps(), 9) / row_bytes);
+    most_rows = std::min(most_rows, tuning::channel_result_bytes() * ceil_div(job.weights(), 9) / row_bytes);
   }
   const int64_t most_block_bytes = std::min(
       tuning::channel_block_bytes() * (source_in_place ? 1 : ring_slices), tuning::source_ring_bytes());

@@ -35,13 +35,14 @@ struct ChannelPlan {
              {column_count, image.strides[kWidth], pixel},
              {row_count, image.strides[kHeight], column_count * pixel}}};
   }
+  SourceForm source_form() const { return {source_in_place && job.dtype == DType::bfloat16, job.group}; }
   // `index` counts within a chunk.
   Tile tile(int64_t index) const;
   void advance(Tile& tile) const;
   std::string describe() const;
 
   Job job;
-  // Channels-last tensors of the compute type can be used where they lie. All else is packed.
+  // Channels-last tensors of the compute type or of bfloat16 can be used where they lie. All else is packed.
   bool source_in_place;
   bool target_in_place;
   int64_t pixel;  // the distance between packed pixels

@@ -20,9 +20,8 @@ class ChannelWorker {
         weights_(arena.take<Real>(job_.convolves ? plan.blocks * job_.weights_block() : 0)),
         gradients_(job_, config, plan.blocks, arena),
         convs_(arena.take<Conv1d>(job_.width.most_convs(plan.columns))),
-        pairs_(arena.take<RowPair>(plan.rows * job_.depth.taps() * job_.height.taps())),
-        pairs_end_(arena.take<const RowPair*>(plan.rows)),
-        prefetch_(arena) {}
+        pairs_(arena.take<RowPair>(plan.rows * job_.filter_rows())),
+        pairs_end_(arena.take<const RowPair*>(plan.rows)) {}
 
   void operator()(int64_t chunk, Range tiles, Real* totals) {
     channels_ = plan_.channels_of(chunk);
@@ -123,8 +122,11 @@ class ChannelWorker {
         for (int64_t y = 0; slice >= 0 && y < height.taps(); ++y) {
           const int64_t source_row = height.source(row, y);
           if (source_row < 0) continue;
-          *pair++ = {source_.offset(slice, source_row),
-                     (z * height.taps() + y) * job_.width.taps() * job_.lanes};
+          const int64_t first_tap = (z * height.taps() + y) * job_.width.taps();
+          for (int64_t member = 0; member < job_.group; ++member) {
+            *pair++ = {source_.offset(slice, source_row), (member * job_.taps() + first_tap) * job_.lanes,
+                       member};
+          }
         }
       }
       pairs_end_[row - tile_.rows.begin] = pair;
@@ -133,18 +135,9 @@ class ChannelWorker {
 
   void queue_prefetches(const Tile& next) {
     const auto queue = [&](const std::byte* tensor, const ImageView& image, const Tile& box) {
-      if (box.rows.empty() || box.columns.empty()) return;
-      const auto axis = [&](int64_t count, int64_t stride) {
-        return BlockAxis{count, stride * job_.element_bytes, stride * job_.element_bytes};
-      };
-      std::array axes{axis(channels_.size(), image.channel_stride),
-                      axis(box.columns.size(), image.strides[kWidth]),
-                      axis(box.rows.size(), image.strides[kHeight])};
-      merge_axes(axes);
-      for (int64_t i = 0; i < axes[2].count; ++i) {
-        prefetch_.add(tensor + byte_offset(image, box) + i * axes[2].to, axes[0].count * axes[0].to,
-                      axes[1].count, axes[1].to);
-      }
+      prefetch_.add(tensor + byte_offset(image, box),
+                    plan_.packing(image, channels_.size(), box.rows.size(), box.columns.size()),
+                    job_.element_bytes);
     };
     // Of the source, only the last slice is new, and only the rows after this tile's.
     Tile source{.sample = next.sample,
@@ -162,12 +155,14 @@ class ChannelWorker {
 
   // Runs a microkernel over the tile, and returns its target: the packed one, or the tile's place in a
   // tensor.
-  Real* apply(Microkernel<Real> microkernel, std::byte* place, Real* weights) {
+  void* apply(Microkernel<Real> microkernel, std::byte* place, Real* weights) {
     const bool in_place = plan_.target_in_place;
     const Operands<Real> operands{
         .source = source_.data(),
         .source_pixel = source_.pixel(),
-        .target = in_place ? reinterpret_cast<Real*>(place) : target_,
+        .group = job_.group,
+        .target = in_place ? static_cast<void*>(place) : target_,
+        .target_is_bfloat16 = in_place && job_.dtype == DType::bfloat16,
         .target_pixel = in_place ? job_.target.strides[kWidth] : plan_.pixel,
         .target_row = in_place ? job_.target.strides[kHeight] : tile_.columns.size() * plan_.pixel,
         .blocks = blocks_,
@@ -191,9 +186,9 @@ class ChannelWorker {
       Real* sums = gradients_.recent() + job_.bias_offset(slice);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         for (int64_t column = 0; column < columns; column += kMostAddedVectors) {
-          const Real* first = source_.data() + source_.offset(slice, row) + column * source_.pixel();
+          const int64_t first = source_.offset(slice, row) + column * source_.pixel();
           for (int64_t block = 0; block < blocks_; ++block) {
-            config_.add_vectors(first + block_start(block), source_.pixel(),
+            config_.add_vectors(source_.data(first + block_start(block)), source_.pixel(),
                                 std::min(kMostAddedVectors, columns - column),
                                 sums + block * job_.weights_block());
           }

@@ -1,4 +1,4 @@
-// Convolution with one input channel per group.
+// Convolution with one input channel per group, or with narrow groups of which several fill a vector.
 //
 // job.hpp restates a pass. There are two ways to run it, each with a plan that cuts the job into tiles, and a
 // worker that packs them and calls the microkernels:

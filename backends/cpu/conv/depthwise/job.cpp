@@ -1,6 +1,9 @@
 #include "conv/depthwise/job.hpp"
 
+#include "microkernels/gemm.hpp"
+
 #include <algorithm>
+#include <bit>
 
 namespace kernels::cpu::depthwise {
 namespace {
@@ -36,6 +39,8 @@ ImageView image_of(Layout layout, int64_t channels, const Dims& extents, int64_t
   return {extents, image.strides, channels, image.channel_stride * multiplier};
 }
 
+Layout order_of(const DLTensor& filter) { return filter.strides[1] == 1 ? Layout::NHWC : Layout::NCHW; }
+
 }  // namespace
 
 Job::Job(const Problem& problem)
@@ -44,6 +49,8 @@ Job::Job(const Problem& problem)
       sums_taps(problem.has_output(roles.filter_grad)),
       sums_source(problem.has_output(roles.bias_grad)),
       has_residual(plugin::PostOps(problem).has_residual),
+      has_post_ops(!plugin::PostOps(problem).empty()),
+      dtype(problem.dtype()),
       layout(problem.layout()),
       threads(problem.threads()),
       element_bytes(size_of(problem.dtype())),
@@ -51,13 +58,19 @@ Job::Job(const Problem& problem)
       lanes(real_bytes == sizeof(float) ? config<float>().lanes : config<double>().lanes),
       pack(BlockCopier::copying(problem.dtype(), compute_type(problem.dtype()))),
       unpack(BlockCopier::copying(compute_type(problem.dtype()), problem.dtype())),
-      epilogue(problem.dtype(), plugin::PostOps(problem)) {
+      epilogue(problem.dtype(), plugin::PostOps(problem)),
+      filter_order_(problem.has_input(roles.filter) ? order_of(problem.input(roles.filter)) : Layout::NCHW),
+      filter_grad_order_(sums_taps ? order_of(problem.output(roles.filter_grad)) : Layout::NCHW) {
   const plugin::Convolution convolution(problem);
   batch = convolution.batch;
-  channels = convolution.groups;
-  multiplier = convolution.group_out();
-  require(convolution.group_in() == 1, "needs one input channel per group");
-  require(convolution.taps() <= kMostFilterTaps / multiplier, "needs at most 4096 taps in a group");
+  channels = convolution.in_channels;
+  group = convolution.group_in();
+  multiplier = group == 1 ? convolution.group_out() : 1;
+  require(
+      group == 1 ||
+          (group == convolution.group_out() && group <= lanes && std::has_single_bit<uint64_t>(group)),
+      "needs one input channel per group, or groups of equally many inputs and outputs that divide a vector");
+  require(convolution.taps() <= kMostFilterTaps / (group * multiplier), "needs at most 4096 taps in a group");
   for (const plugin::Axis& axis : convolution.axes) {
     require(std::max({axis.stride, axis.dilation, axis.pad_before, axis.pad_after}) <= kMostSpacing,
             "needs strides, dilations and paddings of at most 65536");
@@ -67,6 +80,15 @@ Job::Job(const Problem& problem)
   width = {convolution.axes[2], roles.adjoint};
   // A single column lies in memory as a single row does, and the microkernels run along rows.
   if (width.is_point()) std::swap(height, width);
+  if (group > 1) {
+    require(width.taps() <= kMostGroupedTaps, "needs at most 3 taps along the width, with such groups");
+    prefer(problem, group < lanes && channels >= lanes, "needs several groups to a vector");
+    // The dense kernels multiply two channels of a group at once.
+    const bool strided = std::max(height.axis().stride, width.axis().stride) > 1;
+    prefer(problem,
+           dtype != DType::bfloat16 || !has_paired_gemm() || strided || group <= tuning::kMostUnpairedGroup,
+           "bfloat16 dot products are faster");
+  }
   if (multiplier > 1) {
     require(depth.is_point(), "needs one output channel per group in three dimensions");
     prefer(problem,
@@ -86,34 +108,52 @@ Job::Job(const Problem& problem)
 }
 
 double Job::cost() const {
-  const double terms = static_cast<double>((roles.adjoint ? source : target).plane()) * taps() / multiplier;
+  const double terms =
+      static_cast<double>((roles.adjoint ? source : target).plane()) * weights() / multiplier;
   const double per_plane =
       (source.plane() + target.plane()) * sizeof(float) + terms * microkernel_passes() / 2;
   return per_plane * batch * channels;
 }
 
+Block Job::filter_block(Layout order, int64_t step, int64_t count) const {
+  const bool taps_first = order == Layout::NHWC && group > 1;
+  const int64_t in_stride = taps_first ? 1 : taps(), out_stride = weights();
+  return {{{group, roles.adjoint ? in_stride : out_stride, 1},
+           {count / group, step * group * out_stride, group},
+           {group, roles.adjoint ? out_stride : in_stride, taps() * lanes},
+           {taps(), taps_first ? group : 1, lanes}}};
+}
+
 void Job::pack_weights(const Run& run, int64_t channel, int64_t step, int64_t count, void* block) const {
-  const auto pack_part = [&](size_t role, int64_t first, int64_t size) {
-    const auto* tensor = run.input<std::byte>(role);
-    if (tensor == nullptr) return;
-    pack(tensor + channel * size * element_bytes, static_cast<std::byte*>(block) + first * lanes * real_bytes,
+  pack(run.input<std::byte>(roles.filter) + channel * weights() * element_bytes, block,
+       filter_block(filter_order_, step, count));
+  if (const auto* bias = run.input<std::byte>(roles.bias)) {
+    const int64_t size = target_multiplier();
+    pack(bias + channel * size * element_bytes, static_cast<std::byte*>(block) + bias_offset() * real_bytes,
          {{{count, step * size, 1}, {size, 1, lanes}}});
-  };
-  pack_part(roles.filter, 0, taps());
-  pack_part(roles.bias, taps(), target_multiplier());
+  }
 }
 
 void Job::unpack_gradients(const Run& run, Range channel_range, Range vectors, const void* block) const {
-  const auto unpack_part = [&](size_t role, int64_t first, int64_t size) {
-    auto* tensor = run.output<std::byte>(role);
-    const Range part = vectors.moved(-first).within({0, size});
-    if (tensor == nullptr || part.empty()) return;
-    unpack(static_cast<const std::byte*>(block) + (first + part.begin) * lanes * real_bytes,
-           tensor + (channel_range.begin * size + part.begin) * element_bytes,
-           {{{part.size(), lanes, 1}, {channel_range.size(), 1, size}}});
+  const auto vector = [&](int64_t index) {
+    return static_cast<const std::byte*>(block) + index * lanes * real_bytes;
   };
-  unpack_part(roles.filter_grad, 0, taps());
-  unpack_part(roles.bias_grad, taps(), source_multiplier());
+  for (int64_t member = 0; sums_taps && member < group; ++member) {
+    const Range part = vectors.moved(-member * taps()).within({0, taps()});
+    if (part.empty()) continue;
+    Block back = reversed(filter_block(filter_grad_order_, 1, channel_range.size()));
+    back[2].count = 1;
+    back[3].count = part.size();
+    const int64_t first = channel_range.begin * weights() + member * back[2].to + part.begin * back[3].to;
+    unpack(vector(member * taps() + part.begin),
+           run.output<std::byte>(roles.filter_grad) + first * element_bytes, back);
+  }
+  const int64_t size = source_multiplier();
+  if (const Range part = vectors.moved(-weights()).within({0, size}); sums_source && !part.empty()) {
+    unpack(vector(weights() + part.begin),
+           run.output<std::byte>(roles.bias_grad) + (channel_range.begin * size + part.begin) * element_bytes,
+           {{{part.size(), lanes, 1}, {channel_range.size(), 1, size}}});
+  }
 }
 
 }  // namespace kernels::cpu::depthwise

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "conv/depthwise/mapping.hpp"
+#include "platform/arena.hpp"
 #include "platform/kernel.hpp"
 #include "tile/epilogue.hpp"
 #include "tile/image.hpp"
@@ -27,10 +28,13 @@ struct Roles {
 };
 
 struct Job {
-  // Declines what is not depthwise.
+  // Declines what is neither depthwise nor in narrow groups.
   explicit Job(const Problem& problem);
 
   int64_t taps() const { return depth.taps() * height.taps() * width.taps(); }
+  // Those of one channel of the result.
+  int64_t weights() const { return group * taps(); }
+  int64_t filter_rows() const { return group * depth.taps() * height.taps(); }
   bool has_sums() const { return sums_taps || sums_source; }
   int64_t microkernel_passes() const { return convolves && sums_taps ? 2 : 1; }
   int64_t source_multiplier() const { return roles.adjoint ? multiplier : 1; }
@@ -42,10 +46,11 @@ struct Job {
   // In the units of ParallelLoop.
   double cost() const;
 
-  // A block of packed weights, or of their gradients, has a vector for each tap and then one for each bias.
-  int64_t weight_vectors() const { return taps() + multiplier; }
+  // A block of packed weights, or of their gradients, has a vector for each tap of each member of a group,
+  // and then one for each bias.
+  int64_t weight_vectors() const { return weights() + multiplier; }
   int64_t weights_block() const { return weight_vectors() * lanes; }
-  int64_t bias_offset(int64_t slice = 0) const { return (taps() + slice % multiplier) * lanes; }
+  int64_t bias_offset(int64_t slice = 0) const { return (weights() + slice % multiplier) * lanes; }
   // Fills `count` lanes of a block from the channels `step` apart. Without a bias, its vectors are left
   // alone.
   void pack_weights(const Run& run, int64_t channel, int64_t step, int64_t count, void* block) const;
@@ -57,7 +62,9 @@ struct Job {
   bool sums_taps;
   bool sums_source;
   bool has_residual;
+  bool has_post_ops;
   bool prefetches;
+  DType dtype;
   Layout layout;
   int threads;
   int64_t element_bytes;  // in the tensors
@@ -65,6 +72,8 @@ struct Job {
   int64_t lanes;
   int64_t batch;
   int64_t channels;  // of the input
+  // The channels of a group that has equally many inputs and outputs, and lies within a vector.
+  int64_t group;
   // A group's outputs are slices along the depth axis, which is free in two dimensions: one input slice,
   // fully padded, under a window of `multiplier` taps in reverse.
   int64_t multiplier;
@@ -72,6 +81,12 @@ struct Job {
   ImageView source, target;  // the target is the result or the partner
   BlockCopier pack, unpack;
   Epilogue epilogue;
+
+ private:
+  // From a filter to `count` lanes of a block. The axes are the lanes of a group, groups, members and taps.
+  Block filter_block(Layout order, int64_t step, int64_t count) const;
+
+  Layout filter_order_, filter_grad_order_;
 };
 
 }  // namespace kernels::cpu::depthwise

@@ -8,8 +8,9 @@ bool RowPlan::suits(const Job& job) {
   // Channels that do not fill a vector leave no better choice.
   const bool few_channels = job.channels < job.lanes;
   const int64_t least_width = few_channels ? job.lanes : std::max(job.lanes, tuning::kLeastRowWidth);
-  if (job.layout != Layout::NCHW || !job.depth.is_point() || across.stride > 2 || across.out < least_width ||
-      across.in < least_width * across.stride || std::max(across.in, across.out) > tuning::kMostRowWidth ||
+  if (job.layout != Layout::NCHW || job.group > 1 || !job.depth.is_point() || across.stride > 2 ||
+      across.out < least_width || across.in < least_width * across.stride ||
+      std::max(across.in, across.out) > tuning::kMostRowWidth ||
       std::max({across.span(), across.pad_before, across.pad_after, down.span(), down.pad_before,
                 down.pad_after}) > tuning::kMostRowSpan ||
       std::max(job.height.period(), down.stride) > tuning::kMostRowPeriod ||

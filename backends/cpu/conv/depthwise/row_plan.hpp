@@ -36,6 +36,7 @@ struct RowPlan {
 
   // Of a band of `count` rows, and its source.
   int64_t band_bytes(int64_t count) const;
+  static SourceForm source_form() { return {}; }
   std::string describe() const;
 
   Job job;

@@ -30,7 +30,6 @@ class RowWorker {
         gradients_(job_, config, 1, arena),
         most_convs_(job_.height.most_convs(plan.rows)),
         convs_(arena.take<Conv1d>(std::min(plan.bands, tuning::kKeptBands) * most_convs_)),
-        prefetch_(arena),
         pairs_end_{plan.pairs.data() + plan.first_phase_pairs, plan.pairs.data() + plan.pairs.size()} {
     // All that precedes the result starts as zeros, and packing leaves those that are padding.
     if (run != nullptr) std::fill(source_, result_, Real{0});

@@ -40,7 +40,10 @@ class SourceRing {
     return plan_.source_in_place ? 0 : plan_.ring_slices * plan_.ring_rows * plan_.ring_columns;
   }
 
-  const Real* data() const { return plan_.source_in_place ? reinterpret_cast<const Real*>(first_) : ring_; }
+  const void* data(int64_t offset = 0) const {
+    if (plan_.source_in_place) return first_ + offset * job_.element_bytes;
+    return ring_ + offset;
+  }
   int64_t pixel() const { return plan_.source_in_place ? job_.source.strides[kWidth] : plan_.pixel; }
   // Where a row starts, from data().
   int64_t offset(int64_t slice, int64_t row) const {

@@ -53,7 +53,7 @@ class DepthwiseKernel : public Kernel {
 
  public:
   explicit DepthwiseKernel(const Plan& plan)
-      : plan_(plan), config_(config<Real>()), loop_(plan.job.threads, loop_shape()) {
+      : plan_(plan), config_(config<Real>(plan.source_form())), loop_(plan.job.threads, loop_shape()) {
     workspace_bytes = loop_.workspace_bytes();
     detail = plan_.describe() + ", threads: " + std::to_string(loop_.workers());
   }
