@@ -69,10 +69,17 @@ int64_t index_along(const Operand& operand, size_t axis, size_t position) {
   return static_cast<int64_t>(position % operand.shape[axis]);
 }
 
+// Along such an axis, one outlier stands at every index.
+bool is_broadcast(const Operand& operand, size_t axis) {
+  return operand.strides[axis] == 0 && operand.shape[axis] > 1;
+}
+
 // Whether a tap may meet the channel of an image's element. Groups are not told apart on the filter's second
 // axis.
 bool may_meet(const Case& drawn, const Operand& filter, size_t tap, const Operand& image, size_t element) {
-  const int64_t channel = index_along(image, drawn.has_channels_last() ? image.shape.size() - 1 : 1, element);
+  const size_t channel_axis = drawn.has_channels_last() ? image.shape.size() - 1 : 1;
+  if (is_broadcast(filter, 0) || is_broadcast(filter, 1) || is_broadcast(image, channel_axis)) return true;
+  const int64_t channel = index_along(image, channel_axis, element);
   return channel == index_along(filter, 0, tap) || channel % filter.shape[1] == index_along(filter, 1, tap);
 }
 
@@ -87,14 +94,14 @@ OutlierOracle::OutlierOracle(const Runtime& runtime, const Case& drawn, const Or
 
 // A kernel may spoil a result that does not hold a NaN or an infinity, and compute it again in another order.
 // Padding does so in the channels that a tap joins. Winograd's transforms spread such a value over its tile,
-// and only the other samples are known to lie outside that, unless they share one memory.
+// and only the other samples are known to lie outside that.
 bool OutlierOracle::may_round_differently(const Operand& output, size_t position) const {
   const Operand& input = *case_.inputs[replacements_.input];
   const auto any_outlier = [&](const auto& is_near) {
     return std::ranges::any_of(replacements_.values, [&](const auto& value) { return is_near(value.first); });
   };
   if (!case_.promises_locality()) {
-    return !is_image(input) || !is_image(output) || input.strides[0] == 0 || any_outlier([&](size_t at) {
+    return !is_image(input) || !is_image(output) || is_broadcast(input, 0) || any_outlier([&](size_t at) {
       return index_along(input, 0, at) == index_along(output, 0, position);
     });
   }
