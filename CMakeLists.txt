@@ -5,6 +5,7 @@ option(KERNELS_FETCH_DEPENDENCIES "Fetch what find_package misses from conda-for
 option(KERNELS_CPU "Build the CPU plugin" ON)
 option(KERNELS_ONEDNN "With the CPU plugin, build the one that adds oneDNN to it" ON)
 option(KERNELS_TOOLS "Build kernelctl and the conformance library" ${PROJECT_IS_TOP_LEVEL})
+option(KERNELS_ONNXRUNTIME "Build the execution provider for ONNX Runtime" ${PROJECT_IS_TOP_LEVEL})
 option(KERNELS_PYTHON "Build the Python extension" OFF)
 option(KERNELS_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KERNELS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

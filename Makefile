@@ -63,7 +63,8 @@ format:
 lint: $(BUILD)/.configured
 	$(PYTHON) -B cmake/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
 
-release-check: test test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-install lint
+release-check: test test-python test-torch test-torch-oldest test-paddle test-paddle-oldest \
+  test-onnx test-onnx-oldest test-install lint
 	ctest --preset slow
 	$(MAKE) test PRESET=asan
 

@@ -3,3 +3,7 @@ add_library(kernels_adapters_common STATIC EXCLUDE_FROM_ALL common/call.cpp comm
 set_source_files_properties(common/scan.cpp PROPERTIES COMPILE_OPTIONS "-O3;-funroll-loops")
 target_include_directories(kernels_adapters_common PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(kernels_adapters_common PUBLIC kernels::kernels)
+
+if(KERNELS_ONNXRUNTIME)
+  add_subdirectory(onnxruntime)
+endif()

@@ -1,4 +1,4 @@
-"""Time libkernels against PyTorch, Paddle, ncnn and the machine's floor. Lists are separated by commas."""
+"""Time libkernels against its peers and the machine's floor. Lists are separated by commas."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from . import cases, layers, networks, report  # noqa: E402
 from .worker import Worker  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
-SIDES = ("kernels", "winograd", "earlier", "plain", "torch", "paddle", "ncnn", "floor")
+SIDES = ("kernels", "winograd", "earlier", "plain", "torch", "paddle", "ncnn", "onnx", "floor")
 SETS = (*cases.SETS, *networks.SETS)
 
 
@@ -72,7 +72,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.earlier} has no Python package: run `make python` in its checkout")
     arguments.set = arguments.set or [name for name in SETS if name != "extra" or arguments.docs]
     if not arguments.side:
-        absent = dict.fromkeys(("paddle", "ncnn"), arguments.device != "cpu") | {
+        absent = dict.fromkeys(("paddle", "ncnn", "onnx"), arguments.device != "cpu") | {
             "earlier": not arguments.earlier
         }
         arguments.side = ["kernels"] if arguments.baseline else [s for s in SIDES if not absent.get(s)]

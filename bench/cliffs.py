@@ -91,7 +91,9 @@ class Draw(random.Random):
     def norm(self, axes: int) -> tuple[Case, float]:
         groups = self.size(1, 64)
         shape = [self.size(2, 256), groups * self.size(1, 32), *self.image(axes)[: self.randint(0, 3)]]
-        options = {"batch_norm": {"running_mean": None, "running_var": None, "training": True}}
+        options: dict[str, dict[str, Any]] = {
+            "batch_norm": {"running_mean": None, "running_var": None, "training": True}
+        }
         options |= {"group_norm": {"num_groups": groups}, "instance_norm": {}}
         name = self.choice(list(options))
         return Case(name, [shape], options[name]), 0

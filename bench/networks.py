@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .layers import WRONG
-from .worker import time_calls
+from .worker import time_calls, wait_for_idle_threads
 
 # The published mean is over these. PyTorch's others show networks that convolve less, or more.
 MEAN = ("resnet50", "mobilenet_v2", "efficientnet_b0", "regnet_y_800mf", "unet3d")
@@ -19,7 +19,11 @@ TORCH |= {"resnet18": (8, 224, 224), "convnext_tiny": (4, 224, 224), "unet": (2,
 TORCH_COLUMNS = ("f32-nchw", "f32-nhwc", "bf16-nhwc")
 PADDLE = dict.fromkeys(["resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1"], (8, 224))
 PADDLE["text_detector"] = (2, 320)
-SETS = ("overhead", "networks", "paddle-training", "paddle-inference", "paddle-predictor")
+PADDLE_SETS = ("paddle-training", "paddle-inference", "paddle-predictor")
+# Each model's input. Piper speaks one sentence.
+ONNX: dict[str, tuple[int, ...]] = {"piper": (1,), "unet3d": (1, 3, 48, 64, 64)}
+ONNX |= dict.fromkeys(MEAN[:3], (1, 3, 224, 224))
+SETS = ("overhead", "networks", *PADDLE_SETS, "onnx")
 Calls = dict[str, Callable[[], Any]]
 
 
@@ -32,7 +36,7 @@ class Contest:
 
     @property
     def host(self) -> str:
-        return "paddle" if self.layer_set.startswith("paddle") else "torch"
+        return "torch" if self.layer_set in ("overhead", "networks") else self.layer_set.split("-")[0]
 
     @property
     def problem(self) -> str:
@@ -47,28 +51,40 @@ def contests(batch_multiplier: int) -> list[Contest]:
     for name, (batch, *image) in TORCH.items():
         shape = (batch * batch_multiplier, 3, *image)
         found += [Contest("networks", name, column, shape) for column in TORCH_COLUMNS]
-    for layer_set in SETS[2:]:
+    for layer_set in PADDLE_SETS:
         for name, (batch, side) in PADDLE.items():
             images = batch_multiplier * (batch if layer_set == "paddle-training" else 1)
             found.append(Contest(layer_set, name, "f32-nchw", (images, 3, side, side)))
-    return found
+    return found + [Contest("onnx", name, "f32-nchw", shape) for name, shape in ONNX.items()]
 
 
 def measure(contest: Contest, device: str, threads: int, sides: list[str]) -> dict[str, Any]:
     host = importlib.import_module(f"bench.{contest.host}_networks")
     calls: Calls = host.bind(contest, device, threads)
-    rounds, count = {"overhead": (50, 500), "networks": (5, 1), "paddle-training": (3, 1)}.get(
-        contest.layer_set, (7, 3)
-    )
+    plans = {"overhead": (50, 500), "networks": (5, 1), "paddle-training": (3, 1)}
+    rounds, count = plans.get(contest.layer_set, (7, 3))
+    if "winograd" not in sides:
+        calls.pop("winograd", None)
     # Where the contest is in 16 bits, `exact` is the host in float32, and shows what rounding may cost.
-    first = {side: host.first_result(call) for side, call in calls.items() if side in (*sides, "exact")}
+    first = {side: host.first_result(call) for side, call in calls.items()}
     theirs = first.get(contest.host, first["kernels"])
     expected = first.pop("exact", theirs)
     tolerance = 1e-3 * np.abs(expected).max() + 3 * np.abs(theirs - expected).max()
-    notes = {side: "" if np.allclose(got, expected, atol=tolerance) else WRONG for side, got in first.items()}
+    right = {
+        side: got.shape == expected.shape and np.allclose(got, expected, atol=tolerance)
+        for side, got in first.items()
+    }
+    notes = {side: "" if is_right else WRONG for side, is_right in right.items()}
     calls = {side: calls[side] for side, note in notes.items() if note != WRONG}
     synchronize = host.synchronizer(device)
-    samples = [{side: time_calls(calls[side], synchronize, count) for side in calls} for _ in range(rounds)]
+
+    def turn(call: Callable[[], Any]) -> float:
+        if contest.host == "onnx":  # each side has threads of its own
+            wait_for_idle_threads()
+            call()
+        return time_calls(call, synchronize, count)
+
+    samples = [{side: turn(call) for side, call in calls.items()} for _ in range(rounds)]
     return {
         "set": contest.layer_set,
         "name": contest.name,

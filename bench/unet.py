@@ -1,4 +1,4 @@
-"""A U-Net with padded convolutions and batch normalisation, for two classes, in two or three dimensions."""
+"""A U-Net with padded convolutions and normalisation, for two classes, in two or three dimensions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,23 +11,25 @@ def _layer(name: str, rank: int) -> Any:
     return getattr(nn, f"{name}{rank}d")
 
 
-def _block(rank: int, inputs: int, width: int) -> nn.Module:
+def _block(rank: int, inputs: int, width: int, norm: str) -> nn.Module:
     layers = []
     for channels in (inputs, width):
         convolution = _layer("Conv", rank)(channels, width, 3, padding=1, bias=False)
-        layers += [convolution, _layer("BatchNorm", rank)(width), nn.ReLU(True)]
+        layers += [convolution, _layer(norm, rank)(width, affine=True), nn.ReLU(True)]
     return nn.Sequential(*layers)
 
 
 class UNet(nn.Module):
-    def __init__(self, rank: int, widths: Sequence[int]) -> None:
+    def __init__(self, rank: int, widths: Sequence[int], norm: str = "BatchNorm") -> None:
         super().__init__()
         rising = widths[-2::-1]
-        self.encoders = nn.ModuleList(_block(rank, *pair) for pair in zip((3, *widths), widths, strict=False))
+        self.encoders = nn.ModuleList(
+            _block(rank, *pair, norm) for pair in zip((3, *widths), widths, strict=False)
+        )
         self.pool = _layer("MaxPool", rank)(2)
         up = _layer("ConvTranspose", rank)
         self.ups = nn.ModuleList(up(2 * width, width, 2, stride=2) for width in rising)
-        self.decoders = nn.ModuleList(_block(rank, 2 * width, width) for width in rising)
+        self.decoders = nn.ModuleList(_block(rank, 2 * width, width, norm) for width in rising)
         self.head = _layer("Conv", rank)(widths[0], 2, 1)
 
     def forward(self, x: Any) -> Any:

@@ -55,7 +55,7 @@ class Session:
         return function(*arguments)
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     """OpenMP threads spin after their work, and would slow down whoever is timed next."""
     for _ in range(200):
         before = time.process_time()
@@ -70,6 +70,9 @@ def _serve(connection: Connection, name: str, device: str, threads: int) -> None
         del os.environ["OMP_PROC_BIND"]
         # Its threads then spin about as long as GNU's do, rather than for 200 ms.
         os.environ |= {"KMP_AFFINITY": "scatter", "KMP_BLOCKTIME": "5"}
+    if name == "onnx":
+        del os.environ["OMP_PROC_BIND"]  # or the engines' own threads would all inherit one core
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     session = Session(name, device, threads)
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
@@ -78,7 +81,7 @@ def _serve(connection: Connection, name: str, device: str, threads: int) -> None
                 reply = getattr(session, method)(*arguments)
             except Unsupported as refusal:
                 reply = refusal
-            _wait_for_idle_threads()
+            wait_for_idle_threads()
             connection.send(reply)
 
 

@@ -1,13 +1,15 @@
 # The one way in which this build downloads anything. KERNELS_FETCH_DEPENDENCIES=OFF closes it.
 
 # kernels_fetch(<variable> <pin>...) sets the variable to a cached folder that holds just these conda-forge packages.
+# With OPTIONAL, a failure leaves the variable empty.
 function(kernels_fetch variable)
+  cmake_parse_arguments(fetch OPTIONAL "" "" ${ARGN})
   find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
   execute_process(
-    COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/fetch.py" ${ARGN}
+    COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/fetch.py" ${fetch_UNPARSED_ARGUMENTS}
     OUTPUT_VARIABLE prefix OUTPUT_STRIP_TRAILING_WHITESPACE
     RESULT_VARIABLE failed)
-  if(failed)
+  if(failed AND NOT fetch_OPTIONAL)
     list(JOIN ARGN ", " pins)
     message(FATAL_ERROR "Could not fetch ${pins} (the cause is above). "
                         "To use a copy of your own, name its folder in CMAKE_PREFIX_PATH.")

@@ -38,6 +38,8 @@ foreach(source IN LISTS sources)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/libkernels/${source}" "${package}/${source}" SYMBOLIC)
 endforeach()
 
+file(CREATE_LINK ../../lib "${package}/lib" SYMBOLIC)  # as in a wheel
+
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/libkernels/")
 string(JOIN ":" library_path "${PROJECT_BINARY_DIR}/lib" $ENV{LD_LIBRARY_PATH})
 add_custom_command(OUTPUT "${package}/__init__.pyi" "${package}/torch/__init__.pyi"
@@ -50,7 +52,7 @@ add_custom_command(OUTPUT "${package}/__init__.pyi" "${package}/torch/__init__.p
 
 add_custom_target(python ALL DEPENDS "${package}/__init__.pyi")
 add_dependencies(python _pytorch _paddle)
-foreach(plugin reference cpu onednn gpu)
+foreach(plugin reference cpu onednn gpu onnxruntime)
   if(TARGET kernels_${plugin})
     add_dependencies(python kernels_${plugin})
   endif()

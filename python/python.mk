@@ -1,6 +1,7 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
-.PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-install bench bench-cliffs
+.PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-onnx test-onnx-oldest \
+  test-install bench bench-cliffs
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -26,11 +27,17 @@ test-paddle: python
 test-paddle-oldest: python
 	$(call pytest,base paddle-oldest,tests/python/paddle_adapter)
 
+test-onnx: python
+	$(call pytest,base torch onnx export,tests/python/onnx_provider)
+
+test-onnx-oldest: python
+	$(call pytest,base onnx-oldest,tests/python/onnx_provider)
+
 test-install:
 	$(call pytest,base,tests/python/install)
 
 bench: python
-	$(call venv,base torch paddle bench) -m bench --build $(BUILD) $(ARGS)
+	$(call venv,base torch paddle onnx export openvino-alone bench) -m bench --build $(BUILD) $(ARGS)
 
 bench-cliffs: python
 	PYTHONPATH=$(abspath $(BUILD))/python $(call venv,base torch) -m bench.cliffs $(ARGS)

@@ -1,7 +1,7 @@
 """Convolution, pooling, normalisation, patch and slice operators for any DLPack array.
 
 Every op is a function of this package: `conv2d(x, w, strides=2)` is `call("conv2d", x, w, strides=2)`.
-`libkernels.torch` and `libkernels.paddle` put the kernels beneath those hosts. Each is imported at first use.
+The modules `torch`, `paddle` and `onnxruntime` put the kernels beneath those hosts, and load at first use.
 """
 
 import importlib
@@ -41,7 +41,7 @@ __version__: str = _core.version
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("torch", "paddle"):
+    if name in ("torch", "paddle", "onnxruntime"):
         return importlib.import_module(f".{name}", __name__)
     if name.startswith("_") or name not in ops():
         raise AttributeError(f"libkernels has no op or function {name!r}; libkernels.ops() lists the ops")

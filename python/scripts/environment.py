@@ -27,6 +27,7 @@ with folder.with_suffix(".lock").open("w") as lock:
         if not installed.exists() or installed.read_text() != digest:
             print(f"-- Installing {', '.join(pins.read_text().split())}", file=sys.stderr)
             options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--only-binary=:all:"]
+            options += ["--no-deps"] * group.endswith("-alone")  # OpenVINO would bring its telemetry
             subprocess.run(
                 [python, "-m", "pip", "install", *options, "-r", pins], check=True, stdout=sys.stderr
             )

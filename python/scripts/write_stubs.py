@@ -6,7 +6,7 @@ import libkernels
 from libkernels import _functions
 
 package = Path(libkernels.__path__[0])
-hosts = "".join(f"from . import {host} as {host}\n" for host in ("paddle", "torch"))
+hosts = "".join(f"from . import {host} as {host}\n" for host in ("onnxruntime", "paddle", "torch"))
 for folder, imports in ((package, hosts), (package / "torch", "")):
     source = (folder / "__init__.py").read_text()
     exports = "".join(

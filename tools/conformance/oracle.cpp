@@ -148,7 +148,7 @@ std::string Oracle::judge_normalized(size_t index, const Array& result) const {
     terms *= std::max({1.0, largest("saved_variance"),
                        1 / std::sqrt(least + (epsilon == case_.attrs.end() ? 1e-5 : epsilon->real))});
   } else if (output.name.ends_with("_grad") && output.size() > 0) {
-    terms = static_cast<double>(case_.inputs[0]->size() / output.size());
+    terms = static_cast<double>(case_.inputs[0]->size()) / output.size();
   }
   const Precision precision = precision_of(result.dtype);
   const double tolerance = tolerance_of(case_.accuracy, precision_of(case_.id.dtype));

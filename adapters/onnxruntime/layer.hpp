@@ -1,0 +1,27 @@
+// A chain of nodes, translated to our ops.
+#pragma once
+
+#include "adapters/onnxruntime/context.hpp"
+#include "adapters/onnxruntime/fusion.hpp"
+
+namespace kernels::onnx {
+
+// As ONNX Runtime holds them.
+using Inputs = std::array<View, kMostInputs>;
+
+class Layer {
+ public:
+  virtual ~Layer() = default;
+  // Several threads may call it at once.
+  virtual void run(const Context& context, const Inputs& inputs) = 0;
+  // For a trial with an image whose channels the graph does not tell.
+  virtual int64_t usual_channels(const Inputs& /*inputs*/) const { return 1; }
+};
+
+// Each throws Declined for attributes on which we would differ from ONNX Runtime. The head's first input has
+// so many spatial axes, from 1 to 3.
+std::unique_ptr<Layer> make_convolution(const Chain& chain, size_t axes);
+std::unique_ptr<Layer> make_pooling(const Chain& chain, size_t axes);
+std::unique_ptr<Layer> make_norm(const Chain& chain, size_t axes);
+
+}  // namespace kernels::onnx

@@ -1,0 +1,34 @@
+"""The ONNX models of the benchmark and the tests, each with its inputs."""
+
+from typing import Any
+
+import numpy as np
+
+
+def load(name: str, shape: tuple[int, ...]) -> tuple[bytes, dict[str, Any]]:
+    if name != "piper":
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        return _export(name, x), {"x": x}
+    from examples.speak import speak
+
+    voice = speak.download_voice()
+    return voice.read_bytes(), speak.inputs_for(speak.SENTENCE, speak.read_config(voice))
+
+
+def _export(name: str, image: Any) -> bytes:
+    import torch
+    import torchvision
+
+    from .unet import UNet
+
+    torch.manual_seed(0)
+    model = (
+        UNet(3, (32, 64, 128, 256), "InstanceNorm")
+        if name == "unet3d"
+        else torchvision.models.get_model(name)
+    )
+    # With random weights and no statistics, values would shrink from layer to layer until they were subnormal.
+    x = torch.from_numpy(image)
+    torch.optim.swa_utils.update_bn([torch.cat([x, torch.randn_like(x)])], model)
+    program = torch.onnx.export(model.eval(), (x,), input_names=["x"], verbose=False)
+    return program.model_proto.SerializeToString()
