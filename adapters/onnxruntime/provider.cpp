@@ -88,10 +88,15 @@ void try_out(const Settings& settings, const Node& node) {
   }
 }
 
-// Channels last suits our kernels. But ONNX Runtime cannot carry it through the slices of a model for speech
-// or through Swish, has no such form of a group norm, and fails on some values of output_shape.
+// Channels last suits our kernels. But ONNX Runtime cannot carry it through Swish or a reshape, has no such
+// form of a group norm, and fails on some values of output_shape. PyTorch writes its group norm as an
+// instance norm between two reshapes.
 bool prefers_channels_last(const Node& node) {
-  return describe(node.input(0)).rank() >= 4 && node.op() != "GroupNormalization" &&
+  if (node.op() == "InstanceNormalization") {
+    const Ort::ConstNode source = node.input(0).GetProducerNode().node;
+    return source == nullptr || source.GetOperatorType() != "Reshape";
+  }
+  return describe(node.input(0)) && node.op() != "GroupNormalization" &&
          node.integers("output_shape").empty() && chain_from(node).nodes.back().op() != "Swish";
 }
 
