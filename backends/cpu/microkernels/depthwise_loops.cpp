@@ -115,19 +115,6 @@ struct Target {
   bool is_narrow;
 };
 
-// With AVX-512's own rounding to bfloat16, which takes subnormal numbers as zero.
-template <class T>
-HWY_INLINE void store_natively(Vector<T> value, T* to) {
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (sizeof(T) == 2) {
-    __m256i rounded;
-    asm volatile("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(value.raw));
-    return _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), rounded);
-  }
-#endif
-  store(value, Tag<T>(), to);
-}
-
 // Up to kStrip targets of a Conv1d, and the source columns under them. A plain strip is a whole one that
 // lacks at most half a window of columns at either end, and so needs few tests.
 template <class Read, int kTaps, int kStride, bool kPlain>

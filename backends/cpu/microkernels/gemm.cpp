@@ -20,6 +20,7 @@ template <class Element, bool kIsLanewise, bool kIsPaired = false>
 struct Operation {
   using T = Element;
   static constexpr bool kLanewise = kIsLanewise;
+  static constexpr bool kCanRound = kIsPaired && !kIsLanewise;
   // Sums start afresh after so many steps, and those sums after 64 of them. A float32 sum of n equal terms is
   // off by up to n * 2^-26 of itself, so both levels together stay under 7e-6.
   static constexpr int64_t kLongestSum = kLongestGemmSum / (kIsPaired ? 2 : 1);
@@ -72,14 +73,15 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
                                              Ahead ahead) {
   const Tag<T> d;
   const auto* right = reinterpret_cast<const T*>(gemm.right);
+  const bool rounds = Op::kCanRound && gemm.rounds;
+  const int64_t out_bytes = rounds ? sizeof(BFloat16) : sizeof(T);
   for (; tiles > 0; --tiles, rows += kRows) {
     const T* left[kRows];
     Vector<T> sums[kRows][kVectors];
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       left[row] = reinterpret_cast<const T*>(gemm.left) + rows[row].left;
-      __builtin_prefetch(reinterpret_cast<const T*>(gemm.out) + rows[row].other + kVectors * kLanes<T> - 1,
-                         1);
+      __builtin_prefetch(gemm.out + (rows[row].other + kVectors * kLanes<T> - 1) * out_bytes, 1);
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::Zero(d);
     }
@@ -113,9 +115,22 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
       } while ((step += kAtOnce) != pause);
     }
 
-    const auto busy = hn::FirstN(d, kLanes<T> - gemm.idle_lanes);
     auto* const result = reinterpret_cast<T*>(gemm.out);
     const auto* const start = reinterpret_cast<const T*>(gemm.start);
+    if constexpr (Op::kCanRound) {
+      if (rounds) {
+#pragma GCC unroll 8
+        for (int row = 0; row < kRows; ++row) {
+          BFloat16* out = reinterpret_cast<BFloat16*>(result) + rows[row].other;
+#pragma GCC unroll 4
+          for (int i = 0; i < kVectors; ++i) {
+            store_natively(hn::Add(sums[row][i], hn::LoadU(d, start + i * kLanes<T>)), out + i * kLanes<T>);
+          }
+        }
+        continue;
+      }
+    }
+    const auto busy = hn::FirstN(d, kLanes<T> - gemm.idle_lanes);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       T* out = result + rows[row].other;

@@ -37,6 +37,8 @@ struct Gemm {
   bool right_streams = false;         // what follows `right` in memory is needed next
   int64_t idle_lanes = 0;             // so many last columns get no sum, not even a NaN from zeros in `right`
   PrefetchQueue* prefetch = nullptr;  // advances by one for each row, vector and step
+  // `out` holds bfloat16. Only for a paired product with a `start`, of at most kLongestGemmSum values.
+  bool rounds = false;
 };
 
 // A product sums at most so many source values before it adds them to `out`.

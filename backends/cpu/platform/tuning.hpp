@@ -128,6 +128,8 @@ inline int64_t channel_tile_bytes() { return machine().caches.l2 * 3 / 4; }
 inline constexpr int64_t kMostTileChannels = 1024;
 // Its result, for every nine taps: larger windows gain more from rows that share their sources.
 inline int64_t channel_result_bytes() { return machine().caches.l2 / 8; }
+// A source in place is read a strip at a time, so its tile may have so many rows however wide it is.
+inline constexpr int64_t kLeastRowsInPlace = 3;
 // The least rows that a worker computes for each row of halo that it starts with.
 inline constexpr int64_t kRowsPerHaloRow = 2;
 // Larger tiles save no more halo, and only lengthen the tables.
@@ -196,6 +198,8 @@ inline constexpr int64_t kMostGatherTaps = 27;
 // Where windows overlap, it gathers from so many to an input if that saves writing a mask, or widening the
 // sums.
 inline constexpr int64_t kMostGatheredWindows = 4;
+// Where windows overlap, finding a pixel's takes longer than gathering fewer vectors of channels.
+inline constexpr int64_t kLeastOverlappingVectors = 4;
 // Without a mask, it needs so many rows of windows for each thread, or equally many for all.
 inline constexpr int64_t kLeastBandsPerThread = 4;
 // What pooling keeps between two of its steps: a stage's results, a band's masks, or a band of sums.

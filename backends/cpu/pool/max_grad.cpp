@@ -25,10 +25,11 @@ bool gathers_faster(const Problem& problem, int64_t most_windows) {
   const Windows windows = windows_of(plugin::Pooling(problem), false);
   const int64_t channels = Batch::of(problem).channels;
   const int64_t lanes = machine().vector_bytes / std::max<int64_t>(size_of(problem.dtype()), sizeof(float));
+  const int64_t overlap = most_overlap(plugin::Pooling(problem));
   const bool fills_vectors =
-      channels > 1 ? 2 * channels >= lanes : windows[2].most_taps() <= kMostUnrolledTaps;
-  return fills_vectors && taps_of(windows) <= tuning::kMostGatherTaps &&
-         most_overlap(plugin::Pooling(problem)) <= most_windows;
+      channels > 1 ? channels >= (overlap > 1 ? tuning::kLeastOverlappingVectors * lanes : lanes / 2)
+                   : windows[2].most_taps() <= kMostUnrolledTaps;
+  return fills_vectors && taps_of(windows) <= tuning::kMostGatherTaps && overlap <= most_windows;
 }
 
 // How far apart the positions in one window can lie.

@@ -217,6 +217,19 @@ HWY_INLINE void store_two(hn::Vec<D> lower, hn::Vec<D> upper, D d, T* to, [[mayb
   store(upper, d, to + hn::MaxLanes(d));
 }
 
+// With AVX-512's own rounding to bfloat16, which takes subnormal numbers as zero. The CPU must have it.
+template <class T>
+HWY_INLINE void store_natively(Vector<T> value, T* to) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(T) == 2) {
+    __m256i rounded;
+    asm volatile("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(value.raw));
+    return _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), rounded);
+  }
+#endif
+  store(value, Tag<T>(), to);
+}
+
 // `first`, unless `second` is greater, or less. So a NaN in `first` stays. x86 defines its maximum that way.
 template <class V>
 HWY_INLINE V raised_to(V first, V second) {

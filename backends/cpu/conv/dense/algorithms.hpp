@@ -29,13 +29,6 @@ inline double move_cycles(const Layer& layer, const Grid& grid) {
   return tuning::kMoveCycles * (2 + 32.0 / run);
 }
 
-// Whether a layer's images are too large to be found in cache.
-inline bool prefetches(const Layer& layer) {
-  const auto elements = [](const ImageView& image) { return 1.0 * image.channels * volume(image.extents); };
-  return (elements(layer.in_image()) + elements(layer.out_image())) * size_of(layer.dtype) >
-         tuning::least_prefetched_bytes();
-}
-
 // A factor on the cycles of a task with so many bytes of tiles, by which a blocking that outgrows a worker's
 // scratch memory is taken only if all do. It leaves room for tables and skewed strides.
 inline double scratch_limit(double bytes) { return bytes > 0.75 * tuning::most_scratch_bytes() ? 16 : 1; }

@@ -25,14 +25,15 @@ Blocking choose_blocking(const Layer& layer, const TapMap& tap_map, const Weight
   const double source_vectors =
       panels.rows() / (columns == Columns::lanewise ? 1.0 : gemm_config(layer.dtype).lanes);
   const bool folded = columns == Columns::folded;
-  return choose_blocking(layer, tap_map.positions, panels, folded, [&](const Dims& box) {
-    Dims rows = box;
-    if (folded) rows[kWidth] = tap_map.source[kWidth].span(rows[kWidth]);
-    const double phases = folded ? static_cast<double>(tap_map.target[kWidth].offsets.size()) : 1;
-    // Rows short of a tile, and the first rows to read a panel, are slower.
-    return BoxWork{held(tap_map.source, box) * source_vectors, held(tap_map.target, box) / phases,
-                   (volume(rows) + 4) * steps};
-  });
+  return choose_blocking(
+      layer, tap_map.positions, tuning::kMostBoxPositions, panels, folded, [&](const Dims& box) {
+        Dims rows = box;
+        if (folded) rows[kWidth] = tap_map.source[kWidth].span(rows[kWidth]);
+        const double phases = folded ? static_cast<double>(tap_map.target[kWidth].offsets.size()) : 1;
+        // Rows short of a tile, and the first rows to read a panel, are slower.
+        return BoxWork{held(tap_map.source, box) * source_vectors, held(tap_map.target, box) / phases,
+                       (volume(rows) + 4) * steps};
+      });
 }
 
 class Direct final : public Kernel {
@@ -43,7 +44,6 @@ class Direct final : public Kernel {
         copier_(BlockCopier::copying(gemm_.dtype, gemm_.dtype)),
         adder_(BlockCopier::adding(gemm_.dtype)),
         folded_(columns == Columns::folded),
-        prefetches_(prefetches(layer)),
         layer_(layer),
         can_spoil_(padding_can_spoil(problem, layer)),
         extents_(layer.target().extents),
@@ -65,6 +65,12 @@ class Direct final : public Kernel {
         filter_(problem, layer, panels_) {
     list_phases();
     require(!has_gaps_ || layer.post_ops.empty(), "fuses only where every result has a tap");
+    // Short products would spend much of their time on a second pass that rounds them.
+    rounds_in_place_ = layer.paired && columns == Columns::channels && layer.layout == Layout::NHWC &&
+                       !has_gaps_ && layer.post_ops.empty() && layer.target_channels() % gemm_.lanes == 0 &&
+                       std::ranges::all_of(phases_, [](const Phase& phase) {
+                         return 2 * phase.steps.size() <= kLongestGemmSum;
+                       });
     const Dims box = product_rows(blocking_.grid.box);
     const int64_t row_count = volume(box) * std::ssize(phases_);
     sums_strides_ = dense_strides(box, skewed(panels_.count() * panels_.width(), gemm_.element_bytes));
@@ -91,17 +97,7 @@ class Direct final : public Kernel {
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       std::byte* own = workspace + worker * worker_.bytes();
       source_.open(own + source_at_);
-      PrefetchQueue queue;
-      for (int64_t index = begin; index < end; ++index) {
-        const Task task = tasks_[index];
-        if (prefetches_) {
-          const Task next = tasks_[index + 1];
-          queue_prefetches(queue, run, source_, target_, task, index + 1 < end ? &next : nullptr);
-          queue.start(volume(product_rows(task.region.count)) * std::ssize(steps_) *
-                      panels_.vectors(task.panels));
-        }
-        run_task(run, task, packed, own, repairs, prefetches_ ? &queue : nullptr);
-      }
+      for (int64_t task = begin; task < end; ++task) run_task(run, tasks_[task], packed, own, repairs);
     });
   }
 
@@ -159,8 +155,8 @@ class Direct final : public Kernel {
     return count;
   }
 
-  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own, bool repairs,
-                PrefetchQueue* queue) const {
+  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own,
+                bool repairs) const {
     const auto& [region, group_block, panels, source_channels, channels] = task;
     const std::byte* source = source_.pack(run.input(0), region, source_channels, own + source_at_);
     std::byte* target = target_.place(run.output(0), region, channels, own + target_at_);
@@ -168,6 +164,8 @@ class Direct final : public Kernel {
     panels_.pack_bias(run.input(2), group_block, panels, bias);
     if (has_gaps_) target_.fill(run.output(0), region, channels, bias);
 
+    const bool rounds = rounds_in_place_ && !repairs;
+    if (rounds) target = target_.place_in_tensor(run.output(0), region, channels);
     auto* rows = reinterpret_cast<Offsets*>(own + rows_at_);
     const int64_t phase_rows = volume(product_rows(blocking_.grid.box));
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
@@ -178,7 +176,10 @@ class Direct final : public Kernel {
       for (int64_t i = 0; i < std::ssize(phases_); ++i) {
         const Phase& phase = phases_[i];
         const Dims count = product_rows(within_target(region, phase.offsets));
-        if (panel == panels.begin) {
+        if (panel == panels.begin && rounds) {
+          list_positions(count, {0, target_.offset_in_tensor(phase.offsets)}, source_.position_strides(),
+                         target_.position_strides_in_tensor(), rows + i * phase_rows);
+        } else if (panel == panels.begin) {
           list_positions(count, {0, folded_ ? i * phase_rows * sums_strides_[kWidth] : phase.target},
                          source_.position_strides(), folded_ ? sums_strides_ : target_.position_strides(),
                          rows + i * phase_rows);
@@ -186,15 +187,16 @@ class Direct final : public Kernel {
         multiply_(
             {.left = source,
              .right = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, group_block, panel),
-             .out = (folded_ ? own + sums_at_ : target) + column,
+             .out = (folded_ ? own + sums_at_ : target) + (rounds ? column / 2 : column),
              .start = folded_ ? kZeros.data() : bias + column,
              .rows = {rows + i * phase_rows, static_cast<size_t>(volume(count))},
              .steps = std::span(steps_).subspan(phase.steps.begin, phase.steps.size()),
              .vectors = panels_.vectors(panel),
              .right_streams = !blocking_.packs_in_task,
-             .prefetch = queue});
+             .rounds = rounds});
       }
     }
+    if (rounds) return;
     if (folded_) unfold(region, channels.channels.size(), own + sums_at_, bias, target);
     target_.finish(run, region, channels, target, repairs ? std::optional(Suspects::nans) : std::nullopt);
   }
@@ -231,9 +233,10 @@ class Direct final : public Kernel {
   GemmConfig gemm_;
   GemmFunction multiply_;
   BlockCopier copier_, adder_;
-  bool folded_, prefetches_;
+  bool folded_;
   Layer layer_;
   bool can_spoil_;
+  bool rounds_in_place_ = false;
   bool has_gaps_ = false;  // target elements that no tap reaches
   Dims extents_;
   TapMap tap_map_;

@@ -21,6 +21,13 @@ Dims steps_of(const Layer& layer, Dims box) {
   return box;
 }
 
+// Whether a layer's images are too large to be found in cache.
+bool prefetches(const Layer& layer) {
+  const auto elements = [](const ImageView& image) { return 1.0 * image.channels * volume(image.extents); };
+  return (elements(layer.in_image()) + elements(layer.out_image())) * size_of(layer.dtype) >
+         tuning::least_prefetched_bytes();
+}
+
 class DirectFilterGrad final : public FilterSum {
  public:
   DirectFilterGrad(const Layer& layer, const TapMap& tap_map, Columns columns, bool transposed)

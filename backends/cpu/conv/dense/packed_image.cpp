@@ -182,7 +182,18 @@ void PackedImage::pack_partners(const void* tensor, const Region& region, const 
 
 std::byte* PackedImage::place(void* tensor, const Region& region, const Channels& channels,
                               std::byte* buffer) const {
-  return in_place_ ? static_cast<std::byte*>(tensor) + corner(region, channels) * tensor_bytes_ : buffer;
+  return in_place_ ? place_in_tensor(tensor, region, channels) : buffer;
+}
+
+Dims PackedImage::position_strides_in_tensor() const {
+  Dims strides = image_.strides;
+  for (size_t axis = 0; axis < kAxes; ++axis) strides[axis] *= box_[axis] > 1 ? reaches_[axis].step : 1;
+  return strides;
+}
+
+int64_t PackedImage::offset_in_tensor(Dims reach_offsets) const {
+  for (size_t axis = 0; axis < kAxes; ++axis) reach_offsets[axis] -= reaches_[axis].offsets.front();
+  return dot(reach_offsets, image_.strides);
 }
 
 void PackedImage::finish(const Run& run, const Region& region, const Channels& channels, std::byte* results,

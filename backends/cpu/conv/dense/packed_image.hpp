@@ -48,8 +48,6 @@ class PackedImage {
   int64_t buffer_bytes() const { return buffer_bytes_; }
   void open(std::byte* buffer) const;
 
-  bool is_in_place() const { return in_place_; }
-
   // Offsets, in elements, from what `pack` and `place` return.
   const Dims& position_strides() const { return position_strides_; }
   int64_t channel_stride() const { return channel_stride_; }
@@ -67,6 +65,12 @@ class PackedImage {
   std::byte* place(void* tensor, const Region& region, const Channels& channels, std::byte* buffer) const;
   void finish(const Run& run, const Region& region, const Channels& channels, std::byte* results,
               std::optional<Suspects> suspects) const;
+  // The place of results, and offsets from it, in the tensor itself, for products that need no finishing.
+  std::byte* place_in_tensor(void* tensor, const Region& region, const Channels& channels) const {
+    return static_cast<std::byte*>(tensor) + corner(region, channels) * tensor_bytes_;
+  }
+  Dims position_strides_in_tensor() const;
+  int64_t offset_in_tensor(Dims reach_offsets) const;
   // Sets all that lies between the region's positions and the next ones, touched or not, to a value for each
   // channel. The values are laid out as one pixel of the buffer.
   void fill(void* tensor, const Region& region, const Channels& channels, const std::byte* values) const;

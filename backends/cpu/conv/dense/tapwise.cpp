@@ -63,16 +63,21 @@ Blocking choose_blocking(const Layer& layer, const TapAxes& axes, const WeightPa
   const Dims extents = layer.target().extents;
   const TapwiseWork work = tapwise_work(layer, panels.columns());
   const bool runs = panels.columns() == Columns::runs;
-  return choose_blocking(layer, extents, panels, runs, [&](const Dims& box) {
-    const Dims sources = source_box(axes, box);
-    // A run that crosses the edge of a box is computed on both sides of it.
-    const double repeats = runs && box[kWidth] < extents[kWidth] ? 1 + (axes[2].run - 1.0) / box[kWidth] : 1;
-    const double rows = work.rows * volume(box) / volume(extents) * repeats;
-    const double pixel_vectors = runs ? 1.0 / axes[2].run : 1;
-    return BoxWork{static_cast<double>(volume(sources)) * panels.rows() / gemm.lanes,
-                   volume(box) * pixel_vectors,
-                   (rows + 4 * work.products) * (panels.rows() + tuning::kStepsOfAnAccumulation)};
-  });
+  // A strided gradient has many targets for each row of a product.
+  const int64_t spread =
+      std::clamp<int64_t>(layer.target().plane() / layer.source().plane(), 1, tuning::kMostBoxPositions);
+  return choose_blocking(
+      layer, extents, tuning::kMostBoxPositions * spread, panels, runs, [&](const Dims& box) {
+        const Dims sources = source_box(axes, box);
+        // A run that crosses the edge of a box is computed on both sides of it.
+        const double repeats =
+            runs && box[kWidth] < extents[kWidth] ? 1 + (axes[2].run - 1.0) / box[kWidth] : 1;
+        const double rows = work.rows * volume(box) / volume(extents) * repeats;
+        const double pixel_vectors = runs ? 1.0 / axes[2].run : 1;
+        return BoxWork{static_cast<double>(volume(sources)) * panels.rows() / gemm.lanes,
+                       volume(box) * pixel_vectors,
+                       (rows + 4 * work.products) * (panels.rows() + tuning::kStepsOfAnAccumulation)};
+      });
 }
 
 class Tapwise final : public Kernel {

@@ -6,15 +6,16 @@
 
 namespace kernels::cpu::dense {
 
-Blocking choose_blocking(const Layer& layer, const Dims& positions, const WeightPanels& panels,
-                         bool all_panels, const std::function<BoxWork(const Dims& box)>& work_of) {
+Blocking choose_blocking(const Layer& layer, const Dims& positions, int64_t most_positions,
+                         const WeightPanels& panels, bool all_panels,
+                         const std::function<BoxWork(const Dims& box)>& work_of) {
   const GemmConfig gemm = gemm_config(layer.dtype);
   const double vector_bytes = gemm.bytes(gemm.lanes);
   const double steps = panels.taps() * panels.rows();
   const double panel_bytes = gemm.bytes(panels.panel_elements());
   Blocking best{};
   double least = std::numeric_limits<double>::infinity();
-  for (const Grid& grid : candidate_grids(positions, tuning::kMostBoxPositions, layer.threads)) {
+  for (const Grid& grid : candidate_grids(positions, most_positions, layer.threads)) {
     const BoxWork work = work_of(grid.box);
     const bool packs_in_task =
         layer.constant_filter == nullptr && grid.size() <= 2 && panel_bytes <= tuning::resident_bytes();
@@ -41,17 +42,6 @@ Blocking choose_blocking(const Layer& layer, const Dims& positions, const Weight
     }
   }
   return best;
-}
-
-void queue_prefetches(PrefetchQueue& queue, const Run& run, const PackedImage& source,
-                      const PackedImage& target, const Task& task, const Task* next) {
-  queue.clear();
-  if (const Task* written = target.is_in_place() ? next : &task) {
-    const Destination result = Destination::of(run);
-    target.prefetch(queue, result.out, written->region, written->target);
-    if (result.residual != nullptr) target.prefetch(queue, result.residual, written->region, written->target);
-  }
-  if (next != nullptr) source.prefetch(queue, run.input(0), next->region, next->source);
 }
 
 }  // namespace kernels::cpu::dense

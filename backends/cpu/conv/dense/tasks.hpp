@@ -24,8 +24,9 @@ struct BoxWork {
 };
 
 // The cheapest by a cost model. With `all_panels`, each task has them all.
-Blocking choose_blocking(const Layer& layer, const Dims& positions, const WeightPanels& panels,
-                         bool all_panels, const std::function<BoxWork(const Dims& box)>& work_of);
+Blocking choose_blocking(const Layer& layer, const Dims& positions, int64_t most_positions,
+                         const WeightPanels& panels, bool all_panels,
+                         const std::function<BoxWork(const Dims& box)>& work_of);
 
 struct Task {
   Region region;
@@ -49,11 +50,5 @@ struct Tasks {
             panels.column_channels(group_block, run)};
   }
 };
-
-// Queues what a worker touches after the products of `task`: the source of its next one, if it has one, and
-// the target that it then writes. A target in place is written during the products, so that is the next one's
-// too.
-void queue_prefetches(PrefetchQueue& queue, const Run& run, const PackedImage& source,
-                      const PackedImage& target, const Task& task, const Task* next);
 
 }  // namespace kernels::cpu::dense

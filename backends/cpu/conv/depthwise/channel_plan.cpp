@@ -70,7 +70,7 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   }
   const int64_t most_block_bytes = std::min(
       tuning::channel_block_bytes() * (source_in_place ? 1 : ring_slices), tuning::source_ring_bytes());
-  rows = 1;
+  rows = source_in_place ? std::clamp<int64_t>(most_rows, 1, tuning::kLeastRowsInPlace) : 1;
   while (rows < most_rows && block_bytes(rows + 1) <= most_block_bytes) ++rows;
   rows = Tiling::even(height, rows).size;
 
