@@ -69,6 +69,11 @@ std::optional<double> scalar(Value value) {
   }
 }
 
+std::string writer_type(Value value) {
+  const Ort::ConstNode node = value.GetProducerNode().node;
+  return node == nullptr ? "" : node.GetOperatorType();
+}
+
 std::vector<Node> readers(Value value) {
   std::vector<Node> nodes;
   if (value.IsGraphOutput()) return nodes;

@@ -34,6 +34,8 @@ class Node : public Ort::ConstNode {
 View describe(Value value);
 // The value of a float constant of one element.
 std::optional<double> scalar(Value value);
+// The type of the node that writes a value, if there is one.
+std::string writer_type(Value value);
 // The nodes that read a value, once for each input that it is. None if it leaves the graph.
 std::vector<Node> readers(Value value);
 bool same(Value a, Value b);

@@ -66,6 +66,7 @@ std::unique_ptr<Layer> make_layer(const Chain& chain) {
 // Plans a node, with likely extents for the unknown ones. Throws Declined if we cannot run it.
 void try_out(const Settings& settings, const Node& node) {
   constexpr int64_t kLikelyExtent = 256;
+  require(writer_type(node.input(0)) != "DequantizeLinear", "a quantised layer, which may run in integers");
   const std::unique_ptr<Layer> layer = make_layer({{node}});
   Inputs inputs;
   for (size_t i = 1; i < inputs.size(); ++i) {
@@ -92,10 +93,7 @@ void try_out(const Settings& settings, const Node& node) {
 // form of a group norm, and fails on some values of output_shape. PyTorch writes its group norm as an
 // instance norm between two reshapes.
 bool prefers_channels_last(const Node& node) {
-  if (node.op() == "InstanceNormalization") {
-    const Ort::ConstNode source = node.input(0).GetProducerNode().node;
-    return source == nullptr || source.GetOperatorType() != "Reshape";
-  }
+  if (node.op() == "InstanceNormalization") return writer_type(node.input(0)) != "Reshape";
   return describe(node.input(0)) && node.op() != "GroupNormalization" &&
          node.integers("output_shape").empty() && chain_from(node).nodes.back().op() != "Swish";
 }

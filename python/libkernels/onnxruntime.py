@@ -61,8 +61,8 @@ def _library() -> ctypes.CDLL:
 
 
 def _register(onnxruntime: Any) -> None:
-    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 24):
-        raise Error(f"the provider needs ONNX Runtime 1.24 or later, and this is {onnxruntime.__version__}")
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 25):
+        raise Error(f"session needs ONNX Runtime 1.25 or later, and this is {onnxruntime.__version__}")
     _library()
     if all(device.ep_name != PROVIDER for device in onnxruntime.get_ep_devices()):
         onnxruntime.register_execution_provider_library(PROVIDER, library_path())

@@ -53,12 +53,66 @@ struct AverageGrad : ReducerOf<From> {
   }
 };
 
+// A global average of small planes, as ends most networks, would spend its time on finding windows. These two
+// take such tiles, whose axes have been merged into the row.
+
+template <class T>
+HWY_FLATTEN void average_along_window(const PoolTile& tile) {
+  const int64_t size = tile.source_image;
+  const PoolWindow& window = tile.axes[2].windows[0];
+  const bool is_global = tile.target_image == 1 && window.count == size &&
+                         tile.axes[0].windows[0].count * tile.axes[1].windows[0].count == 1;
+  if (!is_global || size > kMostPlainTerms * kLanes<T>) return along_window<Average<T, T>>(tile);
+  const Tag<T> d;
+  const auto divisor = hn::Set(d, static_cast<Compute<T>>(tile.axes[0].windows[0].divisor *
+                                                          tile.axes[1].windows[0].divisor * window.divisor));
+  const int64_t whole = (size - 1) / kLanes<T> * kLanes<T>;
+  const auto* source = static_cast<const T*>(tile.operands.source.data());
+  auto* result = static_cast<T*>(tile.operands.result.data());
+  HWY_ALIGN Compute<T> sums[kLanes<T>] = {};
+  for (int64_t first = tile.images.begin; first < tile.images.end; first += kLanes<T>) {
+    const int64_t count = HWY_MIN(kLanes<T>, tile.images.end - first);
+    for (int64_t i = 0; i < count; ++i) {
+      const T* plane = source + (first + i) * size;
+      auto sum = load_n(d, plane + whole, size - whole);
+      for (int64_t x = 0; x < whole; x += kLanes<T>) sum = hn::Add(sum, load(d, plane + x));
+      sums[i] = hn::ReduceSum(d, sum);
+    }
+    store_n(hn::Div(hn::Load(d, sums), divisor), d, result + first, count);
+  }
+}
+
+template <class T>
+HWY_FLATTEN void average_grad_along_row(const PoolTile& tile) {
+  const int64_t size = tile.target_image;
+  const PoolAxis& width = tile.axes[2];
+  const bool is_global = tile.source_image == 1 && width.targets.size() == size &&
+                         tile.axes[1].targets.size() == 1 &&
+                         tile.axes[0].windows[0].count * tile.axes[1].windows[0].count == 1 &&
+                         std::all_of(width.windows, width.windows + size,
+                                     [](const PoolWindow& window) { return window.count == 1; });
+  if (!is_global || size < kLanes<T>) return along_row<AverageGrad<T, T>, 1>(tile);
+  const Tag<T> d;
+  Compute<T> weight = 1;
+  for (const PoolAxis& axis : tile.axes) weight *= *static_cast<const Compute<T>*>(axis.windows[0].weights);
+  const auto* source = static_cast<const T*>(tile.operands.source.data());
+  for (int64_t image = tile.images.begin; image < tile.images.end; ++image) {
+    T* plane = static_cast<T*>(tile.operands.result.data()) + image * size;
+    const auto share = hn::Set(d, load_one(source + image) * weight);
+    for (int64_t x = 0; x < size; x += kLanes<T>) store(share, d, plane + HWY_MIN(x, size - kLanes<T>));
+  }
+}
+
 template <class From, class To>
 PoolConfig config_for(PoolReducer reducer) {
-  if (reducer == PoolReducer::average) {
-    return with_window_loop<Average<From, To>>(full_config<Average<From, To>>());
+  const bool forward = reducer == PoolReducer::average;
+  PoolConfig config = forward ? with_window_loop<Average<From, To>>(full_config<Average<From, To>>())
+                              : full_config<AverageGrad<From, To>>();
+  if constexpr (std::is_same_v<From, To> && HWY_TARGET != HWY_SSE2) {
+    (forward ? config.along_window : config.along_row[1]) =
+        forward ? average_along_window<From> : average_grad_along_row<From>;
   }
-  return full_config<AverageGrad<From, To>>();
+  return config;
 }
 
 }  // namespace

@@ -86,6 +86,23 @@ TEST_CASE("large windows of many channels or planes are averaged right") {
   c.compare("pool2d", {tenths}, {{"global_pooling", true}, {"pooling_type", "avg"}}, 1);
 }
 
+TEST_CASE("global averages of many small planes, and their gradients, are right") {
+  for_each_seed([](Comparer& c) {
+    Image image(c, 2);
+    image.shape = {c.between(1, 3), c.between(1, 70), c.between(1, 15), c.between(1, 15)};
+    CAPTURE(image.shape, image.dtype);
+    const Tensor x = c.integers(image.shape, image.dtype, Layout::NCHW);
+    // The second window covers the plane too, but counts padding.
+    const Attrs attrs = c.one_of<Attrs>({{{"pooling_type", "avg"}, {"global_pooling", true}},
+                                         {{"pooling_type", "avg"},
+                                          {"kernel_size", Shape{image.shape[2] + 2, image.shape[3] + 2}},
+                                          {"paddings", 1},
+                                          {"exclusive", false}}});
+    const Tensor out = c.compare("pool2d", {x}, attrs, 1, 1e-3)[0];
+    c.compare("pool2d_grad", {x, out, c.integers(out.shape(), image.dtype, Layout::NCHW)}, attrs, 1, 1e-3);
+  });
+}
+
 TEST_CASE("3x3 windows are right at every edge, and beside any value") {
   for_each_seed([](Comparer& c) {
     for (int round = 0; round < 6; ++round) {

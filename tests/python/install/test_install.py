@@ -20,6 +20,7 @@ assert package.is_relative_to(sys.prefix)
 assert (package / "__init__.pyi").exists() and (package / "py.typed").exists()
 assert (package / "paddle/glue.cpp").exists() and (package / "paddle/dnnl.hpp").exists()
 from libkernels import _paddle, _pytorch  # they need neither host
+assert lk.onnxruntime.stats() == ({}, {})
 notices = package / "share/licenses/libkernels"
 assert all((notices / name / "LICENSE").exists() for name in ("nanobind", "robin_map"))
 assert all(plugin.path.startswith(str(package)) for plugin in lk.plugins()) and "cpu" in lk.backends()

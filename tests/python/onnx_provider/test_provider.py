@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 import pytest
-from graphs import Graph, assert_close, compare, options, ours, theirs
+from graphs import IS_RECENT, Graph, assert_close, compare, options, ours, theirs
 from host_stats import counting
 from onnx import helper
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
@@ -82,7 +82,7 @@ def test_a_residual_may_turn_out_to_broadcast(shapes):
     assert stats.ran == {"Conv": 2, "Add": 1, "Relu": 1}
     graph.feeds[residual] = graph.values((1, 8, 4, 2))
     for create in (ours, theirs):
-        with pytest.raises(Fail, match="broadcast"):
+        with pytest.raises(Fail if IS_RECENT else Exception, match="broadcast"):
             create(graph.model()).run(None, graph.feeds)
 
 
@@ -117,6 +117,45 @@ def test_what_we_cannot_take_is_left_alone_and_counted_once():
         ("MaxPool", "the output Indices"): 1,
     }
     assert "handed back: the output Indices" in str(lk.onnxruntime.stats())
+
+
+def test_a_quantised_layer_is_left_alone():
+    graph = Graph()
+    scale = graph.constant(0.05)
+    x = graph.node("DequantizeLinear", graph.node("QuantizeLinear", graph.input((1, 8, 6, 6)), scale), scale)
+    graph.node("DequantizeLinear", graph.node("QuantizeLinear", convolve(graph, x), scale), scale)
+    with counting(lk.onnxruntime) as stats:
+        compare(graph, tolerance=0)
+    assert not stats.ran and list(stats.declined) == [
+        ("Conv", "a quantised layer, which may run in integers")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("graph_optimization_level", ort.GraphOptimizationLevel.ORT_DISABLE_ALL),
+        ("execution_mode", ort.ExecutionMode.ORT_PARALLEL),
+        ("intra_op_num_threads", 1),
+        ("enable_cpu_mem_arena", False),
+    ],
+)
+def test_session_options(name, value):
+    graph, settings = network(), options()
+    setattr(settings, name, value)
+    with counting(lk.onnxruntime) as stats:
+        results = lk.onnxruntime.session(graph.model(), settings).run(None, graph.feeds)
+    assert stats.ran == {"Conv": 3, "Add": 3, "Tanh": 3}
+    assert_close(results, theirs(graph.model()).run(None, graph.feeds))
+
+
+def test_a_plugin_that_python_loads_serves_the_provider():
+    assert in_new_process("""
+lk.load_plugin(os.path.join(lk.__path__[0], "..", "libkernels_python_sevens.so"))
+graph = t.Graph()
+graph.node("AveragePool", graph.input((1, 2, 5, 5)), kernel_shape=[2, 2])
+print(*t.np.unique(t.ours(graph.model()).run(None, graph.feeds)[0]))
+""") == ["7.0"]
 
 
 def test_an_image_of_unknown_rank():

@@ -6,7 +6,7 @@ from collections import Counter
 import libkernels as lk
 import numpy as np
 import pytest
-from graphs import Graph, assert_close, ours, theirs
+from graphs import IS_RECENT, Graph, assert_close, ours, theirs
 from host_stats import counting
 
 CASES = int(os.environ.get("KERNELS_TEST_CASES", 150))
@@ -50,7 +50,7 @@ class RandomGraph(Graph):
             shape = (self.channels, outputs, *kernel)
             if self.pick(0, 1):
                 attrs["output_padding"] = [int(self.random.integers(step)) for step in attrs["strides"]]
-            if x == self.x and self.pick(0, 0, 1):
+            if IS_RECENT and x == self.x and self.pick(0, 0, 1):
                 extents = np.array(self.feeds[x].shape[2:]) * attrs["strides"] + self.each(-1, 1)
                 attrs["output_shape"] = np.maximum(extents, 1).tolist()
         self.channels = outputs * groups
@@ -117,7 +117,7 @@ def check(graph, *outputs):
     if any(words in str(expected) for words in ("NOT_IMPLEMENTED", "cannot be reshaped")):
         return  # it lacks GlobalLpPool of opset 22, and its group norm fails on an empty batch
     if isinstance(expected, Exception):
-        assert type(results) is type(expected), (expected, graph.nodes)
+        assert isinstance(results, type(expected) if IS_RECENT else Exception), (expected, graph.nodes)
     else:
         assert not isinstance(results, Exception), graph.nodes
         assert_close(results, expected)
