@@ -21,7 +21,7 @@ if(NOT api_version GREATER_EQUAL 24)
 endif()
 
 add_library(kernels_onnxruntime MODULE
-  context.cpp convolution.cpp factory.cpp fusion.cpp node.cpp norm.cpp pooling.cpp provider.cpp window.cpp)
+  context.cpp convolution.cpp factory.cpp fusion.cpp layout.cpp node.cpp norm.cpp pooling.cpp provider.cpp window.cpp)
 target_include_directories(kernels_onnxruntime SYSTEM PRIVATE "${headers}")
 target_link_libraries(kernels_onnxruntime PRIVATE kernels_adapters_common)
 # It stays mapped when it is unregistered, as its counts do. See python/CMakeLists.txt for DT_RPATH.

@@ -6,9 +6,6 @@
 
 namespace kernels::onnx {
 
-// The first inputs are those of the node. The fourth is a convolution's residual.
-inline constexpr size_t kMostInputs = 4;
-
 // What the layers of a session share.
 struct Settings {
   KernelsRuntime* runtime;

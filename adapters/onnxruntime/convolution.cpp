@@ -64,7 +64,7 @@ class Convolution final : public Layer {
 
   void run(const Context& context, const Inputs& inputs) override {
     const View x = context.image(inputs[0]), filter = context.filter(inputs[1]), &bias = inputs[2];
-    const View residual = inputs[3] ? context.image(inputs[3]) : View();
+    const View residual = inputs[kResidual] ? context.image(inputs[kResidual]) : View();
     if (x.shape[1] != channels_for(filter)) {
       throw Ort::Exception("the input has " + std::to_string(x.shape[1]) +
                                " channels, and the filter takes " + std::to_string(channels_for(filter)),

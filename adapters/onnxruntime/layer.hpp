@@ -6,7 +6,8 @@
 
 namespace kernels::onnx {
 
-// As ONNX Runtime holds them.
+// A layer's inputs, as ONNX Runtime holds them: those of its first node, and then a convolution's residual.
+inline constexpr size_t kResidual = 5, kMostInputs = kResidual + 1;
 using Inputs = std::array<View, kMostInputs>;
 
 class Layer {

@@ -1,6 +1,7 @@
 #include "adapters/onnxruntime/provider.hpp"
 
 #include "adapters/onnxruntime/layer.hpp"
+#include "adapters/onnxruntime/layout.hpp"
 
 namespace kernels::onnx {
 namespace {
@@ -19,6 +20,7 @@ constinit const Op kOps[] = {{"Conv", make_convolution},
                              {"GlobalMaxPool", make_pooling},
                              {"GlobalAveragePool", make_pooling},
                              {"GlobalLpPool", make_pooling},
+                             {"BatchNormalization", make_norm},
                              {"InstanceNormalization", make_norm},
                              {"GroupNormalization", make_norm},
                              {"Add"},
@@ -89,15 +91,6 @@ void try_out(const Settings& settings, const Node& node) {
   }
 }
 
-// Channels last suits our kernels. But ONNX Runtime cannot carry it through Swish or a reshape, has no such
-// form of a group norm, and fails on some values of output_shape. PyTorch writes its group norm as an
-// instance norm between two reshapes.
-bool prefers_channels_last(const Node& node) {
-  if (node.op() == "InstanceNormalization") return writer_type(node.input(0)) != "Reshape";
-  return describe(node.input(0)) && node.op() != "GroupNormalization" &&
-         node.integers("output_shape").empty() && chain_from(node).nodes.back().op() != "Swish";
-}
-
 // A chain, as the node that ONNX Runtime has put in its place.
 class Compiled final : public OrtNodeComputeInfo {
  public:
@@ -109,7 +102,7 @@ class Compiled final : public OrtNodeComputeInfo {
         rank_(rank_of(chain.head())) {
     const std::vector<Value> given = fused.GetInputs();
     for (size_t i = 0; i < kMostInputs; ++i) {
-      const Value value = i + 1 == kMostInputs ? chain.residual : chain.head().input(i);
+      const Value value = i == kResidual ? chain.residual : chain.head().input(i);
       if (value != nullptr)
         positions_[i] =
             std::ranges::find_if(given, [&](Value each) { return same(each, value); }) - given.begin();
@@ -189,8 +182,9 @@ class Provider final : public OrtEp {
     const bool is_final = std::ranges::any_of(heads, is_ours);
     std::erase_if(heads, [&](const Node& node) { return !is_ours(node) && declines(node); });
     if (!is_final) {
-      converts_ = std::ranges::any_of(heads, prefers_channels_last);
-      if (converts_) std::erase_if(heads, std::not_fn(prefers_channels_last));
+      const std::vector<Node> chosen = choose_channels_last(heads);
+      converts_ = !chosen.empty();
+      if (converts_) heads = chosen;
     }
     std::set<size_t> taken;
     for (const Node& head : heads) {

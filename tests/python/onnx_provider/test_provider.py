@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -156,6 +157,23 @@ graph = t.Graph()
 graph.node("AveragePool", graph.input((1, 2, 5, 5)), kernel_shape=[2, 2])
 print(*t.np.unique(t.ours(graph.model()).run(None, graph.feeds)[0]))
 """) == ["7.0"]
+
+
+@pytest.mark.parametrize("reshapes", [False, True])
+def test_transposes_stand_only_at_the_edges(reshapes, tmp_path):
+    graph, settings = Graph(), options()
+    x = graph.input((1, 8, 6, 6))
+    for _ in range(4):
+        x = graph.node("Elu", convolve(graph, x))
+        if reshapes:  # a group norm, as PyTorch exports it
+            x = graph.node("Reshape", convolve(graph, x), graph.node("Constant", value_ints=[1, 2, -1]))
+            x = graph.node("InstanceNormalization", x, graph.weights(2), graph.weights(2))
+            x = graph.node("Reshape", x, graph.node("Constant", value_ints=[1, 8, 6, 6]))
+    settings.enable_profiling, settings.profile_file_prefix = True, str(tmp_path / "profile")
+    session = lk.onnxruntime.session(graph.model(), settings)
+    assert_close(session.run(None, graph.feeds), theirs(graph.model()).run(None, graph.feeds))
+    events = json.loads(Path(session.end_profiling()).read_text())
+    assert sum(event["args"].get("op_name") == "Transpose" for event in events) == (0 if reshapes else 2)
 
 
 def test_an_image_of_unknown_rank():

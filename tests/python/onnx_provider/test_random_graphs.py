@@ -76,6 +76,9 @@ class RandomGraph(Graph):
         return self.node(op, x, **attrs)
 
     def norm(self, x, op):
+        if op == "BatchNormalization":
+            variance = self.constant(np.abs(self.values(self.channels)))
+            return self.node(op, x, *(self.weights(self.channels) for _ in range(3)), variance, epsilon=0.1)
         if self.opset < 21:
             op = "InstanceNormalization"
         attrs = {"num_groups": np.gcd(self.channels, 2).item()} if op == "GroupNormalization" else {}
@@ -124,7 +127,7 @@ def check(graph, *outputs):
 
 
 OPS = ["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "GlobalMaxPool", "GlobalAveragePool"]
-OPS += ["GlobalLpPool", "InstanceNormalization", "GroupNormalization"]
+OPS += ["GlobalLpPool", "BatchNormalization", "InstanceNormalization", "GroupNormalization"]
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -145,7 +148,7 @@ def test_networks():
             x = graph.x
             for _ in range(4):
                 x = graph.activation(
-                    graph.layer(x, graph.pick(*OPS[:5], *OPS[-2:], "Conv", "block", "block"))
+                    graph.layer(x, graph.pick(*OPS[:5], *OPS[-3:], "Conv", "block", "block"))
                 )
                 so_far = outcome(theirs, graph.model(), graph.feeds)
                 if isinstance(so_far, Exception) or so_far[0].size == 0:
