@@ -123,7 +123,7 @@ def _fusion(rows: list[Row]) -> str:
     return _table(header, [line(family, name) for family in ("dense", "depthwise") for name in ACTIVATIONS])
 
 
-def _cases(rows: list[Row], explain: bool = False) -> str:
+def _cases(rows: list[Row], explain: bool = False, other_sides: Sequence[str] = ()) -> str:
     cells: dict[str, Callable[[Row], str]] = {
         "Layer": lambda row: row["name"],
         "Column": _column,
@@ -136,7 +136,7 @@ def _cases(rows: list[Row], explain: bool = False) -> str:
         "vs Paddle": lambda row: _times(ratio(row, "paddle", "kernels")),
         "Over floor": lambda row: _times(ratio(row, "kernels", "floor")),
     }
-    for side in ("winograd", "ncnn", "earlier", "plain"):
+    for side in other_sides:
         if any(side in row["seconds"] for row in rows):
             cells[f"vs {side}"] = functools.partial(_speed_over, side)
     if explain:
@@ -222,7 +222,7 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
     found = {"setup": _setup(results)}
     for layer_set in SETS:
         if rows := rows_of(results, layer_set):
-            found[f"{layer_set}-cases"] = _cases(rows, explain)
+            found[f"{layer_set}-cases"] = _cases(rows, explain, ("winograd", "ncnn", "earlier", "plain"))
             found[f"{layer_set}-means"] = _fusion(rows) if layer_set == "fused" else _means(rows)
             found[f"{layer_set}-losses"] = _losses(rows)
     if any("winograd" in row["seconds"] for row in rows_of(results, "layers")):
