@@ -27,7 +27,7 @@ def _export(name: str, image: Any) -> bytes:
         if name == "unet3d"
         else torchvision.models.get_model(name)
     )
-    # With random weights and no statistics, values would shrink from layer to layer until they were subnormal.
+    # With random weights and no statistics, values would shrink with each layer until they were subnormal.
     x = torch.from_numpy(image)
     torch.optim.swa_utils.update_bn([torch.cat([x, torch.randn_like(x)])], model)
     program = torch.onnx.export(model.eval(), (x,), input_names=["x"], verbose=False)

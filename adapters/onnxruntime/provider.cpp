@@ -213,6 +213,7 @@ class Provider final : public OrtEp {
   void compile(const OrtGraph** graphs, const OrtNode** fused,
                std::span<OrtNodeComputeInfo*> compiled) const {
     std::vector<std::unique_ptr<Compiled>> made;
+    made.reserve(compiled.size());
     for (size_t i = 0; i < compiled.size(); ++i) {
       made.push_back(std::make_unique<Compiled>(settings_, chain_from(heads_of(graphs[i]).at(0)),
                                                 Node(Ort::ConstNode(fused[i]))));

@@ -27,7 +27,7 @@ def library_path() -> str:
 def session(
     model: str | bytes | os.PathLike[str], sess_options: Any = None, allow_winograd: bool = False
 ) -> Any:
-    """An `onnxruntime.InferenceSession` in which we take the nodes that we can, and its CPU kernels the rest."""
+    """An `onnxruntime.InferenceSession` in which we take the nodes that we can, and it the rest."""
     import onnxruntime
 
     check_flags(allow_winograd=allow_winograd)

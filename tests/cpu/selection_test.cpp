@@ -1,4 +1,6 @@
 // Which kernels the benchmark's layers get, and how they share their work and memory among many threads.
+#include <unistd.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -41,6 +43,9 @@ TEST_CASE("each layer of the benchmark gets the kernels that it was tuned on") {
   const std::string isa = runtime().probe("cpu").message;
   if (isa == "baseline" || !KERNELS_HAS_ONEDNN)
     SKIP("the choices are recorded for AVX2 and AVX-512, with oneDNN");
+  if (sysconf(_SC_LEVEL1_DCACHE_SIZE) != 48 << 10 || sysconf(_SC_LEVEL2_CACHE_SIZE) != 1 << 20) {
+    SKIP("the choices follow the caches, and are recorded for 48 KiB of L1 and 1 MiB of L2");
+  }
   const nlohmann::json recorded = nlohmann::json::parse(std::ifstream(SELECTION_FILE));
   for_each_call("workloads.json", false, [&](const auto& layer, const auto& column, const auto& call) {
     if (size_of(column.dtype) == 2) return;

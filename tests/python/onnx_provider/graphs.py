@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
-# Earlier releases raise other kinds of error, and get ConvTranspose wrong where output_shape extends the result.
+# Earlier releases raise other errors, and get ConvTranspose wrong where output_shape extends the result.
 IS_RECENT = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 32)
 
 
