@@ -83,6 +83,7 @@ class Plan {
   run.thread_pool = &pool_;
   run.attrs = nullptr;
   run.num_attrs = 0;
+  run.drew_random_u = 0;
   return run;
 }
 

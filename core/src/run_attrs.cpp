@@ -58,7 +58,8 @@ void RunAttrs::give_to(KernelsRun& run, Context& context) {
                                 std::nextafter(1.0F, 0.0F));
     } else {
       // A gradient has its mask, and must not move the generator.
-      run.random_u = op_.name.ends_with("_grad") ? 0 : context.draw_u();
+      run.drew_random_u = op_.name.ends_with("_grad") ? 0 : 1;
+      run.random_u = run.drew_random_u != 0 ? context.draw_u() : 0;
     }
     attr.value = run.random_u;
   }

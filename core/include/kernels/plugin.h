@@ -127,6 +127,7 @@ typedef struct KernelsRun {
   const KernelsThreadPool* thread_pool; /* the caller's, or else the backend's own threads */
   const KernelsRunAttr* attrs;
   size_t num_attrs;
+  size_t drew_random_u; /* not 0: the caller gave none, and expects another in the next run */
 } KernelsRun;
 
 /* Calls task(argument, i) for each i below `tasks`, on up to problem->threads threads. For results that

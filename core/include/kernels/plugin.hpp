@@ -115,6 +115,9 @@ class Run {
   Problem problem() const { return Problem(*raw_->problem); }
   void* stream() const { return raw_->stream; }
   float random_u() const { return raw_->random_u; }
+  bool drew_random_u() const {
+    return KERNELS_HAS_FIELD(KernelsRun, raw_, drew_random_u) && raw_->drew_random_u != 0;
+  }
   // This run's value of a run-time attribute.
   double real(const char* name) const { return kernels_run_attr(raw_, name); }
 

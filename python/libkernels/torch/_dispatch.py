@@ -152,6 +152,8 @@ def _with_random_u(op: Op, keywords: Keywords) -> Keywords:
     """Draw from PyTorch's generator, which manual_seed sets and activation checkpointing rewinds."""
     if not op.is_random or keywords.get("random_u"):
         return keywords
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return keywords  # a graph would repeat our draw, so the GPU's kernel is left to refuse the call
     return keywords | {"random_u": max(torch.rand((), dtype=torch.float32, device="cpu").item(), 2**-25)}
 
 
