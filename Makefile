@@ -64,7 +64,7 @@ lint: $(BUILD)/.configured
 	$(PYTHON) -B cmake/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
 
 release-check: test test-python test-torch test-torch-oldest test-paddle test-paddle-oldest \
-  test-onnx test-onnx-oldest test-install lint
+  test-onnx test-onnx-oldest test-install test-cudnn-newest lint
 	ctest --preset slow
 	$(MAKE) test PRESET=asan
 

@@ -1,7 +1,7 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
 .PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-onnx test-onnx-oldest \
-  test-install bench bench-cliffs
+  test-install test-cudnn-newest bench bench-cliffs
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -32,6 +32,11 @@ test-onnx: python
 
 test-onnx-oldest: python
 	$(call pytest,base onnx-oldest,tests/python/onnx_provider)
+
+# The GPU plugin's stand-in tests, on the cuDNN that the newest PyTorch brings.
+test-cudnn-newest: build
+	KERNELS_CUDNN_PATH="$$($(call venv,base torch) -c 'import nvidia.cudnn as it; print(it.__path__[0])')/lib" \
+	  ctest --preset $(PRESET) --parallel $(JOBS) -R '^gpu_(stand_in|probe)_test'
 
 test-install:
 	$(call pytest,base,tests/python/install)

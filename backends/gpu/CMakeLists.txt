@@ -35,25 +35,32 @@ target_include_directories(kernels_gpu_headers SYSTEM INTERFACE ${CUDAToolkit_IN
 target_link_libraries(kernels_gpu_headers INTERFACE kernels::plugin)
 
 # These are plain C++ that nvcc compiles as CUDA. The tests compile them again, for the host.
-set(bodies bias.cpp direct_convolution.cpp direct_filter_grad.cpp fractional.cpp indexing.cpp partial_sums.cpp
-           patches.cpp pool.cpp pool_grad.cpp pool_rows.cpp strided_copy.cpp strided_scatter.cpp)
-list(TRANSFORM bodies PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
-set_source_files_properties(${bodies} PROPERTIES LANGUAGE CUDA)
+set(functors
+  conv/depthwise.cpp conv/depthwise_filter_grad.cpp conv/direct.cpp conv/direct_filter_grad.cpp
+  conv/bias_grad.cpp conv/epilogue.cpp common/partial_sums.cpp
+  pool/pool_tiles.cpp pool/pool_grad_tiles.cpp pool/pool.cpp pool/pool_grad.cpp pool/fractional.cpp pool/indexing.cpp
+  copy/unfold.cpp copy/fold.cpp copy/strided_copy.cpp copy/strided_scatter.cpp
+  norm/channel_sums.cpp norm/normalize.cpp norm/normalize_grad.cpp)
+list(TRANSFORM functors PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+set_source_files_properties(${functors} PROPERTIES LANGUAGE CUDA)
 
-add_library(kernels_gpu_bodies OBJECT ${bodies})
-target_link_libraries(kernels_gpu_bodies PRIVATE kernels_gpu_headers)
+add_library(kernels_gpu_functors OBJECT ${functors})
+target_link_libraries(kernels_gpu_functors PRIVATE kernels_gpu_headers)
 set(launcher sh "${CMAKE_CURRENT_SOURCE_DIR}/keep_report.sh" ${CMAKE_CUDA_COMPILER_LAUNCHER})
-set_target_properties(kernels_gpu_bodies PROPERTIES CUDA_STANDARD 20 CUDA_COMPILER_LAUNCHER "${launcher}")
-# One PTX is assembled for every card, which halves the compile time; the bodies use nothing newer than sm_80 has.
-target_compile_options(kernels_gpu_bodies PRIVATE
+set_target_properties(kernels_gpu_functors PROPERTIES CUDA_STANDARD 20 CUDA_COMPILER_LAUNCHER "${launcher}")
+# One PTX is assembled for every card, which halves the compile time; the functors use nothing newer than sm_80 has.
+target_compile_options(kernels_gpu_functors PRIVATE
   "--generate-code=arch=compute_80,code=[${KERNELS_GPU_CODE}]"
+  -Xfatbin=-compress-all
   --expt-relaxed-constexpr
   -Xcompiler=-O2,-fno-strict-aliasing
   --resource-usage)
 
-add_library(kernels_gpu_cudnn OBJECT cudnn/convolution.cpp cudnn/library.cpp cudnn/plan.cpp cudnn/session.cpp)
-target_link_libraries(kernels_gpu_cudnn PRIVATE kernels_gpu_headers)
+add_library(kernels_gpu_host_code OBJECT common/device.cpp
+  cudnn/convolution.cpp cudnn/engines.cpp cudnn/library.cpp cudnn/plan.cpp cudnn/session.cpp)
+target_link_libraries(kernels_gpu_host_code PRIVATE kernels_gpu_headers)
+target_compile_definitions(kernels_gpu_host_code PRIVATE KERNELS_GPU_CODE="${KERNELS_GPU_CODE}")
 
-add_library(kernels_backend_gpu STATIC device.cpp $<TARGET_OBJECTS:kernels_gpu_bodies> $<TARGET_OBJECTS:kernels_gpu_cudnn>)
+add_library(kernels_backend_gpu STATIC $<TARGET_OBJECTS:kernels_gpu_functors> $<TARGET_OBJECTS:kernels_gpu_host_code>)
 target_link_libraries(kernels_backend_gpu PUBLIC kernels_gpu_headers CUDA::cudart_static ${CMAKE_DL_LIBS})
 set_target_properties(kernels_backend_gpu PROPERTIES LINKER_LANGUAGE CXX)

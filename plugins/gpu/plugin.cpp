@@ -13,7 +13,7 @@ KernelsStatus probe(KernelsMessage* message) {
   const auto ask = [](KernelsMessage* answer) {
     return guarded(answer, [&] {
       const std::string devices = describe_devices();
-      kernels_fail(answer, KERNELS_OK, (devices + "; " + cudnn::library().description).c_str());
+      kernels_fail(answer, KERNELS_OK, (devices + "; " + cudnn::describe_library()).c_str());
     });
   };
   if (is_forked_child()) return ask(message);
@@ -63,6 +63,12 @@ constexpr KernelsBackend kBackend{
                          void* stream) { release([&] { destroy_stream({device, stream}); }); },
 };
 
+std::vector<KernelsKernel> all_kernels() {
+  Registrations all = own_kernels(kBackend.name);
+  all.add_convolution<cudnn::Convolution, cudnn::Convolution>("gpu.cudnn", kCudnnPriority, false);
+  return all.kernels;
+}
+
 KernelsStatus start(const KernelsHost* given, KernelsMessage*) {
   host = given;
   return KERNELS_OK;
@@ -74,7 +80,7 @@ KernelsStatus start(const KernelsHost* given, KernelsMessage*) {
 const KernelsPlugin* kernels_plugin() {
   using namespace kernels::gpu;
   // Never destroyed, since the host may use it during exit.
-  static const auto& kernels = *new std::vector(all_kernels<cudnn::Convolution>(kBackend.name));
+  static const auto& kernels = *new std::vector(all_kernels());
   static const KernelsPlugin table =
       kernels::plugin::table("gpu", KERNELS_VERSION_TEXT, kernels, {&kBackend, 1}, {}, start);
   return &table;

@@ -1,7 +1,10 @@
-// The kernels of the GPU backend. The tests register the same lists under other names.
+// The kernels of the GPU backend. The tests also register our own under another backend's name.
 #pragma once
 
-#include "passes.hpp"
+#include "conv/conv.hpp"
+#include "copy/copy.hpp"
+#include "norm/norm.hpp"
+#include "pool/pool.hpp"
 
 namespace kernels::gpu {
 
@@ -9,58 +12,57 @@ inline constexpr int32_t kOwnPriority = -10;
 inline constexpr int32_t kCudnnPriority = -20;
 inline constexpr int32_t kLastResortPriority = -30;
 
-inline constexpr DTypeSet kEveryDType = kFloats | kComplexes | kIntegers;
+// A list of registrations, all for both layouts.
+struct Registrations {
+  const char* backend;
+  std::vector<KernelsKernel> kernels;
 
-// All that is written as bodies of our own.
-inline std::vector<KernelsKernel> own_kernels(const char* backend) {
-  using plugin::kernel;
-  constexpr Layout kBoth = Layout::ALL_LAYOUT;
-  constexpr uint32_t kFilters = KERNELS_ANY_FILTER_ORDER;
-  std::vector<KernelsKernel> all{
-      kernel<Depthwise<DirectFilterGrad>>("gpu.depthwise", "conv_filter_grad", backend, kBoth, kFloats,
-                                          kOwnPriority, kFilters),
-      kernel<DirectFilterGrad>("gpu.direct", "conv_filter_grad", backend, kBoth, kFloats, kLastResortPriority,
-                               kFilters),
-      kernel<Add>("gpu.add", "bias_add", backend, kBoth, kFloats, kOwnPriority),
-      kernel<Add>("gpu.add", "add", backend, kBoth, kFloats, kOwnPriority),
-      kernel<BiasGrad>("gpu.bias_grad", "bias_grad", backend, kBoth, kFloats, kOwnPriority),
-      kernel<IndexScatter>("gpu.index", "index_scatter", backend, kBoth, kFloats, kOwnPriority),
-      kernel<IndexGather>("gpu.index", "index_gather", backend, kBoth, kFloats, kOwnPriority),
-      kernel<ImageToColumns>("gpu.patches", "image_to_columns", backend, kBoth, kFloats | kComplexes,
-                             kOwnPriority),
-      kernel<ColumnsToImage>("gpu.patches", "columns_to_image", backend, kBoth, kFloats | kComplexes,
-                             kOwnPriority),
-      kernel<StridedCopy>("gpu.copy", "strided_copy", backend, kBoth, kEveryDType, kOwnPriority,
-                          KERNELS_ANY_STRIDES),
-      kernel<StridedScatter>("gpu.scatter", "strided_scatter", backend, kBoth, kEveryDType, kOwnPriority),
-  };
-  for (const char* op : {"conv_forward", "conv_forward_bias", "conv_input_grad", "conv_input_grad_bias"}) {
-    all.push_back(kernel<Depthwise<DirectConvolution>>("gpu.depthwise", op, backend, kBoth, kFloats,
-                                                       kOwnPriority, kFilters));
-    all.push_back(
-        kernel<DirectConvolution>("gpu.direct", op, backend, kBoth, kFloats, kLastResortPriority, kFilters));
+  template <class Kernel>
+  void add(const char* name, std::initializer_list<const char*> ops, DTypeSet dtypes = kFloats,
+           uint32_t flags = 0, uint32_t revision = 0, int32_t priority = kOwnPriority) {
+    for (const char* op : ops) {
+      kernels.push_back(
+          plugin::kernel<Kernel>(name, op, backend, Layout::ALL_LAYOUT, dtypes, priority, flags, revision));
+    }
   }
-  // Revision 1 of these two has int64 masks.
-  all.push_back(kernel<Pool>("gpu.pool", "pool_max", backend, kBoth, kFloats, kOwnPriority, 0, 1));
-  all.push_back(
-      kernel<PoolGrad>("gpu.pool_grad", "pool_mask_grad", backend, kBoth, kFloats, kOwnPriority, 0, 1));
-  for (const char* op : {"pool_avg", "pool_lp"}) {
-    all.push_back(kernel<Pool>("gpu.pool", op, backend, kBoth, kFloats, kOwnPriority));
-  }
-  for (const char* op : {"pool_avg_grad", "pool_lp_grad"}) {
-    all.push_back(kernel<PoolGrad>("gpu.pool_grad", op, backend, kBoth, kFloats, kOwnPriority));
-  }
-  return all;
-}
 
-// Those, and dense convolution by `OnCudnn`.
-template <class OnCudnn>
-std::vector<KernelsKernel> all_kernels(const char* backend) {
-  std::vector<KernelsKernel> all = own_kernels(backend);
-  for (const char* op : {"conv_forward", "conv_input_grad", "conv_filter_grad"}) {
-    all.push_back(plugin::kernel<OnCudnn>("gpu.cudnn", op, backend, Layout::ALL_LAYOUT, kFloats,
-                                          kCudnnPriority, KERNELS_ANY_FILTER_ORDER));
+  // The three passes of convolution and the fused ones.
+  template <class Convolution, class FilterGrad>
+  void add_convolution(const char* name, int32_t priority, bool adds_bias) {
+    const auto take = [&]<class Kernel>(std::initializer_list<const char*> ops) {
+      add<Kernel>(name, ops, kFloats, KERNELS_ANY_FILTER_ORDER, 0, priority);
+    };
+    take.template operator()<Plain<Convolution>>({"conv_forward", "conv_input_grad"});
+    if (adds_bias)
+      take.template operator()<Plain<Convolution>>({"conv_forward_bias", "conv_input_grad_bias"});
+    take.template operator()<Fused<Convolution>>({"conv_forward_add_act", "conv_input_grad_add_act"});
+    take.template operator()<Plain<FilterGrad>>({"conv_filter_grad"});
   }
+};
+
+// All that is written as functors of our own.
+inline Registrations own_kernels(const char* backend) {
+  constexpr DTypeSet kEveryDType = kFloats | kComplexes | kIntegers;
+  constexpr uint32_t kWithLongMasks = 1;  // a revision
+  Registrations all{backend, {}};
+  all.add_convolution<Depthwise<DirectConvolution>, Depthwise<DirectFilterGrad>>("gpu.depthwise",
+                                                                                 kOwnPriority, true);
+  all.add_convolution<DirectConvolution, DirectFilterGrad>("gpu.direct", kLastResortPriority, true);
+  all.add<Epilogue>("gpu.add", {"bias_add", "add"});
+  all.add<Epilogue>("gpu.activation", {"activation"});
+  all.add<BiasGrad>("gpu.bias_grad", {"bias_grad"});
+  all.add<Normalize>("gpu.norm", {"normalize"});
+  all.add<NormalizeGrad>("gpu.norm", {"normalize_grad"});
+  all.add<Pool>("gpu.pool", {"pool_max"}, kFloats, 0, kWithLongMasks);
+  all.add<Pool>("gpu.pool", {"pool_avg", "pool_lp"});
+  all.add<PoolGrad>("gpu.pool_grad", {"pool_mask_grad"}, kFloats, 0, kWithLongMasks);
+  all.add<PoolGrad>("gpu.pool_grad", {"pool_avg_grad", "pool_lp_grad"});
+  all.add<IndexScatter>("gpu.index", {"index_scatter"});
+  all.add<IndexGather>("gpu.index", {"index_gather"});
+  all.add<ImageToColumns>("gpu.patches", {"image_to_columns"}, kFloats | kComplexes);
+  all.add<ColumnsToImage>("gpu.patches", {"columns_to_image"}, kFloats | kComplexes);
+  all.add<StridedCopy>("gpu.copy", {"strided_copy"}, kEveryDType, KERNELS_ANY_STRIDES);
+  all.add<StridedScatter>("gpu.scatter", {"strided_scatter"}, kEveryDType);
   return all;
 }
 

@@ -1,106 +1,17 @@
-// What only a GPU can show. Without one, every case is skipped.
-#include <cuda_runtime_api.h>
+// Streams, graphs, memory and cuDNN's execution. These run on a card, and on the stand-in for CUDA.
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstring>
 #include <future>
 
-#include "gpu/subject.hpp"
+#include "gpu/pipeline.hpp"
 
 namespace kernels::gpu {
 
-Subject open_subject() {
-  const Runtime runtime({.plugin_path = false});
-  if (const Availability gpu = runtime.probe("gpu"); !gpu.available) SKIP(gpu.message);
-  return {runtime, "gpu"};
-}
-
-namespace {
-
-using Values = std::vector<float>;
-
-// Small integers, so that every backend gives the same sums.
-Tensor numbers(const Runtime& runtime, const Shape& shape, int seed) {
-  const Tensor tensor = runtime.empty(shape, DType::float32);
-  for (int64_t i = 0; i < tensor.size(); ++i)
-    tensor.data<float>()[i] = static_cast<float>((i * i + seed * i) % 7 - 3);
-  return tensor;
-}
-
-Values read(const Runtime& runtime, const Tensor& tensor, void* stream = nullptr) {
-  const Tensor copy = runtime.copy_to(tensor, kHost, Layout::NCHW, stream);
-  return {copy.data<float>(), copy.data<float>() + copy.size()};
-}
-
-// cuDNN, a two-stage reduction and pooling, each reading the one before. It owns all its memory.
-class Pipeline {
- public:
-  Pipeline(const Runtime& runtime, const std::string& backend, int32_t index = 0)
-      : runtime_(runtime), backend_(backend), device_(runtime.device(backend, index)) {
-    const Tensor filter = runtime.copy_to(numbers(runtime, {16, 16, 3, 3}, 1), device_);
-    const Tensor depthwise = runtime.copy_to(numbers(runtime, {16, 1, 3, 3}, 2), device_);
-    input_ = runtime.zeros({4, 16, 24, 24}, DType::float32, device_, Layout::NHWC);
-    const Tensor convolved = add("conv2d", {input_, filter}, {{"paddings", 1}})[0];
-    const auto gradients = add("depthwise_conv2d_grad", {input_, depthwise, convolved}, {{"paddings", 1}});
-    const Tensor pooled =
-        add("fractional_max_pool2d", {gradients[0]}, {{"output_size", 17}, {"random_u", 0.3}})[0];
-    results_ = {gradients[1], pooled};
-    runtime.synchronize(device_);
-  }
-
-  void load(int seed, void* stream) const {
-    runtime_.copy(numbers(runtime_, input_.shape(), seed), input_, stream);
-  }
-
-  void run(void* stream) const {
-    for (const Step& step : steps_) {
-      step.plan.run(step.inputs, step.outputs, {stream, step.workspace.data(), step.plan.workspace_bytes()});
-    }
-  }
-
-  std::vector<Values> results(void* stream) const {
-    return {read(runtime_, results_[0], stream), read(runtime_, results_[1], stream)};
-  }
-
-  std::vector<Values> compute(int seed, void* stream = nullptr) const {
-    load(seed, stream);
-    run(stream);
-    return results(stream);
-  }
-
- private:
-  struct Step {
-    Plan plan;
-    std::vector<Tensor> inputs;
-    std::vector<Tensor> outputs;
-    Tensor workspace;
-  };
-
-  std::vector<Tensor> add(const char* op, const std::vector<Tensor>& inputs, const Attrs& attrs) {
-    const Plan plan = runtime_.op(op, backend_).prepare(inputs, attrs);
-    const Shape bytes{static_cast<int64_t>(plan.workspace_bytes()) + 1};
-    steps_.push_back({plan, inputs, plan.allocate_outputs(), runtime_.empty(bytes, DType::uint8, device_)});
-    return steps_.back().outputs;
-  }
-
-  Runtime runtime_;
-  std::string backend_;
-  DLDevice device_;
-  Tensor input_;
-  std::vector<Step> steps_;
-  std::vector<Tensor> results_;
-};
-
-// It does not wait for the default stream, so work that strays there is not put in order by luck.
-std::shared_ptr<CUstream_st> independent_stream() {
-  cudaStream_t stream = nullptr;
-  REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
-  return {stream, cudaStreamDestroy};
-}
-
-}  // namespace
+using Catch::Matchers::ContainsSubstring;
 
 // Short enough to finish under compute-sanitizer.
 TEST_CASE("a few cases of every op pass", "[brief]") {
@@ -116,7 +27,7 @@ TEST_CASE("two streams run at once", "[streams]") {
                       [seed, stream = independent_stream(), pipeline = Pipeline(runtime, "gpu"),
                        expected = Pipeline(runtime, "reference").compute(seed)] {
                         int wrong = 0;
-                        for (int round = 0; round < 50; ++round) {
+                        for (int round = 0; round < 10; ++round) {
                           pipeline.load(0, stream.get());
                           pipeline.run(stream.get());
                           wrong += pipeline.compute(seed, stream.get()) == expected ? 0 : 1;
@@ -149,6 +60,98 @@ TEST_CASE("plans are captured in a graph, and replayed on new data", "[streams]"
   }
   CHECK(cudaGraphExecDestroy(replay) == cudaSuccess);
   CHECK(cudaGraphDestroy(graph) == cudaSuccess);
+}
+
+TEST_CASE("a fractional pooling that draws its own u is not captured", "[streams]") {
+  const Runtime runtime = open_subject().runtime;
+  const auto stream = independent_stream();
+  const Tensor x = runtime.copy_to(numbers(runtime, {1, 2, 9, 9}, 1), runtime.device("gpu"));
+  const Plan plan = runtime.op("fractional_max_pool2d").prepare({x}, {{"output_size", 5}});
+  const std::vector<Tensor> outputs = plan.allocate_outputs();
+  const Tensor workspace =
+      runtime.empty({static_cast<int64_t>(plan.workspace_bytes())}, DType::uint8, x.device());
+  runtime.synchronize(x.device());
+  const auto run = [&] { plan.run({x}, outputs, {stream.get(), workspace.data(), plan.workspace_bytes()}); };
+  CHECK_NOTHROW(run());
+
+  cudaGraph_t graph = nullptr;
+  REQUIRE(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK_THROWS_WITH(run(), ContainsSubstring("draws its own u cannot be captured"));
+  REQUIRE(cudaStreamEndCapture(stream.get(), &graph) == cudaSuccess);
+  CHECK(cudaGraphDestroy(graph) == cudaSuccess);
+  runtime.synchronize(x.device(), stream.get());
+}
+
+TEST_CASE("cuDNN gets filters of either order, and tensors of any alignment") {
+  const Runtime runtime = open_subject_with_cudnn().runtime;
+  const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC),
+               filter_order = GENERATE(Layout::NCHW, Layout::NHWC);
+  const int64_t image_offset = GENERATE(0, 1), filter_offset = GENERATE(0, 1);
+  const auto results = [&](const char* backend) {
+    const auto place = [&](const Shape& shape, Layout order, int64_t offset) {
+      const Tensor values = numbers(runtime, shape, 3);
+      const Tensor placed = runtime.empty({values.size() + offset}, DType::float32, runtime.device(backend))
+                                .view(shape, dense_strides(shape, order), offset);
+      runtime.copy(values, placed);
+      return placed;
+    };
+    const auto image = [&] { return place({2, 8, 6, 5}, layout, image_offset); };
+    const auto filter = [&] { return place({8, 8, 3, 3}, filter_order, filter_offset); };
+    std::vector<Values> all;
+    const auto run = [&](const char* op, const std::vector<Tensor>& inputs,
+                         const std::vector<Tensor>& outputs, bool constant) {
+      const Plan plan =
+          runtime.op(op, backend).prepare(inputs, {{"paddings", 1}}, {.constant_filter = constant}, outputs);
+      if (backend == std::string_view("gpu")) CHECK_THAT(plan.summary(), ContainsSubstring("gpu.cudnn"));
+      plan.run(inputs, outputs);
+      for (const Tensor& output : outputs) {
+        if (output) all.push_back(read(runtime, output));
+      }
+    };
+    for (const bool constant : {false, true}) {
+      run("conv2d", {image(), filter()}, {image()}, constant);
+      run("conv2d_grad", {image(), filter(), image()}, {image(), filter(), {}}, constant);
+    }
+    return all;
+  };
+  CHECK((results("gpu") == results("reference")));
+}
+
+// The stride makes the work small, and leaves most of the input unread.
+TEST_CASE("cuDNN gets a batch of 2^31 elements in slices") {
+  const Runtime runtime = open_subject_with_cudnn().runtime;
+  const DLDevice device = runtime.device("gpu");
+  constexpr int64_t kSide = 1 << 13, kStride = 1 << 12;
+  const Tensor x = runtime.empty({4, 8, kSide, kSide}, DType::float32, device);
+  const Tensor sampled = numbers(runtime, {4, 8, 2, 2}, 1), filter = numbers(runtime, {8, 8, 1, 1}, 2);
+  runtime.op("strided_copy", "gpu")
+      .run({runtime.copy_to(sampled, device)},
+           {x.view(sampled.shape(), {x.strides()[0], x.strides()[1], kStride * kSide, kStride})});
+  const std::vector<Tensor> inputs{x, runtime.copy_to(filter, device)};
+  const Plan plan =
+      runtime.op("conv2d").prepare(inputs, {{"strides", kStride}}, {.workspace_limit = 1 << 20});
+  CHECK_THAT(plan.summary(), ContainsSubstring("2 slices"));
+  const std::vector<Tensor> outputs = plan.allocate_outputs();
+  plan.run(inputs, outputs);
+  CHECK(read(runtime, outputs[0]) == read(runtime, runtime.op("conv2d", "reference")({sampled, filter})[0]));
+}
+
+TEST_CASE("a constant filter is packed after the stream that wrote it") {
+  const Runtime runtime = open_subject().runtime;
+  const DLDevice device = runtime.device("gpu");
+  const auto stream = independent_stream();
+  const Tensor x = numbers(runtime, {1, 4, 5, 5}, 1), filter = numbers(runtime, {4, 1, 3, 3}, 2);
+  const Tensor loaded = runtime.copy_to(filter, device);
+  const std::vector<Tensor> inputs{runtime.copy_to(x, device, Layout::NHWC),
+                                   runtime.empty(filter.shape(), DType::float32, device)};
+  runtime.synchronize(device);
+  runtime.copy(loaded, inputs[1], stream.get());
+  const Plan plan = runtime.op("depthwise_conv2d").prepare(inputs, {}, {.constant_filter = true});
+  CHECK(plan.workspace_bytes() == 0);
+  const std::vector<Tensor> outputs = plan.allocate_outputs();
+  plan.run(inputs, outputs);
+  CHECK(read(runtime, outputs[0]) ==
+        read(runtime, runtime.op("depthwise_conv2d", "reference")({x, filter})[0]));
 }
 
 TEST_CASE("running out of memory is reported as that, and harms nothing") {

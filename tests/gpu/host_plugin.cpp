@@ -1,9 +1,7 @@
-// The backend "gpu_on_host": the GPU's kernel bodies and launch arithmetic, with a loop for a launcher.
+// The backend "gpu_on_host": the GPU's functors and launch arithmetic, with a loop for a launcher.
 // It shows nothing of streams, of real concurrency, or of speed.
-#include <atomic>
-#include <numeric>
-
 #include "host_plugin.hpp"
+#include "host_grid.hpp"
 #include "registrations.hpp"
 #include "test_backend.hpp"
 
@@ -13,22 +11,14 @@ int64_t largest_narrow_size() { return std::getenv(kAlwaysWideVariable) ? 0 : kL
 
 void fill_zero(const Queue&, void* data, size_t bytes) { std::memset(data, 0, bytes); }
 
-// Threads run in an order that changes with each launch, so a result that depends on it does not repeat.
+bool is_capturing(const Queue&) { return false; }
+
+void wait_for_device(int32_t) {}
+
 void launch_blocks(const Queue& queue, const void* kernel, uint32_t blocks, void** arguments) {
-  static_assert(kBlockThreads <= 1024);
-  if (blocks == 0 || blocks > INT32_MAX) throw Error(KERNELS_FAILED, "CUDA would refuse this grid");
-  static std::atomic<uint32_t> launches{0};
-  const uint32_t seed = ++launches * 2654435761U;
-  const uint64_t count = queue.device == kSampledDevice ? std::min(blocks, kSampledBlocks) : blocks;
-  uint64_t step = seed % count + 1;
-  while (std::gcd(step, count) != 1) ++step;
-  const auto run = reinterpret_cast<void (*)(void**, uint32_t, uint32_t)>(const_cast<void*>(kernel));
-  for (uint64_t i = 0; i < count; ++i) {
-    const auto block = static_cast<uint32_t>(blocks - 1 - (seed + i * step) % count);
-    for (uint32_t thread = 0; thread < kBlockThreads; ++thread) {
-      run(arguments, block, (seed + thread * (seed >> 8 | 1)) % kBlockThreads);
-    }
-  }
+  if (blocks == 0) throw Error(KERNELS_FAILED, "CUDA would refuse an empty grid");
+  run_grid(*static_cast<const HostKernel*>(kernel), arguments[0], *static_cast<int64_t*>(arguments[1]),
+           blocks, queue.device == kSampledDevice ? std::min(blocks, kSampledBlocks) : blocks);
 }
 
 namespace {
@@ -61,7 +51,7 @@ class Isolated {
   std::vector<char> block_;
 };
 
-const std::vector<KernelsKernel> kKernels = own_kernels(kHostBackend);
+const std::vector<KernelsKernel> kKernels = own_kernels(kHostBackend).kernels;
 
 KernelsStatus run_isolated(const KernelsKernel& kernel, const void* state, KernelsRun run,
                            KernelsMessage* why) {
@@ -70,7 +60,8 @@ KernelsStatus run_isolated(const KernelsKernel& kernel, const void* state, Kerne
   const auto isolate = [](const DLTensor* const* tensors, std::vector<KernelsBuffer>& buffers) {
     std::vector<Isolated> copies;
     for (size_t i = 0; i < buffers.size(); ++i) {
-      if (tensors[i] != nullptr) copies.emplace_back(*tensors[i], buffers[i]);
+      // A filter that the kernel keeps has no buffer.
+      if (tensors[i] != nullptr && buffers[i].data != nullptr) copies.emplace_back(*tensors[i], buffers[i]);
     }
     return copies;
   };

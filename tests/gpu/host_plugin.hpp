@@ -6,7 +6,7 @@
 namespace kernels::gpu {
 
 inline constexpr const char* kHostBackend = "gpu_on_host";
-// While this is in the environment, every problem takes the form meant for the largest tensors.
+// While this is in the environment, every problem takes the traits meant for the largest tensors.
 inline constexpr const char* kAlwaysWideVariable = "KERNELS_TEST_ALWAYS_WIDE";
 // On this device only the last blocks of a grid run, which makes tensors of billions of elements affordable.
 inline constexpr int32_t kSampledDevice = 1;

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <random>
 
-#include "divisor.hpp"
+#include "common/divisor.hpp"
 #include "gpu/host_plugin.hpp"
 #include "gpu/subject.hpp"
 #include "operators/contract_cases.hpp"

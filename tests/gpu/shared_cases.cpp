@@ -9,72 +9,6 @@ namespace kernels::gpu {
 
 using namespace conformance;
 
-void check_suites(const Subject& subject, Selection selection, const std::function<void(Case&)>& adjust) {
-  selection.backend = subject.backend;
-  selection.mode.strict = true;
-  const std::vector<Suite> suites = plan_suites(subject.runtime, selection);
-  REQUIRE(!suites.empty());
-  for (const Suite& suite : suites) {
-    Tally tally;
-    while (const std::optional<CaseId> id = suite.next(tally)) {
-      Case drawn = draw_case(subject.runtime, *id);
-      adjust(drawn);
-      const Verdict verdict = check_case(subject.runtime, suite.backend, suite.kernel, drawn);
-      tally.add(verdict.outcome);
-      if (verdict.outcome == Outcome::declined && (!suite.kernel.empty() || id->op.starts_with("fused"))) {
-        continue;  // the backend has no activations
-      }
-      INFO(describe(drawn) << " by " << verdict.kernels << ": " << verdict.message);
-      CHECK(verdict.outcome == Outcome::passed);
-    }
-    INFO(suite.name());
-    CHECK(tally.passed > 0);
-  }
-}
-
-void align(Case& drawn) {
-  for (Operands* operands : {&drawn.inputs, &drawn.outputs}) {
-    for (auto& operand : *operands) {
-      if (operand) operand->misalignment = 0;
-    }
-  }
-}
-
-namespace {
-
-struct Input {
-  Shape shape;
-  Fill fill = Fill::integers;
-  DType dtype = DType::any;  // unless it is the call's
-};
-
-// A call of chosen sizes, for what the generator's are too small to reach.
-void check_call(const Subject& subject, const std::string& op, DType dtype, Layout layout,
-                const std::vector<Input>& inputs, const Attrs& attrs, const Options& options = {}) {
-  Case call{.id = {.op = op, .dtype = dtype, .mode = {.strict = true}},
-            .attrs = attrs,
-            .options = options,
-            .forward_attrs = attrs};
-  const KernelsSchema& schema = subject.runtime.schema(op);
-  for (const Input& input : inputs) {
-    const DType type = input.dtype == DType::any ? dtype : input.dtype;
-    call.inputs.emplace_back(Operand{schema.inputs[call.inputs.size()].name, type, input.shape,
-                                     dense_strides(input.shape, layout), 0, input.fill});
-  }
-  if (op.find("max_pool") != std::string::npos && !op.ends_with("_grad")) call.accuracy = Accuracy::values;
-  for (const Tensor& out : subject.runtime.op(op).infer(descriptors(call.inputs, kHost), attrs, options)) {
-    const char* name = schema.outputs[call.outputs.size()].name;
-    call.outputs.emplace_back();
-    if (out) call.outputs.back() = Operand{name, out.dtype(), out.shape(), out.strides()};
-  }
-  call.options.outputs.clear();
-  const Verdict verdict = check_case(subject.runtime, subject.backend, "", call);
-  INFO(describe(call) << " by " << verdict.kernels << ": " << verdict.message);
-  CHECK(verdict.outcome == Outcome::passed);
-}
-
-}  // namespace
-
 TEST_CASE("the conformance set passes with aligned tensors") {
   check_suites(open_subject(), {.seed = 1, .cases = 12}, [](Case& drawn) {
     align(drawn);
@@ -107,35 +41,6 @@ TEST_CASE("threads share large windows, with or without room for it") {
   check("lp_pool2d", DType::float32, Fill::positives, {{"global_pooling", true}, {"norm_type", -1.5}});
 }
 
-TEST_CASE("rows of whole packs are pooled with any of the usual windows") {
-  const Subject subject = open_subject();
-  const DType dtype = GENERATE(DType::float16, DType::bfloat16, DType::float32, DType::float64);
-  const int64_t stride = GENERATE(1, 2);
-  const int64_t kernel = GENERATE(1, 2, 3, 4);
-  const int64_t before = GENERATE_COPY(range<int64_t>(0, std::min<int64_t>(kernel, 2)));
-  const int64_t after = GENERATE_COPY(range<int64_t>(0, kernel));
-  const Attrs window{{"kernel_size", {2, kernel}},
-                     {"strides", {1, stride}},
-                     {"dilations", {4, 1}},
-                     {"paddings", {3, 2, before, after}},
-                     {"ceil_mode", after == 0}};
-  const Input x{{2, 1, 3, 32}, kernel % 2 == 0 ? Fill::lowest : Fill::extremes};
-  const Shape out =
-      subject.runtime.op("max_pool2d_with_index").infer({Tensor(nullptr, dtype, x.shape)}, window)[0].shape();
-  for (const DType mask : {DType::int32, DType::int64}) {
-    Attrs masked = window;
-    masked.emplace_back("mask_dtype", name_of(mask));
-    check_call(subject, "max_pool2d_with_index", dtype, Layout::NCHW, {x}, masked);
-    check_call(subject, "max_pool2d_with_index_grad", dtype, Layout::NCHW,
-               {x, {out, Fill::forward_mask, mask}, {out}}, masked);
-  }
-  Attrs average = window;
-  average.insert(average.end(),
-                 {{"pooling_type", "avg"}, {"exclusive", size_of(dtype) == 4 || dtype == DType::float16}});
-  check_call(subject, "pool2d", dtype, Layout::NCHW, {{x.shape}}, average);
-  check_call(subject, "pool2d_grad", dtype, Layout::NCHW, {{x.shape}, {out}, {out}}, average);
-}
-
 TEST_CASE("int64 masks are written and read in packs of channels") {
   const Subject subject = open_subject();
   const DType dtype = GENERATE(DType::float16, DType::bfloat16, DType::float32, DType::float64);
@@ -154,10 +59,7 @@ TEST_CASE("depthwise convolution works on packs of channels") {
   const Attrs attrs{{"strides", GENERATE(1, 2)}, {"dilations", GENERATE(1, 2)}, {"paddings", kernel - 1}};
   const Input x{{2, 16, 11, 6}};
   const Input filter{{16, 1, kernel, kernel}};
-  const Shape out =
-      subject.runtime.op("depthwise_conv2d")
-          .infer({Tensor(nullptr, dtype, x.shape), Tensor(nullptr, dtype, filter.shape)}, attrs)[0]
-          .shape();
+  const Shape out = result_shape(subject, "depthwise_conv2d", {x.shape, filter.shape}, attrs);
   check_call(subject, "depthwise_conv2d", dtype, Layout::NHWC, {x, filter}, attrs);
   check_call(subject, "depthwise_conv2d_grad", dtype, Layout::NHWC, {x, filter, {out}}, attrs);
 }
@@ -209,6 +111,65 @@ TEST_CASE("the gradient of fractional pooling finds windows that float32 has mis
              {x, {out, Fill::forward_mask, DType::int32}, {out}}, attrs);
 }
 
+TEST_CASE("a warp shares windows that lie far apart") {
+  const Subject subject = open_subject();
+  const Shape x = GENERATE(Shape{2, 3, 7, 7}, Shape{1, 5, 14, 23}, Shape{2, 1, 90, 1});
+  const Attrs window =
+      GENERATE(Attrs{{"global_pooling", true}}, Attrs{{"adaptive", true}, {"kernel_size", {1, 3}}});
+  const auto check = [&](const char* op, DType dtype, Fill fill, Attrs attrs) {
+    attrs.insert(attrs.end(), window.begin(), window.end());
+    check_call(subject, op, dtype, Layout::NCHW, {{x, fill}}, attrs);
+  };
+  for (const Fill fill : {Fill::ties, Fill::extremes, Fill::lowest})
+    check("max_pool2d_with_index", DType::float32, fill, {});
+  check("pool2d", DType::bfloat16, Fill::reals, {{"pooling_type", "avg"}});
+  check("lp_pool2d", DType::float32, Fill::reals, {});
+  check("lp_pool2d", DType::float64, Fill::positives, {{"norm_type", 3}});
+}
+
+TEST_CASE("a warp merges 2-norms whose squares leave float32's range") {
+  const Subject subject = open_subject();
+  const Runtime& runtime = subject.runtime;
+  const float large = GENERATE(0x1p-140F, 0x1p-60F, 1.0F, 0x1p63F, 0x1p120F);
+  const float small = GENERATE(0.0F, 0x1p-149F);
+  std::vector<float> values(8 * 8, small);
+  for (int i = 0; i < 4; ++i) values[9 * i] = large;  // in four threads' columns
+  const Tensor x =
+      runtime.copy_to(Tensor(values.data(), DType::float32, {1, 1, 8, 8}), runtime.device(subject.backend));
+  const Tensor norm = runtime.copy_to(runtime.op("lp_pool2d")({x}, {{"global_pooling", true}})[0], kHost);
+  CHECK(*norm.data<float>() == 2 * large);
+}
+
+TEST_CASE("the gradient of a global average crosses planes within a pack") {
+  const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
+  const DType dtype = GENERATE(DType::bfloat16, DType::float32);
+  const Shape x{4, 6, 3, 5}, out{4, 6, 1, 1};
+  check_call(open_subject(), "pool2d_grad", dtype, layout, {{x}, {out}, {out}},
+             {{"pooling_type", "avg"}, {"global_pooling", true}});
+}
+
+TEST_CASE("strided patches are exchanged in runs of any length", "[shared memory]") {
+  const Subject subject = open_subject();
+  const DType dtype = GENERATE(DType::float16, DType::float32, DType::float64, DType::complex64);
+  const auto [kernel, stride, padding] =
+      GENERATE(table<int, int, int>({{16, 16, 0}, {7, 4, 2}, {3, 2, 1}, {19, 21, 5}, {2, 50, 0}}));
+  const Attrs attrs{{"kernel_sizes", {3, kernel}}, {"strides", {2, stride}}, {"paddings", padding}};
+  const Shape x{2, 3, 7, 45};
+  check_call(subject, "unfold", dtype, Layout::NCHW, {{x}}, attrs);
+  check_call(subject, "unfold_grad", dtype, Layout::NCHW,
+             {{x}, {result_shape(subject, "unfold", {x}, attrs)}}, attrs);
+}
+
+TEST_CASE("norms share large sets among warps, with or without room for partial sums") {
+  const Subject subject = open_subject();
+  const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
+  const DType dtype = GENERATE(DType::bfloat16, DType::float32, DType::float64);
+  const Options options{.workspace_limit = GENERATE(size_t{2000}, SIZE_MAX)};
+  const Input x{{2, 8, GENERATE(40, 41), 61}, Fill::reals};
+  check_call(subject, "batch_norm", dtype, layout, {x}, {}, options);
+  check_call(subject, "group_norm", dtype, layout, {x, {{8}}, {{8}}}, {{"groups", 2}}, options);
+}
+
 TEST_CASE("our kernels give the same bits at any alignment") {
   const Subject subject = open_subject();
   const Runtime& runtime = subject.runtime;
@@ -218,21 +179,36 @@ TEST_CASE("our kernels give the same bits at any alignment") {
   std::mt19937 random(1);
   for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random);
 
-  const auto gradients = [&](int64_t offset) {
+  const auto results = [&](int64_t offset) {
     const Tensor memory =
         runtime.empty({std::ssize(values) + offset}, DType::float32, runtime.device(subject.backend));
     const Tensor image = memory.view(shape, dense_strides(shape, layout), offset);
     runtime.copy(Tensor(values.data(), DType::float32, shape), image);
     std::vector<float> all;
-    for (const Tensor& result : runtime.op("depthwise_conv2d_grad")(
-             {image, memory.view({8, 1, 3, 3}, {}, offset), image}, {{"paddings", 1}},
-             {.outputs = {"input_grad", "filter_grad", "bias_grad"}})) {
-      const Tensor copy = runtime.copy_to(result, kHost);
-      all.insert(all.end(), copy.data<float>(), copy.data<float>() + copy.size());
+    const auto call = [&](const char* op, const std::vector<Tensor>& inputs, const Attrs& attrs,
+                          const Options& options = {}) {
+      const std::vector<Tensor> outputs = runtime.op(op)(inputs, attrs, options);
+      for (const Tensor& output : outputs) {
+        const Tensor copy = runtime.copy_to(output, kHost);
+        all.insert(all.end(), copy.data<float>(), copy.data<float>() + copy.size());
+      }
+      return outputs;
+    };
+    for (const int dilation : {1, 2}) {
+      call("depthwise_conv2d_grad", {image, memory.view({8, 1, 3, 3}, {}, offset), image},
+           {{"paddings", dilation}, {"dilations", dilation}},
+           {.outputs = {"input_grad", "filter_grad", "bias_grad"}});
     }
+    for (const char* type : {"avg", "max"}) {
+      const Attrs window{{"pooling_type", type}, {"kernel_size", 3}, {"strides", 1}, {"paddings", 1}};
+      call("pool2d_grad", {image, call("pool2d", {image}, window)[0], image}, window);
+    }
+    const Tensor scale = memory.view({8}, {}, offset);
+    const auto normalized = call("instance_norm", {image, scale, scale}, {});
+    call("instance_norm_grad", {image, scale, scale, normalized[1], normalized[2], image}, {});
     return all;
   };
-  CHECK((gradients(0) == gradients(1)));
+  CHECK((results(0) == results(1)));
 }
 
 }  // namespace kernels::gpu

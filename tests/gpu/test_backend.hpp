@@ -1,4 +1,4 @@
-// A backend whose device memory is the host's, for the two plugins that stand in for a GPU.
+// A backend whose device memory is the host's, for plugins that stand in for a device.
 #pragma once
 
 #include <cstdlib>

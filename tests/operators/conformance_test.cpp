@@ -34,12 +34,12 @@ void check_every_op(const std::string& backend) {
   const int64_t cases = backend == "reference" ? 13 : 60;
   size_t ops = 0;
   for (const Suite& suite : plan_suites(runtime(), {.backend = backend, .cases = cases, .mode = kStrict})) {
-    if (!suite.kernel.empty() || std::ranges::count(ops_of(backend), suite.starts[0].op) == 0) continue;
+    if (!suite.kernel.empty()) continue;
     INFO(suite.name());
     CHECK(run_suite(suite).passed == cases);
     ++ops;
   }
-  CHECK(ops == ops_of(backend).size());
+  CHECK(ops == runtime().ops().size());
 }
 
 void check_every_kernel(const std::string& backend, const Mode& mode = kStrict,

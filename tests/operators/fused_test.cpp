@@ -24,7 +24,7 @@ const std::map<std::string, Function> kActivations{
     {"gelu", [](double x) { return x * (std::erfc(-x * std::sqrt(0.5)) / 2); }}};
 
 TEST_CASE("each activation follows its formula, from the least numbers to NaN", "[fused]") {
-  const Target target{available(GENERATE("reference", "cpu"))};
+  const Target target{GENERATE(from_range(runnable_backends()))};
   const DType dtype = GENERATE(DType::float32, DType::float64);
   Numbers numbers{0, 3, -3, 6, NAN, INFINITY, -INFINITY};
   for (int i = -2000; i <= 2000; ++i) numbers.push_back(i * 0.00977);
@@ -112,7 +112,7 @@ TEST_CASE("every convolution kernel fuses, also into the residual's memory", "[f
 }
 
 TEST_CASE("results that no tap reaches get the bias, the residual and the activation", "[fused]") {
-  const Target target{available(GENERATE("reference", "cpu"))};
+  const Target target{GENERATE(from_range(runnable_backends()))};
   const Array x(DType::float32, {1, 2, 1, 2}, {1, 2, 1, 2}),
       residual(DType::float32, {1, 1, 1, 3}, {-9, 4, 0});
   const Arrays inputs{x, filled({2, 1, 1, 1}, 1), filled({1}, 1), residual};

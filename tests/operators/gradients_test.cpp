@@ -121,7 +121,7 @@ Named draw_inputs(Random& random, Case drawn) {
 void check_gradients(const std::string& backend) {
   Random random(1);
   std::set<std::string> covered;
-  for (const std::string& op : ops_of(backend)) {
+  for (const std::string& op : runtime().ops()) {
     if (op.starts_with("fused")) covered.insert(op);  // it has no gradient
     if (op.ends_with("_grad") || op.starts_with("fused")) continue;
     for (int64_t index = 0, left = 16; left > 0; ++index) {
@@ -140,7 +140,7 @@ void check_gradients(const std::string& backend) {
       }
     }
   }
-  CHECK(covered.size() == ops_of(backend).size());
+  CHECK(covered.size() == runtime().ops().size());
 }
 
 TEST_ON_EVERY_BACKEND("Gradients match finite differences", check_gradients)

@@ -1,5 +1,6 @@
 // Batch, group and instance norm: their conventions, and the data that is hard for them.
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 #include <numeric>
@@ -11,8 +12,8 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 
 Target any_target() {
-  const char* backend = GENERATE("reference", "cpu");
-  return {available(backend), GENERATE(Layout::NCHW, Layout::NHWC)};
+  const std::string backend = GENERATE(from_range(runnable_backends()));
+  return {backend, GENERATE(Layout::NCHW, Layout::NHWC)};
 }
 
 Array floats(const Shape& shape, const Numbers& numbers) { return {DType::float32, shape, numbers}; }
@@ -168,7 +169,7 @@ TEST_CASE("running statistics are updated in place, and any momentum shares a pl
   const Tensor mean = target.place(filled({1}, 10)), variance = target.place(filled({1}, 5));
   const auto step = [&](const Tensor& batch, double momentum) {
     norm.run({batch, mean, variance}, {{}, mean, variance}, {{"momentum", momentum}});
-    return Numbers{*mean.data<float>(), *variance.data<float>()};
+    return Numbers{fetch(mean).numbers()[0], fetch(variance).numbers()[0]};
   };
   CHECK(step(x, 0.5) == Numbers{6, 3});
   const uint64_t misses = kernels_cache_info().misses;

@@ -24,12 +24,15 @@ std::string available(const std::string& backend) {
   return backend;
 }
 
-std::vector<std::string> ops_of(const std::string& backend) {
-  std::vector<std::string> ops = runtime().ops();
-  std::erase_if(ops, [&](const std::string& op) {
-    return backend == "gpu" && (conformance::mentions(op, "_norm") || op.starts_with("fused"));
-  });
-  return ops;
+const std::vector<std::string>& runnable_backends() {
+  static const std::vector<std::string> found = [] {
+    std::vector<std::string> names;
+    for (const BackendInfo& backend : runtime().backends()) {
+      if (runtime().probe(backend.name).available) names.push_back(backend.name);
+    }
+    return names;
+  }();
+  return found;
 }
 
 Tensor Target::place(Array array) const {

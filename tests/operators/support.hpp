@@ -25,8 +25,8 @@ const Runtime& runtime();
 // Returns the name, or skips the test if the backend is not built or cannot run here.
 std::string available(const std::string& backend);
 
-// The ops that a backend serves in full. The GPU has no normalisation, and no activation.
-std::vector<std::string> ops_of(const std::string& backend);
+// The bundled backends that can run here.
+const std::vector<std::string>& runnable_backends();
 
 // Where calls run, and how their images lie in memory.
 struct Target {

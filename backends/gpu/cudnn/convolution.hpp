@@ -1,10 +1,8 @@
 // conv_forward, conv_input_grad and conv_filter_grad on cuDNN.
 #pragma once
 
-#include <functional>
-
-#include "cudnn/plan.hpp"
-#include "passes.hpp"
+#include "conv/conv.hpp"
+#include "cudnn/engines.hpp"
 
 namespace kernels::gpu::cudnn {
 
@@ -12,29 +10,32 @@ namespace kernels::gpu::cudnn {
 // through the workspace, and for the images there is a second plan or, failing that, the direct kernel.
 class Convolution {
  public:
-  explicit Convolution(const Problem& problem)
-      : Convolution(problem, Session::of(problem.raw().device.device_id)) {}
-  Convolution(const Problem& problem, Session& session);
+  Convolution(const Problem& problem, size_t workspace_limit);
 
   size_t workspace_bytes() const { return workspace_bytes_; }
   size_t state_bytes() const;
+  bool keeps_filter() const { return constant_filter_.has_value(); }
   std::string detail() const;
-  void run(const Run& run) const;
+  void operator()(Operands operands) const;
 
  private:
-  void plan_for_unaligned_images(const Problem& problem, Request request);
+  void plan_filter(const Problem& problem, const plugin::Convolution& convolution, size_t workspace_limit);
+  void plan_for_unaligned_images(Request request);
+  void plan_last_resort(const Problem& problem, size_t workspace_limit);
 
   Session& session_;
+  const KernelsHost& host_;
   Direction direction_;
   int64_t slices_ = 1;  // of the batch, each one call of cuDNN
   int64_t input_slice_bytes_;
   int64_t output_slice_bytes_;
   bool reorders_filter_;
-  size_t staging_bytes_ = 0;  // for the filter, at the start of the workspace
+  std::optional<PackedFilter> constant_filter_;  // in cuDNN's order
+  size_t staging_bytes_ = 0;                     // for any other filter, at the start of the workspace
   std::optional<StridedCopy> staging_;
-  std::optional<Plan> aligned_;
-  std::optional<Plan> unaligned_;
-  std::function<void(const Run&)> direct_;
+  std::optional<Engines> aligned_;
+  std::optional<Engines> unaligned_;
+  std::function<void(const Operands&)> direct_;
   size_t workspace_bytes_;
 };
 

@@ -6,8 +6,9 @@
 #include <atomic>
 #include <cstdlib>
 #include <filesystem>
+#include <variant>
 
-#include "device.hpp"
+#include "common/device.hpp"
 
 namespace kernels::gpu::cudnn {
 namespace {
@@ -21,7 +22,7 @@ constexpr size_t kOldestVersion = 91500;
 
 std::atomic<bool> exiting{false};
 
-[[noreturn]] void unavailable(const std::string& reason) { throw Error(KERNELS_UNAVAILABLE, reason); }
+[[noreturn]] void unavailable(const std::string& reason) { throw Error(KERNELS_DECLINED, reason); }
 
 bool is_file(const fs::path& path) {
   std::error_code unreadable;
@@ -104,7 +105,8 @@ Library load() {
   find(main, "cudnnGetVersion", get_version);
   find(main, "cudnnGetCudartVersion", get_cuda_version);
   Dl_info place{};
-  if (dladdr(reinterpret_cast<void*>(get_version), &place) == 0) unavailable("cannot tell where cuDNN lies");
+  if (dladdr(reinterpret_cast<void*>(get_cuda_version), &place) == 0)
+    unavailable("cannot tell where cuDNN lies");
   const fs::path folder = fs::path(place.dli_fname).parent_path();
 
   open_part(folder / "libcudnn_graph.so.9");
@@ -114,6 +116,10 @@ Library load() {
                         std::to_string(version / 100 % 100) + "." + std::to_string(version % 100) + " in " +
                         folder.string();
   if (version < kOldestVersion) unavailable("found " + library.description + ", but needs 9.15 or later");
+  // This part came with some version after 9.19.
+  if (const fs::path part = folder / "libcudnn_engines_tensor_ir.so.9"; version >= 92800 || is_file(part)) {
+    open_part(part);
+  }
   for (const char* part : {"heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
     open_part(folder / (std::string("libcudnn_") + part + ".so.9"));
   }
@@ -139,8 +145,25 @@ Library load() {
 }  // namespace
 
 const Library& library() {
-  static const Library& loaded = *new Library(load());
-  return loaded;
+  // The answer is remembered either way, since every dense convolution asks.
+  static const auto& found =
+      *new std::variant<Library, std::string>([]() -> std::variant<Library, std::string> {
+        try {
+          return load();
+        } catch (const Error& error) {
+          return error.what();
+        }
+      }());
+  if (const auto* reason = std::get_if<std::string>(&found)) unavailable(*reason);
+  return std::get<Library>(found);
+}
+
+std::string describe_library() {
+  try {
+    return library().description;
+  } catch (const Error& error) {
+    return std::string("dense convolutions are slow, without cuDNN: ") + error.what();
+  }
 }
 
 bool is_alive() noexcept { return !exiting && !is_forked_child(); }

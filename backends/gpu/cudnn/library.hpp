@@ -21,8 +21,11 @@ struct Library {
   decltype(&cudnnBackendExecute) execute;
 };
 
-// Throws KERNELS_UNAVAILABLE, with the reason, unless cuDNN is there, whole and recent enough.
+// Throws KERNELS_DECLINED, with the reason, unless cuDNN is there, whole and recent enough.
 const Library& library();
+
+// Its description, or that reason.
+std::string describe_library();
 
 // Whether cuDNN may still be called. Not so in a forked child, nor once exit has begun to take it down.
 bool is_alive() noexcept;

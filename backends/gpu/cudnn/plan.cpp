@@ -101,17 +101,15 @@ Descriptor describe_graph(const Session& session, const Request& request) {
 
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation.finalize("describing an operation"));
-  session.attach(graph, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  session.attach(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
   return graph.finalize("describing a graph");
 }
 
 // Engine configurations, best first.
-std::vector<Descriptor> suggest(const Session& session, const Descriptor& graph,
-                                cudnnBackendHeurMode_t mode) {
+std::vector<Descriptor> suggest(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
       .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, &mode);
-  session.attach(heuristics, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristics.finalize("asking for engines");
 
   std::vector<Descriptor> configurations;
@@ -129,13 +127,7 @@ std::vector<Descriptor> suggest(const Session& session, const Descriptor& graph,
   return configurations;
 }
 
-bool is_transform(cudnnBackendNumericalNote_t note) {
-  return note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD ||
-         note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4 || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6 ||
-         note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
-}
-
-// Names the configuration's engine, unless the request rules out its arithmetic.
+// Names the configuration's engine, unless the request rules it out.
 std::optional<std::string> admit(const Descriptor& configuration, const Request& request) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t raw = engine.raw();
@@ -147,7 +139,9 @@ std::optional<std::string> admit(const Descriptor& configuration, const Request&
   const auto arithmetic = describe_arithmetic(std::span(notes).first(std::min(count, notes.size())),
                                               request.convolution.dtype, request.allowed);
   if (!arithmetic) return {};
-  return "engine " + std::to_string(engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)) + *arithmetic;
+  std::string name = "engine " + std::to_string(engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)) + *arithmetic;
+  if (std::ranges::count(request.failed_engines, name) > 0) return {};
+  return name;
 }
 
 // Runs one step of the search. If cuDNN refuses it, for any reason but a lack of memory, the search goes on.
@@ -163,26 +157,6 @@ void attempt(std::string& refusal, const Step& step) {
 
 }  // namespace
 
-std::optional<std::string> describe_arithmetic(std::span<const cudnnBackendNumericalNote_t> notes,
-                                               DType dtype, const Allowed& allowed) {
-  std::string name;
-  for (const cudnnBackendNumericalNote_t note : notes) {
-    if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) {
-      const bool tf32 = dtype == DType::float32;
-      if (tf32 && !allowed.tf32) return {};
-      name += tf32 ? ", TF32" : ", tensor cores";
-    } else if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && allowed.nondeterminism) {
-      name += ", nondeterministic";
-    } else if (is_transform(note) && allowed.winograd) {
-      const char* kind = note == CUDNN_NUMERICAL_NOTE_FFT ? ", FFT" : ", Winograd";
-      if (name.find(kind) == std::string::npos) name += kind;
-    } else if (note != CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) {
-      return {};  // narrowed inputs or sums, a note that is not allowed, or one newer than this code
-    }
-  }
-  return name;
-}
-
 Plan make_plan(Session& session, const Request& request) {
   const Session::Use use(session);
   std::string refusal = "cuDNN has no engine with the precision, determinism and workspace asked for";
@@ -192,14 +166,14 @@ Plan make_plan(Session& session, const Request& request) {
 
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     std::vector<Descriptor> configurations;
-    attempt(refusal, [&] { configurations = suggest(session, *graph, mode); });
+    attempt(refusal, [&] { configurations = suggest(*graph, mode); });
     for (const Descriptor& configuration : configurations) {
       std::optional<Plan> found;
       attempt(refusal, [&] {
         const std::optional<std::string> engine = admit(configuration, request);
         if (!engine) return;
         Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-        session.attach(plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+        session.attach(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
         plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).finalize("making a plan");
         const auto bytes = static_cast<size_t>(plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
         if (bytes <= request.workspace_limit) found = Plan{plan, bytes, *engine};

@@ -3,18 +3,12 @@
 
 #include <kernels/passes.hpp>
 
+#include "cudnn/arithmetic.hpp"
 #include "cudnn/session.hpp"
 
 namespace kernels::gpu::cudnn {
 
 using plugin::Direction;
-
-// The arithmetic that the caller's options allow.
-struct Allowed {
-  bool tf32;
-  bool winograd;  // and FFT
-  bool nondeterminism;
-};
 
 // All three tensors are dense in the convolution's layout, the filter too.
 struct Request {
@@ -24,6 +18,7 @@ struct Request {
   int64_t filter_alignment;
   Allowed allowed;
   size_t workspace_limit;
+  std::vector<std::string> failed_engines;  // as plans name them
 };
 
 struct Plan {
@@ -31,10 +26,6 @@ struct Plan {
   size_t workspace_bytes;
   std::string engine;  // its number, and what it notes about its arithmetic
 };
-
-// What an engine's numerical notes say, as in ", TF32, Winograd". Nothing if one is not allowed.
-std::optional<std::string> describe_arithmetic(std::span<const cudnnBackendNumericalNote_t> notes,
-                                               DType dtype, const Allowed& allowed);
 
 // The best engine, by cuDNN's heuristics, whose arithmetic the request allows. Nothing is timed, so the same
 // request always gets the same one. Throws KERNELS_DECLINED if there is none.

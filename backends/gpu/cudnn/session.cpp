@@ -7,6 +7,7 @@ namespace kernels::gpu::cudnn {
 Session& Session::of(int32_t device) {
   static std::mutex mutex;
   static auto& sessions = *new std::map<int32_t, Session*>;
+  library();
   const DeviceScope scope(device);
   const std::scoped_lock lock(mutex);
   Session*& session = sessions[device];
@@ -18,31 +19,7 @@ Session::Session(int32_t device) : device_(device) {
   check(library().create_handle(&handle_), "creating a handle");
 }
 
-Session::Session(std::string_view description) : description_(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR) {
-  description_
-      ->set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, description.data(),
-            description.size())
-      .finalize("reading a device's description");
-}
-
-// With a device, this takes the handle, as NVIDIA's frontend and PyTorch do.
-void Session::attach(Descriptor& descriptor, cudnnBackendDescriptorType_t type) const {
-  if (type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
-    if (handle_) descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, &handle_);
-  } else if (type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
-    if (description_) descriptor.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, *description_);
-  } else if (description_) {
-    descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *description_);
-  } else {
-    descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, &handle_);
-  }
-}
-
-Session::Use::Use(Session& session, void* stream) {
-  // The scope comes first: it refuses a forked child, which may have inherited the mutex locked.
-  if (session.handle_) scope_.emplace(session.device_);
-  lock_ = std::unique_lock(session.mutex_);
-  if (!session.handle_) return;
+Session::Use::Use(Session& session, void* stream) : scope_(session.device_), lock_(session.mutex_) {
   // For planning too, since the handle's last stream may have been destroyed.
   check(library().set_stream(session.handle_, static_cast<cudaStream_t>(stream)), "setting the stream");
 }

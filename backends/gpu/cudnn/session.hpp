@@ -2,11 +2,9 @@
 #pragma once
 
 #include <mutex>
-#include <optional>
-#include <string_view>
 
+#include "common/device.hpp"
 #include "cudnn/descriptor.hpp"
-#include "device.hpp"
 
 namespace kernels::gpu::cudnn {
 
@@ -14,11 +12,13 @@ class Session {
  public:
   // A device's own, which lasts as long as the process: its context may be gone before any destructor runs.
   static Session& of(int32_t device);
-  // Plans for the card that cuDNN's JSON describes, with no device at hand. It cannot run the plans.
-  explicit Session(std::string_view description);
 
-  // Tells a descriptor of this type which card it is for.
-  void attach(Descriptor& descriptor, cudnnBackendDescriptorType_t type) const;
+  int32_t device() const { return device_; }
+
+  // Names this device in a graph or a plan, by the handle, as NVIDIA's frontend and PyTorch do.
+  void attach(Descriptor& descriptor, cudnnBackendAttributeName_t name) const {
+    descriptor.set(name, CUDNN_TYPE_HANDLE, &handle_);
+  }
 
   // Held while planning or running, since neither a handle nor a plan is safe on two threads.
   class Use {
@@ -26,7 +26,8 @@ class Session {
     explicit Use(Session& session, void* stream = nullptr);
 
    private:
-    std::optional<DeviceScope> scope_;
+    // The scope comes first: it refuses a forked child, which may have inherited the mutex locked.
+    DeviceScope scope_;
     std::unique_lock<std::mutex> lock_;
   };
 
@@ -37,7 +38,6 @@ class Session {
 
   int32_t device_ = 0;
   cudnnHandle_t handle_ = nullptr;
-  std::optional<Descriptor> description_;
   std::mutex mutex_;
 };
 

@@ -1,0 +1,91 @@
+// Threads that cooperate, written in phases. On a GPU a phase is its code and then a barrier. On the host it
+// is a loop over the warp's threads in shuffled order, so a missing barrier shows as a wrong result.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "common/compiler.hpp"
+
+namespace kernels::gpu {
+
+inline constexpr int kWarpThreads = 32;
+
+// A variable that each thread keeps from one phase to the next.
+template <class T>
+struct PerThread {
+#ifdef __CUDACC__
+  T value;
+  GPU_INLINE T& operator[](int /*thread*/) { return value; }
+#else
+  T values[kWarpThreads];
+  T& operator[](int thread) { return values[thread]; }
+#endif
+};
+
+// Thread i of a warp has the item first + i, if the launch has that many.
+template <class Index>
+class Warp {
+ public:
+  GPU_INLINE Warp(Index first, Index items, uint32_t seed = 0) : first_(first), items_(items), seed_(seed) {}
+
+  // A phase in which all threads call phase(thread).
+  template <class Phase>
+  GPU_INLINE void each(const Phase& phase) const {
+#ifdef __CUDA_ARCH__
+    phase(static_cast<int>(threadIdx.x % kWarpThreads));
+    __syncwarp();
+#else
+    for (uint32_t i = 0; i < kWarpThreads; ++i)
+      phase(static_cast<int>((seed_ + i * (seed_ >> 8 | 1)) % kWarpThreads));
+#endif
+  }
+
+  // A phase in which the threads that have an item call phase(thread, item).
+  template <class Phase>
+  GPU_INLINE void each_item(const Phase& phase) const {
+    each([&](int thread) {
+      if (first_ + thread < items_) phase(thread, static_cast<Index>(first_ + thread));
+    });
+  }
+
+  // Whether holds(thread) for any thread.
+  template <class Holds>
+  GPU_INLINE bool any(const Holds& holds) const {
+    bool found = false;
+    each([&](int thread) { found = holds(thread) || found; });
+#ifdef __CUDA_ARCH__
+    found = __any_sync(~0U, found) != 0;
+#endif
+    return found;
+  }
+
+  // Merges the values of `sharers` threads that lie `apart`, both powers of two, by a fixed tree of shuffles.
+  // merge(T&, const T&) must be commutative, and every sharer gets the result.
+  template <class T, class Merge>
+  GPU_INLINE void reduce(PerThread<T>& values, int sharers, int apart, const Merge& merge) const {
+    GPU_NO_UNROLL
+    for (int distance = apart; distance < apart * sharers; distance *= 2) {
+#if defined(__CUDA_ARCH__)
+      uint32_t words[sizeof(T) / 4];
+      static_assert(sizeof words == sizeof(T));
+      memcpy(words, &values.value, sizeof words);
+      GPU_UNROLL
+      for (uint32_t& word : words) word = __shfl_xor_sync(~0U, word, distance);
+      T other;
+      memcpy(&other, words, sizeof words);
+      merge(values.value, other);
+#else
+      PerThread<T> others = values;
+      each([&](int thread) { merge(values[thread], others[thread ^ distance]); });
+#endif
+    }
+  }
+
+ private:
+  Index first_;
+  Index items_;
+  uint32_t seed_;  // of the host's order
+};
+
+}  // namespace kernels::gpu

@@ -1,0 +1,153 @@
+// Our convolution kernels, as plugin.hpp takes them. None of their runs allocates or synchronises.
+#pragma once
+
+#include <optional>
+
+#include "common/channel_walk.hpp"
+#include "common/partial_sums.hpp"
+#include "conv/filter.hpp"
+
+namespace kernels::gpu {
+
+// The memory of one run of a convolution pass, for kernels that wrap one another.
+struct Operands {
+  Queue queue;
+  const void* first;  // the pass's inputs, in its order
+  const void* second;
+  const void* bias;
+  void* result;
+  void* workspace;
+
+  static Operands of(const Run& run) {
+    return {Queue::of(run), run.input(0), run.input(1), run.input(2), run.output(0), run.workspace()};
+  }
+};
+
+// Makes a kernel of a class that is planned within a limit of workspace, and called with Operands.
+template <class Convolution>
+struct Plain : Convolution {
+  explicit Plain(const Problem& problem) : Convolution(problem, problem.raw().workspace_limit) {}
+  void run(const Run& run) const { (*this)(Operands::of(run)); }
+};
+
+// conv_forward and conv_input_grad, with or without bias, for any problem. It reuses inputs across pixels but
+// not across channels, so it suits depthwise problems, and is the last resort for the others.
+class DirectConvolution {
+ public:
+  DirectConvolution(const Problem& problem, size_t workspace_limit);
+  // For a filter that each run brings in this order, whatever the problem's has.
+  DirectConvolution(const Problem& problem, const FilterOrder& order);
+
+  size_t workspace_bytes() const { return packed_ ? packed_->workspace_bytes() : 0; }
+  bool keeps_filter() const { return packed_ && packed_->is_kept(); }
+  std::string detail() const { return tiled_ ? "tiles" : ""; }
+  void operator()(Operands operands) const;
+
+ private:
+  plugin::Convolution convolution_;
+  FilterOrder order_;
+  bool backward_;
+  bool narrow_;
+  bool tiled_ = false;
+  std::optional<PackedFilter> packed_;  // as [taps, channels], where lanes are channels
+};
+
+// conv_filter_grad, likewise.
+class DirectFilterGrad {
+ public:
+  DirectFilterGrad(const Problem& problem, size_t workspace_limit);
+
+  size_t workspace_bytes() const { return sums_->workspace_bytes(); }
+  std::string detail() const { return tiled_ ? "tiles" : ""; }
+  void operator()(const Operands& operands) const;
+
+ private:
+  void sum_row_tiles(const Operands& operands) const;
+
+  plugin::Convolution convolution_;
+  FilterOrder order_;
+  std::optional<PartialSums> sums_;
+  bool tiled_;
+};
+
+// One of the two above, for depthwise problems only.
+template <class Direct>
+struct Depthwise : Direct {
+  Depthwise(const Problem& problem, size_t workspace_limit) : Direct(checked(problem), workspace_limit) {}
+
+  static const Problem& checked(const Problem& problem) {
+    const plugin::Convolution convolution(problem);
+    require(convolution.group_in() == 1, "needs one input channel per group");
+    require(convolution.groups > 1 || convolution.out_channels == 1, "needs several groups, or one channel");
+    return problem;  // NOLINT(bugprone-return-const-ref-from-parameter): the constructor's own argument
+  }
+};
+
+// The usual depthwise layers on register tiles. Where channels are last, the filter is packed.
+bool has_depthwise_tiles(const plugin::Convolution& convolution, bool backward);
+void convolve_tiles(const plugin::Convolution& convolution, bool backward, const Operands& operands);
+// Their filter gradient, whose first stage reads each tensor once. The plan is empty for other layers.
+std::optional<PartialSums> plan_filter_grad_tiles(const plugin::Convolution& convolution,
+                                                  size_t workspace_limit);
+void sum_filter_grad_tiles(const plugin::Convolution& convolution, int64_t parts, const Operands& operands);
+
+// out = activation(x + bias + residual), where out may be the memory of x or of the residual. As a kernel it
+// is bias_add, add or activation.
+class Epilogue {
+ public:
+  explicit Epilogue(const Problem& problem)
+      : shape_(problem.output(0), problem.layout()), dtype_(problem.dtype()), post_ops_(problem) {}
+  void run(const Run& run) const;
+  void operator()(const Queue& queue, const void* x, const void* bias, const void* residual, void* out) const;
+
+ private:
+  ChannelShape shape_;
+  DType dtype_;
+  plugin::PostOps post_ops_;
+};
+
+// conv_forward_add_act and conv_input_grad_add_act: a convolution, and then one epilogue kernel.
+template <class Convolution>
+class Fused : public Convolution {
+ public:
+  explicit Fused(const Problem& problem)
+      : Convolution(problem, problem.raw().workspace_limit - sums_bytes(problem)),
+        epilogue_(problem),
+        sums_bytes_(sums_bytes(problem)) {}
+
+  size_t workspace_bytes() const { return sums_bytes_ + Convolution::workspace_bytes(); }
+
+  void run(const Run& run) const {
+    Operands sums = Operands::of(run);
+    sums.bias = nullptr;
+    if (sums.result == run.input(3)) sums.result = run.workspace();
+    sums.workspace = run.workspace<char>() + sums_bytes_;
+    (*this)(sums);
+    epilogue_(sums.queue, sums.result, run.input(2), run.input(3), run.output(0));
+  }
+
+ private:
+  // The output may be the residual's memory, and then cannot hold the sums.
+  static size_t sums_bytes(const Problem& problem) {
+    if (!problem.has_input(3)) return 0;
+    const size_t bytes = workspace_part(plugin::element_count(problem.output(0)) * size_of(problem.dtype()));
+    require(bytes <= problem.raw().workspace_limit, "needs workspace for the sums beside a residual");
+    return bytes;
+  }
+
+  Epilogue epilogue_;
+  size_t sums_bytes_;
+};
+
+class BiasGrad {
+ public:
+  explicit BiasGrad(const Problem& problem);
+  size_t workspace_bytes() const { return sums_.workspace_bytes(); }
+  void run(const Run& run) const;
+
+ private:
+  ChannelShape shape_;
+  PartialSums sums_;
+};
+
+}  // namespace kernels::gpu
