@@ -14,7 +14,7 @@ from . import cases, layers, networks, report  # noqa: E402
 from .worker import Worker  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
-SIDES = ("kernels", "winograd", "earlier", "plain", "torch", "paddle", "ncnn", "onnx", "floor")
+SIDES = ("kernels", "winograd", "earlier", "plain", "torch", "paddle", "ncnn", "onnx", "cudnn", "floor")
 SETS = (*cases.SETS, *networks.SETS)
 
 
@@ -61,6 +61,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--baseline", type=Path, help="time only libkernels; take the others from this JSON")
     parser.add_argument("--report", type=Path, help="measure nothing, and report this JSON")
     parser.add_argument("--explain", action="store_true", help="show which of our kernels ran")
+    parser.add_argument("--means", action="store_true", help="print the means, and not every case")
     parser.add_argument("--chart", type=Path, help="draw the chart into this .svg or .png file")
     parser.add_argument("--docs", action="store_true", help="rewrite the published tables, chart and data")
     arguments = parser.parse_args()
@@ -73,7 +74,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments.set = arguments.set or [name for name in SETS if name != "extra" or arguments.docs]
     if not arguments.side:
         absent = dict.fromkeys(("paddle", "ncnn", "onnx"), arguments.device != "cpu") | {
-            "earlier": not arguments.earlier
+            "earlier": not arguments.earlier,
+            "cudnn": arguments.device != "gpu",
         }
         arguments.side = ["kernels"] if arguments.baseline else [s for s in SIDES if not absent.get(s)]
     if "earlier" in arguments.side and not arguments.earlier:
@@ -193,7 +195,7 @@ def main() -> int:
     finally:
         for worker in workers.values():
             worker.close()
-    print(report.text(results, arguments.explain))
+    print(report.text(results, arguments.explain, arguments.means))
     if arguments.docs:
         report.write_docs(results, ROOT / "docs/performance.md")
         report.write_docs(results, ROOT / "README.md")

@@ -18,12 +18,13 @@ Row = dict[str, Any]
 RATIOS = {
     "Our speed over PyTorch's": ("torch", "kernels"),
     "Our speed over Paddle's": ("paddle", "kernels"),
+    "Our speed over cuDNN's": ("cudnn", "kernels"),
     "Our speed over the earlier build's": ("earlier", "kernels"),
     "With allow_winograd, over the earlier build's": ("earlier", "winograd"),
     "Our time over the floor": ("kernels", "floor"),
 }
 # Only for these columns do the peers have tuned kernels on every CPU. Elsewhere a ratio may show no more than
-# that such a kernel is missing, so the tables of means leave it out.
+# that such a kernel is missing, so the tables of means leave it out. On a GPU they have every column.
 PEERS, PEER_COLUMNS = ("torch", "paddle"), ("f32-nchw", "f32-nhwc")
 VECTOR_FLAGS = {
     "amx_bf16": "AMX",
@@ -95,8 +96,9 @@ def _column(row: Row) -> str:
     return " ".join(COLUMNS[row["column"]])
 
 
-def _means_table(rows: list[Row], title: str, sides: tuple[str, str]) -> str:
-    columns = [column for column in columns_of(rows) if sides[0] not in PEERS or column in PEER_COLUMNS]
+def _means_table(rows: list[Row], title: str, sides: tuple[str, str], on_gpu: bool = False) -> str:
+    every_column = on_gpu or sides[0] not in PEERS
+    columns = [column for column in columns_of(rows) if every_column or column in PEER_COLUMNS]
     lines = [
         [name, *(_times(mean_ratio(rows, family, column, *sides)) for column in columns)]
         for family, name in FAMILIES.items()
@@ -107,8 +109,8 @@ def _means_table(rows: list[Row], title: str, sides: tuple[str, str]) -> str:
     return _table([title, *(" ".join(COLUMNS[column]) for column in columns)], lines)
 
 
-def _means(rows: list[Row]) -> str:
-    return "\n\n".join(filter(None, (_means_table(rows, *entry) for entry in RATIOS.items())))
+def _means(rows: list[Row], on_gpu: bool) -> str:
+    return "\n\n".join(filter(None, (_means_table(rows, *entry, on_gpu) for entry in RATIOS.items())))
 
 
 def _fusion(rows: list[Row]) -> str:
@@ -220,10 +222,13 @@ def _setup(results: dict[str, Any]) -> str:
 
 def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
     found = {"setup": _setup(results)}
+    on_gpu = results["settings"]["device"] == "gpu"
     for layer_set in SETS:
         if rows := rows_of(results, layer_set):
-            found[f"{layer_set}-cases"] = _cases(rows, explain, ("winograd", "ncnn", "earlier", "plain"))
-            found[f"{layer_set}-means"] = _fusion(rows) if layer_set == "fused" else _means(rows)
+            found[f"{layer_set}-cases"] = _cases(
+                rows, explain, ("winograd", "ncnn", "cudnn", "earlier", "plain")
+            )
+            found[f"{layer_set}-means"] = _fusion(rows) if layer_set == "fused" else _means(rows, on_gpu)
             found[f"{layer_set}-losses"] = _losses(rows)
     if any("winograd" in row["seconds"] for row in rows_of(results, "layers")):
         found["winograd"] = _winograd(rows_of(results, "layers"))
@@ -245,8 +250,10 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
     return found
 
 
-def text(results: dict[str, Any], explain: bool) -> str:
+def text(results: dict[str, Any], explain: bool, only_means: bool = False) -> str:
     parts = sections(results, explain)
+    if only_means:
+        parts = {name: part for name, part in parts.items() if not name.endswith("cases")}
     return "\n\n".join(
         part.split("\n")[0] if name.endswith("losses") else part for name, part in parts.items() if part
     )

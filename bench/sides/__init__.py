@@ -6,6 +6,8 @@ from typing import Any
 from ..cases import Case
 
 Call = Callable[[], Sequence[Any]]
+# What cuDNN may do on every side. PyTorch's default allows engines whose bits vary, and ours does not.
+GPU_ARITHMETIC = {"allow_tf32": False, "deterministic": False}
 
 
 class Unsupported(Exception):

@@ -5,7 +5,7 @@ import libkernels as lk
 import numpy as np
 
 from ..cases import Case
-from . import Call, Side, Unsupported
+from . import GPU_ARITHMETIC, Call, Side, Unsupported
 
 
 class Contestant(Side):
@@ -27,6 +27,8 @@ class Contestant(Side):
 
     def _bind(self, case: Case) -> Call:
         op, options = case.op, case.attrs | self.options | {"backend": self.backend}
+        if self.on_gpu:
+            options |= GPU_ARITHMETIC
         inputs = [self._tensor(array, case) for array in case.inputs()]
         if op == "batch_norm":
             inputs[1:1] = [None, None]  # the running statistics

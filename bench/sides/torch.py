@@ -4,7 +4,7 @@ import torch
 
 from .. import torch_ops
 from ..cases import Case
-from . import Call, Side, Unsupported
+from . import GPU_ARITHMETIC, Call, Side, Unsupported
 
 
 def to_tensor(array: Any, case: Case, device: str) -> Any:
@@ -20,7 +20,8 @@ class Contestant(Side):
         self.device = "cuda" if device == "gpu" else "cpu"
         self.version = f"PyTorch {torch.__version__}"
         torch.set_num_threads(threads)
-        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = GPU_ARITHMETIC["allow_tf32"]
+        torch.backends.cudnn.deterministic = GPU_ARITHMETIC["deterministic"]
         if device == "gpu":
             self.version += f" on {torch.cuda.get_device_name()}"
 

@@ -34,7 +34,8 @@ TARGETS = {
 
 def packages(*names: str) -> Path:
     """Return a folder that holds these packages, in the versions that the project pins."""
-    pins = (ROOT / "python/requirements/base.txt").read_text().split()
+    groups = (ROOT / f"python/requirements/{group}.txt" for group in ("base", "torch"))
+    pins = [pin for group in groups for pin in group.read_text().split()]
     return cache.python_packages([pin for pin in pins if pin.partition("==")[0] in names])
 
 
@@ -53,10 +54,24 @@ def build(jobs: int) -> None:
 def assemble(folder: Path) -> None:
     unwanted = shutil.ignore_patterns("__pycache__", "tests", "CMakeLists.txt", "*.cpp", ".complete")
     shutil.copytree(packages("numpy", "ml_dtypes"), folder / "python", ignore=unwanted)
+    # PyTorch's own samples import expecttest, and random_calls.py hypothesis.
+    tools = packages("pytest", "hypothesis", "expecttest")
+    shutil.copytree(
+        tools,
+        folder / "python",
+        ignore=shutil.ignore_patterns("__pycache__", ".complete"),
+        dirs_exist_ok=True,
+    )
     shutil.rmtree(folder / "python/bin", ignore_errors=True)
     shutil.copytree(ROOT / "python/libkernels", folder / "python/libkernels", ignore=unwanted)
     shutil.copytree(ROOT / "bench", folder / "python/bench", ignore=unwanted)
-    shutil.copy(Path(__file__).with_name("run.py"), folder)
+    for name in ("run.py", "runner.py", "nan_spread.py"):
+        shutil.copy(Path(__file__).with_name(name), folder)
+    for pattern in ("*.py", "torch_adapter/*.py", "torch_bridge/*.py"):
+        for source in (ROOT / "tests/python").glob(pattern):
+            (folder / source.parent.relative_to(ROOT)).mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, folder / source.relative_to(ROOT))
+    shutil.copy(ROOT / "pyproject.toml", folder)  # for pytest's settings
     (folder / "python-version").write_text("{}.{}".format(*sys.version_info))
     for pattern in TARGETS.values():
         (built,) = BUILD.glob(pattern)

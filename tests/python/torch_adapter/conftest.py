@@ -7,6 +7,7 @@ import torch
 def start_disabled():
     threads = torch.get_num_threads()
     torch.manual_seed(0)
-    with lk.torch.disable():
+    # With TF32, which CUDA has on by default, no two kernels would agree to float32's rounding.
+    with lk.torch.disable(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
     torch.set_num_threads(threads)
