@@ -54,8 +54,8 @@ def build(jobs: int) -> None:
 def assemble(folder: Path) -> None:
     unwanted = shutil.ignore_patterns("__pycache__", "tests", "CMakeLists.txt", "*.cpp", ".complete")
     shutil.copytree(packages("numpy", "ml_dtypes"), folder / "python", ignore=unwanted)
-    # PyTorch's own samples import expecttest, and random_calls.py hypothesis.
-    tools = packages("pytest", "hypothesis", "expecttest")
+    # PyTorch's own samples import expecttest.
+    tools = packages("pytest", "expecttest")
     shutil.copytree(
         tools,
         folder / "python",

@@ -53,7 +53,6 @@ except libkernels.Error as error:
 def set_environment(scratch: Path) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE / "python"), os.getenv("PYTHONPATH")]))
     os.environ |= {"PYTHONUNBUFFERED": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch / "hypothesis")
     os.environ.pop("KERNELS_PLUGIN_PATH", None)
     # The programs that are not Python would not know of this Python's wheels.
     nvidia = importlib.util.find_spec("nvidia")
