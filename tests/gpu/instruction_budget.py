@@ -26,6 +26,14 @@ BUDGETS = {
     "MaskGradientTile, upsampling": {(2, 2): 44, (3, 2): 44},
 }
 KERNEL = re.compile(r"::(\w+)<kernels::gpu::Tile<(\w+), (true|false), (\d), (\d), (\d), (\d+), (\d), (\d)>")
+# What tells apart the kernels that share a functor and a tile, by the end of the functor's name.
+VARIANTS = {
+    "Outputs)0>": ", average",
+    "Outputs)1>": ", maximum",
+    "Outputs)2>": ", maximum and mask",
+    ", int>": ", int32 mask",
+    ", long>": ", int64 mask",
+}
 ARITHMETIC = re.compile(r"\b[FD](FMA|ADD|SETP|MUL)")
 INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(.*?);")
 
@@ -72,8 +80,9 @@ def main(cuobjdump, *objects):
             seen.add((kind, shape))
             over += count > budget
             layout = "NHWC" if channels_last == "true" else "NCHW"
-            verdict = " OVER" * (count > budget)
-            print(f"{kind} {window}x{window}/{down * up} {layout} {dtype}: {count:.1f} of {budget}{verdict}")
+            variant = "".join(words for end, words in VARIANTS.items() if end in name)
+            label = f"{kind}{variant} {window}x{window}/{down * up} {layout} {dtype}"
+            print(f"{label}: {count:.1f} of {budget}" + " OVER" * (count > budget))
     if not seen:
         print("This build has no code for sm_90.")
         return SKIPPED
