@@ -29,11 +29,12 @@ foreach(case "[normalization],[fused]" "Cases of the accuracy contract on cpu" "
   repeat_held_to(baseline SSE41 "${case}")
 endforeach()
 
+add_test(NAME "kernelctl check: the usual cases" COMMAND kernelctl check --seed 1)
+
 function(add_slow_check name)
   add_test(NAME "kernelctl check: ${name}" COMMAND kernelctl check --seed 1 ${ARGN})
   set_tests_properties("kernelctl check: ${name}" PROPERTIES LABELS slow)
 endfunction()
-add_slow_check("the usual cases")
 add_slow_check("many cases" --strict --cases 200)
 add_slow_check("corner cases" --strict --corners --cases 200)
 add_slow_check("large cases" --strict --large --cases 2)

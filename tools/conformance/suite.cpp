@@ -35,7 +35,7 @@ Suite suite_of(const Selection& selection, const std::string& backend, const std
   const int64_t index = selection.index.value_or(kernel.empty() ? 0 : random.between(1, 999) * 1000);
   // Naming this kernel allows Winograd's algorithm, as the option does.
   Mode mode = selection.mode;
-  mode.allow_winograd |= mode.strict && kernel == "cpu.winograd";
+  mode.allow_winograd |= kernel == "cpu.winograd";
   for (const auto& [op, dtype] : reach.keys) {
     suite.starts.insert(suite.starts.begin() + random.between(0, std::ssize(suite.starts)),
                         {op, dtype, selection.seed, index, mode});
