@@ -5,7 +5,8 @@ import numpy as np
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
-# Earlier releases raise other errors, and get ConvTranspose wrong where output_shape extends the result.
+# Earlier releases raise other errors. They also get ConvTranspose wrong where output_shape extends the
+# result, and AveragePool where it has both ceil_mode and count_include_pad.
 IS_RECENT = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 32)
 
 

@@ -164,7 +164,7 @@ def test_transposes_stand_only_at_the_edges(reshapes, tmp_path):
     graph, settings = Graph(), options()
     x = graph.input((1, 8, 6, 6))
     for _ in range(4):
-        x = graph.node("Elu", convolve(graph, x))
+        x = graph.node("Softsign", convolve(graph, x))
         if reshapes:  # a group norm, as PyTorch exports it
             x = graph.node("Reshape", convolve(graph, x), graph.node("Constant", value_ints=[1, 2, -1]))
             x = graph.node("InstanceNormalization", x, graph.weights(2), graph.weights(2))

@@ -70,7 +70,7 @@ class RandomGraph(Graph):
         if self.opset >= ceils_since:
             attrs["ceil_mode"] = self.pick(0, 1)
         if op == "AveragePool":
-            attrs["count_include_pad"] = self.pick(0, 1)
+            attrs["count_include_pad"] = self.pick(0, 1 if IS_RECENT or not attrs.get("ceil_mode") else 0)
         if op == "LpPool":
             attrs["p"] = self.pick(1, 2, 2, 4)
         return self.node(op, x, **attrs)
