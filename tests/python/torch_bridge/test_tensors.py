@@ -173,7 +173,7 @@ def test_cuda_calls_run_on_the_current_stream():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_tf32_is_off_unless_pytorchs_switch_is_followed():
+def test_tf32_is_off_on_cuda_unless_pytorchs_switch_is_followed():
     x = torch.full((2, 64, 16, 16), 1 + 2**-12, device="cuda")
     w = torch.eye(64, device="cuda").view(64, 64, 1, 1).requires_grad_()
     assert torch.equal(lk.conv2d(x, w), x)
