@@ -52,11 +52,13 @@ HWY_INLINE void scatter_runs(Band band, Entries entries) {
       d, static_cast<Position>(std::min<int64_t>(band.positions.end - 1, hwy::LimitsMax<Position>())));
   const int64_t length = kPlanar ? entries.pixels : band.channels;
   const int64_t pitch = kPlanar ? sizeof(Sum) : band.pitch * sizeof(Sum);
-  const uintptr_t origin = reinterpret_cast<uintptr_t>(band.data) - band.positions.begin * pitch;
-  for (int64_t run = 0; run < (kPlanar ? 1 : entries.pixels); ++run) {
+  const uintptr_t first_origin = reinterpret_cast<uintptr_t>(band.data) - band.positions.begin * pitch;
+  for (int64_t run = 0; run < (kPlanar ? entries.planes : entries.pixels); ++run) {
+    const uintptr_t origin = first_origin + (kPlanar ? run * band.positions.size() * pitch : 0);
+    const int64_t start = run * (kPlanar ? length : entries.pitch);
     for (int64_t first = 0; first < length; first += kAll) {
-      const auto* positions = static_cast<const Position*>(entries.positions) + run * entries.pitch + first;
-      const auto* values = static_cast<const T*>(entries.values) + run * entries.pitch + first;
+      const auto* positions = static_cast<const Position*>(entries.positions) + start + first;
+      const auto* values = static_cast<const T*>(entries.values) + start + first;
       prefetch(positions, tuning::kPoolAhead);
       prefetch(values, tuning::kPoolAhead);
       constexpr bool kWidens = sizeof(T) == 2 && !std::is_same_v<T, Sum>;

@@ -7,12 +7,14 @@
 
 namespace kernels::cpu {
 
-// Some positions, each with a value: `pixels` pixels that lie `pitch` elements apart.
+// Some positions, each with a value: `pixels` pixels that lie `pitch` elements apart. With a pitch of 1,
+// several whole planes may follow one another, here and in the band.
 struct Entries {
   const void* positions;
   const void* values;
   int64_t pixels;
   int64_t pitch;
+  int64_t planes = 1;
 };
 
 // Some channels at a range of a plane's positions.

@@ -90,6 +90,9 @@ inline constexpr int64_t kPackedRowsAtOnce = 4;
 inline constexpr double kPackingCost = 4;
 // Scanning a weight for infinities takes about as long as scanning so many results, which are in cache.
 inline constexpr int64_t kResultsPerScannedWeight = 4;
+// Pairing an odd number of bfloat16 channels of a pixel takes two passes. It pays where a pair then meets at
+// least so many vectors of weights.
+inline constexpr int64_t kLeastOddPairUses = 3;
 // So many channels are too few to transpose, and few enough to read from planes of their own.
 inline constexpr int64_t kFewChannels = 16;
 // A 1x1 product along the planes repays its short rows from so many vectors of plane on. Beside more source
@@ -198,6 +201,11 @@ inline constexpr int64_t kMostGatherTaps = 27;
 // Where windows overlap, it gathers from so many to an input if that saves writing a mask, or widening the
 // sums.
 inline constexpr int64_t kMostGatheredWindows = 4;
+// Through a mask, channels first, it gathers only from windows of at most so many taps, and into rows of at
+// least so many float32 numbers. Other dtypes need twice as many, to make up for converting or for fewer
+// lanes.
+inline constexpr int64_t kMostCheckedTaps = 4;
+inline constexpr int64_t kLeastCheckedRow = 96;
 // Where windows overlap, finding a pixel's takes longer than gathering fewer vectors of channels.
 inline constexpr int64_t kLeastOverlappingVectors = 4;
 // Without a mask, it needs so many rows of windows for each thread, or equally many for all.
@@ -208,6 +216,9 @@ inline int64_t pool_band_bytes() { return machine().caches.l2 / 4; }
 // scatter reads the range of every chunk.
 inline constexpr int64_t kLeastChunkPositions = 1024;
 inline constexpr int64_t kMostChunks = 2048;
+// A scatter fills so many bytes of small planes as one band, since starting a band takes as long as a few
+// entries.
+inline int64_t scattered_planes_bytes() { return machine().caches.l1 / 16; }
 // Zeroing an element takes this share of the time of scattering one.
 inline constexpr double kZeroingShare = 0.15;
 // A position that is followed, in the unit of the threads' costs.

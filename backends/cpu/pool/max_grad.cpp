@@ -32,6 +32,15 @@ bool gathers_faster(const Problem& problem, int64_t most_windows) {
   return fills_vectors && taps_of(windows) <= tuning::kMostGatherTaps && overlap <= most_windows;
 }
 
+// With a mask, a gather has to check it window by window first, which along rows only the easiest repay.
+bool repays_check(const Problem& problem, const plugin::Pooling& pooling) {
+  if (Batch::of(problem).channels > 1)
+    return gathers_faster(problem, size_of(problem.dtype()) == 2 ? tuning::kMostGatheredWindows : 1);
+  const int64_t least_row = tuning::kLeastCheckedRow * (problem.dtype() == DType::float32 ? 1 : 2);
+  return gathers_faster(problem, 1) && taps_of(windows_of(pooling, false)) <= tuning::kMostCheckedTaps &&
+         pooling.axes[2].in >= least_row;
+}
+
 // How far apart the positions in one window can lie.
 int64_t halo_of(const plugin::Pooling& pooling) {
   int64_t halo = 0;
@@ -50,8 +59,7 @@ class MaskGrad : public Kernel {
                  halo_of(pooling)) {
     workspace_bytes = scatter_.workspace_bytes();
     detail = "scatter by bands";
-    const int64_t most_windows = size_of(dtype_) == 2 ? tuning::kMostGatheredWindows : 1;
-    if (!can_gather(pooling) || !gathers_faster(problem, most_windows)) return;
+    if (!can_gather(pooling) || !repays_check(problem, pooling)) return;
     stages_.emplace(Stages{{spec_of(problem, PoolReducer::mask_check, mask_), problem.threads()},
                            {spec_of(problem, PoolReducer::max_grad, mask_), problem.threads()}});
     workspace_bytes =

@@ -109,7 +109,8 @@ Scatter::Scatter(const plugin::Problem& problem, const DLTensor& positions, cons
     if (fits && (band == plane_ || density * halo / band <= (density + tuning::kZeroingShare) / 2)) break;
     channel_blocks_.size = round_up(channel_blocks_.size / 2, line);
   }
-  scratch_bytes_ = config_.finish == nullptr ? 0 : most_band() * channel_blocks_.size * config_.band_bytes;
+  scratch_bytes_ =
+      config_.finish == nullptr ? 0 : most_planes() * most_band() * channel_blocks_.size * config_.band_bytes;
   loop_ = ParallelLoop(problem.threads(), pixels(),
                        (tuning::kIndexCost * density + value_bytes_) * channel_blocks_.size);
 }
@@ -120,29 +121,39 @@ int64_t Scatter::most_band() const {
   return Tiling::even(plane_, tuning::pool_band_bytes() / config_.band_bytes / channel_blocks_.size).size;
 }
 
+// Planes so small are never checked in chunks.
+int64_t Scatter::most_planes() const {
+  if (batch_.channels > 1 || most_band() < plane_) return 1;
+  return std::max<int64_t>(1, tuning::scattered_planes_bytes() / config_.band_bytes / plane_);
+}
+
 void Scatter::run(const void* positions, const char* name, const void* values, void* out,
                   void* workspace) const {
   const Extremes* extremes = check_.run(positions, name, workspace);
   const Tiling& chunks = check_.chunks();
   const int64_t count = chunks.count();
-  const int64_t most = most_band();
+  const int64_t most = most_band(), together = most_planes();
   const int64_t all_pixels = batch_.images * plane_;
   loop_.run([&](int64_t begin, int64_t end, int worker) {
     void* scratch = ParallelLoop::workspace_of<void>(
         worker, static_cast<std::byte*>(workspace) + check_.workspace_bytes(), scratch_bytes_);
     for_each_image(all_pixels, {begin, end}, [&](int64_t block, Range pixels) {
       const Range channels = channel_blocks_[block];
-      for_each_image(plane_, pixels, [&](int64_t number, Range part) {
+      for (int64_t done = pixels.begin; done < pixels.end;) {
+        const int64_t number = done / plane_;
+        const Range part = Range{done, pixels.end}.moved(-number * plane_).within({0, plane_});
+        const int64_t planes = part.size() == plane_ ? std::min(together, (pixels.end - done) / plane_) : 1;
         const int64_t entry = number * chunks.extent * batch_.channels + channels.begin;
         const Image image{static_cast<const std::byte*>(positions) + entry * position_bytes_,
                           static_cast<const std::byte*>(values) + entry * value_bytes_,
                           static_cast<std::byte*>(out) +
                               (number * plane_ * batch_.channels + channels.begin) * value_bytes_,
-                          extremes == nullptr ? nullptr : extremes + number * count};
+                          extremes == nullptr ? nullptr : extremes + number * count, planes};
         for (int64_t first = part.begin; first < part.end; first += most) {
           fill_band(image, {first, std::min(first + most, part.end)}, channels.size(), scratch);
         }
-      });
+        done += planes * part.size();
+      }
     });
   });
 }
@@ -162,6 +173,8 @@ void Scatter::fill_band(const Image& image, Range positions, int64_t channels, v
       std::memset(sums_at(zeroed), 0, run * channels * config_.band_bytes);
     }
   };
+  const int64_t pixels = image.planes * positions.size();
+  if (image.planes > 1) zero_to(pixels);
   const Tiling& chunks = check_.chunks();
   for (int64_t chunk = 0; chunk * chunks.size < chunks.extent; ++chunk) {
     const auto [least, greatest] = image.chunks == nullptr ? Extremes{0, plane_ - 1} : image.chunks[chunk];
@@ -169,12 +182,12 @@ void Scatter::fill_band(const Image& image, Range positions, int64_t channels, v
     zero_to(std::min(greatest + 1, positions.end) - positions.begin);
     const int64_t entry = chunks[chunk].begin * pitch;
     config_.scatter(band, {image.positions + entry * position_bytes_, image.values + entry * value_bytes_,
-                           chunks[chunk].size(), pitch});
+                           chunks[chunk].size(), pitch, image.planes});
   }
-  zero_to(positions.size());
+  zero_to(pixels);
   if (in_place) return;
-  const int64_t run = pitch == channels ? positions.size() : 1;
-  for (int64_t pixel = 0; pixel < positions.size(); pixel += run) {
+  const int64_t run = pitch == channels ? pixels : 1;
+  for (int64_t pixel = 0; pixel < pixels; pixel += run) {
     config_.finish(sums_at(pixel), out + pixel * pitch * value_bytes_, run * channels);
   }
 }

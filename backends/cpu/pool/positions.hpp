@@ -67,9 +67,12 @@ class Scatter {
     const std::byte* values;
     std::byte* out;
     const Extremes* chunks;  // may be null
+    int64_t planes;          // if there are several, the band is all of each
   };
 
   int64_t most_band() const;
+  // Of the planes that a worker fills in one go.
+  int64_t most_planes() const;
   void fill_band(const Image& image, Range positions, int64_t channels, void* scratch) const;
 
   Batch batch_;

@@ -33,22 +33,36 @@ Attrs pooling_window(Comparer& c, const Image& image) {
           {"ceil_mode", c.between(0, 1) == 1}};
 }
 
+void compare_max_pooling(Comparer& c, const Image& image, Attrs attrs) {
+  CAPTURE(image.shape, image.dtype, image.layout);
+  const Tensor x = c.integers(image.shape, image.dtype, image.layout, c.between(0, 1) == 1);
+  const auto found = c.compare(image.named("max_pool", "_with_index"), {x}, attrs);
+  const Tensor out_grad = c.like(found[0]);
+  c.compare(image.named("max_pool", "_with_index_grad"), {x, found[1], out_grad}, attrs);
+  const int64_t plane = x.size() / image.shape[0] / image.shape[1];
+  const Tensor anywhere = c.filled(out_grad.shape(), c.one_of({DType::int32, DType::int64}), image.layout,
+                                   [&] { return c.between(-1, plane - 1); });
+  c.compare(image.named("max_pool", "_with_index_grad"), {x, anywhere, out_grad}, attrs);
+  attrs.emplace_back("pooling_type", "max");
+  c.compare(image.named("pool"), {x}, attrs);
+  c.compare(image.named("pool", "_grad"), {x, found[0], out_grad}, attrs);
+}
+
 TEST_CASE("max pooling keeps the first maximum, its sign and its position") {
   for_each_seed([](Comparer& c) {
     const Image image(c);
-    CAPTURE(image.shape, image.dtype, image.layout);
-    const Tensor x = c.integers(image.shape, image.dtype, image.layout, c.between(0, 1) == 1);
-    Attrs attrs = pooling_window(c, image);
-    const auto found = c.compare(image.named("max_pool", "_with_index"), {x}, attrs);
-    const Tensor out_grad = c.like(found[0]);
-    c.compare(image.named("max_pool", "_with_index_grad"), {x, found[1], out_grad}, attrs);
-    const int64_t plane = x.size() / image.shape[0] / image.shape[1];
-    const Tensor anywhere =
-        c.filled(out_grad.shape(), DType::int32, image.layout, [&] { return c.between(-1, plane - 1); });
-    c.compare(image.named("max_pool", "_with_index_grad"), {x, anywhere, out_grad}, attrs);
-    attrs.emplace_back("pooling_type", "max");
-    c.compare(image.named("pool"), {x}, attrs);
-    c.compare(image.named("pool", "_grad"), {x, found[0], out_grad}, attrs);
+    compare_max_pooling(c, image, pooling_window(c, image));
+  });
+}
+
+TEST_CASE("max pooling is right on many small planes, and on long rows") {
+  for_each_seed([](Comparer& c) {
+    Image image(c, 2);
+    image.layout = Layout::NCHW;
+    image.shape = {c.between(1, 3), c.between(1, 900), c.between(1, 7), c.between(1, 7)};
+    compare_max_pooling(c, image, pooling_window(c, image));
+    image.shape = {c.between(1, 2), c.between(1, 5), c.between(2, 30), c.between(90, 300)};
+    compare_max_pooling(c, image, {{"kernel_size", 2}, {"strides", 2}, {"ceil_mode", c.between(0, 1) == 1}});
   });
 }
 

@@ -9,11 +9,17 @@ namespace {
 
 using namespace dense;
 
+bool repays_pairing(const Layer& layer) {
+  const int64_t uses = layer.taps() * ceil_div(layer.target_channels(), gemm_config(layer.dtype).lanes);
+  return layer.source_channels() > 1 && (layer.source_channels() % 2 == 0 || layer.layout == Layout::NCHW ||
+                                         uses >= tuning::kLeastOddPairUses);
+}
+
 // Plans hold tables with an entry for each tap, and for each term of one result.
 Layer checked_layer(const Problem& problem) {
   Layer layer(problem);
   layer.paired = layer.dtype == DType::bfloat16 && has_paired_gemm() &&
-                 (layer.direction == Direction::filter_grad || layer.source_channels() > 1);
+                 (layer.direction == Direction::filter_grad || repays_pairing(layer));
   require(layer.taps() <= int64_t{1} << 23, "the window has more than 2^23 taps");
   require(layer.taps() * layer.source_channels() <= int64_t{1} << 27, "taps times channels exceed 2^27");
   require(layer.out_channels * layer.out_stride() <= int64_t{1} << 40,

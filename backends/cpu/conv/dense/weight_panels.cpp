@@ -67,14 +67,17 @@ void WeightPanels::for_each_run(int64_t group_block, int64_t panel, Range rows, 
     const int64_t within = (columns.begin + done) % within_channel_.count;
     const int64_t length =
         one_run ? columns.size() : std::min(columns.size() - done, within_channel_.count - within);
+    // Runs that hold all of a channel's columns go together.
+    const int64_t runs = !one_run && within == 0 ? (columns.size() - done) / length : 1;
     visit(groups.begin * group_stride_ + channels.begin * rows_.stride + channel * channels_.stride +
               within * within_channel_.stride,
           done,
           Block{{{channels.size(), rows_.stride, width()},
                  {columns_ == Columns::lanewise ? groups.size() : length,
                   one_run ? channels_.stride : within_channel_.stride, 1},
+                 {runs, channels_.stride, length},
                  {taps_.count, taps_.stride, tap_rows * width()}}});
-    done += length;
+    done += runs * length;
   }
 }
 
