@@ -8,7 +8,7 @@ namespace kernels::cpu {
 
 KernelPtr make_image_to_columns(const Problem& problem);
 KernelPtr make_columns_to_image(const Problem& problem);
-// Its part for patches that tile the image. Null for any others.
+// Its part for patches that abut. Null for any others.
 KernelPtr make_place_patches(const plugin::Patches& patches, int threads);
 
 }  // namespace kernels::cpu

@@ -205,7 +205,9 @@ inline constexpr int64_t kMostGatheredWindows = 4;
 // least so many float32 numbers. Other dtypes need twice as many, to make up for converting or for fewer
 // lanes.
 inline constexpr int64_t kMostCheckedTaps = 4;
-inline constexpr int64_t kLeastCheckedRow = 96;
+inline constexpr int64_t kLeastCheckedWidth = 96;
+// Each thread fills a table of a row's windows, which takes as long as gathering about so many rows.
+inline constexpr int64_t kLeastCheckedRows = 32;
 // Where windows overlap, finding a pixel's takes longer than gathering fewer vectors of channels.
 inline constexpr int64_t kLeastOverlappingVectors = 4;
 // Without a mask, it needs so many rows of windows for each thread, or equally many for all.

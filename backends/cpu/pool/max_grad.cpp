@@ -36,9 +36,10 @@ bool gathers_faster(const Problem& problem, int64_t most_windows) {
 bool repays_check(const Problem& problem, const plugin::Pooling& pooling) {
   if (Batch::of(problem).channels > 1)
     return gathers_faster(problem, size_of(problem.dtype()) == 2 ? tuning::kMostGatheredWindows : 1);
-  const int64_t least_row = tuning::kLeastCheckedRow * (problem.dtype() == DType::float32 ? 1 : 2);
+  const int64_t rows = Batch::of(problem).images * pooling.in_plane() / pooling.axes[2].in;
+  const int64_t least_width = tuning::kLeastCheckedWidth * (problem.dtype() == DType::float32 ? 1 : 2);
   return gathers_faster(problem, 1) && taps_of(windows_of(pooling, false)) <= tuning::kMostCheckedTaps &&
-         pooling.axes[2].in >= least_row;
+         pooling.axes[2].in >= least_width && rows >= tuning::kLeastCheckedRows * problem.threads();
 }
 
 // How far apart the positions in one window can lie.

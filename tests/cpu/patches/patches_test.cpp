@@ -27,6 +27,23 @@ TEST_CASE("unfold and fold agree with the reference") {
   });
 }
 
+TEST_CASE("patches that abut are folded right, whatever the padding and the remainder") {
+  for_each_seed([](Comparer& c) {
+    for (int round = 0; round < 10; ++round) {
+      Image image(c, 2);
+      image.shape = {c.between(1, 2), c.between(1, 3), c.between(1, 70), c.between(1, 70)};
+      const Shape kernels =
+          image.per_axis([&](int64_t extent) { return c.between(1, std::min<int64_t>(extent, 18)); });
+      const auto pad = [&] { return c.one_of<int64_t>({0, 1, c.between(0, 40)}); };
+      const Shape paddings{pad(), pad(), pad(), pad()};
+      CAPTURE(image.shape, image.dtype, kernels, paddings);
+      const Attrs attrs{{"kernel_sizes", kernels}, {"strides", kernels}, {"paddings", paddings}};
+      const Tensor x = c.integers(image.shape, image.dtype, Layout::NCHW);
+      c.compare("unfold_grad", {x, c.like(c.compare("unfold", {x}, attrs)[0])}, attrs);
+    }
+  });
+}
+
 TEST_CASE("long rows of patches, which threads share, agree with the reference") {
   for_each_seed([](Comparer& c) {
     const int64_t kernel = c.one_of({3, 16, 150, 700});

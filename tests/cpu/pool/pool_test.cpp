@@ -61,7 +61,7 @@ TEST_CASE("max pooling is right on many small planes, and on long rows") {
     image.layout = Layout::NCHW;
     image.shape = {c.between(1, 3), c.between(1, 900), c.between(1, 7), c.between(1, 7)};
     compare_max_pooling(c, image, pooling_window(c, image));
-    image.shape = {c.between(1, 2), c.between(1, 5), c.between(2, 30), c.between(90, 300)};
+    image.shape = {c.between(1, 2), c.between(3, 9), c.between(20, 50), c.between(90, 300)};
     compare_max_pooling(c, image, {{"kernel_size", 2}, {"strides", 2}, {"ceil_mode", c.between(0, 1) == 1}});
   });
 }

@@ -270,7 +270,8 @@ TapwiseWork tapwise_work(const Layer& layer, Columns columns) {
     }
     work.rows *= rows;
     work.products *= products;
-    const int64_t sources = axis.gradient ? std::min(axis.out, ceil_div(axis.span(), axis.stride)) : axis.in;
+    const int64_t sources = axis.gradient ? std::min(axis.out, ceil_div(axis.span(), axis.stride))
+                                          : ceil_div(axis.in, axis.dilation);
     work.longest_sum *= static_cast<double>(std::min(axis.kernel, sources));
   }
   return work;
