@@ -14,11 +14,12 @@ class Unfold : public Kernel {
         planes_(patches.batch * patches.channels),
         size_(static_cast<int64_t>(size_of(patches.dtype))),
         copy_(row_copier(size_)),
-        transpose_(transposer(size_)),
-        shifts_(down_.stride == 1 && across_.stride == 1 && across_.in == across_.out) {
-    if (across_.stride > 2 && across_.dilation == 1 && across_.kernel > 1) {
+        transpose_(transposer(size_)) {
+    // Copying tap by tap needs short strides, and more patches than there are taps in a row.
+    if ((across_.stride > 2 || matrix() < across_.kernel) && across_.dilation == 1 && across_.kernel > 1) {
       transposed_ = across_.tap(0).inside.within(across_.tap(across_.kernel - 1).inside);
     }
+    shifts_ = transposed_.empty() && down_.stride == 1 && across_.stride == 1 && across_.in == across_.out;
     const int64_t row_bytes = across_.kernel * across_.out * size_;
     const double plane_bytes = static_cast<double>(row_bytes) * down_.out * down_.kernel;
     const double cost = 1.5 * plane_bytes * planes_;

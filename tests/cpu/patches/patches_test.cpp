@@ -44,6 +44,17 @@ TEST_CASE("patches that abut are folded right, whatever the padding and the rema
   });
 }
 
+TEST_CASE("windows nearly as large as the image are unfolded right") {
+  for_each_seed([](Comparer& c) {
+    Image image(c, 2);
+    image.shape = {c.between(1, 2), c.between(1, 3), c.between(3, 40), c.between(7, 150)};
+    const Shape kernels{image.shape[2] - c.between(0, 2), image.shape[3] - c.between(0, 6)};
+    const Attrs attrs{{"kernel_sizes", kernels}, {"strides", c.between(1, 2)}, {"paddings", c.between(0, 1)}};
+    CAPTURE(image.shape, image.dtype, kernels);
+    c.compare("unfold", {c.integers(image.shape, image.dtype, Layout::NCHW)}, attrs);
+  });
+}
+
 TEST_CASE("long rows of patches, which threads share, agree with the reference") {
   for_each_seed([](Comparer& c) {
     const int64_t kernel = c.one_of({3, 16, 150, 700});
