@@ -162,6 +162,9 @@ TEST_CASE("a call follows the caller's flush-to-zero on all its threads", "[open
 }
 
 TEST_CASE("a child forked while other threads plan and run finds no lock held", "[openmp]") {
+#ifdef __SANITIZE_ADDRESS__
+  SKIP("AddressSanitizer's allocator leaves its own locks held in a child");
+#endif
   const Runtime runtime;
   const std::vector<Sample> calls = samples(runtime, "cpu", 12, {DType::float32});
   const size_t expected = calls[1].call(2);
