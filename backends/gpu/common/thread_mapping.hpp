@@ -93,6 +93,9 @@ class ThreadMapping {
     return place;
   }
 
+  // Between a thread's lanes, unless they are adjacent, in a tensor whose planes have `plane` elements.
+  Index lane_step(int64_t plane) const { return channels({}, static_cast<Index>(plane)).lane_step; }
+
   // The place's channels in a tensor whose planes have `plane` elements.
   GPU_INLINE Channels<Traits> channels(const Place& place, Index plane) const {
     const Index start = place.sample * channels_ * plane;

@@ -214,6 +214,11 @@ struct TiledImage {
   }
 };
 
+// Where the window of target 0 starts. In an input gradient the window is mirrored.
+inline int32_t window_origin(const plugin::Axis& axis, bool backward) {
+  return static_cast<int32_t>(backward ? axis.pad_before - (axis.kernel - 1) : -axis.pad_before);
+}
+
 // The window along the depth, whose size is known only at run time. It is mirrored as the tile's is.
 struct DepthWindow {
   int32_t kernel;
@@ -225,7 +230,7 @@ struct DepthWindow {
       : kernel(static_cast<int32_t>(axis.kernel)),
         down(backward ? 1 : static_cast<int32_t>(axis.stride)),
         up_bits(backward && axis.stride == 2 ? 1 : 0),
-        origin(static_cast<int32_t>(backward ? axis.pad_before - (axis.kernel - 1) : -axis.pad_before)) {}
+        origin(window_origin(axis, backward)) {}
 
   // A target layer meets source layers with every tap, or with every second one.
   GPU_INLINE int32_t first_tap(int32_t z) const { return (z * down + origin) & up_bits; }
@@ -312,9 +317,7 @@ class TileMapping {
     Divisor<int32_t> tiles;
 
     Axis(const plugin::Axis& axis, bool backward, int length) {
-      const auto start =
-          static_cast<int32_t>(backward ? axis.pad_before - (axis.kernel - 1) : -axis.pad_before) +
-          Tile::kPhase;
+      const int32_t start = window_origin(axis, backward) + Tile::kPhase;
       shift = std::abs(start) % Tile::kUp;
       origin = (start - shift) / Tile::kUp;
       tiles = Divisor<int32_t>(ceil_divide((backward ? axis.in : axis.out) + shift, length));

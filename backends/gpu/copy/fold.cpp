@@ -121,10 +121,10 @@ void exchange_sums(const plugin::Patches& patches, const Planes& planes, const R
   const auto cells = [&](size_t i) { return ceil_divide(patches.axes[i].in, cell(i)); };
   const RunLengths<Traits> lengths(cell(2));
   const PatchSums<Traits> sums(patches, planes, cells(2) * cells(1) * lengths.runs.value() * cell(1), run);
-  const int64_t plane_step = ceil_divide(planes.channels, Traits::kLanes) * patches.in_plane();
   launch(Queue::of(run), sums.mapping.items(),
          ExchangeSums<Traits>{sums, Divisor<int32_t>(cells(2)), Divisor<int32_t>(cells(1)),
-                              static_cast<int32_t>(cell(1)), lengths, static_cast<int32_t>(plane_step)});
+                              static_cast<int32_t>(cell(1)), lengths,
+                              sums.mapping.lane_step(patches.in_plane())});
 }
 
 }  // namespace

@@ -136,10 +136,8 @@ template <class Traits>
 void exchange_patches(const plugin::Patches& patches, const Run& run) {
   const RunLengths<Traits> lengths(patches.axes[2].kernel);
   const PatchRows<Traits> rows(patches, lengths.runs.value(), run);
-  const int64_t plane_step =
-      ceil_divide(patches.batch * patches.channels, Traits::kLanes) * patches.in_plane();
   launch(Queue::of(run), rows.mapping.items(),
-         ExchangePatches<Traits>{rows, lengths, static_cast<int32_t>(plane_step)});
+         ExchangePatches<Traits>{rows, lengths, rows.mapping.lane_step(patches.in_plane())});
 }
 
 }  // namespace
