@@ -50,7 +50,7 @@ except libkernels.Error as error:
 """
 
 
-def set_environment(scratch: Path) -> None:
+def set_environment() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE / "python"), os.getenv("PYTHONPATH")]))
     os.environ |= {"PYTHONUNBUFFERED": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     os.environ.pop("KERNELS_PLUGIN_PATH", None)
@@ -161,8 +161,8 @@ def main() -> int:
     except OSError as error:
         parser.error(f"--out: {error}")
 
+    set_environment()
     with tempfile.TemporaryDirectory() as scratch:
-        set_environment(Path(scratch))
         runner = Runner(arguments.out.resolve(), Path(scratch), arguments.seconds)
         try:
             return run_stages(runner)

@@ -3,10 +3,8 @@
 import libkernels as lk
 import pytest
 import torch
-from on_and_off import DEVICES, assert_same, compare
+from on_and_off import DEVICES, assert_same, compare, needs_gpu
 from torch import nn
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def blocks():
