@@ -27,7 +27,7 @@ TEST_CASE("two streams run at once", "[streams]") {
                       [seed, stream = independent_stream(), pipeline = Pipeline(runtime, "gpu"),
                        expected = Pipeline(runtime, "reference").compute(seed)] {
                         int wrong = 0;
-                        for (int round = 0; round < 10; ++round) {
+                        for (int round = 0; round < 50; ++round) {
                           pipeline.load(0, stream.get());
                           pipeline.run(stream.get());
                           wrong += pipeline.compute(seed, stream.get()) == expected ? 0 : 1;
