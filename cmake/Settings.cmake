@@ -29,7 +29,13 @@ endforeach()
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+
+# Every program with a sanitizer's runtime links this.
+add_library(kernels_sanitizer_defaults INTERFACE)
+target_sources(kernels_sanitizer_defaults INTERFACE
+  "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${CMAKE_CURRENT_LIST_DIR}/sanitizer_defaults.c>")
 if(KERNELS_SANITIZE)
+  link_libraries($<BUILD_INTERFACE:kernels_sanitizer_defaults>)
   add_compile_options(-fsanitize=${KERNELS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=${KERNELS_SANITIZE})
 endif()

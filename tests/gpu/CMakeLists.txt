@@ -55,7 +55,7 @@ target_compile_options(kernels_gpu_on_host PRIVATE -O1)
 target_link_options(kernels_gpu_on_host PRIVATE ${sanitizers})
 
 kernels_add_test(gpu_host_test SOURCES host_test.cpp ../operators/contract_cases.cpp ../operators/support.cpp
-  LIBRARIES gpu_subject gpu_kernel_cases PLUGINS reference gpu_on_host)
+  LIBRARIES gpu_subject gpu_kernel_cases kernels_sanitizer_defaults PLUGINS reference gpu_on_host)
 target_compile_definitions(gpu_host_test PRIVATE HOST_PLUGIN="$<TARGET_FILE:kernels_gpu_on_host>")
 target_link_options(gpu_host_test PRIVATE ${sanitizers})
 
@@ -73,7 +73,7 @@ kernels_add_plugin(gpu_stand_in $<TARGET_OBJECTS:kernels_gpu_entry> $<TARGET_OBJ
 target_link_options(kernels_gpu_stand_in PRIVATE ${sanitizers} "LINKER:--wrap=dlopen,--wrap=dlsym")
 
 add_cases(gpu_stand_in_subject stand_in/subject.cpp)
-target_link_libraries(gpu_stand_in_subject PUBLIC cuda_stand_in)
+target_link_libraries(gpu_stand_in_subject PUBLIC cuda_stand_in kernels_sanitizer_defaults)
 target_link_options(gpu_stand_in_subject INTERFACE ${sanitizers})
 target_compile_definitions(gpu_stand_in_subject PRIVATE
   REFERENCE_PLUGIN="$<TARGET_FILE:kernels_reference>" STAND_IN_PLUGIN="$<TARGET_FILE:kernels_gpu_stand_in>")
