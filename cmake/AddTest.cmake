@@ -29,5 +29,5 @@ function(kernels_add_test name)
   catch_discover_tests(${name}
     TEST_PREFIX "${name}: "
     DISCOVERY_MODE PRE_TEST
-    PROPERTIES LABELS ${arg_LABELS} SKIP_REGULAR_EXPRESSION "test cases: +1 . +1 skipped")
+    PROPERTIES LABELS ${arg_LABELS} SKIP_REGULAR_EXPRESSION "test cases: +1 .( +0 passed .)? +1 skipped")
 endfunction()
