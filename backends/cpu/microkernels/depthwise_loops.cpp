@@ -32,11 +32,14 @@ HWY_INLINE void for_each_part(const RowPair* pairs, const RowPair* end, bool add
   } while (HWY_UNLIKELY(pairs != end));
 }
 
+// For lambdas that touch arrays of vectors, which stay in memory unless all of those are inlined early.
+#define INLINED HWY_ATTR __attribute__((always_inline))
+
 // Unrolls in the front end, so that arrays of vectors become registers.
 template <int kCount, class Body>
 HWY_INLINE void unroll(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) HWY_ATTR
-      __attribute__((always_inline)) { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>)
+      INLINED { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
 }
 
 // Makes the compiler forget what it knows about a value.
@@ -115,6 +118,11 @@ struct Target {
   bool is_narrow;
 };
 
+// A bit for each column under a whole strip, but for a margin at either end.
+constexpr uint64_t plain_columns(int taps, int stride, int margin) {
+  return (uint64_t{1} << ((kStrip - 1) * stride + taps - margin)) - (uint64_t{1} << margin);
+}
+
 // Up to kStrip targets of a Conv1d, and the source columns under them. A plain strip is a whole one that
 // lacks at most half a window of columns at either end, and so needs few tests.
 template <class Read, int kTaps, int kStride, bool kPlain>
@@ -122,10 +130,16 @@ struct Strip {
   using Real = typename Read::Real;
   using Source = typename Read::Element;
   static constexpr int kColumns = (kStrip - 1) * kStride + kTaps;
-  static constexpr uint32_t kPlainColumns = (1U << (kColumns - kTaps / 2)) - (1U << (kTaps / 2));
+  static constexpr uint32_t kPlainColumns = plain_columns(kTaps, kStride, kTaps / 2);
+  // Twin rows need two of each sum and weight, a value, and room to shuffle it. Short or strided windows
+  // share too little to gain.
+  static constexpr bool kTakesTwins =
+      2 * (kStrip + kTaps) + (std::is_same_v<Read, Reader<Real, false>> ? 1 : 3) <= HWY_REGISTERS &&
+      kTaps >= 3 && kStride == 1;
 
   int64_t targets;
-  uint32_t columns;  // a bit for each one that is read
+  uint64_t columns;  // a bit for each one that is read
+  int segments;
   int64_t source_step, target_step, tap_step;
   int64_t group;
   bool rounds_natively;
@@ -139,7 +153,7 @@ struct Strip {
     source += pair.source;
     // Unless the mask is hidden, the compiler hoists each test out of the loops, into a stack slot of its
     // own.
-    uint32_t present = columns;
+    auto present = static_cast<uint32_t>(columns);
     present = hide(present) | (kPlain ? kPlainColumns : 0);
 #pragma GCC unroll 32
     for (int column = 0; column < kColumns; ++column, source += source_step) {
@@ -153,79 +167,150 @@ struct Strip {
     }
   }
 
+  // Calls visit(strip, source, filter) for each segment, as for a window of its own.
+  template <class Visit>
+  HWY_INLINE void for_each_segment(const Source* source, auto* filter, const Visit& visit) const {
+    Strip segment = *this;
+    do {
+      visit(segment, source, filter);
+      segment.columns >>= kTaps;
+      source += kTaps * source_step;
+      filter += kTaps * tap_step;
+    } while (kTaps == kMostTaps && kStride == 1 && HWY_UNLIKELY(--segment.segments > 0));
+  }
+
+  // Calls visit(i, the place of target i). The compiler would keep each one's offset in a spilled register.
+  template <class T, class Visit>
+  HWY_INLINE void for_each_target(T* place, const Visit& visit) const {
+    unroll<kStrip>([&](int i) INLINED {
+      if (has_target(i)) visit(i, place);
+      hide(place += target_step);
+    });
+  }
+
+  // A vector for each target.
+  using Row = Vector<Real>[kStrip];
+
+  HWY_INLINE void load_weights(const Real* taps, Vector<Real> (&weights)[kTaps]) const {
+    unroll<kTaps>([&](int tap) INLINED {
+      weights[tap] = hn::Load(Tag<Real>(), taps);
+      hide(taps += tap_step);
+    });
+  }
+
+  HWY_INLINE void add_terms(const Source* source, const Real* filter, const RowPair& pair, Row& sums) const {
+    const Real* taps = filter + pair.filter;
+    Vector<Real> weights[kTaps];
+    load_weights(taps, weights);
+    for_each_term(source, pair, [&](auto value, int i, int tap) INLINED {
+      // With every register in use the compiler spills a sum, so the longest window reloads one weight.
+      if (HWY_REGISTERS == 16 && kPlain && kTaps == kMostTaps && tap == 0)
+        weights[0] = hn::Load(Tag<Real>(), hide(taps));
+      sums[i] = hn::MulAdd(value, weights[tap], sums[i]);
+    });
+  }
+
+  HWY_INLINE void start_row(Row& sums, const Real* bias, bool adds) const {
+    const auto start = adds ? hn::Zero(Tag<Real>()) : hn::Load(Tag<Real>(), bias);
+    unroll<kStrip>([&](int i) INLINED { sums[i] = start; });
+  }
+
+  HWY_INLINE void store_row(Row& sums, Target<Source> target, bool adds) const {
+    const Tag<Real> d;
+    if (HWY_UNLIKELY(adds)) {
+      for_each_target(reinterpret_cast<const Real*>(target.place), [&](int i, const Real* before) INLINED {
+        sums[i] = hn::Add(sums[i], hn::LoadU(d, before));
+      });
+    }
+    target.with_pointer([&]<class T>(T* first) INLINED {
+      if (sizeof(T) == 2 && rounds_natively) {
+        for_each_target(first, [&](int i, T* to) INLINED { store_natively(sums[i], to); });
+      } else {
+        for_each_target(first, [&](int i, T* to) INLINED { store(sums[i], d, to); });
+      }
+    });
+  }
+
   // target = source * filter + (adds ? target : bias)
   HWY_INLINE void convolve(const Source* source, Target<Source> target, const Real* filter, const Real* bias,
-                           const RowPair* pair, const RowPair* end, bool adds) const {
+                           const RowPair* pairs, const RowPair* end, bool adds) const {
+    Row sums;
+    start_row(sums, bias, adds);
+    for_each_segment(source, filter, [&](const Strip& segment, const Source* from, const Real* taps) INLINED {
+      for (const RowPair& pair : std::span(pairs, end)) segment.add_terms(from, taps, pair, sums);
+    });
+    store_row(sums, target, adds);
+  }
+
+  // The same for twin rows, whose pairs end at `middle` and at `end`. It loads the source rows that they
+  // share once, and each target still adds its terms in the order of its own pairs.
+  HWY_INLINE void convolve_twins(const Source* source, Target<Source> target, int64_t target_row,
+                                 const Real* filter, const Real* bias, const RowPair* upper,
+                                 const RowPair* middle, const RowPair* end, bool adds,
+                                 PrefetchQueue& prefetch) const {
+    Row upper_sums, lower_sums;
+    start_row(upper_sums, bias, adds);
+    start_row(lower_sums, bias, adds);
+    for (const RowPair* lower = middle;; ++upper, ++lower) {
+      for (; upper != middle && !upper->is_shared; ++upper) add_terms(source, filter, *upper, upper_sums);
+      for (; lower != end && !lower->is_shared; ++lower) add_terms(source, filter, *lower, lower_sums);
+      if (upper == middle) break;
+      Vector<Real> upper_weights[kTaps], lower_weights[kTaps];
+      load_weights(filter + upper->filter, upper_weights);
+      load_weights(filter + lower->filter, lower_weights);
+      for_each_term(source, *upper, [&](auto value, int i, int tap) INLINED {
+        upper_sums[i] = hn::MulAdd(value, upper_weights[tap], upper_sums[i]);
+        lower_sums[i] = hn::MulAdd(value, lower_weights[tap], lower_sums[i]);
+      });
+    }
+    prefetch.advance(2);  // here it delays the fewest loads
+    store_row(upper_sums, target, adds);
+    store_row(lower_sums, target.moved(target_row), adds);
+  }
+
+  HWY_INLINE void add_products(const Source* source, Real* filter, const RowPair& pair,
+                               const Row& factors) const {
     const Tag<Real> d;
-    Vector<Real> sums[kStrip];
-    const auto start = adds ? hn::Zero(d) : hn::Load(d, bias);
-    unroll<kStrip>([&](int i) HWY_ATTR { sums[i] = start; });
-    for (; pair != end; ++pair) {
-      const Real* taps = filter + pair->filter;
-      Vector<Real> weights[kTaps];
-      unroll<kTaps>([&](int tap) HWY_ATTR { weights[tap] = hn::Load(d, taps + tap * tap_step); });
-      for_each_term(source, *pair, [&](auto value, int i, int tap) HWY_ATTR {
-        // With every register in use the compiler spills a sum, so the longest window reloads one weight.
-        if (HWY_REGISTERS == 16 && kPlain && kTaps == kMostTaps && tap == 0)
-          weights[0] = hn::Load(d, hide(taps));
-        sums[i] = hn::MulAdd(value, weights[tap], sums[i]);
-      });
-    }
-    if (HWY_UNLIKELY(adds)) {
-      const auto* before = reinterpret_cast<const Real*>(target.place);
-      unroll<kStrip>([&](int i) HWY_ATTR {
-        if (has_target(i)) sums[i] = hn::Add(sums[i], hn::LoadU(d, before + i * target_step));
-      });
-    }
-    target.with_pointer([&]<class T>(T* to) HWY_ATTR {
-      if (sizeof(T) == 2 && rounds_natively) {
-        unroll<kStrip>([&](int i) HWY_ATTR {
-          if (has_target(i)) store_natively(sums[i], to + i * target_step);
-        });
-      } else {
-        unroll<kStrip>([&](int i) HWY_ATTR {
-          if (has_target(i)) store(sums[i], d, to + i * target_step);
-        });
-      }
+    constexpr int kChains = chains_for(kTaps);
+    Vector<Real> sums[kChains * kTaps];
+    unroll<kChains * kTaps>([&](int i) INLINED { sums[i] = hn::Zero(d); });
+    for_each_term(source, pair, [&](auto value, int i, int tap) INLINED {
+      const int chain = i % kChains * kTaps + tap;
+      sums[chain] = hn::MulAdd(value, factors[i], sums[chain]);
+    });
+    Real* taps = filter + pair.filter;
+    unroll<kTaps>([&](int tap) INLINED {
+      if constexpr (kChains == 2) sums[tap] = hn::Add(sums[tap], sums[kTaps + tap]);
+      hn::Store(hn::Add(sums[tap], hn::Load(d, taps)), d, taps);
+      hide(taps += tap_step);
     });
   }
 
   // filter += source * target. A strip that ends early multiplies its last columns by zeros, so with more
   // than one tap, a source that is not finite can leave NaN in a tap that never reads it.
-  HWY_INLINE void correlate(const Source* source, Target<Source> target, Real* filter, const RowPair* pair,
+  HWY_INLINE void correlate(const Source* source, Target<Source> target, Real* filter, const RowPair* pairs,
                             const RowPair* end) const {
-    const Tag<Real> d;
-    constexpr int kChains = chains_for(kTaps);
-    Vector<Real> factors[kStrip];
-    target.with_pointer([&]<class T>(const T* from) HWY_ATTR {
+    Row factors;
+    unroll<kStrip>([&](int i) INLINED { factors[i] = hn::Zero(Tag<Real>()); });
+    target.with_pointer([&]<class T>(const T* first) INLINED {
       const Reader<T, false> read(1, {});
-      unroll<kStrip>(
-          [&](int i) HWY_ATTR { factors[i] = has_target(i) ? read(from + i * target_step) : hn::Zero(d); });
+      for_each_target(first, [&](int i, const T* from) INLINED { factors[i] = read(from); });
     });
-    for (; pair != end; ++pair) {
-      Vector<Real> sums[kChains * kTaps];
-      unroll<kChains * kTaps>([&](int i) HWY_ATTR { sums[i] = hn::Zero(d); });
-      for_each_term(source, *pair, [&](auto value, int i, int tap) HWY_ATTR {
-        const int chain = i % kChains * kTaps + tap;
-        sums[chain] = hn::MulAdd(value, factors[i], sums[chain]);
-      });
-      Real* taps = filter + pair->filter;
-      unroll<kTaps>([&](int tap) HWY_ATTR {
-        if constexpr (kChains == 2) sums[tap] = hn::Add(sums[tap], sums[kTaps + tap]);
-        hn::Store(hn::Add(sums[tap], hn::Load(d, taps + tap * tap_step)), d, taps + tap * tap_step);
-      });
-    }
+    for_each_segment(source, filter, [&](const Strip& segment, const Source* from, Real* taps) INLINED {
+      for (const RowPair& pair : std::span(pairs, end)) segment.add_products(from, taps, pair, factors);
+    });
   }
 };
 
 // Runs the strip that starts at the target `first`, on every row of every block.
 template <bool kCorrelates, class Read, int kTaps, int kStride, bool kPlain, class Real = typename Read::Real>
 HWY_NOINLINE HWY_FLATTEN void run_strip(const Conv1d& conv, const Operands<Real>& operands, int64_t first,
-                                        uint32_t columns) {
+                                        uint64_t columns) {
   using Source = typename Read::Element;
   const Strip<Read, kTaps, kStride, kPlain> strip{
       conv.targets - first,
       columns,
+      conv.taps / kTaps,
       conv.source_step * operands.source_pixel,
       conv.target_step * operands.target_pixel,
       conv.tap_step * operands.weights_tap,
@@ -243,12 +328,21 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const Conv1d& conv, const Operands<Real>
     Real* filter = weights + conv.first_tap * operands.weights_tap;
     const Real* bias = weights + operands.bias;
     const RowPair* pairs = operands.pairs;
-    for (const RowPair* end : operands.pairs_end) {
+    std::span ends = operands.pairs_end;
+    if constexpr (!kCorrelates && strip.kTakesTwins) {
+      for (; operands.has_twins && ends.size() >= 2; ends = ends.subspan(2)) {
+        strip.convolve_twins(source, target, operands.target_row, filter, bias, pairs, ends[0], ends[1], adds,
+                             *operands.prefetch);
+        pairs = ends[1];
+        target = target.moved(2 * operands.target_row);
+      }
+    }
+    for (const RowPair* end : ends) {
       operands.prefetch->advance();
       if constexpr (kCorrelates) {
         strip.correlate(source, target, filter, pairs, end);
       } else {
-        for_each_part(pairs, end, adds, [&](const RowPair* begin, const RowPair* last, bool more) HWY_ATTR {
+        for_each_part(pairs, end, adds, [&](const RowPair* begin, const RowPair* last, bool more) INLINED {
           strip.convolve(source, target, filter, bias, begin, last, more);
         });
       }
@@ -260,14 +354,16 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const Conv1d& conv, const Operands<Real>
 
 template <bool kCorrelates, class Read, int kTaps, int kStride>
 void run_strips(const Conv1d& conv, const Operands<typename Read::Real>& operands) {
-  constexpr uint32_t kPlainColumns = Strip<Read, kTaps, kStride, true>::kPlainColumns;
+  const uint64_t plain = plain_columns(conv.taps, kStride, kTaps / 2);
   for (int64_t first = 0; first < conv.targets; first += kStrip) {
     const int64_t targets = std::min<int64_t>(kStrip, conv.targets - first);
     const auto below = [&](int64_t column) {
-      return (1U << std::clamp<int64_t>(column - first * kStride, 0, (targets - 1) * kStride + kTaps)) - 1;
+      return (uint64_t{1} << std::clamp<int64_t>(column - first * kStride, 0,
+                                                 (targets - 1) * kStride + conv.taps)) -
+             1;
     };
-    const uint32_t columns = below(conv.inside.end) & ~below(conv.inside.begin);
-    if (targets == kStrip && (columns & kPlainColumns) == kPlainColumns) {
+    const uint64_t columns = below(conv.inside.end) & ~below(conv.inside.begin);
+    if (targets == kStrip && (columns & plain) == plain) {
       run_strip<kCorrelates, Read, kTaps, kStride, true>(conv, operands, first, columns);
     } else {
       run_strip<kCorrelates, Read, kTaps, kStride, false>(conv, operands, first, columns);
@@ -281,7 +377,7 @@ void run_unrolled(const Conv1d& conv, const Operands<typename Read::Real>& opera
   static constexpr auto kLoops = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{run_strips<kCorrelates, Read, kIndex % kTaps + 1, kIndex / kTaps + 1>...};
   }(std::make_integer_sequence<int, kTaps * kMostStride>());
-  kLoops[(conv.stride - 1) * kTaps + conv.taps - 1](conv, operands);
+  kLoops[(conv.stride - 1) * kTaps + std::min(conv.taps, kTaps) - 1](conv, operands);
 }
 
 // The masked loops, for one target row of one block.

@@ -13,6 +13,9 @@ namespace kernels::cpu::depthwise {
 // registers.
 inline constexpr int kStrip = 8;
 inline constexpr int kMostTaps = 7;
+// At stride 1, a filter of a single row may instead be so many segments of kMostTaps. Their columns fit a
+// 64-bit mask.
+inline constexpr int kMostSegments = 8;
 inline constexpr int kMostStride = 2;
 inline constexpr int kMostGroupedTaps = 3;
 // Running float32 sums of equal terms stay accurate up to a few hundred terms. So a microkernel sums at most
@@ -43,7 +46,8 @@ struct Conv1d {
 struct RowPair {
   int64_t source;
   int64_t filter;
-  int64_t member = 0;  // the lane of each group that all its lanes read
+  int32_t member = 0;      // the lane of each group that all its lanes read
+  bool is_shared = false;  // with the twin of its target row, whose shared pairs come in the same order
 };
 
 // How the microkernels find their source.
@@ -68,6 +72,8 @@ struct Operands {
   int64_t bias;  // in a block of weights
   const RowPair* pairs;
   std::span<const RowPair* const> pairs_end;  // for each target row
+  // Whether target rows 0 and 1, 2 and 3, and so on are twins. None may then have more than kMostPairs pairs.
+  bool has_twins = false;
   PrefetchQueue* prefetch;
   // Where lanes can be padding: a row of the source and one of the target, with 1 for each real pixel.
   const Real* real_sources = nullptr;

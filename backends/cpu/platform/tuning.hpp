@@ -35,6 +35,10 @@ inline double uncached_bytes(int threads) {
 }
 // Rows that lie a multiple of this apart fall into a few sets of the first-level cache.
 inline constexpr int64_t kConflictingStrideBytes = 256;
+// A loop that steps down rows makes the CPU fetch up to 32 rows past its last one. Where those are another
+// worker's scratch, their lines bounce between the cores, and across Zen 5's dies a layer takes up to 1.8
+// times as long. So this much lies unused between them.
+inline int64_t guard_bytes(int64_t row_bytes) { return std::min(32 * row_bytes, most_scratch_bytes()); }
 
 // ---- Prefetching the next tile ----
 
@@ -138,9 +142,6 @@ inline constexpr int64_t kRowsPerHaloRow = 2;
 // Larger tiles save no more halo, and only lengthen the tables.
 inline constexpr int64_t kMostTileColumns = 128;
 inline constexpr int64_t kMostTileRows = 64;
-// Where each source has so many terms, packing pixels that are no whole vectors costs less than the unaligned
-// loads.
-inline constexpr int64_t kLeastTermsToAlign = 16;
 
 // Vectors along rows. A band's source and result may exceed the first-level cache a little. A strided one
 // mostly copies, which is faster well inside it.

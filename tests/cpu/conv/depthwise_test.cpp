@@ -100,6 +100,50 @@ TEST_CASE("depthwise layers that need several chunks, bands or prefetching match
   layer.compare(c, DType::float64, GENERATE(Layout::NCHW, Layout::NHWC));
 }
 
+TEST_CASE("neighbouring rows share their sources at every stride and dilation") {
+  const int64_t stride = GENERATE(1, 2, 3, 4);
+  const int64_t dilation = GENERATE(1, 2, 3);
+  Comparer c(stride * 10 + dilation);
+  for (const DType dtype : {DType::bfloat16, DType::float32, DType::float64}) {
+    const int64_t channels = c.one_of({16, 19, 40});
+    const Shape kernel{c.between(2, 5), c.between(3, 7)};
+    const Shape paddings{c.between(0, 4), c.between(0, 4), c.between(0, 3), c.between(0, 3)};
+    Layer{{1, channels, c.between(17, 22), c.between(8, 21)}, kernel, {stride, 1}, {dilation, 1}, paddings}
+        .compare(c, dtype, Layout::NHWC);
+    Layer{{1, channels, 3, c.between(9, 12), 11}, {3, 3, 3}, {1, stride, 1}, {1, dilation, 1}, {1, 1, 1}}
+        .compare(c, dtype, Layout::NHWC);
+  }
+}
+
+TEST_CASE("long filters of one row or one column match the reference") {
+  const int64_t taps = GENERATE(14, 15, 31, 56, 57, 75);
+  const uint64_t seed = GENERATE(range(0, 4));
+  CAPTURE(seed);
+  Comparer c(taps * 10 + seed);
+  const DType dtype = c.one_of({DType::bfloat16, DType::float32, DType::float64});
+  const int64_t stride = c.one_of({1, 1, 2, 3}), dilation = c.one_of({1, 1, 2});
+  const int64_t length = dilation * taps + c.between(0, 140);
+  const int64_t before = c.between(0, taps), after = c.between(0, taps);
+  Layer{{1, 19, 2, length}, {1, taps}, {1, stride}, {1, dilation}, {0, 0, before, after}}.compare(
+      c, dtype, c.one_of({Layout::NCHW, Layout::NHWC}));
+  Layer{{1, 2, length, 35}, {taps, 1}, {stride, 1}, {dilation, 1}, {before, after, 0, 0}}.compare(
+      c, dtype, Layout::NCHW);
+}
+
+TEST_CASE("a tight workspace_limit takes the room between workers before it takes a worker") {
+  const Shape image{8, 96, 14, 14};
+  const Tensor x(nullptr, DType::float16, image, kernels::dense_strides(image, Layout::NHWC));
+  const Tensor filter(nullptr, DType::float16, {96, 1, 3, 3});
+  const kernels::Runtime runtime;
+  const auto op = runtime.op("depthwise_conv2d", "cpu");
+  kernels::Options options{.threads = 4};
+  const size_t roomy = op.prepare({x, filter}, {}, options).workspace_bytes();
+  options.workspace_limit = roomy - 1;
+  const auto plan = op.prepare({x, filter}, {}, options);
+  CHECK(plan.workspace_bytes() < roomy);
+  CHECK_THAT(plan.summary(), ContainsSubstring("threads: 4"));
+}
+
 TEST_CASE("gradients of millions of equal terms keep their accuracy") {
   const Shape image = GENERATE(Shape{4, 1, 1000, 1000}, Shape{40'000, 2, 5, 5});
   const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);

@@ -37,16 +37,16 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   const int64_t parts = job.width.parts_of_sum(job.filter_rows());
   require(parts <= kMostParts, "needs a window whose rows are short enough for a running sum");
 
-  const int64_t strides = job.depth.axis().stride * job.height.axis().stride * job.width.axis().stride;
   // A block that overlaps the one before it must not add to that one's sums.
-  const bool overlap_suits =
-      job.channels > job.lanes && parts == 1 && job.weights() < tuning::kLeastTermsToAlign * strides;
+  const bool overlap_suits = job.channels > job.lanes && parts == 1;
   const bool addressable =
       channels_last && job.dtype != DType::float16 && (job.channels % job.lanes == 0 || overlap_suits);
   source_in_place = addressable && job.source_multiplier() == 1 && !strip_conflicts(job);
   target_in_place = addressable && job.target_multiplier() == 1 && !job.has_residual;
   // A result is rounded once, after all that is added to it.
   if (job.dtype == DType::bfloat16) target_in_place &= source_in_place && parts == 1 && !job.has_post_ops;
+
+  has_twins = job.filter_rows() <= kMostPairs && std::abs(job.height.tap_shift()) < job.height.taps();
 
   // For one block and `count` rows.
   const auto source_bytes = [&](int64_t count) {
@@ -62,8 +62,9 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
     columns = round_up(columns / 2, 2 * kStrip);
   require(block_bytes(1) <= kMostTileBytes, "needs a window whose rows fit in a tile of 8 MiB");
 
-  int64_t most_rows =
+  const int64_t row_limit =
       std::min({height, tuning::kMostTileRows, kMostParts / job.width.strips_per_tap(columns)});
+  int64_t most_rows = row_limit;
   if (channels_last) {
     const int64_t row_bytes = columns * std::min(job.channels, tuning::kMostTileChannels) * job.real_bytes;
     most_rows = std::min(most_rows, tuning::channel_result_bytes() * ceil_div(job.weights(), 9) / row_bytes);
@@ -73,6 +74,7 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   rows = source_in_place ? std::clamp<int64_t>(most_rows, 1, tuning::kLeastRowsInPlace) : 1;
   while (rows < most_rows && block_bytes(rows + 1) <= most_block_bytes) ++rows;
   rows = Tiling::even(height, rows).size;
+  if (has_twins && rows < row_limit) rows = round_up(rows, 2);
 
   // A chunk has two blocks or more where the last may overlap. Gradients keep three more copies of the
   // weights.
@@ -113,6 +115,11 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   }
   ring_rows = job.height.most_needed(std::min(ring_slices > 1 ? band_rows : rows, height));
   ring_columns = job.width.most_needed(columns);
+}
+
+int64_t ChannelPlan::guard_bytes() const {
+  const int64_t packed_columns = std::max(source_in_place ? 0 : ring_columns, target_in_place ? 0 : columns);
+  return tuning::guard_bytes(packed_columns * pixel * job.real_bytes);
 }
 
 Range ChannelPlan::channels_of(int64_t chunk) const {

@@ -36,6 +36,8 @@ struct ChannelPlan {
              {row_count, image.strides[kHeight], column_count * pixel}}};
   }
   SourceForm source_form() const { return {source_in_place && job.dtype == DType::bfloat16, job.group}; }
+  // To leave unused between the workers' scratch.
+  int64_t guard_bytes() const;
   // `index` counts within a chunk.
   Tile tile(int64_t index) const;
   void advance(Tile& tile) const;
@@ -45,7 +47,8 @@ struct ChannelPlan {
   // Channels-last tensors of the compute type or of bfloat16 can be used where they lie. All else is packed.
   bool source_in_place;
   bool target_in_place;
-  int64_t pixel;  // the distance between packed pixels
+  bool has_twins;  // see Operands
+  int64_t pixel;   // the distance between packed pixels
 
   // The most that a tile or band has of each.
   int64_t blocks;

@@ -104,7 +104,7 @@ class ChannelWorker {
     const Tile last = std::exchange(tile_, tile);
     const bool new_columns = tile.columns != last.columns;
     if (new_columns) {
-      conv_count_ = job_.width.plan_convs(tile.columns, convs_);
+      conv_count_ = job_.width.plan_convs(tile.columns, job_.filter_rows(), convs_);
       strips_per_tap_ = job_.width.strips_per_tap(tile.columns.size());
     }
     if (new_columns || tile.sample != last.sample)
@@ -117,15 +117,17 @@ class ChannelWorker {
     RowPair* pair = pairs_;
     const Mapping height = job_.height;
     for (int64_t row = tile_.rows.begin; row < tile_.rows.end; ++row) {
+      const int64_t twin_shift = (row - tile_.rows.begin) % 2 == 0 ? height.tap_shift() : -height.tap_shift();
       for (int64_t z = 0; z < job_.depth.taps(); ++z) {
         const int64_t slice = job_.source_slice(tile_.slice, z);
         for (int64_t y = 0; slice >= 0 && y < height.taps(); ++y) {
           const int64_t source_row = height.source(row, y);
           if (source_row < 0) continue;
           const int64_t first_tap = (z * height.taps() + y) * job_.width.taps();
-          for (int64_t member = 0; member < job_.group; ++member) {
+          const bool is_shared = y + twin_shift >= 0 && y + twin_shift < height.taps();
+          for (int32_t member = 0; member < job_.group; ++member) {
             *pair++ = {source_.offset(slice, source_row), (member * job_.taps() + first_tap) * job_.lanes,
-                       member};
+                       member, is_shared};
           }
         }
       }
@@ -173,6 +175,7 @@ class ChannelWorker {
         .bias = job_.bias_offset(tile_.slice),
         .pairs = pairs_,
         .pairs_end = {pairs_end_, pairs_end_ + tile_.rows.size()},
+        .has_twins = plan_.has_twins,
         .prefetch = &prefetch_};
     for (const Conv1d& conv : std::span(convs_, conv_count_)) microkernel(conv, operands);
     return operands.target;

@@ -53,6 +53,7 @@ Job::Job(const Problem& problem)
       dtype(problem.dtype()),
       layout(problem.layout()),
       threads(problem.threads()),
+      workspace_limit(problem.raw().workspace_limit),
       element_bytes(size_of(problem.dtype())),
       real_bytes(size_of(compute_type(problem.dtype()))),
       lanes(real_bytes == sizeof(float) ? config<float>().lanes : config<double>().lanes),

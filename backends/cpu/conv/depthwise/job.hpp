@@ -67,6 +67,7 @@ struct Job {
   DType dtype;
   Layout layout;
   int threads;
+  size_t workspace_limit;
   int64_t element_bytes;  // in the tensors
   int64_t real_bytes;     // in the tiles
   int64_t lanes;

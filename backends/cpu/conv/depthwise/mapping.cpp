@@ -50,7 +50,7 @@ int64_t Mapping::strips_per_tap(int64_t count) const {
   return std::min(count, phases * ceil_div(ceil_div(count, period()), kStrip));
 }
 
-int64_t Mapping::plan_convs(Range range, Conv1d* convs) const {
+int64_t Mapping::plan_convs(Range range, int64_t filter_rows, Conv1d* convs) const {
   const int64_t stride = axis_.stride / common_;
   // A stride that has no microkernel becomes that many groups of taps, each with a stride of 1.
   const int64_t groups = !adjoint_ && stride > kMostStride ? stride : 1;
@@ -66,8 +66,10 @@ int64_t Mapping::plan_convs(Range range, Conv1d* convs) const {
                 .source_step = adjoint_ ? axis_.dilation / common_ : axis_.dilation * groups,
                 .tap_step = adjoint_ ? -stride : groups};
     const auto add_taps = [&](int64_t first_tap, int64_t first_source, int64_t taps) {
-      for (int64_t done = 0; done < taps; done += kMostTaps) {
-        conv.taps = static_cast<int>(std::min<int64_t>(kMostTaps, taps - done));
+      const int64_t most_segments = filter_rows == 1 && conv.stride == 1 ? kMostSegments : 1;
+      for (int64_t done = 0; done < taps; done += conv.taps) {
+        const int64_t segments = std::min((taps - done) / kMostTaps, most_segments);
+        conv.taps = static_cast<int>(segments > 0 ? segments * kMostTaps : taps - done);
         conv.first_tap = first_tap + done * conv.tap_step;
         conv.first_source = first_source + done * conv.source_step - window.begin;
         conv.inside = steps_into({0, window.size()}, conv.first_source, conv.source_step);

@@ -30,6 +30,13 @@ class Mapping {
     return position < sources() ? position : -1;
   }
 
+  // Where a target reads a source through the tap k, the next one does through k + tap_shift(), if there is
+  // such a tap. Neighbours share no source where this is taps() or more in magnitude.
+  int64_t tap_shift() const {
+    if (adjoint_) return axis_.dilation == 1 ? 1 : taps();
+    return axis_.stride % axis_.dilation == 0 ? -axis_.stride / axis_.dilation : taps();
+  }
+
   // Gives each source to one range of targets, so that a sum over the sources counts each once.
   Range owned(Range range) const { return {boundary(range.begin), boundary(range.end)}; }
   // The sources that the targets read or own.
@@ -41,7 +48,7 @@ class Mapping {
   int64_t period() const;
   // Writes the Conv1ds that make up `range`, with positions counted from its start and from that of
   // needed(range). Returns how many there are: at most most_convs(range.size()).
-  int64_t plan_convs(Range range, Conv1d* convs) const;
+  int64_t plan_convs(Range range, int64_t filter_rows, Conv1d* convs) const;
   int64_t most_convs(int64_t count) const;
   // The most running sums that a target adds up, under so many rows of the filter.
   int64_t parts_of_sum(int64_t filter_rows) const;

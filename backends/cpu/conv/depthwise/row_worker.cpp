@@ -109,7 +109,7 @@ class RowWorker {
       const int64_t strips = job_.height.strips_per_tap(rows.size());
       kept = {rows,
               job_.height.needed(rows),
-              {convs, convs + job_.height.plan_convs(rows, convs)},
+              {convs, convs + job_.height.plan_convs(rows, job_.width.taps(), convs)},
               strips,
               std::max<int64_t>(1, kMostParts / strips)};
     }
