@@ -4,6 +4,7 @@
 
 #include "patches/kernels.hpp"
 #include "patches/taps.hpp"
+#include "platform/prefetch.hpp"
 #include "tile/copy.hpp"
 #include "tile/epilogue.hpp"
 
@@ -27,8 +28,10 @@ HWY_INLINE void add_rows(const T* from, const T* end, Compute<T>* sums, int64_t 
     const T* in = from + row * pitch.from;
     Compute<T>* out = sums + row * pitch.to;
     for (int64_t i = 0; i < whole; i += kLanes<T>) {
+      prefetch(in + i, tuning::kFoldAhead);
       store(hn::Add(load(d, out + i), load(d, in + i)), d, out + i);
     }
+    prefetch(in + whole, tuning::kFoldAhead);
     const auto tail = hn::IfThenElseZero(in_tail, load_n(d, in + whole, end - (in + whole)));
     store(hn::Add(load(d, out + whole), tail), d, out + whole);
   }
@@ -38,7 +41,7 @@ HWY_INLINE void add_rows(const T* from, const T* end, Compute<T>* sums, int64_t 
 template <class T>
 class Fold : public Kernel {
  public:
-  Fold(const plugin::Patches& patches, DType real, int threads)
+  Fold(const plugin::Patches& patches, DType real, int threads, size_t workspace_limit)
       : down_(patches.axes[1]),
         across_(patches.axes[2]),
         planes_(patches.batch * patches.channels),
@@ -57,14 +60,16 @@ class Fold : public Kernel {
     line_ = periods_.size * parts_ + kLanes<T>;
     const int64_t items = planes_ * bands_.count() * periods_.count();
     loop_ = ParallelLoop(threads, items, moved / items);
-    workspace_bytes = loop_.workspace_bytes(scratch_bytes());
+    worker_bytes_ =
+        loop_.guarded(scratch_bytes(), row_pitch(bands_.size) * sizeof(Compute<T>), workspace_limit);
+    workspace_bytes = loop_.workspace_bytes(worker_bytes_);
     state_bytes = down_.bytes() + across_.bytes();
     detail = "sums by phase";
   }
 
   void run(const Run& run) const override {
     loop_.run([&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-      auto* sums = ParallelLoop::workspace_of<Compute<T>>(worker, run.workspace(), scratch_bytes());
+      auto* sums = ParallelLoop::workspace_of<Compute<T>>(worker, run.workspace(), worker_bytes_);
       for (int64_t item = begin; item < end; ++item) {
         int64_t plane = item;
         const Range periods = periods_.take(plane);
@@ -85,13 +90,15 @@ class Fold : public Kernel {
   }
 
   int64_t matrix() const { return down_.out * across_.out; }
+  // Between the rows of sums that one tap adds to, in a band of so many.
+  int64_t row_pitch(int64_t rows) const { return std::min(down_.stride, rows) * phases_ * line_; }
   int64_t tile_elements() const { return round_up(bands_.size * phases_ * line_, kLanes<T>); }
   // Long sums have a second tile, for their totals.
   size_t scratch_bytes() const { return (has_long_sums_ ? 2 : 1) * tile_elements() * sizeof(Compute<T>); }
 
   void sum_tile(const T* columns, int64_t plane, Range band, Range periods, Compute<T>* sums) const {
     const T* end = columns + planes_ * down_.kernel * across_.kernel * matrix() * parts_;
-    const Step pitch{across_.out * parts_, std::min(down_.stride, band.size()) * phases_ * line_};
+    const Step pitch{across_.out * parts_, row_pitch(band.size())};
     std::memset(sums, 0, scratch_bytes());
     Compute<T>* totals = sums + tile_elements();
     int64_t terms = 0;
@@ -149,6 +156,7 @@ class Fold : public Kernel {
   Tiling bands_;
   int64_t line_;  // the sums of one phase of one row
   ParallelLoop loop_;
+  size_t worker_bytes_;
 };
 
 }  // namespace
@@ -159,7 +167,7 @@ KernelPtr make_columns_to_image(const Problem& problem) {
   const DType real = problem.dtype() == DType::complex64    ? DType::float32
                      : problem.dtype() == DType::complex128 ? DType::float64
                                                             : problem.dtype();
-  return make_for_dtype<Fold>(real, patches, real, problem.threads());
+  return make_for_dtype<Fold>(real, patches, real, problem.threads(), problem.raw().workspace_limit);
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

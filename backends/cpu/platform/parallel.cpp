@@ -55,6 +55,11 @@ ParallelLoop::ParallelLoop(int threads, int64_t items, double item_cost) : items
   if (worthwhile * tuning::kThreadsPerStart < threads) threads_ = 1;
 }
 
+size_t ParallelLoop::guarded(size_t bytes, int64_t row_bytes, size_t limit) const {
+  const size_t roomy = bytes + tuning::guard_bytes(row_bytes);
+  return workers_ > 1 && workspace_bytes(roomy) <= limit ? roomy : bytes;
+}
+
 void ParallelLoop::run_erased(const void* body, Call call) const {
   auto work = [&](size_t index) {
     const auto worker = static_cast<int>(index);

@@ -61,6 +61,9 @@ class ParallelLoop {
   static T* workspace_of(int worker, void* workspace, size_t bytes) {
     return static_cast<T*>(static_cast<void*>(static_cast<char*>(workspace) + worker * padded(bytes)));
   }
+  // A worker's `bytes`, and after them room that keeps the CPU's prefetching of its rows out of the next
+  // worker's. That is left out where the workspace would exceed `limit`.
+  size_t guarded(size_t bytes, int64_t row_bytes, size_t limit) const;
 
  private:
   using Call = void (*)(const void*, int64_t, int64_t, int) noexcept;

@@ -258,6 +258,8 @@ inline constexpr int64_t kLeastPatchesAtOnce = 64;
 inline int64_t fold_tile_bytes() { return 2 * machine().caches.l1; }
 // That tile has room for so many rows, which share the cost of finding each tap's run.
 inline constexpr int64_t kLeastFoldRows = 4;
+// The columns are fetched so many bytes ahead, which also crosses from one tap's matrix into the next.
+inline constexpr int64_t kFoldAhead = 4096;
 // A shorter row is copied column by column.
 inline constexpr int64_t kLeastRowLength = 4;
 

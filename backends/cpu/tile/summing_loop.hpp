@@ -18,17 +18,21 @@ class SummingLoop {
   struct Shape {
     int64_t chunks;
     int64_t chunk_steps;
-    double cost;              // of all steps, in the units of ParallelLoop
-    int64_t sums;             // of a chunk; may be 0
-    int64_t sum_width = 1;    // the elements of one sum
-    int64_t scratch_bytes;    // of a worker
-    int64_t guard_bytes = 0;  // unused, between one worker's scratch and the next one's
+    double cost;            // of all steps, in the units of ParallelLoop
+    int64_t sums;           // of a chunk; may be 0
+    int64_t sum_width = 1;  // the elements of one sum
+    int64_t scratch_bytes;  // of a worker
+    int64_t row_bytes = 0;  // of that scratch, for ParallelLoop::guarded
+    size_t workspace_limit = SIZE_MAX;
   };
 
   SummingLoop(int threads, const Shape& shape)
       : shape_(shape),
         steps_(threads, shape.chunks * shape.chunk_steps, shape.cost / (shape.chunks * shape.chunk_steps)),
         size_(round_up(shape.sums * shape.sum_width, kCacheLine / sizeof(Real))) {
+    shape_.scratch_bytes =
+        steps_.guarded(shape.scratch_bytes, shape.row_bytes,
+                       shape.workspace_limit - std::min(shape.workspace_limit, sums_bytes()));
     int64_t parts = 0;
     for (int worker = 1; worker < workers() && shape.sums > 0; ++worker) {
       if (steps_.begin(worker) % shape.chunk_steps == 0) continue;
@@ -43,9 +47,7 @@ class SummingLoop {
   }
 
   int workers() const { return steps_.workers(); }
-  size_t workspace_bytes() const {
-    return sums_bytes() + steps_.workspace_bytes(shape_.scratch_bytes) + (workers() - 1) * guard_bytes();
-  }
+  size_t workspace_bytes() const { return sums_bytes() + steps_.workspace_bytes(shape_.scratch_bytes); }
 
   // Each worker gets `add` from start(its scratch), and calls add(chunk, steps, sums) to overwrite `sums`
   // with those of some steps. store(chunk, range, sums) then takes a range of a chunk's totals, and may
@@ -54,7 +56,7 @@ class SummingLoop {
   void run(void* workspace, const Start& start, const Store& store) const {
     steps_.run([&](int64_t begin, int64_t end, int worker) {
       auto add = start(Arena(ParallelLoop::workspace_of<std::byte>(worker, workspace, shape_.scratch_bytes) +
-                             sums_bytes() + worker * guard_bytes()));
+                             sums_bytes()));
       for (int64_t chunk = begin / shape_.chunk_steps; chunk * shape_.chunk_steps < end; ++chunk) {
         const Range steps = part_in({begin, end}, chunk, shape_.chunk_steps);
         Real* sums = steps.begin == 0 ? opened(worker, workspace) : continued(worker, workspace);
@@ -80,7 +82,6 @@ class SummingLoop {
   // The workspace starts with two sets of sums for each worker: of the chunk that an earlier worker opened,
   // and of one whose first step is its own.
   size_t sums_bytes() const { return 2 * workers() * size_ * sizeof(Real); }
-  size_t guard_bytes() const { return round_up(shape_.guard_bytes, kCacheLine); }
   Real* continued(int worker, void* workspace) const {
     return static_cast<Real*>(workspace) + worker * size_;
   }

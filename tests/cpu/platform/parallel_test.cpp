@@ -21,6 +21,15 @@ static std::vector<int> servers(const ParallelLoop& loop) {
   return served;
 }
 
+TEST_CASE("guards lie between several workers' scratch, within the limit") {
+  const ParallelLoop loop(4, 100, 1e6);
+  const size_t roomy = loop.guarded(1000, 100, SIZE_MAX);
+  CHECK(roomy > 1000 + 100);
+  CHECK(loop.guarded(1000, 100, loop.workspace_bytes(roomy)) == roomy);
+  CHECK(loop.guarded(1000, 100, loop.workspace_bytes(roomy) - 1) == 1000);
+  CHECK(ParallelLoop(1, 100, 1e6).guarded(1000, 100, SIZE_MAX) == 1000);
+}
+
 TEST_CASE("a parallel loop splits its items in the same way inside a caller's region") {
   std::mt19937 random(1);
   const int setting = omp_get_max_threads();

@@ -117,9 +117,9 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   ring_columns = job.width.most_needed(columns);
 }
 
-int64_t ChannelPlan::guard_bytes() const {
+int64_t ChannelPlan::strided_row_bytes() const {
   const int64_t packed_columns = std::max(source_in_place ? 0 : ring_columns, target_in_place ? 0 : columns);
-  return tuning::guard_bytes(packed_columns * pixel * job.real_bytes);
+  return packed_columns * pixel * job.real_bytes;
 }
 
 Range ChannelPlan::channels_of(int64_t chunk) const {

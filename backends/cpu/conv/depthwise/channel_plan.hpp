@@ -36,8 +36,8 @@ struct ChannelPlan {
              {row_count, image.strides[kHeight], column_count * pixel}}};
   }
   SourceForm source_form() const { return {source_in_place && job.dtype == DType::bfloat16, job.group}; }
-  // To leave unused between the workers' scratch.
-  int64_t guard_bytes() const;
+  // Of the packed rows that the microkernels step down, if any.
+  int64_t strided_row_bytes() const;
   // `index` counts within a chunk.
   Tile tile(int64_t index) const;
   void advance(Tile& tile) const;

@@ -37,7 +37,7 @@ struct RowPlan {
   // Of a band of `count` rows, and its source.
   int64_t band_bytes(int64_t count) const;
   static SourceForm source_form() { return {}; }
-  static int64_t guard_bytes() { return 0; }
+  static int64_t strided_row_bytes() { return 0; }  // its loops run along the rows
   std::string describe() const;
 
   Job job;

@@ -53,8 +53,7 @@ class DepthwiseKernel : public Kernel {
 
  public:
   explicit DepthwiseKernel(const Plan& plan)
-      : plan_(plan), config_(config<Real>(plan.source_form())), loop_(make_loop(plan.guard_bytes())) {
-    if (loop_.workspace_bytes() > plan.job.workspace_limit) loop_ = make_loop(0);
+      : plan_(plan), config_(config<Real>(plan.source_form())), loop_(plan.job.threads, loop_shape()) {
     workspace_bytes = loop_.workspace_bytes();
     detail = plan_.describe() + ", threads: " + std::to_string(loop_.workers());
   }
@@ -68,18 +67,18 @@ class DepthwiseKernel : public Kernel {
   }
 
  private:
-  SummingLoop<Real> make_loop(int64_t guard_bytes) const {
+  typename SummingLoop<Real>::Shape loop_shape() const {
     Arena arena;
     const Worker<Real> measured(plan_, config_, nullptr, arena);
     const Job& job = plan_.job;
-    return {job.threads,
-            {.chunks = plan_.chunks,
-             .chunk_steps = plan_.chunk_tiles,
-             .cost = job.cost(),
-             .sums = job.has_sums() ? plan_.blocks * job.weight_vectors() : 0,
-             .sum_width = job.lanes,
-             .scratch_bytes = arena.bytes(),
-             .guard_bytes = guard_bytes}};
+    return {.chunks = plan_.chunks,
+            .chunk_steps = plan_.chunk_tiles,
+            .cost = job.cost(),
+            .sums = job.has_sums() ? plan_.blocks * job.weight_vectors() : 0,
+            .sum_width = job.lanes,
+            .scratch_bytes = arena.bytes(),
+            .row_bytes = plan_.strided_row_bytes(),
+            .workspace_limit = job.workspace_limit};
   }
 
   Plan plan_;
