@@ -32,14 +32,11 @@ HWY_INLINE void for_each_part(const RowPair* pairs, const RowPair* end, bool add
   } while (HWY_UNLIKELY(pairs != end));
 }
 
-// For lambdas that touch arrays of vectors, which stay in memory unless all of those are inlined early.
-#define INLINED HWY_ATTR __attribute__((always_inline))
-
 // Unrolls in the front end, so that arrays of vectors become registers.
 template <int kCount, class Body>
 HWY_INLINE void unroll(const Body& body) {
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>)
-      INLINED { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
+      SIMD_INLINE { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
 }
 
 // Makes the compiler forget what it knows about a value.
@@ -182,7 +179,7 @@ struct Strip {
   // Calls visit(i, the place of target i). The compiler would keep each one's offset in a spilled register.
   template <class T, class Visit>
   HWY_INLINE void for_each_target(T* place, const Visit& visit) const {
-    unroll<kStrip>([&](int i) INLINED {
+    unroll<kStrip>([&](int i) SIMD_INLINE {
       if (has_target(i)) visit(i, place);
       hide(place += target_step);
     });
@@ -192,7 +189,7 @@ struct Strip {
   using Row = Vector<Real>[kStrip];
 
   HWY_INLINE void load_weights(const Real* taps, Vector<Real> (&weights)[kTaps]) const {
-    unroll<kTaps>([&](int tap) INLINED {
+    unroll<kTaps>([&](int tap) SIMD_INLINE {
       weights[tap] = hn::Load(Tag<Real>(), taps);
       hide(taps += tap_step);
     });
@@ -202,7 +199,7 @@ struct Strip {
     const Real* taps = filter + pair.filter;
     Vector<Real> weights[kTaps];
     load_weights(taps, weights);
-    for_each_term(source, pair, [&](auto value, int i, int tap) INLINED {
+    for_each_term(source, pair, [&](auto value, int i, int tap) SIMD_INLINE {
       // With every register in use the compiler spills a sum, so the longest window reloads one weight.
       if (HWY_REGISTERS == 16 && kPlain && kTaps == kMostTaps && tap == 0)
         weights[0] = hn::Load(Tag<Real>(), hide(taps));
@@ -212,21 +209,21 @@ struct Strip {
 
   HWY_INLINE void start_row(Row& sums, const Real* bias, bool adds) const {
     const auto start = adds ? hn::Zero(Tag<Real>()) : hn::Load(Tag<Real>(), bias);
-    unroll<kStrip>([&](int i) INLINED { sums[i] = start; });
+    unroll<kStrip>([&](int i) SIMD_INLINE { sums[i] = start; });
   }
 
   HWY_INLINE void store_row(Row& sums, Target<Source> target, bool adds) const {
     const Tag<Real> d;
     if (HWY_UNLIKELY(adds)) {
-      for_each_target(reinterpret_cast<const Real*>(target.place), [&](int i, const Real* before) INLINED {
-        sums[i] = hn::Add(sums[i], hn::LoadU(d, before));
-      });
+      for_each_target(reinterpret_cast<const Real*>(target.place),
+                      [&](int i, const Real* before)
+                          SIMD_INLINE { sums[i] = hn::Add(sums[i], hn::LoadU(d, before)); });
     }
-    target.with_pointer([&]<class T>(T* first) INLINED {
+    target.with_pointer([&]<class T>(T* first) SIMD_INLINE {
       if (sizeof(T) == 2 && rounds_natively) {
-        for_each_target(first, [&](int i, T* to) INLINED { store_natively(sums[i], to); });
+        for_each_target(first, [&](int i, T* to) SIMD_INLINE { store_natively(sums[i], to); });
       } else {
-        for_each_target(first, [&](int i, T* to) INLINED { store(sums[i], d, to); });
+        for_each_target(first, [&](int i, T* to) SIMD_INLINE { store(sums[i], d, to); });
       }
     });
   }
@@ -236,9 +233,11 @@ struct Strip {
                            const RowPair* pairs, const RowPair* end, bool adds) const {
     Row sums;
     start_row(sums, bias, adds);
-    for_each_segment(source, filter, [&](const Strip& segment, const Source* from, const Real* taps) INLINED {
-      for (const RowPair& pair : std::span(pairs, end)) segment.add_terms(from, taps, pair, sums);
-    });
+    for_each_segment(source, filter,
+                     [&](const Strip& segment, const Source* from, const Real* taps) SIMD_INLINE {
+                       for (const RowPair& pair : std::span(pairs, end))
+                         segment.add_terms(from, taps, pair, sums);
+                     });
     store_row(sums, target, adds);
   }
 
@@ -258,7 +257,7 @@ struct Strip {
       Vector<Real> upper_weights[kTaps], lower_weights[kTaps];
       load_weights(filter + upper->filter, upper_weights);
       load_weights(filter + lower->filter, lower_weights);
-      for_each_term(source, *upper, [&](auto value, int i, int tap) INLINED {
+      for_each_term(source, *upper, [&](auto value, int i, int tap) SIMD_INLINE {
         upper_sums[i] = hn::MulAdd(value, upper_weights[tap], upper_sums[i]);
         lower_sums[i] = hn::MulAdd(value, lower_weights[tap], lower_sums[i]);
       });
@@ -273,13 +272,13 @@ struct Strip {
     const Tag<Real> d;
     constexpr int kChains = chains_for(kTaps);
     Vector<Real> sums[kChains * kTaps];
-    unroll<kChains * kTaps>([&](int i) INLINED { sums[i] = hn::Zero(d); });
-    for_each_term(source, pair, [&](auto value, int i, int tap) INLINED {
+    unroll<kChains * kTaps>([&](int i) SIMD_INLINE { sums[i] = hn::Zero(d); });
+    for_each_term(source, pair, [&](auto value, int i, int tap) SIMD_INLINE {
       const int chain = i % kChains * kTaps + tap;
       sums[chain] = hn::MulAdd(value, factors[i], sums[chain]);
     });
     Real* taps = filter + pair.filter;
-    unroll<kTaps>([&](int tap) INLINED {
+    unroll<kTaps>([&](int tap) SIMD_INLINE {
       if constexpr (kChains == 2) sums[tap] = hn::Add(sums[tap], sums[kTaps + tap]);
       hn::Store(hn::Add(sums[tap], hn::Load(d, taps)), d, taps);
       hide(taps += tap_step);
@@ -291,12 +290,12 @@ struct Strip {
   HWY_INLINE void correlate(const Source* source, Target<Source> target, Real* filter, const RowPair* pairs,
                             const RowPair* end) const {
     Row factors;
-    unroll<kStrip>([&](int i) INLINED { factors[i] = hn::Zero(Tag<Real>()); });
-    target.with_pointer([&]<class T>(const T* first) INLINED {
+    unroll<kStrip>([&](int i) SIMD_INLINE { factors[i] = hn::Zero(Tag<Real>()); });
+    target.with_pointer([&]<class T>(const T* first) SIMD_INLINE {
       const Reader<T, false> read(1, {});
-      for_each_target(first, [&](int i, const T* from) INLINED { factors[i] = read(from); });
+      for_each_target(first, [&](int i, const T* from) SIMD_INLINE { factors[i] = read(from); });
     });
-    for_each_segment(source, filter, [&](const Strip& segment, const Source* from, Real* taps) INLINED {
+    for_each_segment(source, filter, [&](const Strip& segment, const Source* from, Real* taps) SIMD_INLINE {
       for (const RowPair& pair : std::span(pairs, end)) segment.add_products(from, taps, pair, factors);
     });
   }
@@ -342,9 +341,9 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const Conv1d& conv, const Operands<Real>
       if constexpr (kCorrelates) {
         strip.correlate(source, target, filter, pairs, end);
       } else {
-        for_each_part(pairs, end, adds, [&](const RowPair* begin, const RowPair* last, bool more) INLINED {
-          strip.convolve(source, target, filter, bias, begin, last, more);
-        });
+        for_each_part(pairs, end, adds,
+                      [&](const RowPair* begin, const RowPair* last, bool more)
+                          SIMD_INLINE { strip.convolve(source, target, filter, bias, begin, last, more); });
       }
       pairs = end;
       target = target.moved(operands.target_row);

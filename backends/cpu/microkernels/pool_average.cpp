@@ -18,14 +18,14 @@ struct Average : ReducerOf<From> {
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
-    auto sums = taps.sum([&](const auto& so_far, const auto& tap) POOL_INLINE {
-      return each([](auto sum, auto value) POOL_INLINE { return hn::Add(sum, value); }, so_far,
+    auto sums = taps.sum([&](const auto& so_far, const auto& tap) SIMD_INLINE {
+      return each([](auto sum, auto value) SIMD_INLINE { return hn::Add(sum, value); }, so_far,
                   taps.read(Elements<From>{operands.source}, tap));
     });
     // The error of a reciprocal is lost in the rounding to 16 bits.
     const auto divisor = taps.divisor();
     const auto share = hn::Div(hn::Set(Tag<From>(), 1), divisor);
-    const auto divided = [&](auto sum) POOL_INLINE {
+    const auto divided = [&](auto sum) SIMD_INLINE {
       return sizeof(To) == 2 ? hn::Mul(sum, share) : hn::Div(sum, divisor);
     };
     taps.store(Elements<To>{operands.result}, each(divided, sums));
@@ -43,12 +43,12 @@ struct AverageGrad : ReducerOf<From> {
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
-    auto sums = taps.sum([&](const auto& so_far, const auto& tap) POOL_INLINE {
-      return each([&](auto sum, auto value) POOL_INLINE { return hn::MulAdd(value, tap.weight, sum); },
+    auto sums = taps.sum([&](const auto& so_far, const auto& tap) SIMD_INLINE {
+      return each([&](auto sum, auto value) SIMD_INLINE { return hn::MulAdd(value, tap.weight, sum); },
                   so_far, taps.read(Elements<From>{operands.source}, tap));
     });
     taps.for_each_copy([&](int64_t copy)
-                           POOL_INLINE { taps.store(Elements<To>{operands.result}, sums, copy); });
+                           SIMD_INLINE { taps.store(Elements<To>{operands.result}, sums, copy); });
     return true;
   }
 };

@@ -12,17 +12,13 @@
 #include "platform/prefetch.hpp"
 #include "tile/summation.hpp"
 
-// For lambdas. Unless nested ones are inlined from the inside out, GCC keeps what they capture in memory.
-#undef POOL_INLINE
-#define POOL_INLINE HWY_ATTR __attribute__((always_inline))
-
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 
 // The array of make(0), make(1), ..., in registers.
 template <size_t kCount, class Make>
 HWY_INLINE auto array_of(const Make& make) {
-  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) POOL_INLINE {
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) SIMD_INLINE {
     return std::array<decltype(make(int64_t{})), kCount>{make(int64_t{kIndex})...};
   }(std::make_index_sequence<kCount>());
 }
@@ -30,12 +26,12 @@ HWY_INLINE auto array_of(const Make& make) {
 // Applies a function to the vectors at each index of some arrays.
 template <class Function, class V, size_t kCount, class... Others>
 HWY_INLINE auto each(const Function& function, const std::array<V, kCount>& first, const Others&... others) {
-  return array_of<kCount>([&](int64_t i) POOL_INLINE { return function(first[i], others[i]...); });
+  return array_of<kCount>([&](int64_t i) SIMD_INLINE { return function(first[i], others[i]...); });
 }
 
 template <size_t kCount, class V>
 HWY_INLINE std::array<V, kCount> repeated(V value) {
-  return array_of<kCount>([&](int64_t) POOL_INLINE { return value; });
+  return array_of<kCount>([&](int64_t) SIMD_INLINE { return value; });
 }
 
 // The element type of an operand that is read by its run-time dtype, into lanes of float64.
@@ -129,7 +125,7 @@ struct Elements {
     constexpr int64_t kAll = hn::MaxLanes(D());
     if constexpr (std::is_same_v<T, BFloat16>) {
       const hn::RebindToUnsigned<D> du;
-      const auto bits = [&](V value) POOL_INLINE {
+      const auto bits = [&](V value) SIMD_INLINE {
         return kExact ? hn::BitCast(du, value) : round_result_to_bfloat16(D(), value);
       };
       const auto both = hn::OrAnd(hn::ShiftRight<16>(bits(even)), bits(odd), hn::Set(du, 0xFFFF0000));
@@ -186,7 +182,7 @@ HWY_INLINE auto running_sum(const Walk& walk) {
   if constexpr (kLong) {
     std::array<hn::TFromD<D>, kCount * kAll> totals, carries;
     uint64_t terms = 0;
-    const auto close_block = [&](bool first) POOL_INLINE {
+    const auto close_block = [&](bool first) SIMD_INLINE {
       HWY_UNROLL(4)
       for (size_t i = 0; i < kCount; ++i) {
         if (first) {
@@ -198,7 +194,7 @@ HWY_INLINE auto running_sum(const Walk& walk) {
         sums[i] = hn::Zero(D());
       }
     };
-    walk([&](const auto& with_term) POOL_INLINE {
+    walk([&](const auto& with_term) SIMD_INLINE {
       sums = with_term(sums);
       if (HWY_UNLIKELY(++terms % kMostPlainTerms == 0)) close_block(terms == kMostPlainTerms);
     });
@@ -208,10 +204,10 @@ HWY_INLINE auto running_sum(const Walk& walk) {
       for (size_t i = 0; i < kCount; ++i) sums[i] = hn::LoadU(D(), &totals[i * kAll]);
     }
   } else {
-    walk([&](const auto& with_term) POOL_INLINE { sums = with_term(sums); });
+    walk([&](const auto& with_term) SIMD_INLINE { sums = with_term(sums); });
   }
   // A copy, because a local that is returned by name lives in the caller's memory.
-  return each([](auto sum) POOL_INLINE { return sum; }, sums);
+  return each([](auto sum) SIMD_INLINE { return sum; }, sums);
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

@@ -238,7 +238,7 @@ struct ChannelTaps {
   template <class Visit>
   HWY_INLINE void for_each(const Visit& visit) const {
     if (!kUnrolled && count == 0) return;
-    lines.for_each([&](int64_t line, Lane weight, int number) POOL_INLINE {
+    lines.for_each([&](int64_t line, Lane weight, int number) SIMD_INLINE {
       if constexpr (kUnrolled) {
         HWY_UNROLL(3)
         for (int x = 0; x < kTaps; ++x) visit(tap_at(line, weight, number, x));
@@ -255,22 +255,22 @@ struct ChannelTaps {
   HWY_INLINE auto sum(const Add& add) const {
     if constexpr (kUnrolled && Reducer::kReorders) {
       // Sums down each column of sources first. These chains are short, and neighbouring windows share them.
-      auto down = array_of<kTaps + kColumns - 1>([&](int64_t x) POOL_INLINE {
+      auto down = array_of<kTaps + kColumns - 1>([&](int64_t x) SIMD_INLINE {
         auto part = repeated<kVectors>(hn::Set(D(), -0.0F));
         lines.for_each([&](int64_t line, Lane weight, int number)
-                           POOL_INLINE { part = add(part, tap_at(line, weight, number, x)); });
+                           SIMD_INLINE { part = add(part, tap_at(line, weight, number, x)); });
         return part;
       });
-      return array_of<kColumns * kVectors>([&](int64_t i) POOL_INLINE {
+      return array_of<kColumns * kVectors>([&](int64_t i) SIMD_INLINE {
         auto total = hn::Zero(D());
         HWY_UNROLL(3)
         for (int x = 0; x < kTaps; ++x) total = hn::Add(total, down[i / kVectors + x][i % kVectors]);
         return total;
       });
     } else {
-      return running_sum<D, kVectors, kGeneral>([&](const auto& step) POOL_INLINE {
+      return running_sum<D, kVectors, kGeneral>([&](const auto& step) SIMD_INLINE {
         for_each([&](const auto& tap)
-                     POOL_INLINE { step([&](auto sums) POOL_INLINE { return add(sums, tap); }); });
+                     SIMD_INLINE { step([&](auto sums) SIMD_INLINE { return add(sums, tap); }); });
       });
     }
   }
@@ -303,7 +303,7 @@ struct ChannelTaps {
   }
   template <class Visit>
   HWY_INLINE void for_each_copy(const Visit& visit) const {
-    lines.for_each_copy([&](int64_t row) POOL_INLINE {
+    lines.for_each_copy([&](int64_t row) SIMD_INLINE {
       int64_t copy = 0;
       do {
         visit(row + copy);
@@ -317,7 +317,7 @@ struct ChannelTaps {
       return elements.load_pair(D(), offset);
     } else {
       return array_of<kVectors>([&](int64_t i)
-                                    POOL_INLINE { return elements.load(D(), offset + i * kAll, lanes(i)); });
+                                    SIMD_INLINE { return elements.load(D(), offset + i * kAll, lanes(i)); });
     }
   }
 };
@@ -352,7 +352,7 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
       const int64_t target = image * tile.target_image + pixel * tile.pixel;
       const auto reduce = [&]<int kTaps, int kColumns = 1>(
                               std::integral_constant<int, kTaps>,
-                              std::integral_constant<int, kColumns> = {}) POOL_INLINE {
+                              std::integral_constant<int, kColumns> = {}) SIMD_INLINE {
         using Taps = ChannelTaps<Reducer, kLines, kTaps, kGeneral, kColumns>;
         constexpr int64_t kBlock = Taps::kVectors * Taps::kAll;
         Taps taps{tile,
@@ -383,7 +383,7 @@ HWY_NOINLINE HWY_FLATTEN void reduce_pixels(const PoolTile& shared, const PoolRo
         columns.begin += Taps::kCopies ? taps.copies : kColumns;
         return true;
       };
-      const auto unrolled = [&]<int kTaps>(std::integral_constant<int, kTaps> taps) POOL_INLINE {
+      const auto unrolled = [&]<int kTaps>(std::integral_constant<int, kTaps> taps) SIMD_INLINE {
         if constexpr (Reducer::kReorders && kLines == 3 && kTaps == 3) {
           if (slides_by_one(width, columns))
             return reduce(taps, std::integral_constant<int, kSlidingColumns>());
@@ -428,8 +428,8 @@ template <class Reducer, bool kGeneral>
 void across_channels(const PoolTile& tile) {
   const Range columns{0, tile.axes[2].targets.size()};
   for (int64_t image = tile.images.begin; image < tile.images.end; ++image) {
-    PoolRow::for_each<Reducer>(tile, [&](const PoolRow& row) POOL_INLINE {
-      const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>) POOL_INLINE {
+    PoolRow::for_each<Reducer>(tile, [&](const PoolRow& row) SIMD_INLINE {
+      const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>) SIMD_INLINE {
         reduce_pixels<Reducer, kLines, kGeneral>(tile, row, image, columns);
         return true;
       };
@@ -528,8 +528,8 @@ struct RowTaps {
 
   template <class Visit>
   HWY_INLINE void for_each(const Visit& visit) const {
-    row.for_each([&](int64_t line, Lane /*weight*/, int number) POOL_INLINE {
-      for_each_column([&](int64_t x, int64_t shift, auto index) POOL_INLINE {
+    row.for_each([&](int64_t line, Lane /*weight*/, int number) SIMD_INLINE {
+      for_each_column([&](int64_t x, int64_t shift, auto index) SIMD_INLINE {
         const int64_t at = line + group.source + shift;
         visit(Picked{line_at(at, hn::Zero(D()), x == 0 && row.is_new(number)),
                      hn::Add(index, position_of(D(), at)), has_tap(x), number == 0 && x == 0, index});
@@ -540,28 +540,28 @@ struct RowTaps {
   // Sums the lines first, so that each tap along the row takes one shuffle.
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
-    const auto sum_lines = [&](int64_t shift) POOL_INLINE {
-      return running_sum<D, kVectors * kLoaded, kGeneral>([&](const auto& step) POOL_INLINE {
-        row.for_each([&](int64_t line, Lane line_weight, int number) POOL_INLINE {
+    const auto sum_lines = [&](int64_t shift) SIMD_INLINE {
+      return running_sum<D, kVectors * kLoaded, kGeneral>([&](const auto& step) SIMD_INLINE {
+        row.for_each([&](int64_t line, Lane line_weight, int number) SIMD_INLINE {
           auto weight = hn::Set(D(), line_weight);
           if constexpr (Reducer::kWeighted) {
             weight = hn::Mul(weight, hn::LoadU(D(), static_cast<const Lane*>(group.weights) + shift));
           }
           auto tap = line_at(line + group.source + shift, weight, row.is_new(number));
-          step([&](auto sums) POOL_INLINE { return add(sums, tap); });
+          step([&](auto sums) SIMD_INLINE { return add(sums, tap); });
         });
       });
     };
     decltype(sum_lines(0)) lines;
     if constexpr (!kGeneral) lines = sum_lines(0);
-    return running_sum<D, kVectors, kGeneral>([&](const auto& step) POOL_INLINE {
-      for_each_column([&](int64_t x, int64_t shift, auto index) POOL_INLINE {
+    return running_sum<D, kVectors, kGeneral>([&](const auto& step) SIMD_INLINE {
+      for_each_column([&](int64_t x, int64_t shift, auto index) SIMD_INLINE {
         if constexpr (kGeneral) lines = sum_lines(shift);
-        const auto with = [&](auto sum, auto term) POOL_INLINE {
+        const auto with = [&](auto sum, auto term) SIMD_INLINE {
           return !kGeneral && x == 0 ? hn::IfThenElseZero(has_tap(x), term)
                                      : hn::MaskedAddOr(sum, has_tap(x), sum, term);
         };
-        step([&](auto sums) POOL_INLINE { return each(with, sums, picked(lines, index)); });
+        step([&](auto sums) SIMD_INLINE { return each(with, sums, picked(lines, index)); });
       });
     });
   }
@@ -569,7 +569,7 @@ struct RowTaps {
   template <class Sources>
   static HWY_INLINE auto picked(const Sources& sources, hn::Vec<Index> index) {
     const hn::DFromV<typename Sources::value_type> d;
-    return array_of<kVectors>([&](int64_t i) POOL_INLINE {
+    return array_of<kVectors>([&](int64_t i) SIMD_INLINE {
       if constexpr (kLoaded == 1) {
         return hn::TableLookupLanes(sources[i], hn::IndicesFromVec(d, index));
       } else {
@@ -580,8 +580,8 @@ struct RowTaps {
 
   template <class E>
   HWY_INLINE auto read(const E& elements, const Tap<D>& tap) const {
-    const auto load_all = [&](const auto& lanes_at) POOL_INLINE {
-      return array_of<kVectors * kLoaded>([&](int64_t i) POOL_INLINE {
+    const auto load_all = [&](const auto& lanes_at) SIMD_INLINE {
+      return array_of<kVectors * kLoaded>([&](int64_t i) SIMD_INLINE {
         const int64_t offset = planes.sources[i / kLoaded] + tap.line + i % kLoaded * kAll;
         if (tap.fetches && i % kLoaded == 0) elements.fetch(offset, kLoaded * kAll, tuning::kPoolAhead);
         return elements.load(D(), offset, lanes_at(offset));
@@ -589,9 +589,9 @@ struct RowTaps {
     };
     const int64_t size = tile.source_size;
     if (!kGeneral || HWY_LIKELY(planes.sources.back() + tap.line + kLoaded * kAll <= size)) {
-      return load_all([](int64_t) POOL_INLINE { return kAll; });
+      return load_all([](int64_t) SIMD_INLINE { return kAll; });
     }
-    return load_all([&](int64_t offset) POOL_INLINE { return std::max<int64_t>(size - offset, 0); });
+    return load_all([&](int64_t offset) SIMD_INLINE { return std::max<int64_t>(size - offset, 0); });
   }
   template <class E>
   HWY_INLINE auto read(const E& elements, const Picked& tap) const {
@@ -599,7 +599,7 @@ struct RowTaps {
   }
   template <class E>
   HWY_INLINE auto load(const E& elements) const {
-    return array_of<kVectors>([&](int64_t i) POOL_INLINE {
+    return array_of<kVectors>([&](int64_t i) SIMD_INLINE {
       const int64_t offset = planes.targets[i] + row.target + group.target;
       elements.fetch(offset, kAll, tuning::kPoolAhead);
       return elements.load(D(), offset, group.lanes);
@@ -654,9 +654,9 @@ constexpr bool has_unrolled_groups(int lines) {
 template <class Reducer, int kTaps>
 HWY_FLATTEN void along_row(const PoolTile& shared) {
   PoolTile tile = shared;
-  Planes::for_each(tile, [&](Planes planes) POOL_INLINE {
-    PoolRow::for_each<Reducer>(tile, [&](PoolRow row) POOL_INLINE {
-      const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>) POOL_INLINE {
+  Planes::for_each(tile, [&](Planes planes) SIMD_INLINE {
+    PoolRow::for_each<Reducer>(tile, [&](PoolRow row) SIMD_INLINE {
+      const auto reduce = [&]<int kLines>(std::integral_constant<int, kLines>) SIMD_INLINE {
         return reduce_groups<Reducer, kLines, kTaps>(tile, row, planes);
       };
       if (HWY_UNLIKELY(
@@ -704,8 +704,8 @@ struct WindowTaps {
     const int64_t last = (column.count - 1) & -kAll;
     const int64_t rest = column.count - last;
     if (column.count == 0) return;
-    row.for_each([&](int64_t line, auto /*weight*/, int /*number*/) POOL_INLINE {
-      const auto visit_at = [&](int64_t x, int64_t lanes) POOL_INLINE {
+    row.for_each([&](int64_t line, auto /*weight*/, int /*number*/) SIMD_INLINE {
+      const auto visit_at = [&](int64_t x, int64_t lanes) SIMD_INLINE {
         const int64_t at = line + column.first + x;
         const auto position = hn::Add(hn::Iota(hn::RebindToSigned<D>(), 0), position_of(D(), at));
         visit(Part{at, position, hn::FirstN(D(), lanes), false, lanes});
@@ -717,22 +717,22 @@ struct WindowTaps {
 
   template <class Add>
   HWY_INLINE auto sum(const Add& add) const {
-    auto lanes = running_sum<D, kVectors, true>([&](const auto& step) POOL_INLINE {
-      for_each([&](const Part& tap) POOL_INLINE {
+    auto lanes = running_sum<D, kVectors, true>([&](const auto& step) SIMD_INLINE {
+      for_each([&](const Part& tap) SIMD_INLINE {
         // Lanes without a tap read 0, which adds nothing unless it is raised to a negative power.
-        const auto kept = [&](auto before, auto after) POOL_INLINE {
+        const auto kept = [&](auto before, auto after) SIMD_INLINE {
           constexpr bool kPowers = std::is_same_v<typename Reducer::Source, AnyFloat>;
           return kPowers ? hn::IfThenElse(tap.valid, after, before) : after;
         };
-        step([&](auto sums) POOL_INLINE { return each(kept, sums, add(sums, tap)); });
+        step([&](auto sums) SIMD_INLINE { return each(kept, sums, add(sums, tap)); });
       });
     });
-    return each([](auto sums) POOL_INLINE { return hn::SumOfLanes(D(), sums); }, lanes);
+    return each([](auto sums) SIMD_INLINE { return hn::SumOfLanes(D(), sums); }, lanes);
   }
 
   template <class E>
   HWY_INLINE auto read(const E& elements, const Part& tap) const {
-    return array_of<kVectors>([&](int64_t i) POOL_INLINE {
+    return array_of<kVectors>([&](int64_t i) SIMD_INLINE {
       elements.fetch(planes.sources[i] + tap.offset, kAll, tile.ahead);
       return elements.load(D(), planes.sources[i] + tap.offset, tap.lanes);
     });
@@ -748,8 +748,8 @@ template <class Reducer>
 HWY_FLATTEN void along_window(const PoolTile& shared) {
   PoolTile tile = shared;
   const PoolAxis& width = tile.axes[2];
-  Planes::for_each(tile, [&](Planes planes) POOL_INLINE {
-    PoolRow::for_each<Reducer>(tile, [&](PoolRow row) POOL_INLINE {
+  Planes::for_each(tile, [&](Planes planes) SIMD_INLINE {
+    PoolRow::for_each<Reducer>(tile, [&](PoolRow row) SIMD_INLINE {
       Lines<Reducer, 0> lines(tile, row);
       for (int64_t x = 0; x < width.targets.size(); ++x) {
         WindowTaps<Reducer> taps{tile, lines, planes, width.windows[x], row.target + width.targets.begin + x};

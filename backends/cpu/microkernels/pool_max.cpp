@@ -36,18 +36,18 @@ struct Max : ReducerOf<T> {
     constexpr size_t kVectors = Taps::kVectors;
     const D d;
     const auto lowest = hn::Set(d, -INFINITY);
-    const auto read = [&](const auto& tap) POOL_INLINE {
+    const auto read = [&](const auto& tap) SIMD_INLINE {
       auto values = taps.read(Elements<T>{operands.source}, tap);
       if constexpr (Taps::kReadsOnlyWindows) return values;
-      return each([&](auto value) POOL_INLINE { return hn::IfThenElse(tap.valid, value, lowest); }, values);
+      return each([&](auto value) SIMD_INLINE { return hn::IfThenElse(tap.valid, value, lowest); }, values);
     };
     auto best = repeated<kVectors>(lowest);
     auto positions = repeated<kVectors>(taps.first_position());
-    const auto note = [&](const auto& tap, auto wins, auto& position) POOL_INLINE {
+    const auto note = [&](const auto& tap, auto wins, auto& position) SIMD_INLINE {
       position = hn::IfThenElse(hn::RebindMask(hn::RebindToSigned<D>(), wins), tap.position, position);
     };
     auto total = hn::Zero(d);
-    taps.for_each([&](const auto& tap) POOL_INLINE {
+    taps.for_each([&](const auto& tap) SIMD_INLINE {
       auto values = read(tap);
       HWY_UNROLL(4)
       for (size_t i = 0; i < kVectors; ++i) {
@@ -60,7 +60,7 @@ struct Max : ReducerOf<T> {
       if constexpr (Taps::kUnrolled) {
         return false;
       } else {
-        taps.for_each([&](const auto& tap) POOL_INLINE {
+        taps.for_each([&](const auto& tap) SIMD_INLINE {
           auto values = read(tap);
           HWY_UNROLL(4)
           for (size_t i = 0; i < kVectors; ++i) {

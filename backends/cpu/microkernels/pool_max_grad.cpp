@@ -17,9 +17,9 @@ struct MaskCheck : ReducerOf<hwy::MakeFloat<Position>> {
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
     const hn::ScalableTag<Position> d;
     auto masks = taps.load(Elements<Position>{operands.mask});
-    auto unmatched = each([&](auto mask) POOL_INLINE { return hn::Ne(mask, hn::Set(d, -1)); }, masks);
-    taps.for_each([&](const auto& tap) POOL_INLINE {
-      const auto still = [&](auto before, auto mask) POOL_INLINE {
+    auto unmatched = each([&](auto mask) SIMD_INLINE { return hn::Ne(mask, hn::Set(d, -1)); }, masks);
+    taps.for_each([&](const auto& tap) SIMD_INLINE {
+      const auto still = [&](auto before, auto mask) SIMD_INLINE {
         if constexpr (Taps::kReadsOnlyWindows) return hn::And(before, hn::Ne(mask, tap.position));
         return hn::AndNot(hn::And(hn::RebindMask(d, tap.valid), hn::Eq(mask, tap.position)), before);
       };
@@ -44,12 +44,12 @@ struct MaxGrad : ReducerOf<T> {
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
     const Tag<T> d;
     auto zeros = repeated<Taps::kVectors>(hn::Zero(d));
-    const auto read = [&](const auto& tap) POOL_INLINE {
+    const auto read = [&](const auto& tap) SIMD_INLINE {
       return std::pair(taps.read(Elements<Position>{operands.mask}, tap),
                        taps.read(Elements<T>{operands.source}, tap));
     };
-    const auto add = [&](auto sums, const auto& tap, const auto& terms, int64_t copy) POOL_INLINE {
-      const auto add_vector = [&](auto sum, auto mask, auto gradient) POOL_INLINE {
+    const auto add = [&](auto sums, const auto& tap, const auto& terms, int64_t copy) SIMD_INLINE {
+      const auto add_vector = [&](auto sum, auto mask, auto gradient) SIMD_INLINE {
         auto wins = hn::RebindMask(d, hn::Eq(mask, taps.target_position(copy)));
         if constexpr (!Taps::kAllValid) wins = hn::And(tap.valid, wins);
         return hn::MaskedAddOr(sum, wins, sum, gradient);
@@ -58,16 +58,16 @@ struct MaxGrad : ReducerOf<T> {
     };
     if constexpr (Taps::kOneTap) {
       // One window is read once for all of its inputs, and its gradient needs no rounding.
-      taps.for_each([&](const auto& tap) POOL_INLINE {
+      taps.for_each([&](const auto& tap) SIMD_INLINE {
         auto terms = read(tap);
-        taps.for_each_copy([&](int64_t copy) POOL_INLINE {
+        taps.for_each_copy([&](int64_t copy) SIMD_INLINE {
           taps.store(Elements<T, true>{operands.result}, add(zeros, tap, terms, copy), copy);
         });
       });
     } else {
-      taps.for_each_copy([&](int64_t copy) POOL_INLINE {
+      taps.for_each_copy([&](int64_t copy) SIMD_INLINE {
         auto sums = zeros;
-        taps.for_each([&](const auto& tap) POOL_INLINE { sums = add(sums, tap, read(tap), copy); });
+        taps.for_each([&](const auto& tap) SIMD_INLINE { sums = add(sums, tap, read(tap), copy); });
         taps.store(Elements<T>{operands.result}, sums, copy);
       });
     }

@@ -17,19 +17,19 @@ struct L2 : ReducerOf<T> {
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
     const Tag<T> d;
-    const auto sum_squares = [&](const auto& scaled) POOL_INLINE {
-      return taps.sum([&](const auto& so_far, const auto& tap) POOL_INLINE {
-        return each([&](auto sum, auto x) POOL_INLINE { return hn::MulAdd(scaled(x), scaled(x), sum); },
+    const auto sum_squares = [&](const auto& scaled) SIMD_INLINE {
+      return taps.sum([&](const auto& so_far, const auto& tap) SIMD_INLINE {
+        return each([&](auto sum, auto x) SIMD_INLINE { return hn::MulAdd(scaled(x), scaled(x), sum); },
                     so_far, taps.read(Elements<T>{operands.source}, tap));
       });
     };
-    auto sums = sum_squares([](auto x) POOL_INLINE { return x; });
-    auto norms = each([](auto sum) POOL_INLINE { return hn::Sqrt(sum); }, sums);
+    auto sums = sum_squares([](auto x) SIMD_INLINE { return x; });
+    auto norms = each([](auto sum) SIMD_INLINE { return hn::Sqrt(sum); }, sums);
     // Squares can leave float32's range although the norm does not. Those windows are summed again, scaled.
     if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
-      const auto too_small = [&](auto sum) POOL_INLINE { return hn::Lt(sum, hn::Set(d, 0x1p-90F)); };
-      const auto too_large = [&](auto sum) POOL_INLINE { return hn::Eq(sum, hn::Set(d, INFINITY)); };
-      const auto anywhere = [&](const auto& holds) POOL_INLINE {
+      const auto too_small = [&](auto sum) SIMD_INLINE { return hn::Lt(sum, hn::Set(d, 0x1p-90F)); };
+      const auto too_large = [&](auto sum) SIMD_INLINE { return hn::Eq(sum, hn::Set(d, INFINITY)); };
+      const auto anywhere = [&](const auto& holds) SIMD_INLINE {
         auto any = hn::MaskFalse(d);
         HWY_UNROLL(4)
         for (size_t i = 0; i < Taps::kVectors; ++i) {
@@ -40,19 +40,19 @@ struct L2 : ReducerOf<T> {
         return !hn::AllFalse(d, any);
       };
       if (HWY_UNLIKELY(
-              anywhere([&](auto sum) POOL_INLINE { return hn::Or(too_small(sum), too_large(sum)); }))) {
+              anywhere([&](auto sum) SIMD_INLINE { return hn::Or(too_small(sum), too_large(sum)); }))) {
         if constexpr (Taps::kUnrolled) {
           return false;
         } else {
           for (const float factor : {0x1p90F, 0x1p-90F}) {
             const auto needs_it = [&](auto sum)
-                                      POOL_INLINE { return factor > 1 ? too_small(sum) : too_large(sum); };
+                                      SIMD_INLINE { return factor > 1 ? too_small(sum) : too_large(sum); };
             if (!anywhere(needs_it)) continue;
-            const auto mended = [&](auto norm, auto sum, auto again) POOL_INLINE {
+            const auto mended = [&](auto norm, auto sum, auto again) SIMD_INLINE {
               return hn::IfThenElse(needs_it(sum), hn::Mul(hn::Sqrt(again), hn::Set(d, 1 / factor)), norm);
             };
             norms = each(mended, norms, sums,
-                         sum_squares([&](auto x) POOL_INLINE { return hn::Mul(x, hn::Set(d, factor)); }));
+                         sum_squares([&](auto x) SIMD_INLINE { return hn::Mul(x, hn::Set(d, factor)); }));
           }
         }
       }
@@ -67,18 +67,18 @@ template <class T, bool kLong, class Taps, class Factor>
 HWY_INLINE void sum_gradient(const Taps& taps, const PoolOperands& operands, const Factor& factor) {
   using D = typename Taps::D;
   auto inputs = taps.load(Elements<T>{operands.x});
-  auto gradient = running_sum<D, Taps::kVectors, kLong>([&](const auto& step) POOL_INLINE {
-    taps.for_each([&](const auto& tap) POOL_INLINE {
+  auto gradient = running_sum<D, Taps::kVectors, kLong>([&](const auto& step) SIMD_INLINE {
+    taps.for_each([&](const auto& tap) SIMD_INLINE {
       auto norms = taps.read(Elements<T>{operands.out}, tap);
       auto gradients = taps.read(Elements<T>{operands.source}, tap);
       auto factors =
-          factor(each([](auto x, auto norm) POOL_INLINE { return hn::Div(x, norm); }, inputs, norms));
-      const auto add = [&](auto sum, auto norm, auto out_grad, auto share) POOL_INLINE {
+          factor(each([](auto x, auto norm) SIMD_INLINE { return hn::Div(x, norm); }, inputs, norms));
+      const auto add = [&](auto sum, auto norm, auto out_grad, auto share) SIMD_INLINE {
         auto counts = hn::Not(hn::Eq(norm, hn::Zero(D())));
         if constexpr (!Taps::kAllValid) counts = hn::And(tap.valid, counts);
         return hn::IfThenElse(counts, hn::MulAdd(out_grad, share, sum), sum);
       };
-      step([&](auto sums) POOL_INLINE { return each(add, sums, norms, gradients, factors); });
+      step([&](auto sums) SIMD_INLINE { return each(add, sums, norms, gradients, factors); });
     });
   });
   taps.store(Elements<T>{operands.result}, gradient);
@@ -91,7 +91,7 @@ struct L2Grad : ReducerOf<T> {
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
-    sum_gradient<T, false>(taps, operands, [](const auto& ratios) POOL_INLINE { return ratios; });
+    sum_gradient<T, false>(taps, operands, [](const auto& ratios) SIMD_INLINE { return ratios; });
     return true;
   }
 };
@@ -125,12 +125,12 @@ HWY_NOINLINE Vector<double> real_power(Vector<double> base, double exponent) {
 template <size_t kCount>
 HWY_INLINE auto powers(const std::array<Vector<double>, kCount>& bases, double exponent) {
   if (std::abs(exponent) > kLargest || static_cast<int>(exponent) != exponent) {
-    return each([&](auto base) POOL_INLINE { return real_power(base, exponent); }, bases);
+    return each([&](auto base) SIMD_INLINE { return real_power(base, exponent); }, bases);
   }
-  const auto product = [](auto a, auto b) POOL_INLINE { return hn::Mul(a, b); };
+  const auto product = [](auto a, auto b) SIMD_INLINE { return hn::Mul(a, b); };
   auto results = repeated<kCount>(hn::Set(Tag<double>(), 1));
   auto squares = bases;
-  if (exponent < 0) squares = each([](auto a, auto b) POOL_INLINE { return hn::Div(a, b); }, results, bases);
+  if (exponent < 0) squares = each([](auto a, auto b) SIMD_INLINE { return hn::Div(a, b); }, results, bases);
   for (auto bits = static_cast<unsigned>(std::abs(exponent)); bits != 0; bits /= 2) {
     if (bits % 2 != 0) results = each(product, results, squares);
     squares = each(product, squares, squares);
@@ -142,13 +142,13 @@ struct Lp : ReducerOf<AnyFloat> {
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
     const PoolTile& tile = taps.tile;
-    auto sums = taps.sum([&](const auto& so_far, const auto& tap) POOL_INLINE {
-      return each([](auto sum, auto term) POOL_INLINE { return hn::Add(sum, term); }, so_far,
+    auto sums = taps.sum([&](const auto& so_far, const auto& tap) SIMD_INLINE {
+      return each([](auto sum, auto term) SIMD_INLINE { return hn::Add(sum, term); }, so_far,
                   powers(taps.read(Elements<AnyFloat>{operands.source}, tap), tile.tap_exponent));
     });
     const auto empty = hn::RebindMask(D(), hn::Lt(taps.first_position(), position_of(D(), 0)));
     taps.store(Elements<AnyFloat>{operands.result},
-               each([&](auto norm) POOL_INLINE { return hn::IfThenZeroElse(empty, norm); },
+               each([&](auto norm) SIMD_INLINE { return hn::IfThenZeroElse(empty, norm); },
                     powers(sums, tile.sum_exponent)));
     return true;
   }
@@ -160,7 +160,7 @@ struct LpGrad : ReducerOf<AnyFloat> {
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
-    sum_gradient<AnyFloat, true>(taps, operands, [&](const auto& ratios) POOL_INLINE {
+    sum_gradient<AnyFloat, true>(taps, operands, [&](const auto& ratios) SIMD_INLINE {
       return powers(ratios, taps.tile.tap_exponent);
     });
     return true;

@@ -48,6 +48,11 @@
 #define KERNELS_EXPORT_FACTORY(factory)
 #endif
 
+// For lambdas. Unless nested ones are inlined from the inside out, GCC keeps the vectors that they capture in
+// memory.
+#undef SIMD_INLINE
+#define SIMD_INLINE HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 
