@@ -8,11 +8,11 @@ namespace {
 // Squares of float32 lose digits below this, which shows unless epsilon is larger.
 constexpr double kLeastEpsilon = 1e-30;
 
-template <class Real>
+template <class Real, bool kPlain>
 class Norm final : public Kernel {
  public:
-  explicit Norm(const Problem& problem)
-      : plan_(problem),
+  Norm(const Problem& problem, const Plan& plan)
+      : plan_(plan),
         config_(norm_loops<Real>(plan_.dtype, plan_.planes, plan_.gradient)),
         has_parameter_gradients_(plan_.gradient && (problem.has_output(1) || problem.has_output(2))),
         sums_(!plan_.use_global_stats || has_parameter_gradients_),
@@ -39,7 +39,7 @@ class Norm final : public Kernel {
   }
 
   void run(const Run& run) const override {
-    const Sets<Real> sets(plan_, config_, run);
+    const Sets<Real, kPlain> sets(plan_, config_, run);
     plan_.parts == 1 ? run_whole_chunks(run, sets) : run_parts(run, sets);
     if (shared_size_ == 0) return;
     channels_.run([&](int64_t begin, int64_t end, int /*worker*/) {
@@ -54,7 +54,7 @@ class Norm final : public Kernel {
 
  private:
   // A chunk is mapped while it is in its worker's cache.
-  void run_whole_chunks(const Run& run, const Sets<Real>& sets) const {
+  void run_whole_chunks(const Run& run, const Sets<Real, kPlain>& sets) const {
     tasks_.run([&](int64_t begin, int64_t end, int worker) {
       const Tables<Real> own = tables(run, worker, true);
       double* gradients = opened_shared(run, worker);
@@ -67,7 +67,7 @@ class Norm final : public Kernel {
     });
   }
 
-  void run_parts(const Run& run, const Sets<Real>& sets) const {
+  void run_parts(const Run& run, const Sets<Real, kPlain>& sets) const {
     const int64_t parts = plan_.parts;
     tasks_.run([&](int64_t begin, int64_t end, int worker) {
       for (int64_t task = begin; task < end; ++task) {
@@ -105,7 +105,7 @@ class Norm final : public Kernel {
     return shared_size_ == 0 ? nullptr : shared(run, worker);
   }
 
-  void sum(const Run& run, const Sets<Real>& sets, const Chunk& chunk, int64_t part,
+  void sum(const Run& run, const Sets<Real, kPlain>& sets, const Chunk& chunk, int64_t part,
            const Tables<Real>& tables, int worker) const {
     const int64_t room = plan_.most_columns(), columns = plan_.columns(plan_.summing, chunk);
     Real* scratch = reinterpret_cast<Real*>(run.workspace<std::byte>() + sums_at_) + worker * 3 * room;
@@ -176,10 +176,26 @@ class Norm final : public Kernel {
   int64_t tables_bytes_, sums_at_, shared_at_;
 };
 
+bool has_narrow_entries(const Problem& problem) {
+  for (size_t i = 1; i <= 4; ++i) {
+    if (problem.has_input(i) && problem.input(i).dtype.bits == 16) return true;
+    if (problem.has_output(i) && problem.output(i).dtype.bits == 16) return true;
+  }
+  return false;
+}
+
+template <class Real>
+KernelPtr make(const Problem& problem) {
+  const Plan plan(problem);
+  if (plan.parts == 1 && plan.repeats == 1 && !has_narrow_entries(problem))
+    return std::make_unique<Norm<Real, true>>(problem, plan);
+  return std::make_unique<Norm<Real, false>>(problem, plan);
+}
+
 }  // namespace
 }  // namespace kernels::cpu::norm
 
 kernels::cpu::KernelPtr kernels::cpu::make_norm(const Problem& problem) {
-  if (problem.dtype() == DType::float64) return std::make_unique<norm::Norm<double>>(problem);
-  return std::make_unique<norm::Norm<float>>(problem);
+  if (problem.dtype() == DType::float64) return norm::make<double>(problem);
+  return norm::make<float>(problem);
 }

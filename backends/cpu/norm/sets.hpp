@@ -36,7 +36,7 @@ class Tables {
 };
 
 // A tensor with an entry for each channel or set. It has the compute type, or else x's.
-template <class Real>
+template <class Real, bool kMayBeNarrow>
 class Entries {
  public:
   Entries(const NormConfig<Real>& config, const void* data, const DLTensor* descriptor)
@@ -46,11 +46,13 @@ class Entries {
 
   explicit operator bool() const { return data_ != nullptr; }
   double get(int64_t i, double absent = 0) const {
-    return data_ == nullptr ? absent : narrow_ ? config_.read(data_, i) : static_cast<const Real*>(data_)[i];
+    return data_ == nullptr          ? absent
+           : kMayBeNarrow && narrow_ ? config_.read(data_, i)
+                                     : static_cast<const Real*>(data_)[i];
   }
   // Does nothing to an absent tensor.
   void set(int64_t i, double value) const {
-    if (narrow_) return config_.write(static_cast<Real>(value), data_, i);
+    if (kMayBeNarrow && narrow_) return config_.write(static_cast<Real>(value), data_, i);
     if (data_ != nullptr) static_cast<Real*>(data_)[i] = static_cast<Real>(value);
   }
 
@@ -60,7 +62,9 @@ class Entries {
   bool narrow_;
 };
 
-template <class Real>
+// On small planes the work for each channel rivals that on the tensors. So kPlain leaves out the loops and
+// tests that only parts, repeats and 16-bit entries need.
+template <class Real, bool kPlain>
 class Sets {
  public:
   Sets(const Plan& plan, const NormConfig<Real>& config, const plugin::Run& run)
@@ -96,20 +100,24 @@ class Sets {
   }
 
  private:
+  using Values = Entries<Real, !kPlain>;
+
   // The places of the passes' tensors. A running statistic, or a parameter, and what is written for it share
   // one.
   static constexpr size_t kScale = 1, kBias = 2, kSavedMean = 1, kSavedVariance = 2, kMean = 3, kVariance = 4;
 
-  static std::array<Entries<Real>, 5> entries_of(const NormConfig<Real>& config, const plugin::Run& run,
-                                                 bool inputs) {
+  static std::array<Values, 5> entries_of(const NormConfig<Real>& config, const plugin::Run& run,
+                                          bool inputs) {
     const KernelsProblem& problem = run.problem().raw();
     const auto at = [&](size_t i) {
       const void* data = inputs ? run.input(i) : run.output(i);
-      return Entries<Real>(config, data,
-                           data == nullptr ? nullptr : (inputs ? problem.inputs : problem.outputs)[i]);
+      return Values(config, data, data == nullptr ? nullptr : (inputs ? problem.inputs : problem.outputs)[i]);
     };
     return {at(0), at(1), at(2), at(3), at(4)};
   }
+
+  int64_t parts() const { return kPlain ? 1 : plan_.parts; }
+  int64_t repeats() const { return kPlain ? 1 : plan_.repeats; }
 
   // Calls visit(channel, its first column).
   template <class Visit>
@@ -119,15 +127,15 @@ class Sets {
 
   void repeat(Real* table, int64_t column, double value) const {
     table[column] = static_cast<Real>(value);
-    for (int64_t i = 1; i < plan_.repeats; ++i) [[unlikely]]
+    for (int64_t i = 1; i < repeats(); ++i) [[unlikely]]
       table[column + i * plan_.channels] = table[column];
   }
 
   // Calls visit(totals, column, count) for every part and repetition of some columns.
   template <class Visit>
   void for_each_total(const Tables<Real>& tables, Range columns, const Visit& visit) const {
-    for (int64_t part = 0; part < plan_.parts && tables.count(part) > 0; ++part) {
-      for (int64_t i = 0; i < plan_.repeats; ++i) {
+    for (int64_t part = 0; part < parts() && (kPlain || tables.count(part) > 0); ++part) {
+      for (int64_t i = 0; i < repeats(); ++i) {
         for (int64_t column = columns.begin; column < columns.end; ++column) {
           visit(tables.totals(part), column + i * plan_.channels, tables.count(part));
         }
@@ -145,7 +153,7 @@ class Sets {
     const int64_t count = plan_.summing.columns_per_group;
     const Range columns = Range{0, count}.moved((group - chunk.groups.begin) * count);
     const double origin = tables.totals(0).origin[columns.begin];
-    if (plan_.parts * plan_.repeats * count == 1) {
+    if (parts() * repeats() * count == 1) {
       const double squares = tables.totals(0).second[columns.begin];
       return {origin, tables.totals(0).first[columns.begin], squares < 0 ? 0 : squares / size_};
     }
@@ -224,7 +232,7 @@ class Sets {
   double size_;    // of a set
   double momentum_ = 0;
   double correction_ = 1;
-  std::array<Entries<Real>, 5> inputs_, outputs_;
+  std::array<Values, 5> inputs_, outputs_;
 };
 
 }  // namespace kernels::cpu::norm
