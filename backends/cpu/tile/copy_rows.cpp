@@ -1,4 +1,4 @@
-// Copies of rows, in vectors where the steps are 0, 1, 2 or -1.
+// Copies of rows, in vectors where the steps are -1 to 4.
 #include <bit>
 #include <cstring>
 
@@ -41,6 +41,22 @@ HWY_INLINE void copy_lines(const std::byte* from, std::byte* to, int64_t count, 
   copy_line(count - kCacheLine);
 }
 
+// The last of every kStep elements.
+template <int kStep, class D>
+HWY_INLINE hn::Vec<D> load_last_of(D d, const hn::TFromD<D>* from) {
+  constexpr size_t kAll = hn::MaxLanes(D());
+  if constexpr (kAll == 1 || kStep == 1) {
+    return hn::LoadU(d, from + kStep - 1);
+  } else if constexpr (kStep == 3) {
+    hn::Vec<D> first, second, third;
+    hn::LoadInterleaved3(d, from, first, second, third);
+    return third;
+  } else {
+    return hn::ConcatOdd(d, load_last_of<kStep / 2>(d, from + kStep / 2 * kAll),
+                         load_last_of<kStep / 2>(d, from));
+  }
+}
+
 // With kGaps, it also zeroes what lies between the elements it writes.
 template <int64_t kSize, bool kGaps>
 class RowCopier {
@@ -52,9 +68,13 @@ class RowCopier {
     if constexpr (kSize <= 8) {
       if (steps(-1, 1)) return copier.reverse();
       if constexpr (kGaps) {
-        if (steps(1, 2) && rows.length > 1) return copier.open_gaps();
+        if (steps(1, 2) && rows.length > 1) return copier.open_gaps<2>();
+        if (kShufflesThirds && steps(1, 3) && rows.length > 1) return copier.open_gaps<3>();
+        if (steps(1, 4) && rows.length > 1) return copier.open_gaps<4>();
       } else {
-        if (steps(2, 1) && rows.length > 1) return copier.close_gaps();
+        if (steps(2, 1) && rows.length > 1) return copier.close_gaps<2>();
+        if (kShufflesThirds && steps(3, 1) && rows.length > 1) return copier.close_gaps<3>();
+        if (steps(4, 1) && rows.length > 1) return copier.close_gaps<4>();
         if (steps(0, 1)) return copier.fill();
       }
     }
@@ -63,6 +83,8 @@ class RowCopier {
 
  private:
   using Lane = hwy::UnsignedFromSize<HWY_MIN(kSize, 8)>;
+  // SSE2 cannot shuffle bytes.
+  static constexpr bool kShufflesThirds = HWY_TARGET != HWY_SSE2 || kSize >= 4;
 
   RowCopier(const std::byte* from, std::byte* to, const Rows& rows) : from_(from), to_(to), rows_(rows) {}
 
@@ -122,24 +144,29 @@ class RowCopier {
   }
 
   // Both of these pair each element but the first with the gap before it, so that they stay inside the row.
+  template <int kStep>
   HWY_INLINE void close_gaps() const {
     const int64_t ahead = rows_.count > 1 && rows_.length * kSize < 2 * tuning::kRowPrefetchBytes
                               ? rows_.pitch.from * kSize
                               : tuning::kRowPrefetchBytes;
     each_vector<Lane>(rows_.length - 1, [&](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
       if (at == 0) std::memcpy(out, in, kSize);
-      const Lane* pairs = in + 2 * at + 1;
-      prefetch(pairs, ahead);
-      auto odd = hn::LoadU(d, pairs + hn::MaxLanes(d));
-      if constexpr (hn::MaxLanes(decltype(d)()) > 1) odd = hn::ConcatOdd(d, odd, hn::LoadU(d, pairs));
-      hn::StoreU(odd, d, out + at + 1);
+      const Lane* from = in + kStep * at + 1;
+      for (size_t line = 0; line < kStep * hn::MaxLanes(d) * kSize; line += kCacheLine)
+        prefetch(from, ahead + line);
+      hn::StoreU(load_last_of<kStep>(d, from), d, out + at + 1);
     });
   }
 
+  template <int kStep>
   HWY_INLINE void open_gaps() const {
     each_vector<Lane>(rows_.length - 1, [](auto d, auto* in, auto* out, int64_t at) HWY_ATTR {
       if (at == 0) std::memcpy(out, in, kSize);
-      hn::StoreInterleaved2(hn::Zero(d), hn::LoadU(d, in + at + 1), d, out + 2 * at + 1);
+      const auto zero = hn::Zero(d), values = hn::LoadU(d, in + at + 1);
+      Lane* to = out + kStep * at + 1;
+      if constexpr (kStep == 2) hn::StoreInterleaved2(zero, values, d, to);
+      if constexpr (kStep == 3) hn::StoreInterleaved3(zero, zero, values, d, to);
+      if constexpr (kStep == 4) hn::StoreInterleaved4(zero, zero, zero, values, d, to);
     });
   }
 

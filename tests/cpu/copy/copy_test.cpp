@@ -35,5 +35,23 @@ TEST_CASE("slices of either layout agree with the reference") {
   });
 }
 
+TEST_CASE("rows of every length agree with the reference, at every step that has vectors") {
+  Comparer c(0);
+  for (const DType dtype : {DType::int8, DType::float16, DType::float32, DType::float64}) {
+    for (int64_t step = 2; step <= 5; ++step) {
+      for (int64_t length = 1; length <= 140; length += length < 70 ? 1 : 7) {
+        CAPTURE(dtype, step, length);
+        const int64_t start = c.between(0, 2);
+        const Attrs attrs{{"axes", Shape{3}},
+                          {"starts", Shape{start}},
+                          {"ends", Shape{INT64_MAX}},
+                          {"strides", Shape{step}}};
+        const Tensor x = c.integers({1, 1, 2, start + (length - 1) * step + 1}, dtype, Layout::NCHW);
+        c.compare("strided_slice_grad", {x, c.like(c.compare("strided_slice", {x}, attrs)[0])}, attrs);
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace cpu_test
