@@ -3,8 +3,9 @@
 import libkernels as lk
 import pytest
 import torch
-from on_and_off import DEVICES, assert_same, compare, needs_gpu
+from on_and_off import DEVICES, assert_same, compare
 from torch import nn
+from torch_marks import needs_gpu
 
 
 def blocks():

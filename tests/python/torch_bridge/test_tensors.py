@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
+from torch_marks import needs_gpu
 
 FLIP = {"axes": [0], "starts": [-1], "ends": [-99], "strides": [-1]}
 
@@ -145,14 +146,14 @@ def test_a_result_too_large_to_allocate_is_an_error(function):
     assert caught.value.status == "out_of_memory"
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_cuda_result_too_large_is_pytorchs_error_too():
     with pytest.raises(lk.Error) as caught:
         lk.conv2d(ONES.cuda(), ONES.cuda(), paddings=2**18)
     assert isinstance(caught.value, torch.OutOfMemoryError)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_cuda_stream_must_be_the_current_one():
     x, stream = ONES.cuda(), torch.cuda.Stream()
     torch.cuda.synchronize()
@@ -162,7 +163,7 @@ def test_a_cuda_stream_must_be_the_current_one():
         assert lk.conv2d(x, x, stream=stream.cuda_stream).item() == 16
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_cuda_calls_run_on_the_current_stream():
     x = torch.zeros(2, 3, 8, 8, device="cuda")
     lk.pool2d(x, kernel_size=2, pooling_type="max")
@@ -172,7 +173,7 @@ def test_cuda_calls_run_on_the_current_stream():
         assert lk.pool2d(x.fill_(1), kernel_size=2, pooling_type="max").min().item() == 1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_tf32_is_off_on_cuda_unless_pytorchs_switch_is_followed():
     x = torch.full((2, 64, 16, 16), 1 + 2**-12, device="cuda")
     w = torch.eye(64, device="cuda").view(64, 64, 1, 1).requires_grad_()
