@@ -14,6 +14,10 @@
 namespace kernels::core {
 namespace {
 
+// The devices' bound over the host's. By default it holds 10,000 of cuDNN's plans, which is a hundred layers
+// with their gradients at over thirty input sizes.
+constexpr size_t kDeviceLimitFactor = 16;
+
 // All that a plan depends on, as words. It reads a call that has not been checked yet: one that it cannot
 // describe is not cached, and planning then says what is wrong with it.
 class KeyWriter {
@@ -162,7 +166,7 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const KernelsRuntime& runtime, c
   if (!plan) {
     plan = std::make_shared<const Plan>(runtime, registry, call,
                                         PlanSettings{.utility = utility, .cached = true}, threads);
-    if (cacheable) insert(key, plan);
+    if (cacheable) insert(key, plan, backend->on_host() ? host_ : devices_);
   }
   return plan;
 }
@@ -171,28 +175,34 @@ std::shared_ptr<const Plan> PlanCache::find(const Key& key) {
   const std::lock_guard lock(locks().cache);
   const auto found = index_.find(key);
   if (found == index_.end()) {
-    ++info_.misses;
+    ++misses_;
     return nullptr;
   }
-  ++info_.hits;
-  entries_.splice(entries_.begin(), entries_, found->second);
+  ++hits_;
+  Entries& entries = found->second->shelf->entries;
+  entries.splice(entries.begin(), entries, found->second);
   return found->second->plan;
 }
 
-void PlanCache::insert(const Key& key, const std::shared_ptr<const Plan>& plan) {
+size_t PlanCache::limit_of(const Shelf& shelf) const {
+  return &shelf == &host_ ? limit_ : std::min(limit_, SIZE_MAX / kDeviceLimitFactor) * kDeviceLimitFactor;
+}
+
+void PlanCache::insert(const Key& key, const std::shared_ptr<const Plan>& plan, Shelf& shelf) {
   Dropped dropped;
   dropped.entries.push_back({{key.words.begin(), key.words.end()},
                              key.hash,
                              plan,
-                             plan->memory().own_bytes + key.words.size_bytes()});
+                             plan->memory().own_bytes + key.words.size_bytes(),
+                             &shelf});
   const auto entry = dropped.entries.begin();
   const std::lock_guard lock(locks().cache);
   // Another thread may have made the same plan meanwhile.
-  if (entry->bytes > info_.limit_bytes || !index_.emplace(Key{entry->words, entry->hash}, entry).second) {
+  if (entry->bytes > limit_of(shelf) || !index_.emplace(Key{entry->words, entry->hash}, entry).second) {
     return;
   }
-  entries_.splice(entries_.begin(), dropped.entries);
-  info_.bytes += entry->bytes;
+  shelf.entries.splice(shelf.entries.begin(), dropped.entries);
+  shelf.bytes += entry->bytes;
   trim(dropped);
 }
 
@@ -212,7 +222,7 @@ PlanCache::HostBlocks PlanCache::take_workspace(size_t bytes) {
   const auto fits = std::ranges::find_if(workspaces_, [&](const auto& idle) { return idle.bytes >= bytes; });
   if (fits != workspaces_.end()) {
     drop(fits, taken);
-  } else if (!workspaces_.empty() && bytes <= info_.limit_bytes / 2) {
+  } else if (!workspaces_.empty() && bytes <= limit_ / 2) {
     drop(std::prev(workspaces_.end()), outgrown);
   }
   return taken;
@@ -222,22 +232,22 @@ void PlanCache::keep_workspace(HostBlocks& block) noexcept {
   Dropped dropped;
   const size_t bytes = block.front().bytes;
   const std::lock_guard lock(locks().cache);
-  if (bytes > info_.limit_bytes / 2 || entries_.empty()) return;
+  if (bytes > limit_ / 2 || host_.entries.empty()) return;
   workspaces_.splice(workspaces_.begin(), block);
   workspace_bytes_ += bytes;
-  info_.bytes += bytes;
+  host_.bytes += bytes;
   trim(dropped);
 }
 
 void PlanCache::drop(Entries::iterator entry, Entries& dropped) {
   index_.erase(Key{entry->words, entry->hash});
-  info_.bytes -= entry->bytes;
-  dropped.splice(dropped.end(), entries_, entry);
+  entry->shelf->bytes -= entry->bytes;
+  dropped.splice(dropped.end(), entry->shelf->entries, entry);
 }
 
 void PlanCache::drop(HostBlocks::iterator workspace, HostBlocks& dropped) {
   workspace_bytes_ -= workspace->bytes;
-  info_.bytes -= workspace->bytes;
+  host_.bytes -= workspace->bytes;
   dropped.splice(dropped.end(), workspaces_, workspace);
 }
 
@@ -246,17 +256,21 @@ void PlanCache::trim(Dropped& dropped) {
   const auto keep_workspaces = [&](size_t bytes) {
     while (workspace_bytes_ > bytes) drop(std::prev(workspaces_.end()), dropped.workspaces);
   };
-  keep_workspaces(info_.limit_bytes / 2);
-  while (info_.bytes > info_.limit_bytes) drop(std::prev(entries_.end()), dropped.entries);
-  if (entries_.empty()) keep_workspaces(0);
+  keep_workspaces(limit_ / 2);
+  for (Shelf* shelf : {&host_, &devices_}) {
+    while (shelf->bytes > limit_of(*shelf)) drop(std::prev(shelf->entries.end()), dropped.entries);
+  }
+  if (host_.entries.empty()) keep_workspaces(0);
 }
 
 void PlanCache::drop_plans_of(const Context& context) noexcept {
   Dropped dropped;
   const std::lock_guard lock(locks().cache);
-  for (auto next = entries_.begin(); next != entries_.end();) {
-    const auto entry = next++;
-    if (&entry->plan->context() == &context) drop(entry, dropped.entries);
+  for (Shelf* shelf : {&host_, &devices_}) {
+    for (auto next = shelf->entries.begin(); next != shelf->entries.end();) {
+      const auto entry = next++;
+      if (&entry->plan->context() == &context) drop(entry, dropped.entries);
+    }
   }
   trim(dropped);
 }
@@ -264,15 +278,17 @@ void PlanCache::drop_plans_of(const Context& context) noexcept {
 void PlanCache::set_limit(size_t bytes) noexcept {
   Dropped dropped;
   const std::lock_guard lock(locks().cache);
-  info_.limit_bytes = bytes;
+  limit_ = bytes;
   trim(dropped);
 }
 
 KernelsCacheInfo PlanCache::info() const noexcept {
   const std::lock_guard lock(locks().cache);
-  KernelsCacheInfo info = info_;
-  info.plans = entries_.size();
-  return info;
+  return {.limit_bytes = limit_,
+          .bytes = host_.bytes + devices_.bytes,
+          .plans = index_.size(),
+          .hits = hits_,
+          .misses = misses_};
 }
 
 PlanCache& plan_cache() noexcept {

@@ -1,5 +1,6 @@
 // The plans of calls by name, and their idle workspaces: one cache per process, bounded in bytes, that drops
-// the least recently used.
+// the least recently used. The host's plans and the devices' have separate bounds, since a vendor's library
+// holds far more for a plan, and takes far longer to make it again.
 #pragma once
 
 #include <list>
@@ -50,16 +51,24 @@ class PlanCache {
   struct Hash {
     size_t operator()(const Key& key) const noexcept { return key.hash; }
   };
+  struct Shelf;
   struct Entry {
     std::vector<uint64_t> words;
     uint64_t hash;
     std::shared_ptr<const Plan> plan;
     size_t bytes;
+    Shelf* shelf;
   };
   using Entries = std::list<Entry>;
+  // The plans that share a bound.
+  struct Shelf {
+    Entries entries;  // most recently used first
+    size_t bytes = 0;
+  };
 
   std::shared_ptr<const Plan> find(const Key& key);
-  void insert(const Key& key, const std::shared_ptr<const Plan>& plan);
+  void insert(const Key& key, const std::shared_ptr<const Plan>& plan, Shelf& shelf);
+  size_t limit_of(const Shelf& shelf) const;
   HostBlocks take_workspace(size_t bytes);
   void keep_workspace(HostBlocks& block) noexcept;
 
@@ -72,11 +81,14 @@ class PlanCache {
   void drop(HostBlocks::iterator workspace, HostBlocks& dropped);
   void trim(Dropped& dropped);
 
-  Entries entries_;        // most recently used first
-  HostBlocks workspaces_;  // likewise
+  Shelf host_;  // its bytes include those of the workspaces
+  Shelf devices_;
+  HostBlocks workspaces_;  // most recently used first
   size_t workspace_bytes_ = 0;
   std::unordered_map<Key, Entries::iterator, Hash> index_;
-  KernelsCacheInfo info_{.limit_bytes = size_t{128} << 20U, .bytes = 0, .plans = 0, .hits = 0, .misses = 0};
+  size_t limit_ = size_t{128} << 20U;  // of the host's shelf
+  uint64_t hits_ = 0;
+  uint64_t misses_ = 0;
 };
 
 PlanCache& plan_cache() noexcept;

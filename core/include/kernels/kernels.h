@@ -83,7 +83,8 @@ typedef struct KernelsCacheInfo {
 } KernelsCacheInfo;
 
 /* Calls by name keep their plans and host workspaces in one cache per process, which drops the least recently
- * used. 0 turns it off. */
+ * used. The limit binds what it holds for the host. Plans for devices have a bound of their own, which is 16
+ * times that, and the info's other fields count both kinds. 0 turns the cache off. */
 KERNELS_EXPORT void kernels_set_cache_limit(size_t bytes);
 KERNELS_EXPORT KernelsCacheInfo kernels_cache_info(void);
 
