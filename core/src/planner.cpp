@@ -215,10 +215,9 @@ bool Planner::needs_packing(const Candidate& candidate, const Value& tensor, con
 KernelsSharedFilter::Copy Planner::copy_filter(const Value& filter, const Shape& strides) {
   const Backend& backend = target_.backend;
   const DLDevice device = settings_.problem.device;
-  const auto make = [&] {
-    const auto bytes = static_cast<size_t>(filter.dense_bytes());
-    const auto copy = std::make_shared<const FilterCopy>(settings_.context, backend, device, bytes);
-    const KernelsBuffer to{copy->memory.data(), 0};
+  const auto bytes = static_cast<size_t>(filter.dense_bytes());
+  const auto fill = [&](void* copy) {
+    const KernelsBuffer to{copy, 0};
     if (!backend.on_host() && filter.has_strides(strides)) {
       const KernelsBuffer from{filter.constant.data, filter.constant.byte_offset + filter.byte_offset};
       call_plugin([&](KernelsMessage* why) {
@@ -237,8 +236,9 @@ KernelsSharedFilter::Copy Planner::copy_filter(const Value& filter, const Shape&
       KernelsRun run{.struct_size = sizeof run, .thread_pool = settings.problem.thread_pool};
       for (const auto& step : copier.steps_) step->run(slots.data(), run);
     }
-    call_plugin([&](KernelsMessage* why) { return backend.synchronize(device.device_id, nullptr, why); });
-    return copy;
+  };
+  const auto make = [&] {
+    return std::make_shared<const FilterCopy>(settings_.context, backend, device, bytes, fill);
   };
   return filter_copies_.emplace_back(
       settings_.filter->find_or_make(cat(view_name(filter), " with strides ", strides), make));
@@ -266,7 +266,7 @@ void Planner::use(const Candidate& candidate, const ops::Call& call) {
       const bool packs = has_data && needs_packing(candidate, *tensor, strides);
       if (constant) filters[i] = packs ? copy_filter(*tensor, strides) : nullptr;
       if (packs && constant) {
-        tensor = Value{tensor->dtype, tensor->shape, strides, kNullSlot, 0, {filters[i]->memory.data(), 0}};
+        tensor = Value{tensor->dtype, tensor->shape, strides, kNullSlot, 0, {filters[i]->data(), 0}};
       } else if (packs) {
         tensor = temporary(*tensor, tensor->dtype);
         moved.push_back(i);

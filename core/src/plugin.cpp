@@ -138,6 +138,13 @@ void read_op(const KernelsOp& given, ops::OpTable& table) {
 
 }  // namespace
 
+void Backend::wait_for_device(DLDevice device) const {
+  call_plugin([&](KernelsMessage* why) {
+    return synchronize_device != nullptr ? synchronize_device(device.device_id, why)
+                                         : synchronize(device.device_id, nullptr, why);
+  });
+}
+
 std::string Backend::check_available() const {
   if (probe == nullptr) return {};
   KernelsMessage message;

@@ -12,6 +12,8 @@ struct Backend : KernelsBackend {
   bool has_addresses() const { return on_host() || (flags & KERNELS_FLAT_ADDRESSES) != 0; }
   // Throws KERNELS_UNAVAILABLE if it cannot run here; otherwise gives what it says of its device.
   std::string check_available() const;
+  // Waits for all of a device's streams or, if the backend cannot do that, for the default one.
+  void wait_for_device(DLDevice device) const;
 };
 
 struct Registration : KernelsKernel {

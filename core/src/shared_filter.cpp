@@ -9,6 +9,22 @@
 using namespace kernels;
 using namespace kernels::core;
 
+FilterCopy::FilterCopy(std::shared_ptr<Context> owner, const Backend& backend, DLDevice device, size_t bytes,
+                       const std::function<void(void*)>& fill)
+    : context_(std::move(owner)),
+      backend_(backend),
+      device_(device),
+      memory_(*context_, backend, device, bytes, nullptr),
+      bytes_(bytes) {
+  backend.wait_for_device(device);
+  fill(data());
+  backend.wait_for_device(device);
+}
+
+FilterCopy::~FilterCopy() {
+  call_plugin_quietly([&] { backend_.wait_for_device(device_); });
+}
+
 void core::merge(FilterCopies& copies, const FilterCopies& more) {
   for (const auto& copy : more) {
     if (std::ranges::find(copies, copy) == copies.end()) copies.push_back(copy);
@@ -17,7 +33,7 @@ void core::merge(FilterCopies& copies, const FilterCopies& more) {
 
 size_t core::total_bytes(const FilterCopies& copies) {
   size_t bytes = 0;
-  for (const auto& copy : copies) bytes += copy->bytes;
+  for (const auto& copy : copies) bytes += copy->bytes();
   return bytes;
 }
 

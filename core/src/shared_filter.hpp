@@ -1,20 +1,33 @@
 // The copies of a constant filter, in the forms that kernels want it in.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "core/src/context.hpp"
 
 namespace kernels::core {
 
-// One copy. It is freed with the last plan or KernelsSharedFilter that holds it.
-struct FilterCopy {
-  FilterCopy(std::shared_ptr<Context> owner, const Backend& backend, DLDevice device, size_t size)
-      : context(std::move(owner)), memory(*context, backend, device, size, nullptr), bytes(size) {}
+// One copy. It is freed with the last plan or KernelsSharedFilter that holds it. The filter may have been
+// written on any stream, and plans may run on any, so making and freeing a copy both wait for the device.
+class FilterCopy {
+ public:
+  // `fill` writes the copy, on the default stream.
+  FilterCopy(std::shared_ptr<Context> owner, const Backend& backend, DLDevice device, size_t bytes,
+             const std::function<void(void*)>& fill);
+  ~FilterCopy();
+  FilterCopy(const FilterCopy&) = delete;
+  FilterCopy& operator=(const FilterCopy&) = delete;
 
-  std::shared_ptr<Context> context;
-  Allocation memory;
-  size_t bytes;
+  void* data() const { return memory_.data(); }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  std::shared_ptr<Context> context_;
+  const Backend& backend_;
+  DLDevice device_;
+  Allocation memory_;
+  size_t bytes_;
 };
 
 using FilterCopies = std::vector<std::shared_ptr<const FilterCopy>>;

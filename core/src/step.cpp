@@ -82,13 +82,13 @@ const void* Step::share_filter(const char* form, size_t bytes, KernelsPack pack,
   if (form == nullptr || pack == nullptr)
     fail(KERNELS_FAILED, "share_filter needs a form and a pack function");
   const auto make = [&] {
-    const auto copy = std::make_shared<const FilterCopy>(context_, backend_, problem_.device, bytes);
-    call_plugin([&](KernelsMessage* why) { return pack(argument, copy->memory.data(), why); });
-    return copy;
+    return std::make_shared<const FilterCopy>(context_, backend_, problem_.device, bytes, [&](void* copy) {
+      call_plugin([&](KernelsMessage* why) { return pack(argument, copy, why); });
+    });
   };
   packed_.push_back(filter_->find_or_make(
       cat(filter_name_, " in ", bytes, " bytes by ", kernel_.plugin, " as ", form), make));
-  return packed_.back()->memory.data();
+  return packed_.back()->data();
 }
 
 void Step::prepare(std::string filter_name) {
@@ -106,13 +106,13 @@ void Step::prepare(std::string filter_name) {
 
 void Step::read_from(size_t input, const KernelsSharedFilter::Copy& copy) {
   moves_[input] = {moves_[input].to, copy ? kFirstKeptSlot + input : kNullSlot, 0};
-  descriptors_[input].data = copy ? copy->memory.data() : nullptr;
+  descriptors_[input].data = copy ? copy->data() : nullptr;
   descriptors_[input].byte_offset = 0;
   if (copy) kept_[input] = copy;
 }
 
 void Step::place_filter_copies(KernelsBuffer* slots) const {
-  for (const auto& [input, copy] : kept_) slots[kFirstKeptSlot + input] = {copy->memory.data(), 0};
+  for (const auto& [input, copy] : kept_) slots[kFirstKeptSlot + input] = {copy->data(), 0};
 }
 
 FilterCopies Step::filter_copies() const {

@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 /* A host loads plugins of its own major version, whatever their minor version. */
-enum { KERNELS_ABI_MAJOR = 1, KERNELS_ABI_MINOR = 1 };
+enum { KERNELS_ABI_MAJOR = 1, KERNELS_ABI_MINOR = 2 };
 
 enum { KERNELS_WORKSPACE_ALIGNMENT = 256 };
 
@@ -215,6 +215,10 @@ typedef struct KernelsBackend {
   void (*destroy_stream)(int32_t device, void* stream);
   /* Since ABI 1.1. Optional: the backend's own threads, which serve as `thread_pool` where none is lent. */
   void (*parallel_for)(int32_t threads, size_t tasks, KernelsTask task, void* argument);
+  /* Since ABI 1.2. Waits for the work on all of a device's streams. The host calls it before and after it
+   * copies a constant filter, and before it frees that copy, since it cannot know which streams use either.
+   * Without it, the host waits for the default stream. */
+  KernelsStatus (*synchronize_device)(int32_t device, KernelsMessage* why);
 } KernelsBackend;
 
 typedef struct KernelsShape {
