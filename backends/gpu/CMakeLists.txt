@@ -40,7 +40,7 @@ set(functors
   conv/bias_grad.cpp conv/epilogue.cpp common/partial_sums.cpp
   pool/pool_tiles.cpp pool/pool_grad_tiles.cpp pool/pool.cpp pool/pool_grad.cpp pool/fractional.cpp pool/indexing.cpp
   copy/unfold.cpp copy/fold.cpp copy/strided_copy.cpp copy/strided_scatter.cpp
-  norm/channel_sums.cpp norm/normalize.cpp norm/normalize_grad.cpp)
+  norm/normalize.cpp norm/normalize_grad.cpp sweep/plan.cpp)
 list(TRANSFORM functors PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set_source_files_properties(${functors} PROPERTIES LANGUAGE CUDA)
 
@@ -57,7 +57,7 @@ target_compile_options(kernels_gpu_functors PRIVATE
   --resource-usage)
 
 add_library(kernels_gpu_host_code OBJECT common/device.cpp
-  cudnn/convolution.cpp cudnn/engines.cpp cudnn/library.cpp cudnn/plan.cpp cudnn/session.cpp)
+  cudnn/convolution.cpp cudnn/engines.cpp cudnn/graph.cpp cudnn/library.cpp cudnn/plan.cpp cudnn/session.cpp)
 target_link_libraries(kernels_gpu_host_code PRIVATE kernels_gpu_headers)
 target_compile_definitions(kernels_gpu_host_code PRIVATE KERNELS_GPU_CODE="${KERNELS_GPU_CODE}")
 

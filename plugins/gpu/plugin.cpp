@@ -61,11 +61,13 @@ constexpr KernelsBackend kBackend{
         },
     .destroy_stream = [](int32_t device,
                          void* stream) { release([&] { destroy_stream({device, stream}); }); },
+    .synchronize_device = [](int32_t device,
+                             KernelsMessage* why) { return guarded(why, [&] { wait_for_device(device); }); },
 };
 
 std::vector<KernelsKernel> all_kernels() {
   Registrations all = own_kernels(kBackend.name);
-  all.add_convolution<cudnn::Convolution, cudnn::Convolution>("gpu.cudnn", kCudnnPriority, false);
+  all.add_convolution<cudnn::Convolution, cudnn::Convolution>("gpu.cudnn", kCudnnPriority);
   return all.kernels;
 }
 

@@ -28,14 +28,13 @@ struct Registrations {
 
   // The three passes of convolution and the fused ones.
   template <class Convolution, class FilterGrad>
-  void add_convolution(const char* name, int32_t priority, bool adds_bias) {
+  void add_convolution(const char* name, int32_t priority) {
     const auto take = [&]<class Kernel>(std::initializer_list<const char*> ops) {
       add<Kernel>(name, ops, kFloats, KERNELS_ANY_FILTER_ORDER, 0, priority);
     };
     take.template operator()<Plain<Convolution>>({"conv_forward", "conv_input_grad"});
-    if (adds_bias)
-      take.template operator()<Plain<Convolution>>({"conv_forward_bias", "conv_input_grad_bias"});
-    take.template operator()<Fused<Convolution>>({"conv_forward_add_act", "conv_input_grad_add_act"});
+    take.template operator()<Fused<Convolution>>(
+        {"conv_forward_bias", "conv_input_grad_bias", "conv_forward_add_act", "conv_input_grad_add_act"});
     take.template operator()<Plain<FilterGrad>>({"conv_filter_grad"});
   }
 };
@@ -46,8 +45,8 @@ inline Registrations own_kernels(const char* backend) {
   constexpr uint32_t kWithLongMasks = 1;  // a revision
   Registrations all{backend, {}};
   all.add_convolution<Depthwise<DirectConvolution>, Depthwise<DirectFilterGrad>>("gpu.depthwise",
-                                                                                 kOwnPriority, true);
-  all.add_convolution<DirectConvolution, DirectFilterGrad>("gpu.direct", kLastResortPriority, true);
+                                                                                 kOwnPriority);
+  all.add_convolution<DirectConvolution, DirectFilterGrad>("gpu.direct", kLastResortPriority);
   all.add<Epilogue>("gpu.add", {"bias_add", "add"});
   all.add<Epilogue>("gpu.activation", {"activation"});
   all.add<BiasGrad>("gpu.bias_grad", {"bias_grad"});

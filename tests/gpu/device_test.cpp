@@ -117,6 +117,49 @@ TEST_CASE("cuDNN gets filters of either order, and tensors of any alignment") {
   CHECK((results("gpu") == results("reference")));
 }
 
+TEST_CASE("cuDNN adds the bias and the residual and applies ReLU, in place and at any alignment") {
+  const Runtime runtime = open_subject_with_cudnn().runtime;
+  const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
+  const std::string activation = GENERATE("identity", "relu");
+  const bool has_residual = GENERATE(false, true);
+  const int64_t bias_offset = GENERATE(0, 1);
+  const auto results = [&](const std::string& backend) {
+    const DLDevice device = runtime.device(backend);
+    const auto place = [&](const Shape& shape) {
+      return runtime.copy_to(numbers(runtime, shape, 3), device, layout);
+    };
+    const Tensor bias = runtime.copy_to(numbers(runtime, {17}, 1), device).view({16}, {}, bias_offset);
+    const Tensor out = place({2, 16, 6, 5});
+    const std::vector inputs{place({2, 8, 6, 5}), place({16, 8, 3, 3}), bias, has_residual ? out : Tensor()};
+    const Plan plan = runtime.op("fused_conv2d_add_act", backend)
+                          .prepare(inputs, {{"paddings", 1}, {"activation", activation}}, {}, {out});
+    if (backend == "gpu") CHECK_THAT(plan.summary(), ContainsSubstring("; fused"));
+    plan.run(inputs, {out});
+    return read(runtime, out);
+  };
+  CHECK(results("gpu") == results("reference"));
+}
+
+TEST_CASE("the layers of multi-scale training all stay in the plan cache") {
+  const Runtime runtime = open_subject_with_cudnn().runtime;
+  // Twelve plans of cuDNN's exceed the host's bound, but not the devices'.
+  const size_t usual = kernels_cache_info().limit_bytes;
+  kernels_set_cache_limit(1 << 20);
+  const auto count_new_plans = [&] {
+    const uint64_t before = kernels_cache_info().misses;
+    const Tensor filter = runtime.zeros({8, 8, 1, 1}, DType::float32, runtime.device("gpu"));
+    for (int64_t side = 1; side <= 12; ++side)
+      runtime.op("conv2d")({runtime.zeros({1, 8, side, side}, DType::float32, filter.device()), filter});
+    return kernels_cache_info().misses - before;
+  };
+  CHECK(count_new_plans() >= 12);
+  CHECK(count_new_plans() == 0);
+  kernels_set_cache_limit(1 << 16);
+  CHECK(kernels_cache_info().bytes <= 17 << 16);
+  CHECK(count_new_plans() >= 12);
+  kernels_set_cache_limit(usual);
+}
+
 // The stride makes the work small, and leaves most of the input unread.
 TEST_CASE("cuDNN gets a batch of 2^31 elements in slices") {
   const Runtime runtime = open_subject_with_cudnn().runtime;
@@ -136,22 +179,43 @@ TEST_CASE("cuDNN gets a batch of 2^31 elements in slices") {
   CHECK(read(runtime, outputs[0]) == read(runtime, runtime.op("conv2d", "reference")({sampled, filter})[0]));
 }
 
-TEST_CASE("a constant filter is packed after the stream that wrote it") {
+namespace {
+
+// The layers whose constant filter is copied by a kernel of ours, for cuDNN, and by the runtime.
+struct ConstantLayer {
+  Shape filter;
+  int64_t groups;
+  Layout layout;
+};
+
+ConstantLayer any_constant_layer() {
+  return GENERATE(ConstantLayer{{4, 1, 3, 3}, 4, Layout::NHWC}, ConstantLayer{{4, 4, 3, 3}, 1, Layout::NHWC},
+                  ConstantLayer{{4, 1, 3, 3}, 4, Layout::NCHW}, ConstantLayer{{4, 4, 3, 3}, 1, Layout::NCHW});
+}
+
+}  // namespace
+
+TEST_CASE("a constant filter is copied after the stream that wrote it, and outlives the pending runs") {
   const Runtime runtime = open_subject().runtime;
   const DLDevice device = runtime.device("gpu");
   const auto stream = independent_stream();
-  const Tensor x = numbers(runtime, {1, 4, 5, 5}, 1), filter = numbers(runtime, {4, 1, 3, 3}, 2);
+  const ConstantLayer layer = any_constant_layer();
+  const Attrs attrs{{"groups", layer.groups}};
+  const Tensor x = numbers(runtime, {1, 4, 5, 5}, 1), filter = numbers(runtime, layer.filter, 2);
   const Tensor loaded = runtime.copy_to(filter, device);
-  const std::vector<Tensor> inputs{runtime.copy_to(x, device, Layout::NHWC),
+  const std::vector<Tensor> inputs{runtime.copy_to(x, device, layer.layout),
                                    runtime.empty(filter.shape(), DType::float32, device)};
+  const Tensor out = runtime.empty({1, 4, 3, 3}, DType::float32, device, layer.layout);
   runtime.synchronize(device);
   runtime.copy(loaded, inputs[1], stream.get());
-  const Plan plan = runtime.op("depthwise_conv2d").prepare(inputs, {}, {.constant_filter = true});
-  CHECK(plan.workspace_bytes() == 0);
-  const std::vector<Tensor> outputs = plan.allocate_outputs();
-  plan.run(inputs, outputs);
-  CHECK(read(runtime, outputs[0]) ==
-        read(runtime, runtime.op("depthwise_conv2d", "reference")({x, filter})[0]));
+  runtime.op("conv2d")
+      .prepare(inputs, attrs, {.constant_filter = true}, {out})
+      .run(inputs, {out}, {stream.get()});
+  // The plan is gone. Whatever it has freed is now used again.
+  runtime.zeros(filter.shape(), DType::float32, device);
+  runtime.synchronize(device);
+  CHECK(read(runtime, out, stream.get()) ==
+        read(runtime, runtime.op("conv2d", "reference")({x, filter}, attrs)[0]));
 }
 
 TEST_CASE("running out of memory is reported as that, and harms nothing") {

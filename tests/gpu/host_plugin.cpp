@@ -13,9 +13,8 @@ void fill_zero(const Queue&, void* data, size_t bytes) { std::memset(data, 0, by
 
 bool is_capturing(const Queue&) { return false; }
 
-void wait_for_device(int32_t) {}
-
-void launch_blocks(const Queue& queue, const void* kernel, uint32_t blocks, void** arguments) {
+void launch_blocks(const Queue& queue, const void* kernel, uint32_t blocks, uint32_t /*threads*/,
+                   void** arguments) {
   if (blocks == 0) throw Error(KERNELS_FAILED, "CUDA would refuse an empty grid");
   run_grid(*static_cast<const HostKernel*>(kernel), arguments[0], *static_cast<int64_t*>(arguments[1]),
            blocks, queue.device == kSampledDevice ? std::min(blocks, kSampledBlocks) : blocks);

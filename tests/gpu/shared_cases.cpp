@@ -160,14 +160,47 @@ TEST_CASE("strided patches are exchanged in runs of any length", "[shared memory
              {{x}, {result_shape(subject, "unfold", {x}, attrs)}}, attrs);
 }
 
-TEST_CASE("norms share large sets among warps, with or without room for partial sums") {
+TEST_CASE("norms share large sets among blocks, with or without room for partial sums", "[shared memory]") {
   const Subject subject = open_subject();
   const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
   const DType dtype = GENERATE(DType::bfloat16, DType::float32, DType::float64);
-  const Options options{.workspace_limit = GENERATE(size_t{2000}, SIZE_MAX)};
-  const Input x{{2, 8, GENERATE(40, 41), 61}, Fill::reals};
+  const Options options{.workspace_limit = GENERATE(size_t{1000}, SIZE_MAX)};
+  const Input x{{2, 4, GENERATE(148, 149), 121}, Fill::reals};
   check_call(subject, "batch_norm", dtype, layout, {x}, {}, options);
-  check_call(subject, "group_norm", dtype, layout, {x, {{8}}, {{8}}}, {{"groups", 2}}, options);
+  check_call(subject, "group_norm", dtype, layout, {x, {{4}}, {{4}}}, {{"groups", 2}}, options);
+}
+
+// The conformance set's images are small enough for a block to have whole sets.
+TEST_CASE("seeded random sweeps agree with the reference, in one launch and in three") {
+  const Subject subject = open_subject();
+  const int seed = GENERATE(range(0, 36));
+  std::mt19937 random(seed);
+  const auto pick = [&](std::initializer_list<int64_t> choices) {
+    return choices.begin()[random() % choices.size()];
+  };
+  const Layout layout = seed % 2 == 0 ? Layout::NCHW : Layout::NHWC;
+  const DType dtype = std::array{DType::float32, DType::bfloat16, DType::float64}[seed % 3];
+  const int64_t width = pick({1, 3, 4, 10, 300}), groups = width > 10 ? pick({1, 2}) : pick({1, 3, 8, 36});
+  const int64_t batch = pick({1, 2, 5}), channels = groups * width, row = pick({7, 12, 16});
+  const Shape shape{batch, channels, std::max<int64_t>(pick({5000, 120000}) / (batch * channels * row), 1),
+                    row};
+  const Input x{shape, Fill::reals}, parameter{{channels}, Fill::reals};
+  const DType wide = dtype == DType::bfloat16 ? DType::float32 : dtype;
+  const Input mean{{batch, groups}, Fill::reals, wide}, variance{{batch, groups}, Fill::positives, wide};
+  const Attrs attrs{{"groups", groups}};
+  check_call(subject, "batch_norm", dtype, layout, {x}, {});
+  check_call(subject, "group_norm", dtype, layout, {{shape, Fill::offset}, parameter, parameter}, attrs);
+  check_call(subject, "group_norm_grad", dtype, layout, {x, parameter, parameter, x, mean, variance, x},
+             attrs);
+  check_call(subject, "bias_grad", dtype, layout, {{shape}}, {});
+}
+
+TEST_CASE("long depthwise windows keep their accuracy") {
+  const Subject subject = open_subject();
+  const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
+  const Shape filter = GENERATE(Shape{4, 1, 31, 31}, Shape{4, 1, 1, 9000});
+  const Input x{{1, 4, filter[2] + 2, filter[3] + 2}, Fill::constant};
+  check_call(subject, "depthwise_conv2d", DType::float32, layout, {x, {filter, Fill::constant}}, {});
 }
 
 TEST_CASE("our kernels give the same bits at any alignment") {

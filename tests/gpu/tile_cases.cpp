@@ -78,6 +78,10 @@ TEST_CASE("depthwise tiles agree with the reference", "[tiles]") {
           check_tiles_are_chosen(subject, op + "_grad", dtype, layout, {layer.x, filter, out}, attrs);
         check_call(subject, op, dtype, layout, {{layer.x}, {filter, fill}, {{filter[0]}}}, attrs);
         check_call(subject, op + "_grad", dtype, layout, {{layer.x, fill}, {filter}, {out, fill}}, attrs);
+        if (size > 5) continue;  // the others apply an activation before they round
+        attrs.emplace_back("activation", std::array{"relu", "relu6"}[random() % 2]);
+        check_call(subject, "fused_" + op + "_add_act", dtype, layout,
+                   {{layer.x, fill}, {filter}, {{filter[0]}}}, attrs);
       }
     }
   }

@@ -123,6 +123,24 @@ TEST_CASE("one value in a set has no gradient, and no unbiased variance", "[norm
   CHECK(gradients[2].numbers() == x.numbers());
 }
 
+TEST_CASE("one value in a set has no gradient, whatever the scale", "[normalization]") {
+  const Target target = any_target();
+  const Array x = floats({1, 2, 1, 1}, {0.3, -7}), scale = floats({2}, {0.7, 1.3});
+  const Arrays saved = target.call("instance_norm", {x, scale});
+  const Array y_grad = floats(x.shape, {100.1, 3.3});
+  check_near(target.call("instance_norm_grad", {x, scale, {}, saved[1], saved[2], y_grad})[0], {0, 0}, 0);
+}
+
+TEST_CASE("an outlier in a set's first element costs the variance no accuracy", "[normalization]") {
+  const Target target = any_target();
+  constexpr int64_t kSize = 1 << 16;
+  Numbers numbers(kSize);
+  for (int64_t i = 0; i < kSize; ++i) numbers[i] = i == 0 ? 300.3 : i % 3 * 0.7;
+  const Array x = floats({1, 1, kSize}, numbers);
+  const Arrays expected = normalize(Target(), "instance_norm", x);
+  check_near(normalize(target, "instance_norm", x)[2], expected[2].numbers(), 2e-6);
+}
+
 TEST_CASE("values whose squares leave float32's range are normalised", "[normalization]") {
   const Target target = any_target();
   const double size = GENERATE(1e-25, 1e30);

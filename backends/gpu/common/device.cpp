@@ -159,9 +159,10 @@ DeviceScope::~DeviceScope() {
 
 int64_t largest_narrow_size() { return kLargestNarrowSize; }
 
-void launch_blocks(const Queue& queue, const void* kernel, uint32_t blocks, void** arguments) {
+void launch_blocks(const Queue& queue, const void* kernel, uint32_t blocks, uint32_t threads,
+                   void** arguments) {
   const DeviceScope scope(queue.device);
-  check(cudaLaunchKernel(kernel, dim3(blocks), dim3(kBlockThreads), arguments, 0, stream_of(queue)),
+  check(cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, 0, stream_of(queue)),
         "launching a kernel");
 }
 

@@ -30,6 +30,7 @@ void deallocate(const Queue& queue, void* data);
 
 void copy(const Queue& queue, KernelsCopyKind kind, void* to, const void* from, size_t bytes);
 void synchronize(const Queue& queue);
+void wait_for_device(int32_t device);
 void* create_stream(int32_t device);
 void destroy_stream(const Queue& queue);
 

@@ -1,13 +1,13 @@
 // How a kernel functor is launched. A functor is a plain struct that is called once for each item or, if its
-// threads cooperate, once for each warp of items. The same source runs on a GPU under nvcc, and on the host
-// under any other compiler, which is how it is tested without one.
+// threads cooperate, once for each warp of items or each block. The same source runs on a GPU under nvcc, and
+// on the host under any other compiler, which is how it is tested without one.
 #pragma once
 
 #include <algorithm>
 #include <kernels/plugin.hpp>
 #include <limits>
 
-#include "common/warp.hpp"
+#include "common/team.hpp"
 
 namespace kernels::gpu {
 
@@ -30,10 +30,10 @@ struct Queue {
 };
 
 // The platform defines these: device.cpp for CUDA, and the tests for the host.
-void launch_blocks(const Queue& queue, const void* kernel, uint32_t blocks, void** arguments);
+void launch_blocks(const Queue& queue, const void* kernel, uint32_t blocks, uint32_t threads,
+                   void** arguments);
 void fill_zero(const Queue& queue, void* data, size_t bytes);
 bool is_capturing(const Queue& queue);
-void wait_for_device(int32_t device);
 int64_t largest_narrow_size();
 
 // Whether 32-bit indices serve a problem with these sizes.
@@ -55,7 +55,14 @@ template <class Functor>
 using WarpOf = Warp<typename Functor::Index>;
 template <class Functor>
 concept TakesItem = std::is_invocable_v<const Functor&, typename Functor::Index>;
-// Each warp of such a functor has one `Shared` in shared memory.
+// Such a functor is called with a Block of its own kThreads, and an item is one block.
+template <class Functor>
+concept TakesBlock = requires { Functor::kThreads; };
+template <class Functor>
+inline constexpr int kThreadsPerBlock = kBlockThreads;
+template <TakesBlock Functor>
+inline constexpr int kThreadsPerBlock<Functor> = Functor::kThreads;
+// Each warp or block of such a functor has one `Shared` in shared memory.
 template <class Functor>
 concept SharesMemory = requires { typename Functor::Shared; };
 
@@ -69,12 +76,15 @@ template <class Functor>
 inline constexpr int kResidentBlocks<Functor> = Functor::kResidentBlocks;
 
 template <class Functor>
-__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Functor>)
+__global__ void __launch_bounds__(kThreadsPerBlock<Functor>, kResidentBlocks<Functor>)
     entry(const __grid_constant__ Functor functor, int64_t item_count) {
   using Index = typename Functor::Index;
   const auto items = static_cast<Index>(item_count);
   const Index item = static_cast<Index>(blockIdx.x) * kBlockThreads + static_cast<Index>(threadIdx.x);
-  if constexpr (TakesItem<Functor>) {
+  if constexpr (TakesBlock<Functor>) {
+    __shared__ typename Functor::Shared shared;
+    functor(Block<Functor::kThreads>(static_cast<int32_t>(blockIdx.x)), shared);
+  } else if constexpr (TakesItem<Functor>) {
     if (item < items) functor(item);
   } else if (const Index first = item & -Index{kWarpThreads}; first < items) {
     if constexpr (SharesMemory<Functor>) {
@@ -91,33 +101,41 @@ const void* kernel_of() {
   return reinterpret_cast<const void*>(&entry<Functor>);
 }
 #else
-// What launch_blocks gets on the host.
+// What launch_blocks gets on the host. A team is a warp or, for a functor that takes one, a block.
 struct HostKernel {
   size_t functor_bytes;
-  // Runs the threads of one warp, in an order that the seed decides.
-  void (*run_warp)(const void* functor, int64_t first, int64_t items, uint32_t seed);
+  int teams_per_block;
+  // Runs the threads of one team, in an order that the seed decides.
+  void (*run_team)(const void* functor, int64_t team, int64_t items, uint32_t seed);
 };
 
 template <class Functor>
-void run_warp(const void* erased, int64_t first, int64_t items, uint32_t seed) {
+void run_team(const void* erased, int64_t team, int64_t items, uint32_t seed) {
   using Index = typename Functor::Index;
   const auto& functor = *static_cast<const Functor*>(erased);
-  const WarpOf<Functor> warp(static_cast<Index>(first), static_cast<Index>(items), seed);
-  if constexpr (TakesItem<Functor>) {
-    warp.each_item([&](int, Index item) { functor(item); });
-  } else if constexpr (SharesMemory<Functor>) {
-    // A heap block of the exact size, full of NaN, shows reads that stray or come too early.
-    const auto shared = std::make_unique<typename Functor::Shared>();
-    std::memset(static_cast<void*>(shared.get()), 0xFF, sizeof *shared);
-    functor(warp, *shared);
-  } else {
-    functor(warp);
+  const auto call = [&](const auto& threads) {
+    if constexpr (SharesMemory<Functor>) {
+      // A heap block of the exact size, full of NaN, shows reads that stray or come too early.
+      const auto shared = std::make_unique<typename Functor::Shared>();
+      std::memset(static_cast<void*>(shared.get()), 0xFF, sizeof *shared);
+      functor(threads, *shared);
+    } else if constexpr (TakesItem<Functor>) {
+      threads.each_item([&](int, Index item) { functor(item); });
+    } else {
+      functor(threads);
+    }
+  };
+  if constexpr (TakesBlock<Functor>) {
+    call(Block<Functor::kThreads>(static_cast<int32_t>(team), seed));
+  } else if (team * kWarpThreads < items) {
+    call(WarpOf<Functor>(static_cast<Index>(team * kWarpThreads), static_cast<Index>(items), seed));
   }
 }
 
 template <class Functor>
 const void* kernel_of() {
-  static constexpr HostKernel kKernel{sizeof(Functor), run_warp<Functor>};
+  static constexpr HostKernel kKernel{sizeof(Functor), TakesBlock<Functor> ? 1 : kBlockThreads / kWarpThreads,
+                                      run_team<Functor>};
   return &kKernel;
 }
 #endif
@@ -126,12 +144,13 @@ const void* kernel_of() {
 template <class Functor>
 void launch(const Queue& queue, int64_t items, Functor functor) {
   static_assert(std::is_trivially_copyable_v<Functor> && sizeof(Functor) + sizeof items <= 4096);
-  const int64_t blocks = ceil_divide(items, kBlockThreads);
+  const int64_t blocks = TakesBlock<Functor> ? items : ceil_divide(items, kBlockThreads);
   if (blocks > INT32_MAX || items > std::numeric_limits<typename Functor::Index>::max() - kBlockThreads) {
     throw Error(KERNELS_FAILED, "the tensors are too large for one launch");
   }
   void* arguments[] = {&functor, &items};
-  launch_blocks(queue, kernel_of<Functor>(), static_cast<uint32_t>(blocks), arguments);
+  launch_blocks(queue, kernel_of<Functor>(), static_cast<uint32_t>(blocks), kThreadsPerBlock<Functor>,
+                arguments);
 }
 
 }  // namespace kernels::gpu

@@ -51,6 +51,9 @@ struct KernelTraits {
 // Sixteen aligned bytes, moved in one access.
 template <class T>
 using Packed = KernelTraits<T, int32_t, Real<T>, kAccessBytes / sizeof(T), true>;
+// Four 16-bit numbers, for runs that hold no whole number of eight.
+template <class T>
+using HalfPacked = KernelTraits<T, int32_t, Real<T>, 4, true>;
 // Four channels that lie apart. They share the index arithmetic, and their loads are in flight together.
 template <class T>
 using Spread = KernelTraits<T, int32_t, Real<T>, 4, false>;
@@ -106,6 +109,13 @@ GPU_INLINE Pack<T, lanes> load(const T* from, bool aligned) {
   GPU_UNROLL
   for (int i = 0; i < lanes; ++i) pack.lane[i] = from[i];
   return pack;
+}
+
+template <int lanes, class T>
+GPU_INLINE void store(T* to, const Pack<T, lanes>& pack, bool aligned) {
+  if (aligned) return store(to, pack);
+  GPU_UNROLL
+  for (int i = 0; i < lanes; ++i) to[i] = pack.lane[i];
 }
 
 // Calls use(fetch(i), i) for each i below `count`. A few fetches are issued before the first is used, so that

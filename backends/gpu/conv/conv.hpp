@@ -1,11 +1,12 @@
 // Our convolution kernels, as plugin.hpp takes them. None of their runs allocates or synchronises.
 #pragma once
 
+#include <functional>
 #include <optional>
 
-#include "common/channel_walk.hpp"
 #include "common/partial_sums.hpp"
 #include "conv/filter.hpp"
+#include "sweep/plan.hpp"
 
 namespace kernels::gpu {
 
@@ -15,11 +16,13 @@ struct Operands {
   const void* first;  // the pass's inputs, in its order
   const void* second;
   const void* bias;
+  const void* residual;
   void* result;
   void* workspace;
 
   static Operands of(const Run& run) {
-    return {Queue::of(run), run.input(0), run.input(1), run.input(2), run.output(0), run.workspace()};
+    return {Queue::of(run), run.input(0),  run.input(1),   run.input(2),
+            run.input(3),   run.output(0), run.workspace()};
   }
 };
 
@@ -41,11 +44,16 @@ class DirectConvolution {
   size_t workspace_bytes() const { return packed_ ? packed_->workspace_bytes() : 0; }
   bool keeps_filter() const { return packed_ && packed_->is_kept(); }
   std::string detail() const { return tiled_ ? "tiles" : ""; }
-  void operator()(Operands operands) const;
+  void operator()(const Operands& operands) const { convolve(operands, plugin::Activation::identity); }
+  // See Fused.
+  void run_fused(const Operands& operands, const std::function<void()>& otherwise) const;
 
  private:
+  void convolve(Operands operands, plugin::Activation activation) const;
+
   plugin::Convolution convolution_;
   FilterOrder order_;
+  plugin::PostOps post_ops_;
   bool backward_;
   bool narrow_;
   bool tiled_ = false;
@@ -85,7 +93,8 @@ struct Depthwise : Direct {
 
 // The usual depthwise layers on register tiles. Where channels are last, the filter is packed.
 bool has_depthwise_tiles(const plugin::Convolution& convolution, bool backward);
-void convolve_tiles(const plugin::Convolution& convolution, bool backward, const Operands& operands);
+void convolve_tiles(const plugin::Convolution& convolution, bool backward, plugin::Activation activation,
+                    const Operands& operands);
 // Their filter gradient, whose first stage reads each tensor once. The plan is empty for other layers.
 std::optional<PartialSums> plan_filter_grad_tiles(const plugin::Convolution& convolution,
                                                   size_t workspace_limit);
@@ -106,7 +115,8 @@ class Epilogue {
   plugin::PostOps post_ops_;
 };
 
-// conv_forward_add_act and conv_input_grad_add_act: a convolution, and then one epilogue kernel.
+// A pass with a bias, a residual or an activation. The convolution's run_fused(operands, otherwise) does all
+// of it in one kernel where it can. Otherwise it computes the sums, and one epilogue kernel follows.
 template <class Convolution>
 class Fused : public Convolution {
  public:
@@ -118,12 +128,15 @@ class Fused : public Convolution {
   size_t workspace_bytes() const { return sums_bytes_ + Convolution::workspace_bytes(); }
 
   void run(const Run& run) const {
-    Operands sums = Operands::of(run);
-    sums.bias = nullptr;
-    if (sums.result == run.input(3)) sums.result = run.workspace();
-    sums.workspace = run.workspace<char>() + sums_bytes_;
-    (*this)(sums);
-    epilogue_(sums.queue, sums.result, run.input(2), run.input(3), run.output(0));
+    Operands whole = Operands::of(run);
+    whole.workspace = run.workspace<char>() + sums_bytes_;
+    this->run_fused(whole, [&] {
+      Operands sums = whole;
+      sums.bias = sums.residual = nullptr;
+      if (whole.result == whole.residual) sums.result = run.workspace();
+      (*this)(sums);
+      epilogue_(whole.queue, sums.result, whole.bias, whole.residual, whole.result);
+    });
   }
 
  private:
@@ -139,15 +152,9 @@ class Fused : public Convolution {
   size_t sums_bytes_;
 };
 
-class BiasGrad {
- public:
+struct BiasGrad : SweepPlan {
   explicit BiasGrad(const Problem& problem);
-  size_t workspace_bytes() const { return sums_.workspace_bytes(); }
   void run(const Run& run) const;
-
- private:
-  ChannelShape shape_;
-  PartialSums sums_;
 };
 
 }  // namespace kernels::gpu

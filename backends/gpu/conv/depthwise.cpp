@@ -1,6 +1,8 @@
 // Depthwise convolution and its input gradient, on register tiles.
 #include "conv/depthwise.hpp"
 
+#include "conv/activation.hpp"
+
 namespace kernels::gpu {
 namespace {
 
@@ -12,6 +14,7 @@ struct ConvolveTile {
   using Sums = typename Tile::Sums;
   using Place = typename TileMapping<Tile>::Place;
   static constexpr int kKernel = Tile::kKernel;
+  static constexpr bool kActivates = tile_can_activate(sizeof(T), kKernel);
   // Uncapped, ptxas would hoist every load, and leave room for only eight warps.
   static constexpr int kResidentBlocks = sizeof(Sum) == 8 && kKernel > 3 ? 2 : 4;
 
@@ -20,6 +23,7 @@ struct ConvolveTile {
   Index filter_tap_step;  // negative where the window is mirrored
   bool aligned;
   bool whole_rows;
+  Activation activation;
   const T* source;
   const T* filter;  // at the first tap
   const T* bias;
@@ -70,7 +74,16 @@ struct ConvolveTile {
                convert<Sum>(source[patch.offset + i * image.row_step() + j * image.column_step() + lane]);
       }
     });
-    return sum;
+    Pack<Sum, 1> result{{sum}};
+    if constexpr (kActivates) activate<true>(result, activation);
+    return result.lane[0];
+  }
+
+  GPU_INLINE void activate_tile(Sums (&sums)[Tile::kRows][Tile::kColumns]) const {
+    Pack<Sum, Tile::kRows * Tile::kColumns * Tile::kLanes> all;
+    memcpy(static_cast<void*>(&all), sums, sizeof all);
+    activate<true>(all, activation);
+    memcpy(static_cast<void*>(sums), &all, sizeof all);
   }
 
   GPU_COLD void convolve_real_terms(Index item) const {
@@ -95,8 +108,14 @@ struct ConvolveTile {
       for (int n = 0; n < Tile::kRows * Tile::kColumns; ++n)
         sums[n / Tile::kColumns][n % Tile::kColumns] = start;
       for_each_layer(place, [&](Index layer) { add_layer(place, layer, sums); });
-      if (!has_nan(sums)) [[likely]]
+      if (!has_nan(sums)) [[likely]] {
+        if constexpr (kActivates) {
+          if (activation != Activation::identity) [[unlikely]] {
+            activate_tile(sums);
+          }
+        }
         return tiles.target.write(target + tiles.tile_offset(place), place.y, place.x, whole_rows, sums);
+      }
     }
     convolve_real_terms(item);
   }
@@ -114,7 +133,8 @@ bool has_depthwise_tiles(const plugin::Convolution& convolution, bool backward) 
   return with_tile_of(convolution, backward, [](auto) {});
 }
 
-void convolve_tiles(const plugin::Convolution& convolution, bool backward, const Operands& operands) {
+void convolve_tiles(const plugin::Convolution& convolution, bool backward, Activation activation,
+                    const Operands& operands) {
   with_tile_of(convolution, backward, [&](auto tile) {
     using Tile = decltype(tile);
     using T = typename Tile::Element;
@@ -129,6 +149,7 @@ void convolve_tiles(const plugin::Convolution& convolution, bool backward, const
                .aligned =
                    lanes_are_aligned<Tile>({operands.first, operands.second, operands.bias, operands.result}),
                .whole_rows = tiles.has_whole_rows({operands.result}),
+               .activation = activation,
                .source = static_cast<const T*>(operands.first),
                .filter = static_cast<const T*>(operands.second) + (backward ? (taps - 1) * tap_step : 0),
                .bias = static_cast<const T*>(operands.bias),

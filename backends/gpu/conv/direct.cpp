@@ -1,5 +1,6 @@
 // Convolution and its input gradient, as one gather from a source image into a target image.
 #include "common/thread_mapping.hpp"
+#include "conv/activation.hpp"
 #include "conv/conv.hpp"
 #include "conv/row_tiles.hpp"
 
@@ -11,7 +12,6 @@ struct Convolve {
   using Index = typename Traits::Index;
   using T = typename Traits::Element;
   using Sums = Pack<typename Traits::Sum, Traits::kLanes>;
-  using Totals = Pack<typename Traits::Total, Traits::kLanes>;
   static constexpr int kRows = kTileRows<Traits>;
 
   bool backward;
@@ -49,7 +49,7 @@ struct Convolve {
   }
 
   // Adds one column of the filter times one column of the source.
-  GPU_INLINE void add_column(Totals (&sums)[kRows], Index row_count, const Reach<Index>& rows,
+  GPU_INLINE void add_column(LongSums<Traits, kRows>& sums, Index row_count, const Reach<Index>& rows,
                              const T* column, const T* weights) const {
     GPU_NO_UNROLL
     for (Index done = 0; done < rows.count; done += kTileTaps) {
@@ -70,9 +70,10 @@ struct Convolve {
         const Sums factor = convert<typename Traits::Sum>(factors[t]);
         GPU_UNROLL
         for (int r = 0; r < kRows; ++r) {
-          if ((present >> (r + t) & 1U) != 0) multiply_add(sums[r], factor, values[r + t]);
+          if ((present >> (r + t) & 1U) != 0) multiply_add(sums.recent[r], factor, values[r + t]);
         }
       }
+      sums.count(taps);
     }
   }
 
@@ -88,7 +89,7 @@ struct Convolve {
     Index group = place.channel;
     const Index member = group_targets.take(group);
 
-    Totals sums[kRows]{};
+    LongSums<Traits, kRows> sums;
     GPU_NO_UNROLL
     for (Index phase = 0; phase < phases; ++phase) {
       const Reach<Index> rows = source_rows(tile.first, phase);
@@ -118,9 +119,10 @@ struct Convolve {
     GPU_UNROLL
     for (int r = 0; r < kRows; ++r) {
       if (r >= tile.count) break;
+      auto total = sums.total(r);
       GPU_UNROLL
-      for (int i = 0; i < Traits::kLanes; ++i) sums[r].lane[i] += offsets.lane[i];
-      store(column + tile.position(r) * target_steps.row, convert<T>(sums[r]));
+      for (int i = 0; i < Traits::kLanes; ++i) total.lane[i] += offsets.lane[i];
+      store(column + tile.position(r) * target_steps.row, convert<T>(total));
     }
   }
 };
@@ -128,10 +130,13 @@ struct Convolve {
 }  // namespace
 
 DirectConvolution::DirectConvolution(const Problem& problem, const FilterOrder& order)
-    : convolution_(problem), order_(order), backward_(problem.direction() == plugin::Direction::input_grad) {
+    : convolution_(problem),
+      order_(order),
+      post_ops_(problem),
+      backward_(problem.direction() == plugin::Direction::input_grad) {
   const int64_t terms =
       (backward_ ? convolution_.group_out() : convolution_.group_in()) * convolution_.taps();
-  narrow_ = has_narrow_sizes(convolution_) && terms <= kLongestFloatSum;
+  narrow_ = has_narrow_sizes(convolution_) && terms <= kLongestTwoLevelSum;
 }
 
 DirectConvolution::DirectConvolution(const Problem& problem, size_t workspace_limit)
@@ -143,13 +148,20 @@ DirectConvolution::DirectConvolution(const Problem& problem, size_t workspace_li
         problem, "taps by channels",
         StridedCopy::transposition(1, convolution_.groups, convolution_.taps(), size_of(problem.dtype())));
   }
-  tiled_ = narrow_ && (packed_ || !wants_packing) && has_depthwise_tiles(convolution_, backward_);
+  tiled_ = narrow_ && convolution_.taps() <= kLongestFloatSum && (packed_ || !wants_packing) &&
+           has_depthwise_tiles(convolution_, backward_);
 }
 
-void DirectConvolution::operator()(Operands operands) const {
+void DirectConvolution::run_fused(const Operands& operands, const std::function<void()>& otherwise) const {
+  const bool tiles_activate = tiled_ && !post_ops_.has_residual && is_usual(post_ops_.activation) &&
+                              tile_can_activate(size_of(convolution_.dtype), convolution_.axes[2].kernel);
+  post_ops_.empty() || tiles_activate ? convolve(operands, post_ops_.activation) : otherwise();
+}
+
+void DirectConvolution::convolve(Operands operands, Activation activation) const {
   const plugin::Convolution& convolution = convolution_;
   if (packed_) operands.second = (*packed_)(operands.queue, operands.second, operands.workspace);
-  if (tiled_) return convolve_tiles(convolution, backward_, operands);
+  if (tiled_) return convolve_tiles(convolution, backward_, activation, operands);
   const bool packed = packed_ && can_pack(convolution.dtype, convolution.groups,
                                           {operands.first, operands.second, operands.bias, operands.result});
   const auto extent = [&](size_t i) { return backward_ ? convolution.axes[i].in : convolution.axes[i].out; };

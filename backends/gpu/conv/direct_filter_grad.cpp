@@ -63,7 +63,7 @@ struct Correlate {
     if (taps.count == 0) return;
     const Index input_channel = group_out.floor(channel) * group_in.value() + member;
 
-    Totals sums[kTileTaps]{};
+    LongSums<Traits, kTileTaps> sums;
     GPU_NO_UNROLL
     for (Index next = part; next < tile_total; next += parts.value()) {
       Index sample = next;
@@ -85,16 +85,17 @@ struct Correlate {
         if (r >= rows.count) break;
         GPU_UNROLL
         for (int t = 0; t < kTileTaps; ++t) {
-          if ((present >> (r + t) & 1U) != 0) multiply_add(sums[t], gradients[r], values[r + t]);
+          if ((present >> (r + t) & 1U) != 0) multiply_add(sums.recent[t], gradients[r], values[r + t]);
         }
       }
+      sums.count(rows.count);
     }
 
     GPU_UNROLL
     for (int t = 0; t < kTileTaps; ++t) {
       if (t >= taps.count) break;
       const Index tap = (tap_z * axes[1].kernel + taps.position(t)) * axes[2].kernel + tap_x;
-      write(part, channel, member * filter_input_step + tap * filter_tap_step, sums[t]);
+      write(part, channel, member * filter_input_step + tap * filter_tap_step, sums.total(t));
     }
   }
 };
@@ -133,7 +134,7 @@ void DirectFilterGrad::sum_row_tiles(const Operands& operands) const {
   const plugin::Convolution& convolution = convolution_;
   const auto& axes = convolution.axes;
   const bool narrow = has_narrow_sizes(convolution) &&
-                      convolution.batch * convolution.out_plane() / sums_->parts() <= kLongestFloatSum;
+                      convolution.batch * convolution.out_plane() / sums_->parts() <= kLongestTwoLevelSum;
   const bool packable = channels_pair_up(convolution) && can_pack(convolution.dtype, convolution.groups, {});
   const bool packed = packable && alignment_of({operands.first, operands.second}) == kAccessBytes;
 

@@ -1,44 +1,9 @@
 // What follows a convolution's sums: a bias, a residual and an activation, in one pass over the image.
-#include <cmath>
-#include <numbers>
-
+#include "conv/activation.hpp"
 #include "conv/conv.hpp"
 
 namespace kernels::gpu {
 namespace {
-
-using plugin::Activation;
-
-template <class Number, int lanes>
-GPU_INLINE void activate(Pack<Number, lanes>& values, Activation activation, Number slope) {
-  const auto apply = [&](const auto& function) {
-    GPU_UNROLL
-    for (Number& value : values.lane) value = function(value);
-  };
-  const auto sigmoid = [](Number x) -> Number { return 1 / (1 + std::exp(-x)); };
-  const auto relu6 = [](Number x) -> Number { return x < 0 ? 0 : x > 6 ? 6 : x; };
-  switch (activation) {
-    case Activation::identity:
-      return;
-    case Activation::relu:
-      return apply([](Number x) -> Number { return x < 0 ? 0 : x; });
-    case Activation::relu6:
-      return apply(relu6);
-    case Activation::sigmoid:
-      return apply(sigmoid);
-    case Activation::tanh:
-      return apply([](Number x) { return std::tanh(x); });
-    case Activation::leaky_relu:
-      return apply([&](Number x) { return x < 0 ? slope * x : x; });
-    case Activation::swish:
-      return apply([&](Number x) { return x * sigmoid(x); });
-    case Activation::hardswish:
-      return apply([&](Number x) { return x * (relu6(x + 3) / 6); });
-    case Activation::gelu:
-      return apply(
-          [](Number x) { return x * (std::erfc(x * static_cast<Number>(-std::numbers::sqrt2 / 2)) / 2); });
-  }
-}
 
 // How the lanes of a pack find their biases.
 enum class Biases { none, one, packed, each };

@@ -38,12 +38,9 @@ class PackedFilter {
       return;
     }
     kept_ = plugin::share_filter(problem, form, bytes(problem), [&](void* packed) {
-      // Planning has no stream, and the filter may have been written, or be used, on any.
       const DLTensor& filter = problem.input(1);
-      const int32_t device = problem.raw().device.device_id;
-      wait_for_device(device);
-      pack_({device, nullptr}, kernels_address({filter.data, filter.byte_offset}), packed);
-      wait_for_device(device);
+      pack_({problem.raw().device.device_id, nullptr}, kernels_address({filter.data, filter.byte_offset}),
+            packed);
     });
   }
 

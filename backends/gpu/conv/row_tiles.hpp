@@ -14,6 +14,41 @@ inline constexpr int kShortTileRows = 4;
 template <class Traits>
 inline constexpr int kTileRows = Traits::kLanes > 1 || sizeof(typename Traits::Sum) > 4 ? kShortTileRows : 8;
 
+// LongSums keeps this many terms as accurate as one running sum keeps kLongestFloatSum.
+inline constexpr int64_t kLongestTwoLevelSum = kLongestFloatSum / 2 * (kLongestFloatSum / 2);
+
+// A thread's sums, in two levels: every so many terms, the recent sums are added to the older ones. That
+// spares long windows float64, which most cards run at a 64th of the rate. The Wide traits need only one
+// level.
+template <class Traits, int size>
+struct LongSums {
+  using Totals = Pack<typename Traits::Total, Traits::kLanes>;
+  static constexpr bool kHasLevels = sizeof(typename Traits::Index) == 4;
+
+  Totals recent[size]{};
+  Totals older[size]{};
+  int terms = 0;  // in each recent sum, at most
+
+  // To be called after adding up to this many terms to each recent sum.
+  GPU_INLINE void count(typename Traits::Index added) {
+    terms += kHasLevels ? static_cast<int>(added) : 0;
+    if (terms < kLongestFloatSum / 2) return;
+    GPU_UNROLL
+    for (int i = 0; i < size; ++i) {
+      older[i] = total(i);
+      recent[i] = {};
+    }
+    terms = 0;
+  }
+
+  GPU_INLINE Totals total(int i) const {
+    Totals sums = recent[i];
+    GPU_UNROLL
+    for (int k = 0; k < Traits::kLanes && kHasLevels; ++k) sums.lane[k] += older[i].lane[k];
+    return sums;
+  }
+};
+
 // The distance on the input side that both a stride and a dilation divide. Where it is capped, no two taps of
 // any windows meet, and it is never used.
 template <class Index>

@@ -10,6 +10,9 @@ constexpr int64_t kLargestTensor = INT32_MAX;
 constexpr size_t kPlanBytes = size_t{200} << 10;
 // An engine may ask for this much workspace, and a few times the size of its tensors.
 constexpr size_t kBaseWorkspace = size_t{256} << 20;
+// The direct filter gradient may ask for this much even if the engine needs none. Without room for partial
+// sums it would run on few threads.
+constexpr size_t kLastResortWorkspace = size_t{1} << 20;
 
 bool is_aligned(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer) % kFastAlignment == 0; }
 
@@ -42,12 +45,21 @@ FilterOrder cudnn_order(const plugin::Convolution& convolution) {
   return {convolution, convolution.layout == Layout::NHWC};
 }
 
+// The rest of the pass, if cuDNN has precompiled engines for all of it.
+std::optional<Fusion> fusion_of(const Problem& problem) {
+  const plugin::PostOps post_ops(problem);
+  const bool relu = post_ops.activation == plugin::Activation::relu;
+  if (problem.direction() != Direction::forward || !problem.has_input(2) ||
+      problem.dtype() == DType::float64 || (!relu && post_ops.activation != plugin::Activation::identity)) {
+    return {};
+  }
+  return Fusion{post_ops.has_residual, relu};
+}
+
 }  // namespace
 
 Convolution::Convolution(const Problem& problem, size_t workspace_limit)
-    : session_(Session::of(problem.raw().device.device_id)),
-      host_(*problem.raw().host),
-      direction_(problem.direction()) {
+    : session_(Session::of(problem.raw().device.device_id)), direction_(problem.direction()) {
   plugin::Convolution convolution(problem);
   for (plugin::Axis& axis : convolution.axes) settle_padding(axis);
   const int64_t weights = plugin::element_count(filter_of(problem));
@@ -64,19 +76,16 @@ Convolution::Convolution(const Problem& problem, size_t workspace_limit)
   plan_filter(problem, convolution, workspace_limit);
 
   const size_t generous = kBaseWorkspace + 4 * (input_slice_bytes_ + output_slice_bytes_ + weights * element);
-  const Request request{.convolution = convolution,
-                        .direction = direction_,
-                        .image_alignment = kFastAlignment,
-                        .filter_alignment = kFastAlignment,
-                        .allowed = {.tf32 = problem.raw().allow_tf32 != 0,
-                                    .winograd = problem.allow_winograd(),
-                                    .nondeterminism = problem.raw().deterministic == 0},
-                        .workspace_limit = std::min(workspace_limit - staging_bytes_, generous)};
-  aligned_.emplace(session_, request);
-  workspace_bytes_ = staging_bytes_ + aligned_->first().workspace_bytes;
-  // The rare cases make do with the workspace of the usual one, unless the direct kernel is one of them.
-  plan_for_unaligned_images(request);
-  plan_last_resort(problem, unaligned_ ? workspace_bytes_ : workspace_limit);
+  plan_engines(problem, {.graph = {.convolution = convolution,
+                                   .direction = direction_,
+                                   .image_alignment = kFastAlignment,
+                                   .filter_alignment = kFastAlignment,
+                                   .fusion = fusion_of(problem)},
+                         .allowed = {.tf32 = problem.raw().allow_tf32 != 0,
+                                     .winograd = problem.allow_winograd(),
+                                     .nondeterminism = problem.raw().deterministic == 0},
+                         .workspace_limit = std::min(workspace_limit - staging_bytes_, generous)});
+  plan_last_resort(problem, workspace_limit);
 }
 
 void Convolution::plan_filter(const Problem& problem, const plugin::Convolution& convolution,
@@ -106,66 +115,108 @@ void Convolution::plan_filter(const Problem& problem, const plugin::Convolution&
   staging_ = std::move(copy);
 }
 
-void Convolution::plan_for_unaligned_images(Request request) {
-  request.image_alignment = static_cast<int64_t>(size_of(request.convolution.dtype));
-  if (!staging_) request.filter_alignment = request.image_alignment;
-  request.workspace_limit = aligned_->first().workspace_bytes;
-  try {
-    unaligned_.emplace(session_, request);
-  } catch (const Error& error) {
-    if (error.status() != KERNELS_DECLINED) throw;
+void Convolution::plan_engines(const Problem& problem, Request request) {
+  std::optional<Plan> first = request.graph.fusion ? try_plan(session_, request) : std::nullopt;
+  fuses_ = first.has_value();
+  if (!first) {
+    request.graph.fusion.reset();
+    request.may_compile = true;
+    first = make_plan(session_, request);
   }
+  first_engine_ = first->engine;
+  workspace_bytes_ = staging_bytes_ + first->workspace_bytes;
+
+  // Whatever is planned later must make do with the workspace of the first engine, and must not hold up a run
+  // by compiling.
+  request.workspace_limit = first->workspace_bytes;
+  request.may_compile = false;
+  usual_.emplace(session_, *problem.raw().host, request, std::move(first));
+  request.graph.fusion.reset();
+  request.graph.image_alignment = static_cast<int64_t>(size_of(problem.dtype()));
+  if (!staging_) request.graph.filter_alignment = request.graph.image_alignment;
+  spare_.emplace(session_, *problem.raw().host, request);
 }
 
 void Convolution::plan_last_resort(const Problem& problem, size_t workspace_limit) {
-  const auto take = [&](const auto& direct) {
+  if (direction_ == Direction::filter_grad) {
+    const DirectFilterGrad direct(problem,
+                                  std::clamp(kLastResortWorkspace, workspace_bytes_, workspace_limit));
     workspace_bytes_ = std::max(workspace_bytes_, direct.workspace_bytes());
     direct_ = direct;
-  };
-  if (direction_ == Direction::filter_grad) return take(DirectFilterGrad(problem, workspace_limit));
+    return;
+  }
   const plugin::Convolution convolution(problem);
-  take(DirectConvolution(
-      problem, constant_filter_ ? cudnn_order(convolution) : FilterOrder(convolution, problem.input(1))));
+  const DirectConvolution direct(
+      problem, constant_filter_ ? cudnn_order(convolution) : FilterOrder(convolution, problem.input(1)));
+  direct_ = [this, direct](Operands operands) {
+    operands.second = pointers_of(operands).filter;
+    direct(operands);
+  };
 }
 
-size_t Convolution::state_bytes() const { return (unaligned_ ? 2 : 1) * kPlanBytes; }
+size_t Convolution::state_bytes() { return kPlanBytes; }
 
 std::string Convolution::detail() const {
   const char* const filter = constant_filter_   ? "; keeps the filter"
                              : reorders_filter_ ? "; reorders the filter"
                                                 : "";
-  return aligned_->first().engine + filter + (slices_ > 1 ? "; " + std::to_string(slices_) + " slices" : "") +
-         "; unaligned: " + (unaligned_ ? unaligned_->first().engine : "gpu.direct");
+  return first_engine_ + (fuses_ ? "; fused" : "") + filter +
+         (slices_ > 1 ? "; " + std::to_string(slices_) + " slices" : "");
 }
 
-void Convolution::operator()(Operands operands) const {
-  const Queue& queue = operands.queue;
-  if (constant_filter_) operands.second = (*constant_filter_)(queue, nullptr, nullptr);
-  const bool writes_filter = direction_ == Direction::filter_grad;
-  const auto* const input =
-      static_cast<const char*>(direction_ == Direction::input_grad ? operands.result : operands.first);
-  const auto* const output = static_cast<const char*>(direction_ == Direction::forward ? operands.result
-                                                      : writes_filter                  ? operands.second
-                                                                                       : operands.first);
-  const void* const filter = writes_filter ? operands.result : operands.second;
-  const bool staged = staging_ && (reorders_filter_ || !is_aligned(filter));
-  const bool aligned = is_aligned(input) && is_aligned(output) && (staged || is_aligned(filter)) &&
-                       (slices_ == 1 || (input_slice_bytes_ | output_slice_bytes_) % kFastAlignment == 0);
-  if (!aligned && !unaligned_) return direct_(operands);
+Pointers Convolution::pointers_of(const Operands& operands) const {
+  if (direction_ == Direction::filter_grad) {
+    return {operands.first, operands.result, operands.second, nullptr, nullptr, operands.workspace};
+  }
+  const void* const filter =
+      constant_filter_ ? (*constant_filter_)(operands.queue, nullptr, nullptr) : operands.second;
+  const bool forward = direction_ == Direction::forward;
+  return {forward ? operands.first : operands.result,
+          filter,
+          forward ? operands.result : operands.first,
+          operands.bias,
+          operands.residual,
+          operands.workspace};
+}
 
-  const auto execute = [&](const Plan& plan) {
-    void* const scratch =
-        plan.workspace_bytes > 0 ? static_cast<char*>(operands.workspace) + staging_bytes_ : nullptr;
-    if (staged && !writes_filter) (*staging_)(queue, filter, operands.workspace);
-    for (int64_t i = 0; i < slices_; ++i) {
-      session_.execute(queue.stream, plan.descriptor,
-                       bind(input + i * input_slice_bytes_, staged ? operands.workspace : filter,
-                            output + i * output_slice_bytes_, scratch));
-    }
-    if (staged && writes_filter) (*staging_)(queue, operands.workspace, operands.result);
-  };
-  (aligned ? aligned_ : unaligned_)
-      ->run(execute, [&] { direct_(operands); }, workspace_bytes_ - staging_bytes_, host_);
+bool Convolution::is_staged(const Pointers& pointers) const {
+  return staging_ && (reorders_filter_ || !is_aligned(pointers.filter));
+}
+
+bool Convolution::suits_fast_engines(const Pointers& pointers) const {
+  return alignment_of({pointers.input, pointers.output, pointers.bias, pointers.residual}) ==
+             kFastAlignment &&
+         (is_staged(pointers) || is_aligned(pointers.filter)) &&
+         (slices_ == 1 || (input_slice_bytes_ | output_slice_bytes_) % kFastAlignment == 0);
+}
+
+void Convolution::execute(const Plan& plan, const Queue& queue, const Pointers& pointers) const {
+  const bool staged = is_staged(pointers), writes_filter = direction_ == Direction::filter_grad;
+  Pointers slice = pointers;
+  slice.workspace =
+      plan.workspace_bytes > 0 ? static_cast<char*>(pointers.workspace) + staging_bytes_ : nullptr;
+  if (staged) slice.filter = pointers.workspace;
+  if (staged && !writes_filter) (*staging_)(queue, pointers.filter, pointers.workspace);
+  for (int64_t i = 0; i < slices_; ++i) {
+    slice.input = static_cast<const char*>(pointers.input) + i * input_slice_bytes_;
+    slice.output = static_cast<const char*>(pointers.output) + i * output_slice_bytes_;
+    if (pointers.residual)
+      slice.residual = static_cast<const char*>(pointers.residual) + i * output_slice_bytes_;
+    session_.execute(queue.stream, plan.descriptor, bind(slice));
+  }
+  if (staged && writes_filter) (*staging_)(queue, pointers.workspace, const_cast<void*>(pointers.filter));
+}
+
+void Convolution::operator()(const Operands& operands) const {
+  const Pointers pointers = pointers_of(operands);
+  (!fuses_ && suits_fast_engines(pointers) ? usual_ : spare_)
+      ->run([&](const Plan& plan) { execute(plan, operands.queue, pointers); }, [&] { direct_(operands); });
+}
+
+void Convolution::run_fused(const Operands& operands, const std::function<void()>& otherwise) const {
+  const Pointers pointers = pointers_of(operands);
+  if (!fuses_ || !suits_fast_engines(pointers)) return otherwise();
+  usual_->run([&](const Plan& plan) { execute(plan, operands.queue, pointers); }, otherwise);
 }
 
 }  // namespace kernels::gpu::cudnn

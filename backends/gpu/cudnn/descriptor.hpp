@@ -30,8 +30,15 @@ class Descriptor {
     return set(name, CUDNN_TYPE_INT64, &value);
   }
   Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& other) {
-    keep(other);
-    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, &other.state_->raw);
+    return set(name, std::span(&other, 1));
+  }
+  Descriptor& set(cudnnBackendAttributeName_t name, std::span<const Descriptor> others) {
+    std::vector<cudnnBackendDescriptor_t> handles;
+    for (const Descriptor& other : others) {
+      keep(other);
+      handles.push_back(other.raw());
+    }
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles.data(), handles.size());
   }
   void keep(const Descriptor& other) { state_->kept.push_back(other.state_); }
 

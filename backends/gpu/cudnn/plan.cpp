@@ -3,108 +3,6 @@
 namespace kernels::gpu::cudnn {
 namespace {
 
-constexpr std::array<int64_t, 3> kTensorIds{'x', 'w', 'y'};
-
-// What each direction calls its operation and that operation's attributes.
-struct Names {
-  cudnnBackendDescriptorType_t operation;
-  cudnnBackendAttributeName_t input, filter, output, convolution, alpha, beta;
-};
-
-constexpr std::array<Names, 3> kNames{{
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
-}};
-
-cudnnDataType_t data_type(DType dtype) {
-  if (dtype == DType::float16) return CUDNN_DATA_HALF;
-  if (dtype == DType::bfloat16) return CUDNN_DATA_BFLOAT16;
-  return dtype == DType::float32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
-}
-
-// Appends one field of each spatial axis.
-std::vector<int64_t> per_axis(const plugin::Convolution& convolution, int64_t plugin::Axis::* field,
-                              std::vector<int64_t> values = {}) {
-  for (const plugin::Axis& axis : std::span(convolution.axes).last(convolution.spatial_rank)) {
-    values.push_back(axis.*field);
-  }
-  return values;
-}
-
-// Strides come from the shape, since cuDNN reads meaning even into those of axes of extent 1.
-Descriptor describe_tensor(const plugin::Convolution& convolution, int64_t id,
-                           const std::vector<int64_t>& shape, int64_t alignment) {
-  const bool channels_last = convolution.layout == Layout::NHWC;
-  std::vector<int64_t> strides(shape.size());
-  int64_t next = channels_last ? shape[1] : 1;
-  for (size_t i = shape.size() - 1; i >= 2; --i) {
-    strides[i] = next;
-    next *= shape[i];
-  }
-  strides[1] = channels_last ? 1 : next;
-  strides[0] = channels_last ? next : next * shape[1];
-  const cudnnDataType_t type = data_type(convolution.dtype);
-  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &type)
-      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
-      .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
-      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
-      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment)
-      .finalize("describing a tensor");
-}
-
-Descriptor describe_window(const plugin::Convolution& convolution) {
-  const cudnnDataType_t sums = convolution.dtype == DType::float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
-  const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
-  return Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-      .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, &sums)
-      .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, &mode)
-      .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, static_cast<int64_t>(convolution.spatial_rank))
-      .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, per_axis(convolution, &plugin::Axis::pad_before))
-      .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, per_axis(convolution, &plugin::Axis::pad_after))
-      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, per_axis(convolution, &plugin::Axis::dilation))
-      .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, per_axis(convolution, &plugin::Axis::stride))
-      .finalize("describing a convolution");
-}
-
-Descriptor describe_graph(const Session& session, const Request& request) {
-  const plugin::Convolution& convolution = request.convolution;
-  const auto input = per_axis(convolution, &plugin::Axis::in, {convolution.batch, convolution.in_channels});
-  const auto filter =
-      per_axis(convolution, &plugin::Axis::kernel, {convolution.out_channels, convolution.group_in()});
-  const auto output =
-      per_axis(convolution, &plugin::Axis::out, {convolution.batch, convolution.out_channels});
-  const Names& names = kNames.at(static_cast<size_t>(request.direction) - KERNELS_FORWARD);
-  Descriptor operation(names.operation);
-  operation.set(names.input, describe_tensor(convolution, kTensorIds[0], input, request.image_alignment))
-      .set(names.filter, describe_tensor(convolution, kTensorIds[1], filter, request.filter_alignment))
-      .set(names.output, describe_tensor(convolution, kTensorIds[2], output, request.image_alignment))
-      .set(names.convolution, describe_window(convolution));
-  const auto overwrite = [&](cudnnBackendAttributeType_t type, auto one, auto zero) {
-    operation.set(names.alpha, type, &one).set(names.beta, type, &zero);
-  };
-  if (convolution.dtype == DType::float64) {
-    overwrite(CUDNN_TYPE_DOUBLE, 1.0, 0.0);
-  } else {
-    overwrite(CUDNN_TYPE_FLOAT, 1.0F, 0.0F);
-  }
-
-  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation.finalize("describing an operation"));
-  session.attach(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
-  return graph.finalize("describing a graph");
-}
-
 // Engine configurations, best first.
 std::vector<Descriptor> suggest(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
@@ -127,19 +25,32 @@ std::vector<Descriptor> suggest(const Descriptor& graph, cudnnBackendHeurMode_t 
   return configurations;
 }
 
+// An engine's notes of one kind, of which cuDNN knows `kinds`.
+template <class Note>
+std::vector<Note> notes_of(const Descriptor& engine, cudnnBackendAttributeName_t name,
+                           cudnnBackendAttributeType_t type, Note kinds) {
+  std::vector<Note> notes(kinds);
+  notes.resize(std::min(engine.get(name, type, notes.data(), notes.size()), notes.size()));
+  return notes;
+}
+
 // Names the configuration's engine, unless the request rules it out.
 std::optional<std::string> admit(const Descriptor& configuration, const Request& request) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t raw = engine.raw();
   configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &raw, 1);
-  std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
-  const size_t count =
-      engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.data(), notes.size());
+  const auto behaviour = notes_of(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                                  CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  const bool compiles = std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+  if (compiles && !request.may_compile) return {};
 
-  const auto arithmetic = describe_arithmetic(std::span(notes).first(std::min(count, notes.size())),
-                                              request.convolution.dtype, request.allowed);
+  const auto arithmetic =
+      describe_arithmetic(notes_of(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                   CUDNN_NUMERICAL_NOTE_TYPE_COUNT),
+                          request.graph.convolution.dtype, request.allowed);
   if (!arithmetic) return {};
   std::string name = "engine " + std::to_string(engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)) + *arithmetic;
+  if (compiles) name += ", compiled";
   if (std::ranges::count(request.failed_engines, name) > 0) return {};
   return name;
 }
@@ -155,16 +66,16 @@ void attempt(std::string& refusal, const Step& step) {
   }
 }
 
-}  // namespace
-
-Plan make_plan(Session& session, const Request& request) {
-  const Session::Use use(session);
-  std::string refusal = "cuDNN has no engine with the precision, determinism and workspace asked for";
+// If there is no plan, `refusal` has the last reason that cuDNN gave, or is left as it was.
+std::optional<Plan> search(Session& session, const Request& request, std::string& refusal) {
+  const Session::Planning planning(session);
   std::optional<Descriptor> graph;
-  attempt(refusal, [&] { graph = describe_graph(session, request); });
-  if (!graph) throw Error(KERNELS_DECLINED, refusal);
+  attempt(refusal, [&] { graph = describe(session, request.graph); });
+  if (!graph) return {};
 
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    // A fused fallback engine is far slower than a good plain one and a pass of our own.
+    if (mode == CUDNN_HEUR_MODE_FALLBACK && request.graph.fusion) break;
     std::vector<Descriptor> configurations;
     attempt(refusal, [&] { configurations = suggest(*graph, mode); });
     for (const Descriptor& configuration : configurations) {
@@ -178,19 +89,23 @@ Plan make_plan(Session& session, const Request& request) {
         const auto bytes = static_cast<size_t>(plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
         if (bytes <= request.workspace_limit) found = Plan{plan, bytes, *engine};
       });
-      if (found) return *found;
+      if (found) return found;
     }
   }
+  return {};
+}
+
+}  // namespace
+
+Plan make_plan(Session& session, const Request& request) {
+  std::string refusal = "cuDNN has no engine with the precision, determinism and workspace asked for";
+  if (const std::optional<Plan> plan = search(session, request, refusal)) return *plan;
   throw Error(KERNELS_DECLINED, refusal);
 }
 
-Descriptor bind(const void* input, const void* filter, const void* output, void* workspace) {
-  const std::array<const void*, 3> pointers{input, filter, output};
-  return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.data(), pointers.size())
-      .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kTensorIds)
-      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace)
-      .finalize("binding a run's pointers");
+std::optional<Plan> try_plan(Session& session, const Request& request) {
+  std::string refusal;
+  return search(session, request, refusal);
 }
 
 }  // namespace kernels::gpu::cudnn

@@ -6,6 +6,7 @@
 #include <cudnn_graph.h>
 
 #include <array>
+#include <optional>
 #include <vector>
 
 namespace kernels::gpu::stand_in {
@@ -40,12 +41,33 @@ struct DescribedTensor {
   }
 };
 
+// An operation after the convolution: it adds a tensor whose axes of extent 1 are broadcast, or else is ReLU.
+using DescribedPointwise = std::optional<DescribedTensor>;
+
 struct DescribedConvolution {
   enum Role { x, w, y };
 
   std::array<DescribedTensor, 3> tensors;
   Role result;
   std::vector<int64_t> paddings, strides, dilations;
+  std::vector<DescribedPointwise> pointwise;
+
+  // The result at this offset in y, given its sum.
+  double finish(double sum, int64_t offset) const {
+    for (const DescribedPointwise& addend : pointwise) {
+      if (!addend) {
+        sum = sum < 0 ? 0 : sum;
+        continue;
+      }
+      int64_t at = 0;
+      for (size_t i = 0; i < addend->shape.size(); ++i) {
+        at += offset / tensors[y].strides[i] % addend->shape[i] * addend->strides[i];
+      }
+      sum +=
+          addend->with_elements([&](auto* elements) -> double { return static_cast<float>(elements[at]); });
+    }
+    return sum;
+  }
 
   // Calls visit(offsets) with the offsets in x, w and y of each term.
   template <class Visit>
@@ -88,7 +110,8 @@ struct DescribedConvolution {
       for_each_term([&](const std::array<int64_t, 3>& at) {
         sums[at[result]] += double{static_cast<Number>(first[at[a]])} * static_cast<Number>(second[at[b]]);
       });
-      for (size_t i = 0; i < sums.size(); ++i) out[i] = static_cast<T>(static_cast<Number>(sums[i]));
+      for (size_t i = 0; i < sums.size(); ++i)
+        out[i] = static_cast<T>(static_cast<Number>(finish(sums[i], i)));
     });
   }
 };

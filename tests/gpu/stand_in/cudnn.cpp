@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <span>
 #include <string_view>
 
 #include "gpu/stand_in/convolution.hpp"
@@ -91,6 +92,7 @@ cudnnStatus_t set(Raw descriptor, Name name, cudnnBackendAttributeType_t type, i
                     type == CUDNN_TYPE_BACKEND_DESCRIPTOR || type == CUDNN_TYPE_HANDLE;
   const auto* longs = static_cast<const int64_t*>(given);
   const auto* ints = static_cast<const int32_t*>(given);
+  if (type == CUDNN_TYPE_BOOLEAN) return real.set(descriptor, name, type, count, given);
   note(descriptor, name, wide ? std::vector(longs, longs + count) : std::vector<int64_t>(ints, ints + count));
   if (name == CUDNN_ATTR_OPERATIONGRAPH_HANDLE) return CUDNN_STATUS_SUCCESS;
   if (name == CUDNN_ATTR_EXECUTION_PLAN_HANDLE)
@@ -172,8 +174,9 @@ bool bind(Raw described, Raw pointers, DescribedTensor& tensor) {
 
 cudnnStatus_t execute(cudnnHandle_t handle, Raw plan, Raw pointers) {
   Raw configuration = child(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
-  Raw operation =
-      child(child(configuration, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH), CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  const std::vector<int64_t> operations =
+      values(child(configuration, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH), CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  Raw operation = reinterpret_cast<Raw>(operations.at(0));
   const auto [result, names] = roles_of(operation);
   Raw window = child(operation, names[3]);
   DescribedConvolution convolution{.result = result,
@@ -183,12 +186,25 @@ cudnnStatus_t execute(cudnnHandle_t handle, Raw plan, Raw pointers) {
   void* const workspace = child(pointers, CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
   const int64_t workspace_bytes = real_integer(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
 
-  bool sound = handle->device == current_device() &&
-               child(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE) == handle &&
-               values(window, CUDNN_ATTR_CONVOLUTION_CONV_MODE)[0] == CUDNN_CROSS_CORRELATION &&
-               (workspace_bytes == 0 || is_on_current_device(workspace, workspace_bytes));
-  for (size_t i = 0; i < 3; ++i)
-    sound = bind(child(operation, names[i]), pointers, convolution.tensors[i]) && sound;
+  bool sound =
+      handle->device == current_device() &&
+      static_cast<cudnnHandle_t>(child(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE))->device == handle->device &&
+      values(window, CUDNN_ATTR_CONVOLUTION_CONV_MODE)[0] == CUDNN_CROSS_CORRELATION &&
+      (workspace_bytes == 0 || is_on_current_device(workspace, workspace_bytes));
+  std::array tensors{child(operation, names[0]), child(operation, names[1]), child(operation, names[2])};
+  // Each further operation must take the result of the one before.
+  for (const int64_t further : std::span(operations).subspan(1)) {
+    Raw next = reinterpret_cast<Raw>(further);
+    sound = child(next, CUDNN_ATTR_OPERATION_POINTWISE_XDESC) == tensors[2] && sound;
+    tensors[2] = child(next, CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+    DescribedPointwise& addend = convolution.pointwise.emplace_back();
+    const int64_t mode =
+        values(child(next, CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR), CUDNN_ATTR_POINTWISE_MODE)[0];
+    if (mode == CUDNN_POINTWISE_RELU_FWD) continue;
+    sound = mode == CUDNN_POINTWISE_ADD &&
+            bind(child(next, CUDNN_ATTR_OPERATION_POINTWISE_BDESC), pointers, addend.emplace()) && sound;
+  }
+  for (size_t i = 0; i < 3; ++i) sound = bind(tensors[i], pointers, convolution.tensors[i]) && sound;
   // The plugin would survive an error by trying other engines, and hide its own fault.
   if (!sound) throw std::logic_error("cuDNN was given a wrong handle, pointer or workspace");
   if (is_broken(engine_of(configuration))) return CUDNN_STATUS_EXECUTION_FAILED;

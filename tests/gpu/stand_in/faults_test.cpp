@@ -68,6 +68,19 @@ TEST_CASE("when every engine fails, the direct kernel runs") {
   CHECK(layer.run().empty());
 }
 
+TEST_CASE("when every fused engine fails, the sums are followed by an epilogue") {
+  const DenseLayer layer;
+  const Runtime& runtime = layer.runtime;
+  const auto convolve = [&](const char* backend) {
+    std::vector<Tensor> inputs{layer.inputs[0], layer.inputs[1], numbers(runtime, {16}, 3)};
+    for (Tensor& input : inputs) input = runtime.copy_to(input, runtime.device(backend));
+    return read(runtime, runtime.op("fused_conv2d_add_act", backend)(inputs)[0]);
+  };
+  machine().failing_engines = 1000;
+  CHECK(convolve("gpu") == convolve("reference"));
+  CHECK(!machine().executed_engines.empty());
+}
+
 TEST_CASE("a failure that is not the engine's is reported, and costs no engine") {
   const DenseLayer layer;
   const std::vector<int64_t> first = layer.run();

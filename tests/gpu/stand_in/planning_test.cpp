@@ -2,6 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <ctime>
 
 #include "cudnn/arithmetic.hpp"
 #include "gpu/subject.hpp"
@@ -101,6 +102,21 @@ TEST_CASE("16-bit layers get tensor cores") {
     CHECK(line.outcome == KERNELS_STEP_CHOSEN);
     CHECK_THAT(line.detail, ContainsSubstring("tensor cores; reorders the filter"));
   }
+}
+
+TEST_CASE("a grouped filter gradient is planned without compiling an engine") {
+  const Runtime runtime = open_runtime();
+  const auto plan = [&](int64_t side) {
+    const Shape shape{64, 128, side, side};
+    const Tensor x(nullptr, DType::bfloat16, shape, dense_strides(shape, Layout::NHWC),
+                   runtime.device(kBackend));
+    const Tensor filter(nullptr, DType::bfloat16, {128, 4, 3, 3}, {}, x.device());
+    const auto start = std::clock();
+    runtime.op("conv2d_grad").prepare({x, filter, x}, {{"paddings", 1}, {"groups", 32}});
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  };
+  plan(28);               // this one loads cuDNN's code
+  CHECK(plan(56) < 0.5);  // seconds of CPU time; compiling takes over one
 }
 
 TEST_CASE("a workspace limit binds cuDNN") {

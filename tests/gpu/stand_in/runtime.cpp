@@ -201,7 +201,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t,
                              cudaStream_t stream) {
   const std::scoped_lock lock(mutex);
-  if (grid.x == 0 || grid.x > INT32_MAX || block.x != kBlockThreads) return cudaErrorInvalidConfiguration;
+  if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > 1024)
+    return cudaErrorInvalidConfiguration;
   if (machine().failing_launches > 0) return --machine().failing_launches, cudaErrorLaunchOutOfResources;
   ++machine().launches;
   // A launch copies its arguments.

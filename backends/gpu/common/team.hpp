@@ -1,5 +1,5 @@
 // Threads that cooperate, written in phases. On a GPU a phase is its code and then a barrier. On the host it
-// is a loop over the warp's threads in shuffled order, so a missing barrier shows as a wrong result.
+// is a loop over the threads in shuffled order, so a missing barrier shows as a wrong result.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace kernels::gpu {
 
 inline constexpr int kWarpThreads = 32;
 
-// A variable that each thread keeps from one phase to the next.
+// A variable that each thread of a warp keeps from one phase to the next.
 template <class T>
 struct PerThread {
 #ifdef __CUDACC__
@@ -23,23 +23,45 @@ struct PerThread {
 #endif
 };
 
-// Thread i of a warp has the item first + i, if the launch has that many.
-template <class Index>
-class Warp {
+// A warp, or a whole block.
+template <int threads>
+class Team {
  public:
-  GPU_INLINE Warp(Index first, Index items, uint32_t seed = 0) : first_(first), items_(items), seed_(seed) {}
+  GPU_INLINE explicit Team(uint32_t seed) : seed_(seed) {}
 
   // A phase in which all threads call phase(thread).
   template <class Phase>
   GPU_INLINE void each(const Phase& phase) const {
 #ifdef __CUDA_ARCH__
-    phase(static_cast<int>(threadIdx.x % kWarpThreads));
-    __syncwarp();
+    phase(static_cast<int>(threadIdx.x % threads));
+    threads == kWarpThreads ? __syncwarp() : __syncthreads();
 #else
-    for (uint32_t i = 0; i < kWarpThreads; ++i)
-      phase(static_cast<int>((seed_ + i * (seed_ >> 8 | 1)) % kWarpThreads));
+    for (uint32_t i = 0; i < threads; ++i) phase(static_cast<int>((seed_ + i * (seed_ >> 8 | 1)) % threads));
 #endif
   }
+
+ private:
+  uint32_t seed_;  // of the host's order
+};
+
+// The threads of a block, whose count is a power of two. They exchange values through shared memory.
+template <int threads>
+class Block : public Team<threads> {
+ public:
+  GPU_INLINE explicit Block(int32_t number, uint32_t seed = 0) : Team<threads>(seed), number_(number) {}
+
+  // Its place in the launch.
+  GPU_INLINE int32_t number() const { return number_; }
+
+ private:
+  int32_t number_;
+};
+
+// Thread i of a warp has the item first + i, if the launch has that many.
+template <class Index>
+class Warp : public Team<kWarpThreads> {
+ public:
+  GPU_INLINE Warp(Index first, Index items, uint32_t seed = 0) : Team(seed), first_(first), items_(items) {}
 
   // A phase in which the threads that have an item call phase(thread, item).
   template <class Phase>
@@ -85,7 +107,6 @@ class Warp {
  private:
   Index first_;
   Index items_;
-  uint32_t seed_;  // of the host's order
 };
 
 }  // namespace kernels::gpu

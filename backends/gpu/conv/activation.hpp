@@ -1,0 +1,48 @@
+// The activations, applied to all the values that a thread holds.
+#pragma once
+
+#include <cmath>
+#include <kernels/passes.hpp>
+#include <numbers>
+
+#include "common/traits.hpp"
+
+namespace kernels::gpu {
+
+using plugin::Activation;
+
+// Those that follow depthwise layers in the usual networks. A tile has the code of these alone.
+constexpr bool is_usual(Activation activation) {
+  return activation == Activation::identity || activation == Activation::relu ||
+         activation == Activation::relu6 || activation == Activation::swish ||
+         activation == Activation::hardswish;
+}
+
+// Larger windows and float64 leave a tile no registers for that.
+constexpr bool tile_can_activate(size_t element_bytes, int64_t window) {
+  return element_bytes < 8 && window <= 5;
+}
+
+template <bool only_usual = false, class Number, int count>
+GPU_INLINE void activate(Pack<Number, count>& values, Activation activation, Number slope = 0) {
+  const auto apply = [&](const auto& function) {
+    GPU_UNROLL
+    for (Number& value : values.lane) value = function(value);
+  };
+  const auto sigmoid = [](Number x) -> Number { return 1 / (1 + std::exp(-x)); };
+  const auto relu6 = [](Number x) -> Number { return x < 0 ? 0 : x > 6 ? 6 : x; };
+  if (activation == Activation::identity) return;
+  if (activation == Activation::relu) return apply([](Number x) -> Number { return x < 0 ? 0 : x; });
+  if (activation == Activation::relu6) return apply(relu6);
+  if (activation == Activation::swish) return apply([&](Number x) { return x * sigmoid(x); });
+  if (activation == Activation::hardswish)
+    return apply([&](Number x) { return x * (relu6(x + 3) * static_cast<Number>(1.0 / 6)); });
+  if constexpr (!only_usual) {
+    if (activation == Activation::sigmoid) return apply(sigmoid);
+    if (activation == Activation::tanh) return apply([](Number x) { return std::tanh(x); });
+    if (activation == Activation::leaky_relu) return apply([&](Number x) { return x < 0 ? slope * x : x; });
+    apply([](Number x) { return x * (std::erfc(x * static_cast<Number>(-std::numbers::sqrt2 / 2)) / 2); });
+  }
+}
+
+}  // namespace kernels::gpu
