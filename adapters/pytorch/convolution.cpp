@@ -31,6 +31,7 @@ class Layer {
     output_padding_ = read(first + 4, 0);
     require(transposed_ || output_padding_ == Ints::repeated(0, strides_.size()),
             "output_padding without transposed");
+    if (!input.on_host()) check_cudnn_switches();
     attrs_ = {attr("strides", strides_), attr("paddings", paddings_), attr("dilations", dilations_),
               attr("groups", groups_), attr("output_padding", output_padding_)};
   }
@@ -79,6 +80,14 @@ class Layer {
  private:
   bool is_3d() const { return weight_.rank() == 5; }
 
+  // Our dense layers run on cuDNN, with the engine that its heuristics rank first. Without cuDNN, PyTorch's
+  // results for any layer have other strides.
+  void check_cudnn_switches() const {
+    require(cudnn_is_enabled(), "cudnn.enabled is False");
+    const bool is_depthwise = groups_ > 1 && weight_.shape[1] == 1;
+    require(is_depthwise || !cudnn_times_its_engines(), "cudnn.benchmark is True");
+  }
+
   bool would_use_onednn(const Settings& settings) const {
     if (!settings.onednn_dtypes.contains(input_.dtype) || !onednn_is_enabled()) return false;
     for (size_t axis = 0; axis < strides_.size(); ++axis) {
@@ -126,7 +135,7 @@ Results convolution_backward(const Settings& settings, const Arguments& argument
 }
 
 // aten::convolution calls aten::_convolution, and traced TorchScript calls only the latter.
-constexpr Op kOps[] = {{"_convolution", "TTtLLLBLIBBBB", convolution, "convolution"},
+constexpr Op kOps[] = {{"_convolution", "TTtLLLBLIBBBB", convolution, kBoth, "convolution"},
                        {"convolution_backward", "TTTlLLLBLIM", convolution_backward}};
 
 }  // namespace

@@ -32,6 +32,8 @@ struct alignas(4) Switches {
 };
 std::atomic<Switches> switches;
 
+bool is_taken(const Op& op, size_t key) { return (op.devices >> key & 1U) != 0; }
+
 bool compute(Entry& entry, const Arguments& arguments, bool allow_winograd, std::span<TensorHandle> results) {
   try {
     Results computed = entry.op->compute({runtime, allow_winograd, onednn_dtypes}, arguments);
@@ -64,7 +66,7 @@ constexpr auto kBoxedKernels = []<size_t... Index>(std::index_sequence<Index...>
   }...};
 }(std::make_index_sequence<kMostOps * kDispatchKeys.size()>());
 
-// Returns each op's name and signature.
+// Returns each op's name and signature, and the keys for which it is taken.
 nb::list load(const nb::bytes& library, const nb::capsule& shared_runtime, const nb::list& onednn_dtype_names,
               nb::object tensor_from_handle, nb::object tensor_to_handle) {
   load_shim(library.c_str());
@@ -79,19 +81,24 @@ nb::list load(const nb::bytes& library, const nb::capsule& shared_runtime, const
   for (const std::span<const Op> family : {convolution_ops(), pooling_ops(), patch_ops(), norm_ops()}) {
     for (const Op& op : family) {
       all_entries.at(ops.size()).op = &op;
-      ops.append(nb::make_tuple(op.name, op.signature));
+      nb::list keys;
+      for (size_t key = 0; key < kDispatchKeys.size(); ++key) {
+        if (is_taken(op, key)) keys.append(kDispatchKeys[key]);
+      }
+      ops.append(nb::make_tuple(op.name, op.signature, keys));
     }
   }
   entries = std::span(all_entries).first(ops.size());
   return ops;
 }
 
-// `originals` has a Python function for each op, in the order of `load`.
+// `originals` has a Python function for each op of this key, and None for the others, in the order of `load`.
 void register_kernels(bool cuda, const nb::list& originals) {
   const size_t key = cuda ? 1 : 0;
   LibraryHandle library = nullptr;
   int32_t status = shim.library_init_impl("aten", kDispatchKeys[key], "libkernels", 0, &library);
   for (size_t i = 0; i < entries.size() && status == 0; ++i) {
+    if (!is_taken(*entries[i].op, key)) continue;
     entries[i].originals[key] = nb::object(originals[i]).release();
     status =
         shim.library_impl(library, entries[i].op->name, kBoxedKernels[key * kMostOps + i], kTargetVersion);

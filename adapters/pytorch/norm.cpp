@@ -16,6 +16,8 @@ DType parameter_dtype(const View& x, const Views& parameters) {
   return dtype == DType::any ? x.dtype : dtype;
 }
 
+DType statistics_dtype(const View& x) { return size_of(x.dtype) == 2 ? DType::float32 : x.dtype; }
+
 // PyTorch's statistics may have 16 bits, where ours are float32. Our op then gets a wide copy.
 class Statistic {
  public:
@@ -57,28 +59,48 @@ Layout batch_norm_layout(const View& x, bool all_dense) {
   return x.is_dense(Layout::NCHW) ? Layout::NCHW : Layout::NHWC;
 }
 
-template <bool HasRunning>
+// The ops that are a batch norm. They differ in their arguments, and in what they save.
+enum class BatchNormForm { native, without_running_statistics, cudnn };
+
+// cuDNN's op raises an error for anything else.
+void check_cudnn_arguments(const View& x, const View& weight, DType parameters) {
+  require(weight && x.is_dense(suggested_layout(x)) && is_dense(weight) && x.dtype != DType::bfloat16 &&
+              parameters == statistics_dtype(x),
+          "arguments that cuDNN refuses");
+}
+
+template <BatchNormForm Form>
 Results batch_norm(const Settings& settings, const Arguments& arguments) {
-  constexpr size_t kFlags = HasRunning ? 5 : 3;  // where training, momentum and eps start
+  constexpr bool kHasRunning = Form != BatchNormForm::without_running_statistics;
+  constexpr size_t kFlags = kHasRunning ? 5 : 3;  // where training, momentum and eps start
   const bool training = arguments.flag(kFlags);
   const View x = arguments.tensor(0), weight = arguments.optional_tensor(1),
              bias = arguments.optional_tensor(2);
   const auto running = [&](size_t i) {
-    TensorHandle tensor = HasRunning ? arguments.handle(i) : nullptr;
+    TensorHandle tensor = kHasRunning ? arguments.handle(i) : nullptr;
     return std::pair(tensor, training ? writable_view_of(tensor) : view_of(tensor));
   };
   const auto [mean_handle, given_mean] = running(3);
   const auto [variance_handle, given_variance] = running(4);
-  require(x.on_host(), "there is no norm on this device");
   require(x.rank() >= 2, "an input of the wrong rank");
   require(!training || x.shape.product() > x.shape[1], "one value in a channel");
+  require(static_cast<bool>(given_mean) == static_cast<bool>(given_variance), "only one running statistic");
   const DType dtype = parameter_dtype(x, {weight, bias, given_mean, given_variance});
-
   const bool all_dense =
       is_dense(x) && is_dense(weight) && is_dense(bias) && is_dense(given_mean) && is_dense(given_variance);
-  const Ints saved{training ? x.shape[1] : 0};
-  Results results{Tensor(x, x.shape, batch_norm_layout(x, all_dense)), Tensor(x, saved, Layout::NCHW, dtype),
-                  Tensor(x, saved, Layout::NCHW, dtype)};
+  if (!x.on_host()) {
+    require(all_dense, "a tensor that is not dense");
+    require(!training || !given_mean || size_of(dtype) > 2, "16-bit running statistics");
+  }
+  if (Form == BatchNormForm::cudnn) check_cudnn_arguments(x, bias ? weight : kAbsent, dtype);
+
+  // On CUDA, PyTorch's own op saves its statistics in inference too, and never in 16 bits.
+  const bool saves = training || (!x.on_host() && Form != BatchNormForm::cudnn);
+  const Ints saved{saves ? x.shape[1] : 0};
+  const DType saved_dtype = x.on_host() ? dtype : statistics_dtype(x);
+  Results results{Tensor(x, x.shape, batch_norm_layout(x, all_dense)),
+                  Tensor(x, saved, Layout::NCHW, saved_dtype), Tensor(x, saved, Layout::NCHW, saved_dtype)};
+  if (Form == BatchNormForm::cudnn) results[3] = Tensor(x, {0}, Layout::NCHW, DType::uint8);
   const Statistic mean(mean_handle, given_mean), variance(variance_handle, given_variance);
   const std::array attrs{attr("epsilon", checked_epsilon(arguments.real(kFlags + 2))),
                          attr("is_test", !training), attr("momentum", 1 - arguments.real(kFlags + 1)),
@@ -86,7 +108,7 @@ Results batch_norm(const Settings& settings, const Arguments& arguments) {
   Call call(settings, "batch_norm", {x, mean.load(), variance.load(), weight, bias},
             std::span(attrs).first(training ? 4 : 2));
   if (!training) {
-    call.run({results[0]});
+    saves ? call.run({results[0], kAbsent, kAbsent, results[1], results[2]}) : call.run({results[0]});
     return results;
   }
   const Statistic saved_mean(results[1]), saved_inverse(results[2]);
@@ -101,23 +123,40 @@ Results allocate_gradients(const View& x, const Ints& strides, DType dtype, std:
           wanted[2] ? Tensor(x, {x.shape[1]}, Layout::NCHW, dtype) : Tensor()};
 }
 
-Results batch_norm_backward(const Settings& settings, const Arguments& arguments) {
-  const bool training = arguments.flag(7);
-  const View out_grad = arguments.tensor(0), x = arguments.tensor(1), weight = arguments.optional_tensor(2);
-  require(x.on_host(), "there is no norm on this device");
+// The arguments that the two backward ops share. Both have their running statistics at 3 and 4, and the saved
+// ones after those.
+struct BatchNormBackward {
+  View out_grad, x, weight;
+  bool training;
+  double epsilon;
+  std::array<bool, 3> wanted;
+};
+
+Results differentiate(const Settings& settings, const Arguments& arguments, const BatchNormBackward& call) {
+  const auto& [out_grad, x, weight, training, epsilon, wanted] = call;
   require(x.rank() >= 2, "an input of the wrong rank");
   const size_t first = training ? 5 : 3;  // the saved statistics, or the running ones
   const View given_mean = arguments.tensor(first), given_spread = arguments.tensor(first + 1);
-  const DType dtype = parameter_dtype(x, {weight, given_mean, given_spread});
-
+  const DType dtype =
+      x.on_host() ? parameter_dtype(x, {weight, given_mean, given_spread}) : parameter_dtype(x, {weight});
   const bool all_dense =
       is_dense(x) && is_dense(out_grad) && suggested_layout(x) == suggested_layout(out_grad);
+  if (!x.on_host()) {
+    // Elsewhere PyTorch's results have other strides or dtypes.
+    require(training, "a gradient in inference");
+    require(all_dense && out_grad.shape == x.shape && out_grad.has_strides(x.strides.begin()),
+            "tensors that are not dense in one memory format");
+    require(weight || !(wanted[1] || wanted[2]), "a parameter's gradient without a weight");
+    require(given_mean.dtype == statistics_dtype(x) && given_spread.dtype == statistics_dtype(x),
+            "statistics of another dtype");
+  }
+
   const Ints strides = dense_strides(x.shape, batch_norm_layout(x, all_dense));
-  Results results = allocate_gradients(x, strides, dtype, arguments.output_mask(9));
+  Results results = allocate_gradients(x, strides, dtype, wanted);
   const Statistic mean(arguments.handle(first), given_mean),
       spread(arguments.handle(first + 1), given_spread);
   const View &centre = mean.load(), &scale = spread.load();
-  const std::array attrs{attr("epsilon", checked_epsilon(arguments.real(8))), attr("is_test", !training)};
+  const std::array attrs{attr("epsilon", checked_epsilon(epsilon)), attr("is_test", !training)};
   Call(settings, "batch_norm_grad",
        {x, weight, kAbsent, training ? kAbsent : centre, training ? kAbsent : scale,
         training ? centre : kAbsent, training ? scale : kAbsent, kAbsent, out_grad},
@@ -126,17 +165,30 @@ Results batch_norm_backward(const Settings& settings, const Arguments& arguments
   return results;
 }
 
+Results batch_norm_backward(const Settings& settings, const Arguments& arguments) {
+  return differentiate(settings, arguments,
+                       {arguments.tensor(0), arguments.tensor(1), arguments.optional_tensor(2),
+                        arguments.flag(7), arguments.real(8), arguments.output_mask(9)});
+}
+
+Results cudnn_batch_norm_backward(const Settings& settings, const Arguments& arguments) {
+  const View x = arguments.tensor(0), weight = arguments.tensor(2);
+  check_cudnn_arguments(x, weight, weight.dtype);
+  return differentiate(settings, arguments,
+                       {arguments.tensor(1), x, weight, true, arguments.real(7), {true, true, true}});
+}
+
 // ---- Group norm ----
 // These call the passes, because PyTorch saves 1 / sqrt(variance + eps), where our op saves the variance.
 
 // The arguments N, C and HxW start at `first`. Returns x's memory format.
 Layout check_group_norm(const Arguments& arguments, size_t first, const View& x) {
-  require(x.on_host(), "there is no norm on this device");
+  require(x.on_host() || x.is_dense(Layout::NCHW), "an input that is not contiguous");
   require(x.rank() >= 2 && x.shape[0] == arguments.integer(first) &&
               x.shape[1] == arguments.integer(first + 1) &&
               x.shape.from(2).product() == arguments.integer(first + 2),
           "sizes that are not the input's");
-  return suggested_layout(x);
+  return x.on_host() ? suggested_layout(x) : Layout::NCHW;
 }
 
 Results group_norm(const Settings& settings, const Arguments& arguments) {
@@ -144,6 +196,7 @@ Results group_norm(const Settings& settings, const Arguments& arguments) {
              bias = arguments.optional_tensor(2);
   const Layout layout = check_group_norm(arguments, 3, x);
   const DType dtype = parameter_dtype(x, {weight, bias});
+  require(x.on_host() || dtype == x.dtype, "parameters of another dtype");
   const int64_t groups = arguments.integer(6);
   require(groups > 0 && groups <= x.shape[1], "a wrong number of groups");
 
@@ -165,9 +218,11 @@ Results group_norm_backward(const Settings& settings, const Arguments& arguments
   const View given_mean = arguments.tensor(2), given_inverse = arguments.tensor(3);
   const auto wanted = arguments.output_mask(9);
   require(weight || !(wanted[1] || wanted[2]), "a parameter's gradient without a weight");
+  const DType dtype = parameter_dtype(x, {weight, given_mean, given_inverse});
+  require(x.on_host() || dtype == x.dtype, "parameters of another dtype");
 
-  Results results = allocate_gradients(x, x.is_dense(layout) ? x.strides : dense_strides(x.shape, layout),
-                                       parameter_dtype(x, {weight, given_mean, given_inverse}), wanted);
+  Results results =
+      allocate_gradients(x, x.is_dense(layout) ? x.strides : dense_strides(x.shape, layout), dtype, wanted);
   const Statistic mean(arguments.handle(2), given_mean), inverse(arguments.handle(3), given_inverse);
   const std::array attrs{attr("groups", arguments.integer(8)), attr("inverse_deviation", true)};
   Call(settings, "normalize_grad", {x, weight, kAbsent, mean.load(), inverse.load(), out_grad}, attrs)
@@ -177,10 +232,12 @@ Results group_norm_backward(const Settings& settings, const Arguments& arguments
 
 // Exported and compiled graphs call the "legit" forms.
 constexpr Op kOps[] = {
-    {"native_batch_norm", "TttttBFF", batch_norm<true>},
-    {"_native_batch_norm_legit", "TttTTBFF", batch_norm<true>},
-    {"_native_batch_norm_legit.no_stats", "TttBFF", batch_norm<false>},
+    {"native_batch_norm", "TttttBFF", batch_norm<BatchNormForm::native>},
+    {"_native_batch_norm_legit", "TttTTBFF", batch_norm<BatchNormForm::native>},
+    {"_native_batch_norm_legit.no_stats", "TttBFF", batch_norm<BatchNormForm::without_running_statistics>},
     {"native_batch_norm_backward", "TTtttttBFM", batch_norm_backward},
+    {"cudnn_batch_norm", "TTtttBFF", batch_norm<BatchNormForm::cudnn>, kCuda},
+    {"cudnn_batch_norm_backward", "TTTttttFT", cudnn_batch_norm_backward, kCuda},
     {"native_group_norm", "TttIIIIF", group_norm},
     {"native_group_norm_backward", "TTTTtIIIIM", group_norm_backward},
 };

@@ -11,7 +11,7 @@ using adapters::attr;
 using adapters::AttrList;
 using adapters::kAbsent;
 using adapters::Views;
-using Results = std::array<Tensor, 3>;
+using Results = std::array<Tensor, 4>;
 
 // What the process asked for.
 struct Settings {
@@ -41,10 +41,14 @@ class Call {
 int thread_count();
 extern const KernelsThreadPool kThreadPool;
 
+// The dispatch keys for which an op is taken.
+enum Devices { kCpu = 1, kCuda = 2, kBoth = kCpu | kCuda };
+
 struct Op {
   const char* name;       // with its overload
   const char* signature;  // see Kind
   Results (*compute)(const Settings&, const Arguments&);
+  Devices devices = kBoth;
   const char* counted_as = name;
 };
 

@@ -120,8 +120,8 @@ class AdaptiveWindows : public Windows {
 };
 
 Results maximum(const Settings& settings, const Images& x, Windows&& windows) {
-  // Of several NaNs in a window, PyTorch gives the last one's index, and we the first one's.
-  require(x.batch().on_host(), "looking for NaN would wait for the device");
+  // Of several NaNs in a window, PyTorch gives the last one's index, and we the first one's. Looking for them
+  // would wait for a device, so only the host's tensors come here.
   windows.add(attr("mask_dtype", "int64"));
   Call call(settings, x.is_3d() ? "max_pool3d_with_index" : "max_pool2d_with_index", {x.batch()},
             windows.attrs());
@@ -239,12 +239,12 @@ struct Pooling {
 };
 
 constexpr Op kOps[] = {
-    {"max_pool2d_with_indices", "TLLLLB", Pooling<2>::max},
-    {"max_pool3d_with_indices", "TLLLLB", Pooling<3>::max},
+    {"max_pool2d_with_indices", "TLLLLB", Pooling<2>::max, kCpu},
+    {"max_pool3d_with_indices", "TLLLLB", Pooling<3>::max, kCpu},
     {"max_pool2d_with_indices_backward", "TTLLLLBT", Pooling<2>::max_backward},
     {"max_pool3d_with_indices_backward", "TTLLLLBT", Pooling<3>::max_backward},
-    {"adaptive_max_pool2d", "TL", Pooling<2>::adaptive_max},
-    {"adaptive_max_pool3d", "TL", Pooling<3>::adaptive_max},
+    {"adaptive_max_pool2d", "TL", Pooling<2>::adaptive_max, kCpu},
+    {"adaptive_max_pool3d", "TL", Pooling<3>::adaptive_max, kCpu},
     {"adaptive_max_pool2d_backward", "TTT", Pooling<2>::adaptive_max_backward},
     {"adaptive_max_pool3d_backward", "TTT", Pooling<3>::adaptive_max_backward},
     {"avg_pool2d", "TLLLBBi", Pooling<2>::avg},

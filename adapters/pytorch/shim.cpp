@@ -37,6 +37,8 @@ bool read_switch(bool (*getter)(const void*, Argument...), bool otherwise, Argum
 
 bool (*onednn_getter)(const void*);
 bool (*deterministic_getter)(const void*);
+bool (*cudnn_getter)(const void*);
+bool (*cudnn_benchmark_getter)(const void*);
 bool (*cudnn_deterministic_getter)(const void*);
 bool (*tf32_getter)(const void*, std::optional<int>);
 
@@ -79,6 +81,8 @@ void load_shim(const char* library) {
 
   find(onednn_getter, "_ZNK2at7Context17userEnabledMkldnnEv");
   find(deterministic_getter, "_ZNK2at7Context23deterministicAlgorithmsEv");
+  find(cudnn_getter, "_ZNK2at7Context16userEnabledCuDNNEv");
+  find(cudnn_benchmark_getter, "_ZNK2at7Context14benchmarkCuDNNEv");
   find(cudnn_deterministic_getter, "_ZNK2at7Context18deterministicCuDNNEv");
   find(tf32_getter, "_ZNK2at7Context14allowTF32CuDNNESt8optionalINS_9Float32OpEE");
 }
@@ -87,14 +91,17 @@ bool onednn_is_enabled() { return read_switch(onednn_getter, true); }
 
 bool algorithms_must_be_deterministic() { return read_switch(deterministic_getter, false); }
 
+bool cudnn_is_enabled() { return read_switch(cudnn_getter, true); }
+
+bool cudnn_times_its_engines() { return read_switch(cudnn_benchmark_getter, false); }
+
 bool cudnn_must_be_deterministic() {
   return read_switch(cudnn_deterministic_getter, true) || algorithms_must_be_deterministic();
 }
 
-bool cudnn_may_use_tf32() try {
-  return read_switch(tf32_getter, false, std::optional<int>());
-} catch (const std::exception&) {  // the switches for convolutions and for RNNs disagree
-  return false;
+bool cudnn_may_use_tf32() {
+  constexpr int kConvolutions = 1;  // at::Float32Op::CONV
+  return read_switch(tf32_getter, false, std::optional(kConvolutions));
 }
 
 }  // namespace kernels::pytorch

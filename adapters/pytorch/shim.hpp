@@ -64,6 +64,8 @@ void load_shim(const char* library);
 // release that lacks a getter, the switch has its default or safest value.
 bool onednn_is_enabled();
 bool algorithms_must_be_deterministic();
+bool cudnn_is_enabled();
+bool cudnn_times_its_engines();
 bool cudnn_must_be_deterministic();
 bool cudnn_may_use_tf32();
 

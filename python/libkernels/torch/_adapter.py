@@ -78,8 +78,8 @@ def _switch(wanted: Switches) -> Switch:
 
 
 @functools.cache
-def _load() -> list[Any]:
-    """Return the overloads that we take, once each has the arguments that its kernel expects."""
+def _load() -> list[tuple[Any, list[str]]]:
+    """Return the overloads that we take, with their keys, once each has the arguments that we expect."""
     if torch.torch_version.TorchVersion(torch.__version__) < "2.10.0a0":
         raise Error(f"libkernels needs PyTorch 2.10 or later, and this is {torch.__version__}", UNAVAILABLE)
     onednn_dtypes = []
@@ -96,10 +96,11 @@ def _load() -> list[Any]:
         torch._C._aoti.unsafe_alloc_void_ptr_from_tensor,
     )
     overloads = []
-    for name, signature in ops:
+    for name, signature, keys in ops:
         op, _, form = name.partition(".")
-        overloads.append(getattr(getattr(torch.ops.aten, op), form or "default"))
-        schema = overloads[-1]._schema
+        overload = getattr(getattr(torch.ops.aten, op), form or "default")
+        overloads.append((overload, keys))
+        schema = overload._schema
         if "".join(_KINDS.get(str(argument.type), "?") for argument in schema.arguments) != signature:
             raise Error(f"PyTorch {torch.__version__} has changed {schema}; upgrade libkernels", UNAVAILABLE)
     return overloads
@@ -108,7 +109,10 @@ def _load() -> list[Any]:
 def _register(key: str) -> None:
     overloads = _load()
     keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-    originals = [functools.partial(torch.library.get_kernel(op, key).call_boxed, keys) for op in overloads]
+    originals = [
+        functools.partial(torch.library.get_kernel(op, key).call_boxed, keys) if key in taken else None
+        for op, taken in overloads
+    ]
     _spend_override_warning()
     _pytorch.register_kernels(key == "CUDA", originals)
 

@@ -93,6 +93,6 @@ def _device_obstacle(module: Any, tensor: Any) -> str | None:
         return "neither convert nor enable is in effect"
     if device == "cuda" and not now.cuda:
         return _adapter.cuda_obstacle() or "CUDA tensors need enable(cuda=True)"
-    if device == "cuda" and isinstance(module, _NORMS + _MAXIMA):
-        return "norms and max pooling stay with PyTorch on CUDA"
+    if device == "cuda" and isinstance(module, _MAXIMA):
+        return "max pooling stays with PyTorch on CUDA"
     return None
