@@ -166,7 +166,7 @@ def run(arguments: argparse.Namespace, workers: dict[str, Worker]) -> dict[str, 
         if isinstance(case, networks.Contest):
             if key not in results["rows"]:
                 setup = arguments.device, arguments.threads, arguments.side
-                results["rows"][key] = workers[case.host].ask("invoke", networks.measure, case, *setup)
+                results["rows"][key] = networks.measure(case, workers, *setup)
         elif missing := [s for s in arguments.side if s not in results["rows"].get(key, {}).get("notes", {})]:
             if case.problem not in results["expected"]:
                 results["expected"][case.problem] = layers.expected_digests(case, workers, "torch" in missing)

@@ -1,7 +1,9 @@
 """What is measured: the layers, their columns and their data."""
 
+import functools
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,6 +38,8 @@ COLUMNS = {
     "f16-nhwc": ("float16", "NHWC"),
 }
 DIGEST_SIZE = 67
+# Data repeats after this prime number of elements, since drawing more would take longer than a GPU's timings.
+PERIOD = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -149,17 +153,24 @@ def _with_activation(layer: dict[str, Any], activation: str) -> dict[str, Any]:
 
 def values(shape: Any, seed: int) -> Any:
     """Random numbers in [-1, 1) that every dtype holds exactly, so that one expected result serves all."""
-    integers = np.frombuffer(np.random.default_rng(seed).bytes(math.prod(shape)), np.int8)
-    return (integers * np.float32(1 / 128)).reshape(shape)
+    return np.resize(_period(seed)[: math.prod(shape)], shape)
 
 
-def digest(array: Any) -> list[float]:
-    """A few randomly weighted sums, to which every element contributes."""
-    flat = np.ascontiguousarray(array, np.float32).ravel()
-    rows, rest = divmod(flat.size, DIGEST_SIZE)
-    weights = np.random.default_rng(0).standard_normal(rows, np.float32)
-    sums = weights @ flat[: flat.size - rest].reshape(rows, DIGEST_SIZE)
-    sums[:rest] += flat[flat.size - rest :]
+@functools.cache
+def _period(seed: int) -> Any:
+    return np.frombuffer(np.random.default_rng(seed).bytes(PERIOD), np.int8) * np.float32(1 / 128)
+
+
+def digest(array: Any, place: Callable[[Any], Any] = np.asarray) -> list[float]:
+    """A few randomly weighted sums, to which every element contributes.
+
+    The array has float32 elements. `place` turns a NumPy array into one of its kind, on its device.
+    """
+    flat = array.reshape(-1)
+    rows, rest = divmod(len(flat), DIGEST_SIZE)
+    weights = place(np.random.default_rng(0).standard_normal(rows, np.float32))
+    sums = weights @ flat[: len(flat) - rest].reshape(rows, DIGEST_SIZE)
+    sums[:rest] += flat[len(flat) - rest :]
     return sums.tolist()
 
 

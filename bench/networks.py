@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .layers import WRONG
-from .worker import time_calls, wait_for_idle_threads
+from .worker import Worker, time_calls, wait_for_idle_threads
 
 # The published mean is over these. PyTorch's others show networks that convolve less, or more.
 MEAN = ("resnet50", "mobilenet_v2", "efficientnet_b0", "regnet_y_800mf", "unet3d")
@@ -23,7 +23,8 @@ PADDLE_SETS = ("paddle-training", "paddle-inference", "paddle-predictor")
 # Each model's input. Piper speaks one sentence.
 ONNX: dict[str, tuple[int, ...]] = {"piper": (1,), "unet3d": (1, 3, 48, 64, 64)}
 ONNX |= dict.fromkeys(MEAN[:3], (1, 3, 224, 224))
-SETS = ("overhead", "networks", *PADDLE_SETS, "onnx")
+TORCH_SETS = ("overhead", "inference", "networks")
+SETS = (*TORCH_SETS, *PADDLE_SETS, "onnx")
 Calls = dict[str, Callable[[], Any]]
 
 
@@ -36,7 +37,7 @@ class Contest:
 
     @property
     def host(self) -> str:
-        return "torch" if self.layer_set in ("overhead", "networks") else self.layer_set.split("-")[0]
+        return "torch" if self.layer_set in TORCH_SETS else self.layer_set.split("-")[0]
 
     @property
     def problem(self) -> str:
@@ -48,6 +49,9 @@ def contests(batch_multiplier: int) -> list[Contest]:
     found = [
         Contest("overhead", f"tiny.{reducer}pool", "f32-nchw", (1, 1, 4, 4)) for reducer in ("max", "avg")
     ]
+    for name in MEAN[:2]:
+        for batch in (1, TORCH[name][0] * batch_multiplier):
+            found += [Contest("inference", name, column, (batch, 3, 224, 224)) for column in TORCH_COLUMNS]
     for name, (batch, *image) in TORCH.items():
         shape = (batch * batch_multiplier, 3, *image)
         found += [Contest("networks", name, column, shape) for column in TORCH_COLUMNS]
@@ -58,24 +62,48 @@ def contests(batch_multiplier: int) -> list[Contest]:
     return found + [Contest("onnx", name, "f32-nchw", shape) for name, shape in ONNX.items()]
 
 
-def measure(contest: Contest, device: str, threads: int, sides: list[str]) -> dict[str, Any]:
-    host = importlib.import_module(f"bench.{contest.host}_networks")
-    calls: Calls = host.bind(contest, device, threads)
-    plans = {"overhead": (50, 500), "networks": (5, 1), "paddle-training": (3, 1)}
-    rounds, count = plans.get(contest.layer_set, (7, 3))
-    if "winograd" not in sides:
-        calls.pop("winograd", None)
-    # Where the contest is in 16 bits, `exact` is the host in float32, and shows what rounding may cost.
-    first = {side: host.first_result(call) for side, call in calls.items()}
-    theirs = first.get(contest.host, first["kernels"])
-    expected = first.pop("exact", theirs)
-    tolerance = 1e-3 * np.abs(expected).max() + 3 * np.abs(theirs - expected).max()
+def measure(
+    contest: Contest, workers: dict[str, Worker], device: str, threads: int, sides: list[str]
+) -> dict[str, Any]:
+    ours = [side for side in ("kernels", "winograd") if side in sides]
+    theirs = [contest.host, "openvino", "exact"]
+    # A GPU's step can be bound by the host's calls, and PyTorch's own kernels are slower to reach once ours
+    # are registered. So there PyTorch has a process to itself.
+    shares = {contest.host: theirs, "kernels": ours} if device == "gpu" else {contest.host: ours + theirs}
+    first, seconds = {}, {}
+    for worker, share in shares.items():
+        results, timings = workers[worker].ask("invoke", _time_sides, contest, device, threads, share)
+        first |= results
+        seconds |= timings
+
+    # Where the contest has 16 bits or TF32, `exact` is the host in float32, and shows what rounding may cost.
+    hosts = first.get(contest.host, first["kernels"])
+    expected = first.pop("exact", hosts)
+    tolerance = 1e-3 * np.abs(expected).max() + 3 * np.abs(hosts - expected).max()
     right = {
         side: got.shape == expected.shape and np.allclose(got, expected, atol=tolerance)
         for side, got in first.items()
     }
-    notes = {side: "" if is_right else WRONG for side, is_right in right.items()}
-    calls = {side: calls[side] for side, note in notes.items() if note != WRONG}
+    return {
+        "set": contest.layer_set,
+        "name": contest.name,
+        "column": contest.column,
+        "shape": contest.shape,
+        "seconds": {side: taken for side, taken in seconds.items() if right[side]},
+        "notes": {side: "" if is_right else WRONG for side, is_right in right.items()},
+    }
+
+
+def _time_sides(
+    contest: Contest, device: str, threads: int, sides: list[str]
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """In a worker: return each side's first result, and its median seconds. The sides take turns."""
+    host = importlib.import_module(f"bench.{contest.host}_networks")
+    calls: Calls = {side: call for side, call in host.bind(contest, device, threads).items() if side in sides}
+    plans = {"overhead": (50, 500), "networks": (5, 3 if device == "gpu" else 1), "paddle-training": (3, 1)}
+    rounds, count = plans.get(contest.layer_set, (7, 3))
+    first = {side: host.first_result(call) for side, call in calls.items()}
+    calls.pop("exact", None)
     synchronize = host.synchronizer(device)
 
     def turn(call: Callable[[], Any]) -> float:
@@ -85,11 +113,4 @@ def measure(contest: Contest, device: str, threads: int, sides: list[str]) -> di
         return time_calls(call, synchronize, count)
 
     samples = [{side: turn(call) for side, call in calls.items()} for _ in range(rounds)]
-    return {
-        "set": contest.layer_set,
-        "name": contest.name,
-        "column": contest.column,
-        "shape": contest.shape,
-        "seconds": {side: statistics.median(sample[side] for sample in samples) for side in calls},
-        "notes": notes,
-    }
+    return first, {side: statistics.median(sample[side] for sample in samples) for side in calls}

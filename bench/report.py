@@ -229,11 +229,18 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
                 rows, explain, ("winograd", "ncnn", "cudnn", "earlier", "plain")
             )
             found[f"{layer_set}-means"] = _fusion(rows) if layer_set == "fused" else _means(rows, on_gpu)
+            if layer_set == "fused" and on_gpu:
+                found["fused-peer"] = _means_table(rows, *next(iter(RATIOS.items())), on_gpu)
             found[f"{layer_set}-losses"] = _losses(rows)
     if any("winograd" in row["seconds"] for row in rows_of(results, "layers")):
         found["winograd"] = _winograd(rows_of(results, "layers"))
     if rows := rows_of(results, "networks"):
-        found["networks"] = _networks(rows)
+        header = ["Training step", "Input", "PyTorch, ms", "Enabled, ms", "Speed"]
+        found["networks"] = _contests(rows, header, 1e-3) if on_gpu else _networks(rows)
+    if rows := rows_of(results, "inference"):
+        found["inference"] = _contests(
+            rows, ["Inference", "Input", "PyTorch, ms", "Enabled, ms", "Speed"], 1e-3
+        )
     for layer_set, what, peer in (
         ("paddle-training", "Training step", "Paddle"),
         ("paddle-inference", "Inference", "Paddle"),

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from .cases import Case, digest
+from .cases import Case
 from .sides import Side, Unsupported
 
 
@@ -39,7 +39,7 @@ class Session:
         self.side.synchronize()
         results = list(self.call())[: self.side.compared]
         self.side.synchronize()
-        return [digest(self.side.to_numpy(result, case)) for result in results], self.side.remark()
+        return [self.side.digest(result, case) for result in results], self.side.remark()
 
     def sample(self, seconds: float) -> list[float]:
         """Time calls for about this long. The first warms the caches, and counts only if none follows."""

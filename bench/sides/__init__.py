@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..cases import Case
+import numpy as np
+
+from ..cases import Case, digest
 
 Call = Callable[[], Sequence[Any]]
 # What cuDNN may do on every side. PyTorch's default allows engines whose bits vary, and ours does not.
@@ -25,6 +27,9 @@ class Side:
     def to_numpy(self, tensor: Any, case: Case) -> Any:
         """Return a result in N, C, spatial order."""
         raise NotImplementedError
+
+    def digest(self, tensor: Any, case: Case) -> list[float]:
+        return digest(np.asarray(self.to_numpy(tensor, case), np.float32))
 
     def synchronize(self) -> None:
         """Wait for the device."""

@@ -58,7 +58,14 @@ class Contestant(Side):
         return np.moveaxis(_aligned(np.moveaxis(array, channels, axis)), axis, channels)
 
     def to_numpy(self, tensor: Any, case: Case) -> Any:
-        return tensor.float().cpu().numpy() if self.on_gpu else tensor.astype(np.float32, copy=False)
+        return tensor
+
+    def digest(self, tensor: Any, case: Case) -> list[float]:
+        if not self.on_gpu:
+            return super().digest(tensor, case)
+        from .torch import digest_in_place
+
+        return digest_in_place(tensor)
 
     def synchronize(self) -> None:
         if self.on_gpu:

@@ -3,7 +3,7 @@ from typing import Any
 import torch
 
 from .. import torch_ops
-from ..cases import Case
+from ..cases import Case, digest
 from . import GPU_ARITHMETIC, Call, Side, Unsupported
 
 
@@ -15,18 +15,23 @@ def to_tensor(array: Any, case: Case, device: str) -> Any:
     return tensor
 
 
+def digest_in_place(tensor: Any) -> list[float]:
+    """The digest, computed on the tensor's own device."""
+    return digest(tensor.detach().float(), lambda weights: torch.from_numpy(weights).to(tensor.device))
+
+
 class Contestant(Side):
     def __init__(self, device: str, threads: int) -> None:
         self.device = "cuda" if device == "gpu" else "cpu"
         self.version = f"PyTorch {torch.__version__}"
         torch.set_num_threads(threads)
-        torch.backends.cudnn.allow_tf32 = GPU_ARITHMETIC["allow_tf32"]
-        torch.backends.cudnn.deterministic = GPU_ARITHMETIC["deterministic"]
         if device == "gpu":
             self.version += f" on {torch.cuda.get_device_name()}"
 
     def bind(self, case: Case) -> Call:
-        if case.is_fused and case.column != "f32-nchw":
+        torch.backends.cudnn.allow_tf32 = GPU_ARITHMETIC["allow_tf32"]
+        torch.backends.cudnn.deterministic = GPU_ARITHMETIC["deterministic"]
+        if case.is_fused and case.column != "f32-nchw" and self.device == "cpu":
             raise Unsupported("it has no fused convolution, and only gives the expected results")
         inputs = [to_tensor(array, case, self.device) for array in case.inputs()]
         forward = torch_ops.bind(case.op, inputs[0], case.attrs)
@@ -56,8 +61,8 @@ class Contestant(Side):
 
         return run_node
 
-    def to_numpy(self, tensor: Any, case: Case) -> Any:
-        return tensor.float().cpu().numpy()
+    def digest(self, tensor: Any, case: Case) -> list[float]:
+        return digest_in_place(tensor)
 
     def synchronize(self) -> None:
         if self.device == "cuda":

@@ -250,7 +250,8 @@ class Comparison {
         sum.lowest += lowest[i];
         sum.highest += highest[i];
         sum.terms += std::abs(lowest[i] + highest[i]) / 2;
-        sum.rounding = std::hypot(sum.rounding, seed[i] * lost);
+        // With two arguments, hypot would tie the programs to glibc 2.35.
+        sum.rounding = std::hypot(sum.rounding, seed[i] * lost, 0.0);
       }
     }
     return sum;

@@ -1,16 +1,19 @@
 """Test and time libkernels on this machine's GPU, and write report.md, bench.json and logs.tar.gz.
 
 It needs an NVIDIA driver and PyTorch's CUDA wheels, and no network.
-Exit status: 0 if nothing failed, 1 if something did, 2 if there is no usable GPU.
+Exit status: 0 if every test passed, 1 if something failed, 2 if there is no usable GPU, and 3 if a test did
+not finish.
 """
 
 import argparse
 import importlib.util
+import math
 import os
 import platform
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 sys.dont_write_bytecode = True
@@ -39,6 +42,9 @@ TORCH_TESTS = (
     "torch_adapter/test_opinfo.py",
     "torch_bridge/test_tensors.py",
 )
+SPREAD = "spread of a NaN"
+ALL_COLUMNS = "f32-nchw,f32-nhwc,bf16-nhwc"
+NETWORKS = "resnet50,mobilenet_v2"
 # What is printed last must fit the end of a terminal's or a job's output.
 FAILURE_CHARACTERS = 6000
 PROBE = """
@@ -74,9 +80,6 @@ def first_tests(runner: Runner, until: float) -> None:
         "PyTorch test_blocks": torch_test("torch_adapter/test_blocks.py"),
     }
     runner.run_together(commands, until)
-    runner.run(
-        "spread of a NaN", [sys.executable, str(HERE / "nan_spread.py")], until + 0.05, is_finding=True
-    )
 
 
 def other_tests(runner: Runner, until: float) -> None:
@@ -88,6 +91,7 @@ def other_tests(runner: Runner, until: float) -> None:
     check = [KERNELCTL, "check", "--strict", "--backend", "gpu"]
     commands |= {f"conformance {ops}": [*check, "--op", ops] for ops in OP_PATTERNS}
     commands |= {f"PyTorch {Path(file).stem}": torch_test(file) for file in TORCH_TESTS}
+    commands[SPREAD] = [sys.executable, str(HERE / "nan_spread.py")]
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
     if sanitizer:
         # Statuses that the libraries expect and handle would count as errors.
@@ -102,38 +106,57 @@ def other_tests(runner: Runner, until: float) -> None:
         ]
     else:
         runner.record(Step("compute-sanitizer", SKIPPED, output="It is not installed."))
-    runner.run_together(commands, until)
+    runner.run_together(commands, until, findings={SPREAD})
 
 
-def benchmark(runner: Runner, sets: str, columns: str, until: float) -> None:
+def benchmark(runner: Runner, until: float, sets: str, columns: str, *filters: str) -> None:
     """Nothing else runs meanwhile. Every case is saved, so a stop loses only those after it."""
-    options = ["--device", "gpu", "--side", "kernels,torch,cudnn,floor", "--batch", "16", "--budget", "0.02"]
+    sides = "kernels,torch" if "networks" in sets else "kernels,torch,cudnn,plain,floor"
+    options = ["--device", "gpu", "--side", sides, "--batch", "16", "--budget", "0.02", *filters]
     chosen = ["--set", sets, "--column", columns, "--json", str(runner.results), "--resume"]
-    runner.run(f"benchmark {sets} {columns}", [*BENCH, *options, *chosen], until)
+    runner.run(f"benchmark {sets} {columns}", [*BENCH, *options, *chosen], until, is_test=False)
     runner.write()
 
 
-def run_stages(runner: Runner) -> int:
-    """The most telling work comes first. A stage may use the time that those before it have left."""
-    for name, command in {
+# The most telling work comes first. Each stage must end by this share of the time that the start has left, and
+# may use what those before it did not.
+STAGES: list[tuple[str, float, Callable[[Runner, float], None]]] = [
+    ("tests", 0.2, first_tests),
+    ("networks", 0.4, lambda *at: benchmark(*at, "inference,networks", ALL_COLUMNS, "--layer", NETWORKS)),
+    ("layers", 0.62, lambda *at: benchmark(*at, "layers,norms,fused", "f32-nchw,bf16-nhwc")),
+    ("tests", 0.97, other_tests),
+    ("layers", 0.97, lambda *at: benchmark(*at, "layers,norms", "f32-nhwc")),
+    ("layers", 0.97, lambda *at: benchmark(*at, "layers", "f64-nchw")),
+]
+
+
+def start(runner: Runner) -> int:
+    """On a cold disk, loading CUDA's libraries can take minutes, so these may use all of the time."""
+    commands = {
         "kernelctl starts": [KERNELCTL, "--help"],
         "device tests start": [DEVICE_TEST, "--list-tests"],
         "benchmark starts": [*BENCH, "--help"],
-    }.items():
-        if runner.run(name, command, until=0.1).outcome != PASSED:
-            return 1
-    if runner.run("device", [sys.executable, "-c", PROBE], until=0.1, is_finding=True).outcome != PASSED:
-        return 2
-    first_tests(runner, until=0.17)
-    benchmark(runner, "layers", "f32-nchw,bf16-nhwc", until=0.55)
-    other_tests(runner, until=0.8)
-    benchmark(runner, "layers", "f32-nhwc", until=0.97)
-    benchmark(runner, "norms", "f32-nchw,bf16-nhwc", until=0.97)
-    benchmark(runner, "layers", "f64-nchw", until=0.97)
+        "PyTorch starts": [sys.executable, "-c", "import torch, torchvision"],
+        "device": [sys.executable, "-c", PROBE],
+    }
+    runner.run_together(commands, until=1, findings={"device"})
+    if failed := {step.name for step in runner.failures()}:
+        return 2 if failed == {"device"} else 1
+    runner.share_the_rest()
+    return 3 if runner.unfinished_tests() else 0
+
+
+def run_stages(runner: Runner, chosen: list[str]) -> int:
+    if status := start(runner):
+        return status
+    stages = [stage for stage in STAGES if stage[0] in chosen]
+    for _, until, stage in stages:
+        stage(runner, until * STAGES[-1][1] / stages[-1][1])
     if runner.results.exists():
         for name, option in (("every case", "--explain"), ("means", "--means")):
-            runner.run(name, [*BENCH, "--report", str(runner.results), option], until=1, is_finding=True)
-    return int(bool(runner.failures()))
+            command = [*BENCH, "--report", str(runner.results), option]
+            runner.run(name, command, until=1, is_finding=True, is_test=False)
+    return 1 if runner.failures() else 3 if runner.unfinished_tests() else 0
 
 
 def print_summary(runner: Runner) -> None:
@@ -151,8 +174,12 @@ def print_summary(runner: Runner) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-report"), help="the folder for the three files")
-    parser.add_argument("--seconds", type=float, default=465, help="what is unfinished by then is stopped")
+    parser.add_argument("--seconds", type=float, default=570, help="what is unfinished by then is stopped")
+    names = list(dict.fromkeys(name for name, *_ in STAGES))
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="run only these stages")
     arguments = parser.parse_args()
+    if not 0 < arguments.seconds < math.inf:
+        parser.error("--seconds must be a positive number")
     needed = (HERE / "python-version").read_text()
     if "{}.{}".format(*sys.version_info) != needed:
         parser.error(f"this bundle needs Python {needed}, but this is {platform.python_version()}")
@@ -165,7 +192,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         runner = Runner(arguments.out.resolve(), Path(scratch), arguments.seconds)
         try:
-            return run_stages(runner)
+            return run_stages(runner, arguments.only)
         finally:
             runner.write()
             print_summary(runner)

@@ -9,7 +9,7 @@ import subprocess
 import tarfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,7 @@ class Step:
     seconds: float = 0
     output: str = ""
     is_finding: bool = False  # its whole output belongs in the report
+    is_test: bool = True  # a run that does not finish it has not passed
 
 
 def _shorten(log: Path) -> str:
@@ -49,8 +50,16 @@ class Runner:
         self.steps: list[Step] = []
         self.lock = threading.Lock()
 
-    def run(self, name: str, command: Sequence[str], until: float, is_finding: bool = False) -> Step:
-        """Run a command, and stop it once the share `until` of the whole time has passed."""
+    def share_the_rest(self) -> None:
+        """From now on, shares are of the time that is left."""
+        now = time.monotonic()
+        self.seconds -= now - self.start
+        self.start = now
+
+    def run(
+        self, name: str, command: Sequence[str], until: float, is_finding: bool = False, is_test: bool = True
+    ) -> Step:
+        """Run a command, and stop it once the share `until` of the time has passed."""
         began = time.monotonic()
         log = self.logs / f"{name.replace(' ', '-').replace('*', '')}.log"
         with log.open("w") as output:
@@ -64,11 +73,13 @@ class Runner:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        return self.record(Step(name, outcome, time.monotonic() - began, _shorten(log), is_finding))
+        return self.record(Step(name, outcome, time.monotonic() - began, _shorten(log), is_finding, is_test))
 
-    def run_together(self, commands: Mapping[str, Sequence[str]], until: float) -> None:
+    def run_together(
+        self, commands: Mapping[str, Sequence[str]], until: float, findings: Container[str] = ()
+    ) -> None:
         with ThreadPoolExecutor(len(commands)) as pool:
-            list(pool.map(lambda name: self.run(name, commands[name], until), commands))
+            list(pool.map(lambda name: self.run(name, commands[name], until, name in findings), commands))
         self.write()
 
     def record(self, step: Step) -> Step:
@@ -79,6 +90,9 @@ class Runner:
 
     def failures(self) -> list[Step]:
         return [step for step in self.steps if step.outcome == FAILED]
+
+    def unfinished_tests(self) -> list[Step]:
+        return [step for step in self.steps if step.outcome == UNFINISHED and step.is_test]
 
     def write(self) -> None:
         """Called after each stage, so that a run which is killed still leaves what it had found."""

@@ -37,7 +37,8 @@ def run_bundle(tmp_path):
             write(f"tests/bin/{name}", "#!/bin/sh")
         write("python/libkernels.py", f"Error = RuntimeError\ndef probe(name):\n    {probe}")
         write("python/bench.py", BENCH)
-        write("python/pytest.py", "")
+        for name in ("pytest", "torch", "torchvision"):
+            write(f"python/{name}.py", "")
         write("nan_spread.py", "print('no spread')")
         command = [sys.executable, bundle / "run.py", "--out", out, *options]
         result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
@@ -63,6 +64,21 @@ def test_a_step_that_hangs_is_stopped_in_time_for_the_rest(run_bundle):
     result, _ = run_bundle("--seconds", "8", kernelctl='case "$*" in *fold*) sleep 100;; esac')
     assert time.monotonic() - start < 30
     assert "conformance *fold*" in result.stdout.partition("Out of time:")[2]
+    assert result.returncode == 3 and result.stdout.endswith("the means\n")
+
+
+def test_a_slow_start_leaves_every_stage_its_share(run_bundle):
+    result, out = run_bundle("--seconds", "12", kernelctl='case "$*" in --help) sleep 6;; esac')
+    assert result.returncode == 0 and "Out of time" not in result.stdout
+    report = (out / "report.md").read_text()
+    order = ["a few cases of every op", "inference,networks", "layers,norms,fused", "conformance"]
+    assert sorted(order, key=report.index) == order
+
+
+def test_stages_can_be_chosen(run_bundle):
+    result, _ = run_bundle("--only", "networks")
+    assert result.returncode == 0 and "inference,networks" in result.stdout
+    assert "conformance" not in result.stdout and "benchmark layers" not in result.stdout
 
 
 def test_without_a_gpu_it_says_why(run_bundle):
