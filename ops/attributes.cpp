@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 
 namespace kernels::ops {
 namespace {
@@ -72,11 +73,11 @@ Attr convert(const KernelsAttrSpec& spec, const KernelsAttr& given) {
 
 size_t index_in_schema(const Op& op, const char* name) {
   if (name == nullptr) refuse("an attribute has a null name");
-  Names known;
-  for (const KernelsAttrSpec& spec : op.attrs) {
-    if (std::string_view(name) == spec.name) return known.size();
-    known.emplace_back(spec.name);
+  for (size_t i = 0; i < op.attrs.size(); ++i) {
+    if (std::strcmp(name, op.attrs[i].name) == 0) return i;
   }
+  Names known;
+  for (const KernelsAttrSpec& spec : op.attrs) known.emplace_back(spec.name);
   refuse("unknown attribute ", quote(name), ".", suggestion(name, known),
          " It takes: ", known.empty() ? "none" : join(known));
 }

@@ -122,22 +122,21 @@ const char* run_time_attr(const Op& op, const char* name) {
   return found == op.run_time_attrs.end() ? nullptr : *found;
 }
 
-void check_revision(const Call& call, uint32_t revision) {
+std::string feature_newer_than(const Call& call, uint32_t revision) {
   for (size_t i = 0; i < call.attrs.size(); ++i) {
     const KernelsAttrSpec& spec = call.op->attrs[i];
+    if (spec.since_revision <= revision) continue;
     const std::optional<Attr>& fallback = call.op->defaults[i];
     // Any run may give a run-time attribute another value.
     const bool is_default =
         fallback && same_value(*fallback, call.attrs[i]) && run_time_attr(*call.op, spec.name) == nullptr;
-    if (spec.since_revision > revision && !is_default) {
-      fail(KERNELS_DECLINED, "it is older than the attribute ", spec.name);
-    }
+    if (!is_default) return cat("the attribute ", spec.name);
   }
   for (const KernelsRule& rule : call.op->rules) {
     if (rule.since_revision <= revision) continue;
-    const std::string what = news(call, rule, revision);
-    if (!what.empty()) fail(KERNELS_DECLINED, "it is older than ", what);
+    if (std::string what = news(call, rule, revision); !what.empty()) return what;
   }
+  return {};
 }
 
 }  // namespace kernels::ops

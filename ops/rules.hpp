@@ -18,7 +18,7 @@ bool may_alias(const Op& op, size_t output, size_t input);
 // The schema's own copy of the name, or null if the op has no run-time attribute of that name.
 const char* run_time_attr(const Op& op, const char* name);
 
-// Declines on behalf of a kernel that was written before an attribute or a rule that the call needs.
-void check_revision(const Call& call, uint32_t revision);
+// What the call uses that a kernel of this revision cannot know of; empty if there is nothing.
+std::string feature_newer_than(const Call& call, uint32_t revision);
 
 }  // namespace kernels::ops

@@ -13,12 +13,6 @@ constexpr size_t kLongestQuote = 300;
 // ASCII only, so that the process's locale plays no part.
 char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
 
-std::string lower(std::string_view text) {
-  std::string lowered(text);
-  for (char& c : lowered) c = lower(c);
-  return lowered;
-}
-
 // How far `typed` is from `name`, if it may be meant for it. A misspelling is nearer than an abbreviation
 // ("kernel" for kernel_size), and that is nearer than a longer name ("avg_pool2d" for pool2d).
 std::optional<std::pair<int, size_t>> remoteness(const std::string& typed, const std::string& name) {
@@ -31,6 +25,12 @@ std::optional<std::pair<int, size_t>> remoteness(const std::string& typed, const
 }
 
 }  // namespace
+
+std::string lowered(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = lower(c);
+  return result;
+}
 
 void append(std::string& out, std::string_view text) { out += text; }
 void append(std::string& out, DType dtype) { out += name_of(dtype); }
@@ -130,7 +130,7 @@ std::string suggestion(std::string_view typed, const std::vector<std::string>& k
   std::optional<std::pair<int, size_t>> best;
   std::string found;
   for (const std::string& name : known) {
-    const auto distance = remoteness(lower(typed), lower(name));
+    const auto distance = remoteness(lowered(typed), lowered(name));
     if (distance && (!best || *distance < *best)) {
       best = distance;
       found = cat(" Did you mean ", quote(name), "?");

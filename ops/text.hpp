@@ -49,6 +49,7 @@ std::string quote(std::string_view text);
 std::string join(const std::vector<std::string>& items, std::string_view separator = ", ");
 // The pieces that are not empty, between any of the separators.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
+std::string lowered(std::string_view text);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 // The insertions, deletions, changes and swaps of neighbours that turn one into the other, in any letter
 // case.

@@ -1,6 +1,6 @@
 add_library(kernels_backend_onednn STATIC convolution.cpp primitives.cpp region.cpp)
 target_include_directories(kernels_backend_onednn PUBLIC "${PROJECT_SOURCE_DIR}/backends")
-target_link_libraries(kernels_backend_onednn PUBLIC kernels_cpu_conv PRIVATE DNNL::dnnl)
+target_link_libraries(kernels_backend_onednn PUBLIC kernels_backend_cpu PRIVATE DNNL::dnnl)
 if(dnnl_FETCHED)
   target_compile_definitions(kernels_backend_onednn PRIVATE KERNELS_PRIVATE_ONEDNN)
 endif()

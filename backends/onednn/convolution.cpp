@@ -4,7 +4,8 @@
 
 #include <optional>
 
-#include "conv/repair.hpp"
+#include "conv/dense/algorithms.hpp"
+#include "conv/finite.hpp"
 #include "onednn/primitives.hpp"
 #include "onednn/region.hpp"
 
@@ -49,17 +50,30 @@ bool can_have_team(int threads) {
   return omp_get_level() == 0 && omp_get_max_active_levels() > 0 && omp_get_thread_limit() >= threads;
 }
 
+// oneDNN may multiply padding as zeros, which turns a weight that is not finite into NaN.
+bool padding_can_spoil(const Problem& problem, const Layer& layer) {
+  if (!multiplies_padding(layer)) return false;
+  if (layer.constant_filter == nullptr) return true;
+  const void* finite = plugin::share_filter(problem, "whether it is finite", sizeof(bool), [&](void* answer) {
+    *static_cast<bool*>(answer) =
+        is_finite(layer, layer.constant_filter, layer.out_channels * layer.out_stride());
+  });
+  return !*static_cast<const bool*>(finite);
+}
+
 class OneDnnConvolution final : public Kernel {
  public:
   OneDnnConvolution(const Problem& problem, const Layer& layer, int64_t slice)
-      : team_(layer, slice, std::min(layer.threads, omp_get_thread_limit())) {
+      : layer_(layer),
+        can_spoil_(padding_can_spoil(problem, layer)),
+        team_(layer, slice, std::min(layer.threads, omp_get_thread_limit())) {
     team_.compile();
     if (team_.threads() > 1) alone_.emplace(layer, slice, 1);
     if (layer.constant_filter != nullptr) {
       team_.keep_filter(problem, layer.constant_filter);
       if (alone_) alone_->keep_filter(problem, layer.constant_filter);
     }
-    keeps_filter = team_.keeps_filter() && (!alone_ || alone_->keeps_filter());
+    keeps_filter = !can_spoil_ && team_.keeps_filter() && (!alone_ || alone_->keeps_filter());
     workspace_bytes = std::max(team_.workspace_bytes(), alone_ ? alone_->workspace_bytes() : 0);
     state_bytes = (alone_ ? 2 : 1) * kPrimitiveBytes;
     detail = team_.implementation();
@@ -67,26 +81,36 @@ class OneDnnConvolution final : public Kernel {
 
   void run(const Run& run) const override {
     (alone_ && !can_have_team(team_.threads()) ? *alone_ : team_).run(run);
+    if (!can_spoil_ || is_finite(layer_, run.input(1), layer_.out_channels * layer_.out_stride())) return;
+    const int64_t results = plugin::element_count(run.problem().output(0));
+    const SpareMemory direct(results * size_of(layer_.dtype));
+    dense::rerun_directly(layer_, run, direct.data());
+    replace(Suspects::nans, layer_, run.output(0), direct.data(), results);
   }
 
  private:
+  Layer layer_;
+  bool can_spoil_;
   onednn::Primitives team_;
   std::optional<onednn::Primitives> alone_;
 };
 
 }  // namespace
 
-KernelPtr make_onednn_conv(const Problem& problem) {
+Offer make_onednn_conv(const Problem& problem) {
+  Objection objection(problem);
   const Layer layer(problem);
-  if (const char* reason = onednn::objection(layer)) throw Error(KERNELS_DECLINED, reason);
-  require(layer.out_channels * layer.out_stride() <= kMostElements, "the filter is too large for oneDNN");
-  require(!layer.post_ops.has_residual || !multiplies_padding(layer),
-          "a residual could be overwritten before a result that padding spoils is repaired");
-  prefer(problem, !problem.threads_are_lent(), "oneDNN cannot use a lent pool");
-  prefer(problem, is_faster(layer), "cpu.direct is as fast");
+  const char* const outside = onednn::objection(layer);
+  objection.require(outside == nullptr, outside);
+  objection.require(layer.out_channels * layer.out_stride() <= kMostElements,
+                    "the filter is too large for oneDNN");
+  objection.require(!layer.post_ops.has_residual || !multiplies_padding(layer),
+                    "a residual could be overwritten before a result that padding spoils is repaired");
+  objection.prefer(!problem.threads_are_lent(), "oneDNN cannot use a lent pool");
+  objection.prefer(is_faster(layer), "cpu.direct is as fast");
+  if (objection) return objection;
   try {
-    return repairing_padding(problem, layer,
-                             std::make_unique<OneDnnConvolution>(problem, layer, choose_slice(layer)));
+    return std::make_unique<OneDnnConvolution>(problem, layer, choose_slice(layer));
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
     throw Error(KERNELS_DECLINED, std::string("oneDNN ") + error.what());

@@ -6,6 +6,6 @@
 namespace kernels::cpu {
 
 // Serves conv_forward, conv_forward_bias and conv_input_grad, with filters in either order.
-KernelPtr make_onednn_conv(const Problem& problem);
+Offer make_onednn_conv(const Problem& problem);
 
 }  // namespace kernels::cpu

@@ -42,24 +42,29 @@ std::vector<Candidate> candidates_for(const Target& target, const ops::Call& cal
   const bool named = target.layout != Layout::ALL_LAYOUT && !packing;
   const LayoutChoice choice = named ? LayoutChoice{target.layout, false} : choose_layout(call);
   std::vector<Candidate> found;
+  found.reserve(target.registry.kernels(*call.op).size() + 1);
   const auto consider = [&](const Registration& kernel) {
     const Layout layout = kernel.layout == KERNELS_ALL_LAYOUT ? choice.best : Layout{kernel.layout};
-    if (call.op->name != kernel.op || !DTypeSet(kernel.dtypes).contains(call.dtype) ||
-        (named && layout != choice.best))
-      return;
+    if (!DTypeSet(kernel.dtypes).contains(call.dtype) || (named && layout != choice.best)) return;
     found.push_back({&kernel, layout, target.kernel == kernel.name ? kNamedPriority : kernel.priority});
   };
   const bool needs_host_copy = packing && has_slot(target.unaligned, call.input(0).slot);
   for (const auto& [backend, kernel] : target.registry.kernels(*call.op)) {
     if (backend == &target.backend && !needs_host_copy) consider(*kernel);
   }
-  consider(zero_fill_kernel());
-  if (packing && target.backend.on_host()) consider(host_copy_kernel());
+  if (call.op->name == zero_fill_kernel().op) consider(zero_fill_kernel());
+  if (packing && target.backend.on_host() && call.op->name == host_copy_kernel().op)
+    consider(host_copy_kernel());
 
+  // A kernel that the caller names has no stand-in.
+  const auto is_named = [](const Candidate& candidate) { return candidate.priority == kNamedPriority; };
+  if (!packing && std::ranges::any_of(found, is_named)) std::erase_if(found, std::not_fn(is_named));
+
+  // An override, whose priority is not negative, is worth packing the tensors to its layout.
   // Registration refuses ties, so this order owes nothing to the order of loading.
   const auto rank = [&](const Candidate& candidate) {
     const bool best_layout = candidate.layout == choice.best;
-    return std::tuple(candidate.priority == kNamedPriority, best_layout || choice.either,
+    return std::tuple(is_named(candidate), candidate.priority >= 0, best_layout || choice.either,
                       candidate.kernel->priority, candidate.kernel->layout != KERNELS_ALL_LAYOUT,
                       best_layout);
   };

@@ -102,12 +102,7 @@ fs::file_time_type time_written(const fs::path& file) {
 
 }  // namespace
 
-void Library::check_current(const fs::path& file) const {
-  if (time_written(file) == written) return;
-  refuse(
-      "the file has changed since this process mapped it, and plugins are never unloaded; start a new "
-      "process");
-}
+bool Library::is_current(const fs::path& file) const { return time_written(file) == written; }
 
 void Library::start() {
   if (started || plugin.start == nullptr) return;

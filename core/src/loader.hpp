@@ -14,8 +14,8 @@ struct Library {
   bool started = false;
   std::filesystem::file_time_type written;
 
-  // Refuses a file that was rebuilt: under a name that it knows, dlopen() gives the old code.
-  void check_current(const std::filesystem::path& file) const;
+  // False for a file that was rebuilt: under a name that it knows, dlopen() gives the old code.
+  bool is_current(const std::filesystem::path& file) const;
   // Runs the plugin's start-up, once.
   void start();
 };

@@ -148,8 +148,9 @@ void Plan::make_steps(const Registry& registry, Request& request, const CheckedC
   const std::string_view named = options.kernel == nullptr ? "" : options.kernel;
   Planner planner({registry, *backend_, Layout{call.layout}, named, request.unaligned}, step_settings,
                   shares_filter_);
+  Draft& draft = planner.draft();
   const auto share_explanation = [&] {
-    if (settings.explanation != nullptr) *settings.explanation = planner.explanation();
+    if (settings.explanation != nullptr) *settings.explanation = draft.lines;
   };
   try {
     planner.plan(request.call, settings.utility);
@@ -158,19 +159,22 @@ void Plan::make_steps(const Registry& registry, Request& request, const CheckedC
     throw;
   }
   share_explanation();
-  steps_ = planner.take_steps();
+  if (draft.refusal)
+    fail(draft.refusal->status, named.empty() ? "" : cat("with kernel ", quote(named), ", "),
+         draft.refusal->reason);
+  steps_ = std::move(draft.steps);
   if (!named.empty() && std::none_of(steps_.begin(), steps_.end(),
                                      [&](const auto& step) { return named == step->kernel().name; })) {
-    const auto& lines = planner.explanation();
+    const auto& lines = draft.lines;
     const auto tried = std::find_if(lines.begin(), lines.end(),
                                     [&](const Explanation& line) { return line.kernel == named; });
     fail(KERNELS_DECLINED, "kernel ", quote(named),
          tried == lines.end() ? " has no part in this call" : " declined: " + tried->detail);
   }
-  workspace_bytes_ = planner.workspace_bytes();
+  workspace_bytes_ = draft.workspace_bytes();
   // A device's memory follows its stream, and a caller's allocator has its own way of reusing memory.
   reuses_workspace_ = settings.cached && backend_->on_host() && !context_->allocator_serves(kHost);
-  summary_ = summarize(planner.explanation());
+  summary_ = summarize(draft.lines);
   SlotSet slots_used = 0;
   uint32_t flags = 0;
   FilterCopies copies;

@@ -110,6 +110,30 @@ void Registry::add(const Registration& kernel) {
   entries.push_back({&owner, &kernel});
 }
 
+// Replaces the words that other libraries have for our ops.
+static std::string in_our_words(std::string_view name) {
+  constexpr std::array<std::array<std::string_view, 2>, 15> kWords{{{"batchnorm", "batch_norm"},
+                                                                    {"instancenorm", "instance_norm"},
+                                                                    {"groupnorm", "group_norm"},
+                                                                    {"backward", "grad"},
+                                                                    {"im2col", "unfold"},
+                                                                    {"col2im", "fold"},
+                                                                    {"maxpool", "pool"},
+                                                                    {"avgpool", "pool"},
+                                                                    {"averagepool", "pool"},
+                                                                    {"convolution", "conv2d"},
+                                                                    {"convtranspose2d", "conv2d_transpose"},
+                                                                    {"conv_transpose2d", "conv2d_transpose"},
+                                                                    {"conv_transpose3d", "conv3d_transpose"},
+                                                                    {"convtranspose", "conv2d_transpose"},
+                                                                    {"deconv", "conv2d_transpose"}}};
+  std::string ours = ops::lowered(name);
+  for (const auto& [theirs, word] : kWords) {
+    if (const size_t at = ours.find(theirs); at != std::string::npos) ours.replace(at, theirs.size(), word);
+  }
+  return ours == "max_pool" || ours == "avg_pool" || ours == "pool" ? "pool2d" : ours;
+}
+
 const ops::Op& Registry::op(std::string_view name) const {
   if (const auto found = ops_.find(name); found != ops_.end()) return *found->second.op;
   // Few callers mean a pass, so one is suggested only for a slip in its own name.
@@ -118,7 +142,7 @@ const ops::Op& Registry::op(std::string_view name) const {
     const bool pass = (entry.op->schema.flags & KERNELS_OP_PASS) != 0;
     if (!pass || ops::edit_distance(each, name) <= 1) known.emplace_back(each);
   }
-  fail(KERNELS_NOT_FOUND, "unknown op ", quote(name), ".", ops::suggestion(name, known));
+  fail(KERNELS_NOT_FOUND, "unknown op ", quote(name), ".", ops::suggestion(in_our_words(name), known));
 }
 
 const Backend* Registry::find_backend(const char* name) const {

@@ -53,7 +53,13 @@ PluginRecord KernelsRuntime::try_load(const fs::path& file, bool named) {
   std::optional<Registry> next;
   try {
     Library& library = open_library(record.path);
-    if (named) library.check_current(record.path);
+    if (!library.is_current(record.path)) {
+      constexpr const char* kStale =
+          "the file has changed since this process mapped it, and plugins are never unloaded; start a new "
+          "process";
+      if (named) refuse(kStale);
+      log(KERNELS_LOG_WARNING, cat("plugin ", quote(record.path), " runs its old code: ", kStale));
+    }
     for (const PluginRecord& known : plugins_) {
       if (known.library == &library && known.refusal.empty()) return known;
     }

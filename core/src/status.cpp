@@ -41,9 +41,13 @@ std::string text_of(const KernelsMessage& message) {
   return ops::escaped({message.text, strnlen(message.text, sizeof message.text)});
 }
 
+std::string reason_of(const KernelsMessage& why) {
+  return why.text[0] == '\0' ? "no reason given" : text_of(why);
+}
+
 void throw_plugin_failure(KernelsStatus status, const KernelsMessage& why) {
   const bool known = status > KERNELS_OK && status <= KERNELS_FAILED;
-  fail(known ? status : KERNELS_FAILED, why.text[0] == '\0' ? "no reason given" : text_of(why));
+  fail(known ? status : KERNELS_FAILED, reason_of(why));
 }
 
 }  // namespace kernels::core

@@ -44,6 +44,8 @@ decltype(auto) in_context(const Context& context, const Body& body) {
 }
 
 std::string text_of(const KernelsMessage& message);
+// The same, for a failure that may have come without a message.
+std::string reason_of(const KernelsMessage& why);
 [[noreturn]] void throw_plugin_failure(KernelsStatus status, const KernelsMessage& why);
 
 // Gives the exception being handled the form that a plugin's failure should have had.

@@ -1,25 +1,33 @@
 #include "core/src/step.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "core/src/host.hpp"
 #include "core/src/threads.hpp"
 
 namespace kernels::core {
 
-Step::Step(const Registration& kernel, ops::Call call, const StepSettings& settings)
-    : kernel_(kernel),
-      context_(settings.context),
+Step::Step(ops::Call call, const StepSettings& settings)
+    : context_(settings.context),
       backend_(settings.backend),
       host_(host_table()),
       filter_(settings.filter),
+      filter_name_(settings.filter_name),
       call_(std::move(call)),
       attrs_(raw_attrs(call_.attrs)),
       problem_(settings.problem) {
+  for (KernelsAttr& attr : attrs_) {
+    if (std::ranges::count(call_.op->run_time_attrs, std::string_view(attr.name)) == 0) continue;
+    attr.integer = KERNELS_GIVEN_AT_RUN_TIME;
+    attr.real = NAN;
+  }
   const size_t inputs = call_.inputs.size();
   descriptors_.resize(inputs + call_.outputs.size());
   tensors_.resize(descriptors_.size());
+  moves_.reserve(tensors_.size());
   for (size_t i = 0; i < tensors_.size(); ++i) {
     const ops::MaybeValue& value = i < inputs ? call_.inputs[i] : call_.outputs[i - inputs];
     moves_.push_back({kScratchSlot + (i < inputs ? i : kFirstOutputSlot + i - inputs), kNullSlot, 0});
@@ -41,10 +49,13 @@ Step::Step(const Registration& kernel, ops::Call call, const StepSettings& setti
   problem_.reducer = static_cast<KernelsReducer>(call_.op->reducer);
 }
 
-Step::~Step() {
-  if (owns_state_ && kernel_.release != nullptr) {
-    call_plugin_quietly([&] { kernel_.release(prepared_.state); });
+Step::~Step() { release(); }
+
+void Step::release() {
+  if (std::exchange(owns_state_, false) && kernel_->release != nullptr) {
+    call_plugin_quietly([&] { kernel_->release(prepared_.state); });
   }
+  packed_.clear();
 }
 
 KernelsHost Step::host_table() {
@@ -77,7 +88,7 @@ const Backend& Step::backend_of(DLDevice device) const {
 
 const void* Step::share_filter(const char* form, size_t bytes, KernelsPack pack, void* argument) {
   if (filter_ == nullptr || filter_name_.empty()) {
-    fail(KERNELS_FAILED, "share_filter is only for `prepare`, with a filter whose data is given");
+    fail(KERNELS_DECLINED, "it packs its filter with share_filter, which needs a constant one, in `prepare`");
   }
   if (form == nullptr || pack == nullptr)
     fail(KERNELS_FAILED, "share_filter needs a form and a pack function");
@@ -87,19 +98,29 @@ const void* Step::share_filter(const char* form, size_t bytes, KernelsPack pack,
     });
   };
   packed_.push_back(filter_->find_or_make(
-      cat(filter_name_, " in ", bytes, " bytes by ", kernel_.plugin, " as ", form), make));
+      cat(filter_name_, " in ", bytes, " bytes by ", kernel_->plugin, " as ", form), make));
   return packed_.back()->data();
 }
 
-void Step::prepare(std::string filter_name) {
-  filter_name_ = std::move(filter_name);
-  prepared_.struct_size = sizeof prepared_;
-  if (&kernel_ == &zero_fill_kernel()) prepared_.state = const_cast<Backend*>(&backend_);
-  if (kernel_.prepare != nullptr) {
-    call_plugin([&](KernelsMessage* why) { return kernel_.prepare(&problem_, &prepared_, why); });
-    owns_state_ = true;
-  }
-  // Neither need outlive the planning.
+std::optional<std::string> Step::prepare(const Registration& kernel, int32_t threads, bool named) {
+  release();
+  kernel_ = &kernel;
+  problem_.threads = threads;
+  problem_.named = named;
+  prepared_ = {.struct_size = sizeof prepared_};
+  if (&kernel == &zero_fill_kernel()) prepared_.state = const_cast<Backend*>(&backend_);
+  if (kernel.prepare == nullptr) return {};
+  KernelsMessage why;
+  const KernelsStatus status = try_plugin(
+      why, [&](KernelsMessage* message) { return kernel.prepare(&problem_, &prepared_, message); });
+  if (status == KERNELS_DECLINED) return reason_of(why);
+  // Only "declined" moves on to the next candidate.
+  if (status != KERNELS_OK) throw_failure(status == KERNELS_NOT_FOUND ? KERNELS_FAILED : status, why);
+  owns_state_ = true;
+  return {};
+}
+
+void Step::settle() {
   filter_ = nullptr;
   problem_.thread_pool = &kSerialPool;
 }
@@ -143,7 +164,7 @@ void Step::take_slots_in_place() {
 
 void Step::throw_failure(KernelsStatus status, const KernelsMessage& why) const {
   // It is too late to decline: there is no next candidate.
-  in_context([&] { return cat("kernel ", kernel_.name); },
+  in_context([&] { return cat("kernel ", kernel_->name); },
              [&] { throw_plugin_failure(status == KERNELS_DECLINED ? KERNELS_FAILED : status, why); });
 }
 

@@ -13,24 +13,28 @@ struct StepSettings {
   const Backend& backend;
   KernelsProblem problem;                 // but for its op, dtype, tensors, attributes and host
   KernelsSharedFilter* filter = nullptr;  // where the constant filter's copies are, if there is one
+  std::string filter_name = {};  // which view of that filter a step has, in the names of the forms it shares
 };
 
 // The problem points into the step, which therefore stays where it is.
 class Step {
  public:
-  Step(const Registration& kernel, ops::Call call, const StepSettings& settings);
+  Step(ops::Call call, const StepSettings& settings);
   ~Step();
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
 
-  // Throws what the kernel says if it declines or fails. `filter_name` tells which view of the constant
-  // filter the kernel has, in the names of the forms that it shares.
-  void prepare(std::string filter_name);
+  // Offers the problem to a kernel, in place of any that had it before. Returns its reason if it declines,
+  // and throws if it fails.
+  std::optional<std::string> prepare(const Registration& kernel, int32_t threads, bool named);
+  // Ends the planning, after which the filter and the planning's thread pool may go.
+  void settle();
   // From now on an input is this copy of the constant filter; or with null, nothing.
   void read_from(size_t input, const KernelsSharedFilter::Copy& copy);
   void place_workspace(int64_t byte_offset) { workspace_offset_ = byte_offset; }
 
-  const Registration& kernel() const { return kernel_; }
+  const ops::Call& call() const { return call_; }
+  const Registration& kernel() const { return *kernel_; }
   const KernelsPrepared& prepared() const { return prepared_; }
   std::string detail() const;
   FilterCopies filter_copies() const;
@@ -51,12 +55,13 @@ class Step {
     uint64_t byte_offset;
   };
 
+  void release();
   KernelsHost host_table();
   const Backend& backend_of(DLDevice device) const;
   const void* share_filter(const char* form, size_t bytes, KernelsPack pack, void* argument);
   [[gnu::cold]] void throw_failure(KernelsStatus status, const KernelsMessage& why) const;
 
-  const Registration& kernel_;
+  const Registration* kernel_ = nullptr;
   std::shared_ptr<Context> context_;
   const Backend& backend_;
   KernelsHost host_;
@@ -88,7 +93,7 @@ class Step {
   run.workspace.byte_offset += static_cast<uint64_t>(workspace_offset_);
   KernelsMessage why;
   const KernelsStatus status =
-      try_plugin(why, [&](KernelsMessage* message) { return kernel_.run(prepared_.state, &run, message); });
+      try_plugin(why, [&](KernelsMessage* message) { return kernel_->run(prepared_.state, &run, message); });
   if (status != KERNELS_OK) [[unlikely]] {
     throw_failure(status, why);
   }

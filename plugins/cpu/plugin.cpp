@@ -18,7 +18,7 @@
 namespace kernels::cpu {
 namespace {
 
-template <KernelPtr (*make)(const Problem&)>
+template <auto make>
 constexpr KernelsKernel entry(const char* name, const char* op, int32_t priority = -10,
                               DTypeSet dtypes = kFloats, Layout layout = Layout::ALL_LAYOUT,
                               uint32_t flags = 0) {
@@ -29,12 +29,13 @@ constexpr KernelsKernel entry(const char* name, const char* op, int32_t priority
 // A filter with one input channel lies the same way in either order.
 constexpr KernelsKernel depthwise_entry(const char* op) {
   return entry<make_depthwise>("cpu.depthwise", op, -15, kFloats, Layout::ALL_LAYOUT,
-                               KERNELS_ANY_FILTER_ORDER);
+                               KERNELS_ANY_FILTER_ORDER | KERNELS_DECLINES_ALIKE);
 }
 
-template <KernelPtr (*make)(const Problem&)>
+template <auto make>
 constexpr KernelsKernel dense_entry(const char* name, const char* op, int32_t priority) {
-  return entry<make>(name, op, priority, kFloats, Layout::ALL_LAYOUT, KERNELS_ANY_FILTER_ORDER);
+  return entry<make>(name, op, priority, kFloats, Layout::ALL_LAYOUT,
+                     KERNELS_ANY_FILTER_ORDER | KERNELS_DECLINES_ALIKE);
 }
 
 constexpr KernelsKernel with_int64_masks(KernelsKernel kernel) {

@@ -1,5 +1,6 @@
 // Which files are found, and what becomes of those that are no plugins.
 #include <elf.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <fstream>
@@ -118,7 +119,18 @@ TEST_CASE("a rebuilt file does not pass for the code that is already mapped") {
   fs::last_write_time(file, written + std::chrono::seconds(1));
   CHECK_THAT(error_of([&] { runtime.load_plugin(file); }).what(), ContainsSubstring("start a new process"));
   CHECK(runtime.kernels().size() == 1);
-  CHECK(discovered(file).kernels().size() == 1);
+
+  const fs::path log = new_folder() / "stderr";
+  const int usual = dup(STDERR_FILENO);
+  REQUIRE(std::freopen(log.c_str(), "w", stderr) != nullptr);
+  const size_t kernels = discovered(file).kernels().size();
+  std::fflush(stderr);
+  dup2(usual, STDERR_FILENO);
+  close(usual);
+  std::string line;
+  std::getline(std::ifstream(log), line);
+  CHECK(kernels == 1);
+  CHECK_THAT(line, ContainsSubstring("runs its old code"));
 }
 
 TEST_CASE("discovery takes folders and files, and a refusal stops no other plugin") {

@@ -33,7 +33,7 @@ int prepared = 0;
 struct Update {
   explicit Update(const Problem& problem) {
     ++prepared;
-    CHECK(problem.real("factor") == 0);
+    CHECK_THROWS_WITH(problem.real("factor"), ContainsSubstring("run.real"));
   }
 
   void run(const Run& run) const {

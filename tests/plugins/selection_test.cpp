@@ -48,8 +48,8 @@ TEST_CASE("selection goes by layout, priority and exact layout, never by the ord
     for (const Layout tensors : {Layout::NCHW, Layout::NHWC}) {
       const auto rank = [&](const KernelsKernel& kernel) {
         const bool exact = Layout{kernel.layout} == tensors;
-        return std::tuple(kernel.prepare == nullptr, exact || kernel.layout == KERNELS_ALL_LAYOUT,
-                          kernel.priority, exact);
+        return std::tuple(kernel.prepare == nullptr, kernel.priority >= 0,
+                          exact || kernel.layout == KERNELS_ALL_LAYOUT, kernel.priority, exact);
       };
       const KernelsKernel& best = *std::ranges::max_element(kernels, {}, rank);
       CAPTURE(round, tensors);
@@ -59,7 +59,7 @@ TEST_CASE("selection goes by layout, priority and exact layout, never by the ord
       }
       const std::string summary = pooling(runtime, tensors).summary();
       CHECK_THAT(summary, ContainsSubstring(best.name));
-      CHECK(summary.starts_with("pack x") == !std::get<1>(rank(best)));
+      CHECK(summary.starts_with("pack x") == !std::get<2>(rank(best)));
     }
   }
 }
@@ -107,6 +107,46 @@ TEST_CASE("a fused pass gives way only to a willing main part of higher priority
   CHECK(convolution_by({fused, equal, better_bias}) == "fused");
   CHECK(convolution_by({fused, better, bias, better_bias}) == "better better_bias");
   CHECK(convolution_by({fused, equal, better_bias}, {.kernel = "better_bias"}) == "equal better_bias");
+}
+
+TEST_CASE("an override of a main part is used in the other layout too") {
+  const Runtime runtime =
+      toy_with({stub("fused", "conv_forward_add_act", -50), stub("plain", "conv_forward", -60),
+                stub("planar", "conv_forward", 0, Layout::NCHW), stub("act", "activation", -90)});
+  const Plan plan = runtime.op("fused_conv2d_add_act", "toy")
+                        .prepare({descriptor({1, 2, 4, 4}, Layout::NHWC), descriptor({2, 2, 1, 1})});
+  CHECK_THAT(plan.summary(), ContainsSubstring("conv_forward: planar"));
+}
+
+TEST_CASE("no other kernel stands in where the named one declines a pass") {
+  const Runtime runtime =
+      toy_with({stub("thin", "conv_filter_grad"), declining(stub("thin", "conv_input_grad")),
+                stub("other", "conv_input_grad", -1)});
+  const Tensor x = descriptor({1, 2, 4, 4});
+  const auto plan = [&](const Options& options) {
+    return runtime.op("conv2d_grad", "toy").prepare({x, descriptor({2, 2, 1, 1}), x}, {}, options);
+  };
+  CHECK(plan({}).summary() == "conv_input_grad: other; conv_filter_grad: thin");
+  CHECK_THAT(error_of([&] { plan({.kernel = "thin"}); }).what(), ContainsSubstring("thin (not today)"));
+}
+
+TEST_CASE("each kernel is asked at most once, and not for a part that it has said it declines alike") {
+  static int asked = 0;
+  const auto counted = [](KernelsKernel kernel, uint32_t flags = 0) {
+    kernel.flags |= flags;
+    kernel.prepare = [](const KernelsProblem*, KernelsPrepared*, KernelsMessage* why) {
+      return ++asked, kernels_fail(why, KERNELS_DECLINED, "not today");
+    };
+    return kernel;
+  };
+  for (const uint32_t flags : {0U, uint32_t{KERNELS_DECLINES_ALIKE}}) {
+    asked = 0;
+    CHECK(convolution_by({counted(stub("picky", "conv_forward_bias", 9)),
+                          counted(stub("picky", "conv_forward", 9), flags),
+                          declining(stub("second", "conv_forward_bias", 2)),
+                          stub("fused", "conv_forward_bias", 1), stub("bias", "bias_add")}) == "fused");
+    CHECK(asked == (flags == 0 ? 2 : 1));
+  }
 }
 
 TEST_CASE("a backend with only the fused pass gets convolution without a bias too") {

@@ -89,7 +89,7 @@ TEST_CASE("a stranger's kernel packs a shared filter once") {
   CHECK(packed == 1);
   CHECK(shared.bytes() == sizeof(float));
   CHECK_THAT(error_of([&] { conv.prepare({filter, filter}); }).what(),
-             ContainsSubstring("with a filter whose data is given"));
+             ContainsSubstring("share_filter, which needs a constant one"));
 }
 
 TEST_CASE("on a device, the host keeps a shared filter for a kernel that reads it") {

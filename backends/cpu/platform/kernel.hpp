@@ -13,11 +13,26 @@ using plugin::Problem;
 using plugin::require;
 using plugin::Run;
 
-// `require` says what a kernel cannot do. This says what another probably does faster, so the caller who
-// names the kernel overrides it.
-inline void prefer(const Problem& problem, bool condition, const char* reason) {
-  require(condition || problem.named(), reason);
-}
+// Collects the first reason why a kernel declines a problem. Most candidates of most calls decline, and an
+// exception would cost more than the rest of the planning. A rare refusal may still use plugin::require.
+class Objection {
+ public:
+  explicit Objection(const Problem& problem) : named_(problem.named()) {}
+
+  // This says what a kernel cannot do.
+  void require(bool condition, const char* reason) {
+    if (!condition && reason_ == nullptr) reason_ = reason;
+  }
+  // This says what another probably does faster, so the caller who names the kernel overrides it.
+  void prefer(bool condition, const char* reason) { require(condition || named_, reason); }
+
+  explicit operator bool() const { return reason_ != nullptr; }
+  const char* reason() const { return reason_; }
+
+ private:
+  bool named_;
+  const char* reason_ = nullptr;
+};
 
 class Kernel {
  public:
@@ -32,19 +47,32 @@ class Kernel {
 
 using KernelPtr = std::unique_ptr<Kernel>;
 
-// Adapts a factory to plugin::kernel: kernel<Made<make_pool>>("cpu.pool", ...).
-template <KernelPtr (*make)(const Problem&)>
+// What a factory that may decline returns.
+struct Offer {
+  template <std::derived_from<Kernel> Made>
+  Offer(std::unique_ptr<Made> made) : kernel(std::move(made)) {}
+  Offer(const Objection& declined) : objection(declined.reason()) {}
+
+  KernelPtr kernel;
+  const char* objection = nullptr;
+};
+
+// Adapts a factory of a KernelPtr or an Offer to plugin::kernel: kernel<Made<make_pool>>("cpu.pool", ...).
+template <auto make>
 class Made {
  public:
   explicit Made(const Problem& problem) : lent_(problem.threads_are_lent()) {
     const PoolScope scope(lent_ ? problem.raw().thread_pool : nullptr);
-    kernel_ = make(problem);
+    Offer offer = make(problem);
+    kernel_ = std::move(offer.kernel);
+    objection_ = offer.objection;
   }
 
   void run(const Run& run) const {
     const PoolScope scope(lent_ ? run.raw().thread_pool : nullptr);
     kernel_->run(run);
   }
+  const char* objection() const { return objection_; }
   bool keeps_filter() const { return kernel_->keeps_filter; }
   size_t workspace_bytes() const { return kernel_->workspace_bytes; }
   size_t state_bytes() const { return kernel_->state_bytes; }
@@ -53,6 +81,7 @@ class Made {
  private:
   bool lent_;
   KernelPtr kernel_;
+  const char* objection_;
 };
 
 }  // namespace kernels::cpu

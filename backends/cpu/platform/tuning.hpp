@@ -92,8 +92,6 @@ inline constexpr int64_t kMostBoxSteps = 768;
 inline constexpr int64_t kPackedRowsAtOnce = 4;
 // The cost of packing one byte of a filter, which is a strided transposition.
 inline constexpr double kPackingCost = 4;
-// Scanning a weight for infinities takes about as long as scanning so many results, which are in cache.
-inline constexpr int64_t kResultsPerScannedWeight = 4;
 // Pairing an odd number of bfloat16 channels of a pixel takes two passes. It pays where a pair then meets at
 // least so many vectors of weights.
 inline constexpr int64_t kLeastOddPairUses = 3;

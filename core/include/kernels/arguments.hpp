@@ -56,6 +56,10 @@ constexpr bool can_hold(DType dtype) {
   }
 }
 
+[[noreturn]] inline void refuse_read_only() {
+  throw Error(KERNELS_INVALID_ARGUMENT, "a tensor over const data cannot be an output");
+}
+
 }  // namespace detail
 
 // A DLTensor that holds its own shape and strides. Copies share the data. A default one is an absent tensor.
@@ -81,18 +85,36 @@ class Tensor {
     body_ = std::move(body);
   }
 
+  // A view of memory that is only to be read. It is refused as an output.
+  template <class T>
+    requires std::is_const_v<T>
+  Tensor(T* data, DType dtype, Shape shape, Shape strides = {}, DLDevice device = kHost,
+         uint64_t byte_offset = 0, std::shared_ptr<void> owner = nullptr)
+      : Tensor(const_cast<void*>(static_cast<const void*>(data)), dtype, std::move(shape), std::move(strides),
+               device, byte_offset, std::move(owner)) {
+    body_->is_read_only = true;
+  }
+
   // `owner`, if given, is kept for as long as the tensor.
   explicit Tensor(const DLTensor& tensor, std::shared_ptr<void> owner = nullptr)
       : Tensor(tensor.data, from_dlpack(tensor.dtype), Shape(tensor.shape, tensor.shape + tensor.ndim),
                tensor.strides ? Shape(tensor.strides, tensor.strides + tensor.ndim) : Shape(), tensor.device,
                tensor.byte_offset, std::move(owner)) {}
 
-  // Another view of the same memory, which starts `offset` elements from this one's start.
+  // Another view of the same memory, which starts `offset` elements from this one's start. It must lie
+  // within the tensor that all these views began with.
   Tensor view(Shape shape, Shape strides = {}, int64_t offset = 0) const {
-    return {dlpack().data,    dtype(),
-            std::move(shape), std::move(strides),
-            device(),         dlpack().byte_offset + static_cast<uint64_t>(offset) * size_of(dtype()),
-            body().owner};
+    const Tensor made(dlpack().data, dtype(), std::move(shape), std::move(strides), device(),
+                      dlpack().byte_offset + static_cast<uint64_t>(offset) * size_of(dtype()));
+    made.body_->is_read_only = is_read_only();
+    made.body_->whole = body().whole ? body().whole : body_;
+    made.body_->start = body().start + static_cast<long double>(offset);
+    const auto [least, most] = made.body_->whole->reach();
+    const auto [first, last] = made.body_->reach();
+    if (dlpack().data != nullptr && first <= last && (first < least || last > most)) {
+      throw Error(KERNELS_INVALID_ARGUMENT, "view: it reaches outside the tensor's memory");
+    }
+    return made;
   }
 
   explicit operator bool() const { return body_ != nullptr; }
@@ -101,6 +123,7 @@ class Tensor {
   const Shape& strides() const { return body().strides; }
   DType dtype() const { return from_dlpack(dlpack().dtype); }
   DLDevice device() const { return dlpack().device; }
+  bool is_read_only() const { return body().is_read_only; }
 
   int64_t size() const {
     int64_t count = 1;
@@ -126,6 +149,20 @@ class Tensor {
     Shape shape;
     Shape strides;
     std::shared_ptr<void> owner;
+    bool is_read_only = false;
+    // Of a view: the tensor that it began with, and where it starts in that one. Floats cannot overflow.
+    std::shared_ptr<const Body> whole = nullptr;
+    long double start = 0;
+
+    // The offsets of the first and the last element in memory. Without elements, the last is the lower.
+    std::array<long double, 2> reach() const {
+      std::array ends{start, start};
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (shape[axis] <= 0) return {0, -1};
+        ends[strides[axis] < 0 ? 0 : 1] += static_cast<long double>(strides[axis]) * (shape[axis] - 1);
+      }
+      return ends;
+    }
   };
 
   const Body& body() const {
@@ -133,19 +170,26 @@ class Tensor {
     return *body_;
   }
 
-  std::shared_ptr<const Body> body_;
+  std::shared_ptr<Body> body_;  // unchanged once the tensor is made
 };
 
 // One tensor of a call, not owned: a Tensor, a DLTensor, a pointer to either, or nullptr for none.
 struct Argument {
   const DLTensor* tensor = nullptr;
+  bool is_read_only = false;
 
   Argument() = default;
   Argument(std::nullptr_t) {}
   Argument(const DLTensor& given) : tensor(&given) {}
   Argument(const DLTensor* given) : tensor(given) {}
-  Argument(const Tensor& given) : tensor(given ? &given.dlpack() : nullptr) {}
-  Argument(const Tensor* given) : tensor(given ? Argument(*given).tensor : nullptr) {}
+  Argument(const Tensor& given)
+      : tensor(given ? &given.dlpack() : nullptr), is_read_only(given && given.is_read_only()) {}
+  Argument(const Tensor* given) : Argument(given ? Argument(*given) : Argument()) {}
+
+  const DLTensor* as_output() const {
+    if (is_read_only) detail::refuse_read_only();
+    return tensor;
+  }
 };
 
 // The inputs or the outputs of a call, in schema order: {x, filter, nullptr}, or a vector.
@@ -160,17 +204,26 @@ class Arguments {
 
   const DLTensor* const* data() const { return tensors_.data(); }
   size_t size() const { return size_; }
+  const DLTensor* const* as_outputs() const {
+    if (has_read_only_) detail::refuse_read_only();
+    return data();
+  }
 
  private:
   template <class Range>
   void assign(const Range& tensors) {
     if (tensors.size() > tensors_.size())
       throw Error(KERNELS_INVALID_ARGUMENT, "no op has that many tensors");
-    for (const auto& tensor : tensors) tensors_[size_++] = Argument(tensor).tensor;
+    for (const auto& tensor : tensors) {
+      const Argument argument(tensor);
+      tensors_[size_++] = argument.tensor;
+      has_read_only_ |= argument.is_read_only;
+    }
   }
 
   std::array<const DLTensor*, KERNELS_MAX_TENSORS> tensors_;  // set up to `size_`
   size_t size_ = 0;
+  bool has_read_only_ = false;
 };
 
 // The attributes of a call, not owned: a braced list, or Attrs.

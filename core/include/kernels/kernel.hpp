@@ -81,7 +81,7 @@ class Plan {
  private:
   void run_with(const Arguments& inputs, const Arguments& outputs, const KernelsRunOptions* options) const {
     detail::check(
-        kernels_plan_run(get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), options));
+        kernels_plan_run(get(), inputs.data(), inputs.size(), outputs.as_outputs(), outputs.size(), options));
   }
 
   detail::RuntimeHandle runtime_;
@@ -206,7 +206,7 @@ class Kernel {
                            .dtype = static_cast<KernelsDType>(dtype_),
                            .inputs = inputs.data(),
                            .num_inputs = inputs.size(),
-                           .outputs = outputs.data(),
+                           .outputs = outputs.as_outputs(),
                            .num_outputs = outputs.size(),
                            .wanted = wanted,
                            .attrs = attrs.empty() ? nullptr : raw_attrs.data(),

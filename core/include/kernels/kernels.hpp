@@ -173,10 +173,10 @@ class Runtime {
   }
 
   void copy(Argument from, Argument to, void* stream = nullptr) const {
-    detail::check(kernels_copy(get(), from.tensor, to.tensor, stream));
+    detail::check(kernels_copy(get(), from.tensor, to.as_output(), stream));
   }
   void fill_zero(Argument tensor, void* stream = nullptr) const {
-    detail::check(kernels_fill_zero(get(), tensor.tensor, stream));
+    detail::check(kernels_fill_zero(get(), tensor.as_output(), stream));
   }
   void synchronize(DLDevice device, void* stream = nullptr) const {
     detail::check(kernels_synchronize(get(), device, stream));

@@ -95,6 +95,9 @@ typedef struct KernelsProblem {
   int32_t lent_threads;                 /* not 0: the caller's threads are the only ones to be used */
 } KernelsProblem;
 
+/* Since ABI 1.2. In a kernel's problem, a run-time attribute has this `integer`, and its `real` is NaN. */
+enum { KERNELS_GIVEN_AT_RUN_TIME = -1 };
+
 /* The attribute of this name, or NULL. */
 static inline const KernelsAttr* kernels_find_attr(const KernelsProblem* problem, const char* name) {
   for (size_t i = 0; i < problem->num_attrs; ++i) {
@@ -157,7 +160,10 @@ enum {
   KERNELS_ANY_FILTER_ORDER = 2, /* filters that are dense and channels last, as well as row-major ones */
   /* All its parallel work goes through `thread_pool`. Without this, it gets one thread where threads are
      lent. */
-  KERNELS_USES_THREAD_POOL = 4
+  KERNELS_USES_THREAD_POOL = 4,
+  /* Since ABI 1.2. Where the kernel of this name has declined a fused pass, this one for a part of it would
+   * decline too, so the host need not ask. */
+  KERNELS_DECLINES_ALIKE = 8
 };
 
 /* One registration. Candidates are tried by falling priority, an exact layout before KERNELS_ALL_LAYOUT. The

@@ -5,10 +5,11 @@
 //       require(problem.dtype() == DType::float32, "needs float32");
 //     }
 //     void run(const Run& run) const;
-//     size_t workspace_bytes() const;                    // these four are optional
+//     size_t workspace_bytes() const;                    // these five are optional
 //     size_t state_bytes() const;
 //     bool keeps_filter() const;
 //     std::string detail() const;
+//     const char* objection() const;                     // unless null, declines without an exception
 //   };
 //
 // and its registration is one line: kernel<Negate>("mine.negate", "negate", "cpu", Layout::ALL_LAYOUT,
@@ -86,7 +87,16 @@ class Problem {
 
   int64_t integer(std::string_view name) const { return attr(name).integer; }
   bool flag(std::string_view name) const { return attr(name).integer != 0; }
-  double real(std::string_view name) const { return attr(name).real; }
+  double real(std::string_view name) const {
+    const KernelsAttr& found = attr(name);
+    if (found.kind == KERNELS_ATTR_FLOAT && found.integer == KERNELS_GIVEN_AT_RUN_TIME &&
+        found.real != found.real) {
+      throw Error(
+          KERNELS_FAILED,
+          std::string(name) + " is a run-time attribute: read it with run.real, not from the problem");
+    }
+    return found.real;
+  }
   std::string_view text(std::string_view name) const { return attr(name).text; }
   std::span<const int64_t> ints(std::string_view name) const { return {attr(name).ints, attr(name).count}; }
 
@@ -184,8 +194,15 @@ void call_host(Function function, Arguments... arguments) {
 
 template <class Kernel>
 KernelsStatus prepare(const KernelsProblem* problem, KernelsPrepared* prepared, KernelsMessage* why) {
-  return guarded(why, [&] {
+  KernelsStatus declined = KERNELS_OK;
+  const KernelsStatus thrown = guarded(why, [&] {
     auto kernel = std::make_unique<Kernel>(Problem(*problem));
+    if constexpr (requires { kernel->objection(); }) {
+      if (const char* reason = kernel->objection()) {
+        declined = kernels_fail(why, KERNELS_DECLINED, reason);
+        return;
+      }
+    }
     prepared->state_bytes = sizeof(Kernel);
     if constexpr (requires { kernel->workspace_bytes(); })
       prepared->workspace_bytes = kernel->workspace_bytes();
@@ -200,6 +217,7 @@ KernelsStatus prepare(const KernelsProblem* problem, KernelsPrepared* prepared, 
     }
     prepared->state = kernel.release();
   });
+  return thrown != KERNELS_OK ? thrown : declined;
 }
 
 template <class Kernel>
@@ -215,7 +233,7 @@ void release(void* state) {
 }  // namespace detail
 
 // The constant filter in a form that plans share, which pack(void*) fills if it is new. See
-// KernelsHost::share_filter. Declines on a host of ABI 1.0.
+// KernelsHost::share_filter. Declines where the filter is not constant, and on a host of ABI 1.0.
 template <class Pack>
 const void* share_filter(const Problem& problem, const std::string& form, size_t bytes, Pack pack) {
   const KernelsHost* host = problem.raw().host;

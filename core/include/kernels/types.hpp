@@ -1,6 +1,11 @@
 // C++ names for the types of types.h, shared by callers and plugins. Links to nothing.
 #pragma once
 
+// A missing file stops the compiler at once, where #error would be followed by dozens of others.
+#if __cplusplus <= 201703L
+#include "libkernels' C++ headers need -std=c++20; older code can use <kernels/kernels.h>"
+#endif
+
 #include <kernels/types.h>
 
 #include <array>

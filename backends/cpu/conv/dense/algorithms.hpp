@@ -10,12 +10,15 @@ namespace kernels::cpu::dense {
 // width.
 KernelPtr make_direct(const Problem& problem, const Layer& layer, Columns columns);
 
+// Computes a run of another kernel again with that one, which lets no NaN or infinity spoil a result. It
+// plans and allocates as it goes, so it is only for runs that have met such a value.
+void rerun_directly(Layer layer, const Run& run, void* output);
+
 // The same two passes for one tap, stride 1, no padding, channels first, and a plane of at least a vector.
 KernelPtr make_pointwise(const Problem& problem, const Layer& layer);
 
 // With `transposed`, vectors hold input channels.
-KernelPtr make_direct_filter_grad(const Problem& problem, const Layer& layer, Columns columns,
-                                  bool transposed);
+KernelPtr make_direct_filter_grad(const Layer& layer, Columns columns, bool transposed);
 
 // Both need a window that make_winograd_conv accepts, and one of kTileSides.
 KernelPtr make_winograd(const Problem& problem, const Layer& layer, int side);

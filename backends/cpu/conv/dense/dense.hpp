@@ -7,17 +7,17 @@
 namespace kernels::cpu {
 
 // Winograd's F(2x2, 3x3), and its kin for other windows and strides.
-KernelPtr make_winograd_conv(const Problem& problem);
+Offer make_winograd_conv(const Problem& problem);
 // Layers whose taps often meet padding, or whose input gradient has few channels; but for their filter
 // gradient.
-KernelPtr make_tapwise_conv(const Problem& problem);
+Offer make_tapwise_conv(const Problem& problem);
 // Narrow groups, one to a vector lane.
-KernelPtr make_grouped_conv(const Problem& problem);
+Offer make_grouped_conv(const Problem& problem);
 // Results of few channels, such as the gradient of an RGB image.
-KernelPtr make_thin_conv(const Problem& problem);
+Offer make_thin_conv(const Problem& problem);
 // 1x1 convolution with channels first, but for its filter gradient.
-KernelPtr make_pointwise_conv(const Problem& problem);
+Offer make_pointwise_conv(const Problem& problem);
 // An implicit matrix product over boxes of positions. It takes every layer.
-KernelPtr make_direct_conv(const Problem& problem);
+Offer make_direct_conv(const Problem& problem);
 
 }  // namespace kernels::cpu

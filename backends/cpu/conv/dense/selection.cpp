@@ -16,14 +16,15 @@ bool repays_pairing(const Layer& layer) {
 }
 
 // Plans hold tables with an entry for each tap, and for each term of one result.
-Layer checked_layer(const Problem& problem) {
+Layer checked_layer(const Problem& problem, Objection& objection) {
   Layer layer(problem);
   layer.paired = layer.dtype == DType::bfloat16 && has_paired_gemm() &&
                  (layer.direction == Direction::filter_grad || repays_pairing(layer));
-  require(layer.taps() <= int64_t{1} << 23, "the window has more than 2^23 taps");
-  require(layer.taps() * layer.source_channels() <= int64_t{1} << 27, "taps times channels exceed 2^27");
-  require(layer.out_channels * layer.out_stride() <= int64_t{1} << 40,
-          "the filter has more than 2^40 elements");
+  objection.require(layer.taps() <= int64_t{1} << 23, "the window has more than 2^23 taps");
+  objection.require(layer.taps() * layer.source_channels() <= int64_t{1} << 27,
+                    "taps times channels exceed 2^27");
+  objection.require(layer.out_channels * layer.out_stride() <= int64_t{1} << 40,
+                    "the filter has more than 2^40 elements");
   return layer;
 }
 
@@ -96,52 +97,60 @@ KernelPtr make_with(const Problem& problem, const Layer& layer, Columns columns)
   // With one tap the two images play the same part, and the one in vectors is dearer to image.
   const bool transposed = layer.taps() == 1 && layer.group_in() < layer.group_out() &&
                           lane_use(layer, layer.group_in()) >= 0.95 * lane_use(layer, layer.group_out());
-  return make_direct_filter_grad(problem, layer, columns, transposed);
+  return make_direct_filter_grad(layer, columns, transposed);
 }
 
 }  // namespace
 
-KernelPtr make_winograd_conv(const Problem& problem) {
-  Layer layer = checked_layer(problem);
+Offer make_winograd_conv(const Problem& problem) {
+  Objection objection(problem);
+  objection.prefer(problem.allow_winograd(), "allow_winograd is not set");
+  if (objection) return objection;
+  Layer layer = checked_layer(problem, objection);
   const auto& [depth, height, width] = layer.axes;
-  prefer(problem, problem.allow_winograd(), "allow_winograd is not set");
-  require(height.kernel * width.kernel > 1, "the window has one tap in height and width");
-  require(layer.taps() <= kMostWindowTaps, "the window is too large");
-  require(depth.stride == 1 && depth.dilation == 1, "needs stride and dilation 1 in depth");
+  objection.require(height.kernel * width.kernel > 1, "the window has one tap in height and width");
+  objection.require(layer.taps() <= kMostWindowTaps, "the window is too large");
+  objection.require(depth.stride == 1 && depth.dilation == 1, "needs stride and dilation 1 in depth");
   for (const plugin::Axis& axis : {height, width}) {
-    require(axis.stride == 1 || (axis.stride < axis.kernel && axis.dilation == 1),
-            "needs stride 1, or undilated windows that overlap");
-    require(axis.stride == 1 || (axis.out > 1 && axis.in >= axis.stride), "the image is too small");
-    require(axis.dilation <= 16, "the dilation is too large for tiles to stay in cache");
+    objection.require(axis.stride == 1 || (axis.stride < axis.kernel && axis.dilation == 1),
+                      "needs stride 1, or undilated windows that overlap");
+    objection.require(axis.stride == 1 || (axis.out > 1 && axis.in >= axis.stride), "the image is too small");
+    objection.require(axis.dilation <= 16, "the dilation is too large for tiles to stay in cache");
   }
   // Transformed values no longer fit in bfloat16.
-  prefer(problem, !std::exchange(layer.paired, false), "bfloat16 dot products are faster");
-  prefer(problem, std::min(layer.group_in(), layer.group_out()) >= tuning::kLeastWinogradChannels,
-         "too few channels to repay the transforms");
+  objection.prefer(!std::exchange(layer.paired, false), "bfloat16 dot products are faster");
+  objection.prefer(std::min(layer.group_in(), layer.group_out()) >= tuning::kLeastWinogradChannels,
+                   "too few channels to repay the transforms");
+  if (objection) return objection;
   const int side = std::ranges::min(kTileSides, {}, [&](int each) { return winograd_cost(layer, each); });
-  prefer(problem, winograd_cost(layer, side) < tuning::kMostWinogradCost,
-         "the transforms would cost about as much as they save");
+  objection.prefer(winograd_cost(layer, side) < tuning::kMostWinogradCost,
+                   "the transforms would cost about as much as they save");
+  if (objection) return objection;
   return layer.direction == Direction::filter_grad ? make_winograd_filter_grad(layer, side)
                                                    : make_winograd(problem, layer, side);
 }
 
-KernelPtr make_pointwise_conv(const Problem& problem) {
-  const Layer layer = checked_layer(problem);
-  require(layer.layout == Layout::NCHW, "needs channels first");
+Offer make_pointwise_conv(const Problem& problem) {
+  Objection objection(problem);
+  const Layer layer = checked_layer(problem, objection);
+  objection.require(layer.layout == Layout::NCHW, "needs channels first");
   for (const plugin::Axis& axis : layer.axes) {
-    require(axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0,
-            "needs one tap, stride 1 and no padding");
+    objection.require(axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0,
+                      "needs one tap, stride 1 and no padding");
   }
   const int64_t vectors = layer.in_plane() / gemm_config(layer.dtype).lanes;
-  require(vectors > 0, "needs planes of a vector or more");
-  prefer(problem, vectors >= tuning::kLeastPointwiseVectors, "the plane is too small");
-  prefer(problem, layer.source_channels() <= tuning::kMostPointwiseChannels,
-         "beside products this long, transposing costs little");
+  objection.require(vectors > 0, "needs planes of a vector or more");
+  objection.prefer(vectors >= tuning::kLeastPointwiseVectors, "the plane is too small");
+  objection.prefer(layer.source_channels() <= tuning::kMostPointwiseChannels,
+                   "beside products this long, transposing costs little");
+  if (objection) return objection;
   return make_pointwise(problem, layer);
 }
 
-KernelPtr make_tapwise_conv(const Problem& problem) {
-  const Layer layer = checked_layer(problem);
+Offer make_tapwise_conv(const Problem& problem) {
+  Objection objection(problem);
+  const Layer layer = checked_layer(problem, objection);
+  if (objection) return objection;
   const int64_t lanes = gemm_config(layer.dtype).lanes;
   const bool in_runs = layer.direction == Direction::input_grad && layer.axes[2].dilation == 1 &&
                        layer.target_channels() % lanes != 0 &&
@@ -151,49 +160,58 @@ KernelPtr make_tapwise_conv(const Problem& problem) {
   const double terms =
       std::min<int64_t>(layer.source_channels(), kLongestGemmSum) +
       tapwise_work(layer, columns).longest_sum * ceil_div(layer.source_channels(), kLongestGemmSum);
-  require(terms <= (layer.dtype == DType::float64 ? 3000 : 640),
-          "its sums would be too long to keep their accuracy");
+  objection.require(terms <= (layer.dtype == DType::float64 ? 3000 : 640),
+                    "its sums would be too long to keep their accuracy");
 
   const TapMap tap_map(layer);
   double others = std::min(direct_cycles(layer, tap_map), lanewise_cycles(layer, tap_map));
   if (2 * layer.target_channels() <= lanes && can_fold(tap_map))
     others = std::min(others, folded_cycles(layer, tap_map));
-  prefer(problem, tapwise_cycles(layer, columns) < tuning::kMostTapwiseCost * others,
-         "too few taps meet padding");
+  objection.prefer(tapwise_cycles(layer, columns) < tuning::kMostTapwiseCost * others,
+                   "too few taps meet padding");
+  if (objection) return objection;
   return make_tapwise(problem, layer, columns);
 }
 
-KernelPtr make_grouped_conv(const Problem& problem) {
-  const Layer layer = checked_layer(problem);
-  prefer(
-      problem,
+Offer make_grouped_conv(const Problem& problem) {
+  Objection objection(problem);
+  const Layer layer = checked_layer(problem, objection);
+  objection.prefer(
       lane_use(layer, layer.groups) > tuning::kLeastLanewiseGain * lane_use(layer, layer.target_channels()),
       "a group's channels fill vectors as well as the groups do");
+  if (objection) return objection;
   return make_with(problem, layer, Columns::lanewise);
 }
 
-KernelPtr make_thin_conv(const Problem& problem) {
-  const Layer layer = checked_layer(problem);
+Offer make_thin_conv(const Problem& problem) {
+  Objection objection(problem);
+  const Layer layer = checked_layer(problem, objection);
   const int64_t lanes = gemm_config(layer.dtype).lanes;
   const int64_t channels = layer.target_channels();
-  prefer(problem, 2 * channels <= lanes, "the result has enough channels to fill vectors");
+  objection.prefer(2 * channels <= lanes, "the result has enough channels to fill vectors");
+  if (objection) return objection;
   if (layer.direction == Direction::filter_grad) {
     // Multiply-adds per tap and position. A tile of under three rows waits on its own sums.
-    prefer(problem,
-           ceil_div(layer.group_in(), lanes) * std::max<int64_t>(channels, 3) < 0.9 * layer.group_in(),
-           "the input has too few channels to fill vectors");
-    return make_direct_filter_grad(problem, layer, Columns::channels, true);
+    objection.prefer(
+        ceil_div(layer.group_in(), lanes) * std::max<int64_t>(channels, 3) < 0.9 * layer.group_in(),
+        "the input has too few channels to fill vectors");
+    if (objection) return objection;
+    return make_direct_filter_grad(layer, Columns::channels, true);
   }
   const TapMap tap_map(layer);
-  require(tap_map.source[kWidth].step == 1, "needs stride 1 along the width");
-  require(can_fold(tap_map), "the window is too wide");
-  prefer(problem, folded_cycles(layer, tap_map) < direct_cycles(layer, tap_map),
-         "adding up the taps along the width would cost more than it saves");
+  objection.require(tap_map.source[kWidth].step == 1, "needs stride 1 along the width");
+  objection.require(can_fold(tap_map), "the window is too wide");
+  objection.prefer(folded_cycles(layer, tap_map) < direct_cycles(layer, tap_map),
+                   "adding up the taps along the width would cost more than it saves");
+  if (objection) return objection;
   return make_direct(problem, layer, Columns::folded);
 }
 
-KernelPtr make_direct_conv(const Problem& problem) {
-  return make_with(problem, checked_layer(problem), Columns::channels);
+Offer make_direct_conv(const Problem& problem) {
+  Objection objection(problem);
+  const Layer layer = checked_layer(problem, objection);
+  if (objection) return objection;
+  return make_with(problem, layer, Columns::channels);
 }
 
 }  // namespace kernels::cpu

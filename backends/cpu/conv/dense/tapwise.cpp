@@ -173,7 +173,7 @@ class Tapwise final : public Kernel {
                  task.region, sources, reinterpret_cast<Offsets*>(own + rows_at_));
       }
     }
-    target_.finish(run, task.region, task.target, target, std::nullopt);
+    target_.finish(run, task.region, task.target, target);
   }
 
   // Returns where the region's first target lies.

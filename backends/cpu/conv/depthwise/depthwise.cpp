@@ -5,8 +5,10 @@
 
 namespace kernels::cpu {
 
-KernelPtr make_depthwise(const Problem& problem) {
-  const depthwise::Job job(problem);
+Offer make_depthwise(const Problem& problem) {
+  Objection objection(problem);
+  const depthwise::Job job(problem, objection);
+  if (objection) return objection;
   if (depthwise::RowPlan::suits(job)) return make_kernel(depthwise::RowPlan(job));
   return make_kernel(depthwise::ChannelPlan(job));
 }

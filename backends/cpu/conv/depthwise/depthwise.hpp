@@ -12,6 +12,6 @@
 namespace kernels::cpu {
 
 // Serves every conv_* pass.
-KernelPtr make_depthwise(const Problem& problem);
+Offer make_depthwise(const Problem& problem);
 
 }  // namespace kernels::cpu
