@@ -32,11 +32,6 @@ if(single_target)
   endif()
 endif()
 
-# What all convolutions share, oneDNN's included.
-add_library(kernels_cpu_conv STATIC conv/layer.cpp conv/repair.cpp conv/terms.cpp)
-target_link_libraries(kernels_cpu_conv PUBLIC kernels_cpu_common)
-
-file(GLOB families CONFIGURE_DEPENDS conv/activation.cpp conv/bias.cpp conv/*/*.cpp
-  norm/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp)
+file(GLOB families CONFIGURE_DEPENDS conv/*.cpp conv/*/*.cpp norm/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp)
 add_library(kernels_backend_cpu STATIC ${families})
-target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_conv)
+target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_common)

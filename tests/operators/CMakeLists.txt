@@ -3,7 +3,7 @@ if(NOT TARGET kernels_conformance)
 endif()
 
 kernels_add_test(operators_test
-  SOURCES conformance_test.cpp contract_cases.cpp errors_test.cpp formulas_test.cpp gradients_test.cpp
+  SOURCES conformance_test.cpp contract_cases.cpp diverged_test.cpp errors_test.cpp formulas_test.cpp gradients_test.cpp
     fused_test.cpp known_cases_test.cpp normalization_test.cpp support.cpp
   LIBRARIES kernels_conformance
   PLUGINS reference cpu onednn gpu)

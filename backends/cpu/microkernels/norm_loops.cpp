@@ -52,7 +52,8 @@ struct Loops {
   }
 
   static HWY_INLINE void add(const NormTile& tile, int64_t offset, int64_t count, V shift, Sums& sums) {
-    V deviation = hn::Sub(at(tile.x, offset, count), shift);
+    const V x = at(tile.x, offset, count);
+    V deviation = kGradient ? hn::Sub(x, shift) : hn::MulSub(x, hn::Set(D(), tile.scale), shift);
     if (count < kAll) deviation = hn::IfThenElseZero(hn::FirstN(D(), HWY_MAX(count, 0)), deviation);
     const V factor = kGradient ? at(tile.y_grad, offset, count) : deviation;
     sums = {hn::Add(sums.first, factor), hn::MulAdd(factor, deviation, sums.second)};
@@ -123,7 +124,7 @@ struct Loops {
     Real *shifts = tables.shift, *firsts = tables.first, *seconds = tables.second;
     const D d;
     const int64_t sampled = ceil_div(tile.rows, kSampledShare);
-    const V share = hn::Set(d, Real{1} / static_cast<Real>(sampled));
+    const V share = hn::Set(d, tile.scale / static_cast<Real>(sampled));
     for (int64_t column = 0; column < round_up(tile.columns, 2 * kAll); column += kAll) {
       V shift = hn::Zero(d);
       for (int64_t row = 0; row < sampled && !kGradient; ++row) {
@@ -158,7 +159,7 @@ struct Loops {
     const int64_t wanted = round_up(ceil_div(tile.rows * tile.length, kSampledShare), kAll);
     const int64_t length = std::min(wanted, tile.length);
     const int64_t rows = wanted <= length ? 1 : std::min(tile.rows, ceil_div(wanted, length));
-    const V share = hn::Set(D(), Real{1} / static_cast<Real>(rows * length));
+    const V share = hn::Set(D(), tile.scale / static_cast<Real>(rows * length));
     V mean = hn::Zero(D());
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t i = 0; i < length; i += kAll) {

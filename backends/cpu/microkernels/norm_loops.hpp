@@ -19,6 +19,7 @@ struct NormTile {
   int64_t ahead;  // how far ahead the inputs are prefetched
   int64_t out_ahead;
   bool bypasses_cache;  // whole cache lines of the output are written without being read first
+  float scale = 1;      // a forward pass sums x times this
 };
 
 // Running sums of the compute type stay accurate for so many rows of lines, or elements of a column of

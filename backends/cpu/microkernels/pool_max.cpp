@@ -56,7 +56,9 @@ struct Max : ReducerOf<T> {
       }
       total = hn::MulAdd(values.front(), values.back(), total);
     });
-    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::IsNaN(total)))) {
+    // A NaN in the first tap has won already.
+    if (HWY_UNLIKELY(!hn::AllFalse(
+            d, hn::AndNot(hn::And(hn::IsNaN(best.front()), hn::IsNaN(best.back())), hn::IsNaN(total))))) {
       if constexpr (Taps::kUnrolled) {
         return false;
       } else {

@@ -139,7 +139,9 @@ HWY_FLATTEN bool to_space(const WinogradTiles& given, const std::byte* planes, c
       transform_tile<Height, Width>(
           from + lane, Width::kIn * tiles.plane_stride, tiles.plane_stride,
           [&](int i, int j, Vector<T> value) HWY_ATTR {
-            spoilt = hn::Or(spoilt, hn::Sub(value, value));
+            const Vector<T> difference = hn::Sub(value, value);
+            spoilt = hn::Or(spoilt, difference);
+            value = hn::Add(value, difference);  // an infinity becomes NaN, which no activation can hide
             hn::StoreU(hn::Add(value, hn::LoadU(d, before + lane + i * row_before + j * column_before)), d,
                        to + lane + i * tiles.row_stride + j * tiles.column_stride);
           });

@@ -7,6 +7,8 @@ namespace {
 
 // Squares of float32 lose digits below this, which shows unless epsilon is larger.
 constexpr double kLeastEpsilon = 1e-30;
+// A tile's squares of any float32 values times this cannot overflow.
+constexpr float kOverflowScale = 0x1p-72F;
 
 template <class Real, bool kPlain>
 class Norm final : public Kernel {
@@ -33,6 +35,8 @@ class Norm final : public Kernel {
     tables_bytes_ = one.bytes();
     all.reserve(tables_bytes_ * (plan_.parts > 1 ? plan_.chunks() : tasks_.workers()));
     sums_at_ = all.reserve(tasks_.workers() * 3 * plan_.most_columns() * sizeof(Real));
+    scaled_at_ =
+        all.reserve(plan_.gradient ? 0 : tasks_.workers() * 3 * plan_.most_columns() * sizeof(double));
     shared_at_ = all.reserve(finishers * shared_size_ * sizeof(double));
     workspace_bytes = all.bytes();
     detail = plan_.describe();
@@ -114,33 +118,55 @@ class Norm final : public Kernel {
       std::fill(table + columns, table + round_up(columns, kNormColumnGranule), Real{0});
     }
     if (plan_.gradient) sets.fill_shifts(chunk, sums.shift);
-    const NormTile whole{.x = run.input(0), .y_grad = run.input(5), .ahead = plan_.summing_ahead};
-    const NormTotals totals = tables.totals(part);
+    NormTile whole{.x = run.input(0), .y_grad = run.input(5), .ahead = plan_.summing_ahead};
     const Range tiles = sums_ ? plan_.tiles_of(plan_.summing, part) : Range();
-    int64_t count = 0;
-    for (int64_t index = tiles.begin; index < tiles.end; ++index) {
-      const NormTile tile = plan_.tile(plan_.summing, chunk, index, whole);
-      config_.sum(tile, sums);
-      config_.merge(sums, tile.rows * tile.length, totals, count, columns);
-      count += tile.rows * tile.length;
-    }
+    const auto sum_into = [&](const NormTotals& totals) {
+      int64_t count = 0;
+      for (int64_t index = tiles.begin; index < tiles.end; ++index) {
+        const NormTile tile = plan_.tile(plan_.summing, chunk, index, whole);
+        config_.sum(tile, sums);
+        config_.merge(sums, tile.rows * tile.length, totals, count, columns);
+        count += tile.rows * tile.length;
+      }
+      return count;
+    };
+    const NormTotals totals = tables.totals(part);
+    const int64_t count = sum_into(totals);
     tables.count(part) = static_cast<double>(count);
     if (plan_.gradient || count == 0 || std::is_same_v<Real, double>) return;
+
+    // Sums that are not finite may only have overflowed, and are then taken again, scaled down. Whether a
+    // column holds a NaN or an infinity shows in its sums at a scale of 0, which meet no slow subnormal
+    // numbers.
+    double* const spare =
+        reinterpret_cast<double*>(run.workspace<std::byte>() + scaled_at_) + worker * 3 * room;
+    const NormTotals scaled{spare, spare + room, spare + 2 * room};
+    const auto sum_at = [&](float scale) {
+      if (std::exchange(whole.scale, scale) != scale) sum_into(scaled);
+    };
     for (int64_t column = 0; column < columns; ++column) {
       const double squares = totals.second[column];
-      if (!std::isfinite(squares) || (plan_.epsilon < kLeastEpsilon && squares < kLeastEpsilon * count)) {
+      if (plan_.epsilon < kLeastEpsilon && squares < kLeastEpsilon * count)
         sum_in_float64(whole, chunk, tiles, column, totals);
+      if (std::isfinite(squares)) continue;
+      if (whole.scale != kOverflowScale && !std::isfinite(totals.origin[column] + totals.first[column])) {
+        sum_at(0);
+        if (std::isnan(scaled.second[column])) continue;
       }
+      sum_at(kOverflowScale);
+      totals.origin[column] = scaled.origin[column] / kOverflowScale;
+      totals.first[column] = scaled.first[column] / kOverflowScale;
+      totals.second[column] = scaled.second[column] / kOverflowScale / kOverflowScale;
     }
   }
 
-  // Welford's algorithm, for a column whose squares leave float32's range.
+  // Welford's algorithm, for a column whose squares are too small for float32.
   void sum_in_float64(const NormTile& whole, const Chunk& chunk, Range tiles, int64_t column,
                       const NormTotals& totals) const {
     double count = 0, mean = 0, squares = 0;
-    for (int64_t index = tiles.begin; index < tiles.end && !std::isnan(squares); ++index) {
+    for (int64_t index = tiles.begin; index < tiles.end; ++index) {
       const NormTile tile = plan_.tile(plan_.summing, chunk, index, whole);
-      for (int64_t i = 0; i < tile.rows * tile.length && !std::isnan(squares); ++i) {
+      for (int64_t i = 0; i < tile.rows * tile.length; ++i) {
         const double x = config_.read(
             tile.x, column * tile.column_stride + i / tile.length * tile.row_stride + i % tile.length);
         const double gap = x - mean;
@@ -173,7 +199,7 @@ class Norm final : public Kernel {
   bool sums_;
   ParallelLoop tasks_, sets_, channels_;
   int64_t shared_size_ = 0;  // of a worker's sums for the parameters' gradients
-  int64_t tables_bytes_, sums_at_, shared_at_;
+  int64_t tables_bytes_, sums_at_, scaled_at_, shared_at_;
 };
 
 bool has_narrow_entries(const Problem& problem) {

@@ -104,7 +104,7 @@ NormTile Plan::tile(const Walk& walk, const Chunk& chunk, int64_t index, const N
   };
   return {moved(whole.x),       moved(whole.y_grad), moved(whole.out), some_rows.size(), row_stride,
           columns(walk, chunk), walk.length,         piece.size(),     whole.ahead,      out_ahead,
-          bypasses_cache};
+          bypasses_cache,       whole.scale};
 }
 
 double Plan::cost() const {

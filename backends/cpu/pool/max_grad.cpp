@@ -98,7 +98,7 @@ class MaskGrad : public Kernel {
 // gathers the band while they are in cache.
 class MaxGrad : public Kernel {
  public:
-  explicit MaxGrad(const Problem& problem)
+  MaxGrad(const Problem& problem, Objection& objection)
       : argmax_(spec_of(problem, PoolReducer::argmax, DType::int32), 1),
         gather_(spec_of(problem, PoolReducer::max_grad, DType::int32), 1) {
     // Bands are made of whole strides, so that windows that do not overlap are scanned once.
@@ -108,7 +108,8 @@ class MaxGrad : public Kernel {
                {windows[0].targets(), windows[0].stride()},
                {windows[1].targets(), windows[1].stride()}}};
     for (size_t i = 0; i < kAxes; ++i) grid_[i] = units_[i].count();
-    require(mask_bytes(most_) <= tuning::most_scratch_bytes(), "a band of masks is too large to cache");
+    objection.require(mask_bytes(most_) <= tuning::most_scratch_bytes(),
+                      "a band of masks is too large to cache");
     for (size_t i = kAxes; i-- > 0;) {
       while (most_[i] < grid_[i] && 2 * mask_bytes(most_) <= tuning::pool_band_bytes()) most_[i] *= 2;
       if (most_[i] < grid_[i]) break;
@@ -119,7 +120,7 @@ class MaxGrad : public Kernel {
     loop_ = ParallelLoop(problem.threads(), cells, cost / static_cast<double>(cells));
     const int wanted = ParallelLoop(problem.threads(), problem.threads(), cost / problem.threads()).workers();
     const bool even = cells % wanted == 0 || cells >= tuning::kLeastBandsPerThread * wanted;
-    prefer(problem, even, "has too few bands for the threads");
+    objection.prefer(even, "has too few bands for the threads");
     Arena arena;
     lay_out(arena);
     scratch_bytes_ = arena.bytes();
@@ -191,12 +192,17 @@ KernelPtr make_pool_mask_grad(const Problem& problem) {
 }
 
 // Where this declines, the runtime keeps a whole mask between pool_max and pool_mask_grad.
-KernelPtr make_pool_max_grad(const Problem& problem) {
-  require(can_gather(plugin::Pooling(problem)),
-          "needs 32-bit positions, and at most 128 windows to an input");
-  prefer(problem, gathers_faster(problem, tuning::kMostGatheredWindows),
-         "a scatter is faster for large or dense windows, or few channels");
-  return std::make_unique<MaxGrad>(problem);
+Offer make_pool_max_grad(const Problem& problem) {
+  Objection objection(problem);
+  objection.require(can_gather(plugin::Pooling(problem)),
+                    "needs 32-bit positions, and at most 128 windows to an input");
+  if (objection) return objection;
+  objection.prefer(gathers_faster(problem, tuning::kMostGatheredWindows),
+                   "a scatter is faster for large or dense windows, or few channels");
+  if (objection) return objection;
+  auto kernel = std::make_unique<MaxGrad>(problem, objection);
+  if (objection) return objection;
+  return kernel;
 }
 
 }  // namespace kernels::cpu

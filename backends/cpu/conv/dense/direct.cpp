@@ -3,7 +3,9 @@
 // own.
 #include "conv/dense/algorithms.hpp"
 #include "conv/dense/packed_filter.hpp"
+#include "conv/dense/real_taps.hpp"
 #include "conv/dense/tasks.hpp"
+#include "conv/finite.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
@@ -44,8 +46,8 @@ class Direct final : public Kernel {
         copier_(BlockCopier::copying(gemm_.dtype, gemm_.dtype)),
         adder_(BlockCopier::adding(gemm_.dtype)),
         folded_(columns == Columns::folded),
-        layer_(layer),
-        can_spoil_(padding_can_spoil(problem, layer)),
+        multiplies_padding_(multiplies_padding(layer)),
+        source_extents_(layer.source().extents),
         extents_(layer.target().extents),
         tap_map_(tap_map_for(layer, columns)),
         panels_(layer, columns, layer.direction == Direction::input_grad),
@@ -79,12 +81,16 @@ class Direct final : public Kernel {
     bias_at_ = worker_.reserve(gemm_.bytes(blocking_.panels * panels_.width()));
     rows_at_ = worker_.reserve(row_count * sizeof(Offsets));
     sums_at_ = worker_.reserve(folded_ ? gemm_.bytes(row_count * sums_strides_[kWidth]) : 0);
+    real_steps_at_ = worker_.reserve(multiplies_padding_ ? steps_.size() * sizeof(Offsets) : 0);
+    cell_rows_at_ = worker_.reserve(multiplies_padding_ ? volume(box) * sizeof(Offsets) : 0);
+    is_finite_ = finiteness_test(rounds_in_place_ ? layer.dtype : gemm_.dtype);
     panel_at_ = worker_.reserve(blocking_.packs_in_task ? gemm_.bytes(panels_.panel_elements()) : 0);
 
     workspace_bytes =
         loop_.workers() * worker_.bytes() + (blocking_.packs_in_task ? 0 : filter_.workspace_bytes());
-    state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets) + phases_.capacity() * sizeof(Phase);
-    keeps_filter = filter_.is_kept() && !can_spoil_;
+    state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets) + phases_.capacity() * sizeof(Phase) +
+                  tap_sources_.capacity() * sizeof(Dims);
+    keeps_filter = filter_.is_kept();
     detail = describe(blocking_.grid, blocking_.panels * panels_.width());
   }
 
@@ -93,11 +99,11 @@ class Direct final : public Kernel {
     const std::byte* packed = blocking_.packs_in_task
                                   ? nullptr
                                   : filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes());
-    const bool repairs = can_spoil_ && padding_may_have_spoiled(layer_, run);
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       std::byte* own = workspace + worker * worker_.bytes();
       source_.open(own + source_at_);
-      for (int64_t task = begin; task < end; ++task) run_task(run, tasks_[task], packed, own, repairs);
+      bool avoids_padding = false;
+      for (int64_t task = begin; task < end; ++task) run_task(run, tasks_[task], packed, own, avoids_padding);
     });
   }
 
@@ -113,18 +119,24 @@ class Direct final : public Kernel {
     // A folded product has the taps along the width among its columns.
     const std::vector<TapMap::Tap> pointwise{
         {tap_map_.source[kWidth].offsets[0], tap_map_.target[kWidth].offsets[0]}};
-    std::vector<std::pair<Dims, Offsets>> taps;
+    struct Tap {
+      Dims phase, source;
+      int64_t index;
+    };
+    std::vector<Tap> taps;
     for (const TapMap::Tap& d : tap_map_.taps[kDepth]) {
       for (const TapMap::Tap& h : tap_map_.taps[kHeight]) {
         for (const TapMap::Tap& w : folded_ ? pointwise : tap_map_.taps[kWidth]) {
-          taps.push_back({{0, d.phase, h.phase, w.phase},
-                          {source_.offset({0, d.source, h.source, w.source}), std::ssize(taps)}});
+          taps.push_back(
+              {{0, d.phase, h.phase, w.phase}, {0, d.source, h.source, w.source}, std::ssize(taps)});
         }
       }
     }
-    std::ranges::stable_sort(taps, {}, &std::pair<Dims, Offsets>::first);
+    std::ranges::stable_sort(taps, {}, &Tap::phase);
     steps_.reserve(taps.size() * panels_.rows());
-    for (const auto& [offsets, tap] : taps) {
+    for (const auto& [offsets, source, index] : taps) {
+      const Offsets tap{source_.offset(source), index};
+      if (multiplies_padding_) tap_sources_.push_back(source);
       if (phases_.empty() || phases_.back().offsets != offsets) {
         phases_.push_back({offsets, target_.offset(offsets), {std::ssize(steps_), std::ssize(steps_)}});
       }
@@ -156,7 +168,7 @@ class Direct final : public Kernel {
   }
 
   void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own,
-                bool repairs) const {
+                bool& avoids_padding) const {
     const auto& [region, group_block, panels, source_channels, channels] = task;
     const std::byte* source = source_.pack(run.input(0), region, source_channels, own + source_at_);
     std::byte* target = target_.place(run.output(0), region, channels, own + target_at_);
@@ -164,7 +176,7 @@ class Direct final : public Kernel {
     panels_.pack_bias(run.input(2), group_block, panels, bias);
     if (has_gaps_) target_.fill(run.output(0), region, channels, bias);
 
-    const bool rounds = rounds_in_place_ && !repairs;
+    const bool rounds = rounds_in_place_;
     if (rounds) target = target_.place_in_tensor(run.output(0), region, channels);
     auto* rows = reinterpret_cast<Offsets*>(own + rows_at_);
     const int64_t phase_rows = volume(product_rows(blocking_.grid.box));
@@ -184,21 +196,60 @@ class Direct final : public Kernel {
                          source_.position_strides(), folded_ ? sums_strides_ : target_.position_strides(),
                          rows + i * phase_rows);
         }
-        multiply_(
-            {.left = source,
-             .right = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, group_block, panel),
-             .out = (folded_ ? own + sums_at_ : target) + (rounds ? column / 2 : column),
-             .start = folded_ ? kZeros.data() : bias + column,
-             .rows = {rows + i * phase_rows, static_cast<size_t>(volume(count))},
-             .steps = std::span(steps_).subspan(phase.steps.begin, phase.steps.size()),
-             .vectors = panels_.vectors(panel),
-             .right_streams = !blocking_.packs_in_task,
-             .rounds = rounds});
+        const Gemm gemm{
+            .left = source,
+            .right = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, group_block, panel),
+            .out = (folded_ ? own + sums_at_ : target) + (rounds ? column / 2 : column),
+            .start = folded_ ? kZeros.data() : bias + column,
+            .rows = {rows + i * phase_rows, static_cast<size_t>(volume(count))},
+            .steps = std::span(steps_).subspan(phase.steps.begin, phase.steps.size()),
+            .vectors = panels_.vectors(panel),
+            .right_streams = !blocking_.packs_in_task,
+            .rounds = rounds};
+        if (!avoids_padding) multiply_(gemm);
+        avoids_padding = avoids_padding || may_be_spoiled(gemm);
+        if (avoids_padding) multiply_without_padding(gemm, {region.origin, count}, phase, own);
       }
     }
     if (rounds) return;
     if (folded_) unfold(region, channels.channels.size(), own + sums_at_, bias, target);
-    target_.finish(run, region, channels, target, repairs ? std::optional(Suspects::nans) : std::nullopt);
+    target_.finish(run, region, channels, target);
+  }
+
+  // A weight that is not finite shows in every row of its column, so the first row tells whether one may have
+  // met padding.
+  bool may_be_spoiled(const Gemm& gemm) const {
+    const int64_t element_bytes = gemm_.element_bytes / (gemm.rounds ? 2 : 1);
+    return multiplies_padding_ && !gemm.rows.empty() &&
+           !is_finite_(gemm.out + gemm.rows.front().other * element_bytes, gemm.vectors * gemm_.lanes);
+  }
+
+  // The same product, in which a tap over padding reads zeros in place of its weights. The order of every sum
+  // stays the same, so results that were not spoiled keep their bits.
+  void multiply_without_padding(Gemm gemm, const Region& rows, const Phase& phase, std::byte* own) const {
+    const std::span all_steps = gemm.steps;
+    const std::span all_rows = gemm.rows;
+    auto* const steps = reinterpret_cast<Offsets*>(own + real_steps_at_);
+    auto* const cell_rows = reinterpret_cast<Offsets*>(own + cell_rows_at_);
+    const int64_t zeros =
+        (reinterpret_cast<intptr_t>(kZeros.data()) - reinterpret_cast<intptr_t>(gemm.right)) /
+        gemm_.element_bytes;
+    const int64_t tap_steps = panels_.rows();
+    const RealTaps real_taps(
+        tap_map_.source, source_extents_, rows,
+        std::span(tap_sources_).subspan(phase.steps.begin / tap_steps, phase.steps.size() / tap_steps));
+    gemm.steps = {steps, all_steps.size()};
+    real_taps.for_each_cell([&](const Region& cell) {
+      for (int64_t step = 0, tap = 0; step < std::ssize(all_steps); ++tap) {
+        const bool is_real = real_taps.is_real(tap, cell);
+        for (const int64_t end = step + tap_steps; step < end; ++step) {
+          steps[step] = {all_steps[step].left, is_real ? all_steps[step].other : zeros};
+        }
+      }
+      gemm.rows = real_taps.select(all_rows, cell, cell_rows);
+      multiply_(gemm);
+      gemm.right_streams = false;
+    });
   }
 
   // Adds up the columns that a folded product has for each tap along the width.
@@ -234,8 +285,9 @@ class Direct final : public Kernel {
   GemmFunction multiply_;
   BlockCopier copier_, adder_;
   bool folded_;
-  Layer layer_;
-  bool can_spoil_;
+  bool multiplies_padding_;
+  Dims source_extents_;
+  FinitenessTest is_finite_;  // of a product's results
   bool rounds_in_place_ = false;
   bool has_gaps_ = false;  // target elements that no tap reaches
   Dims extents_;
@@ -248,15 +300,28 @@ class Direct final : public Kernel {
   PackedFilter filter_;
   std::vector<Phase> phases_;
   std::vector<Offsets> steps_;
+  std::vector<Dims> tap_sources_;  // TapMap::Tap::source of each tap, in the order of the steps
   Dims sums_strides_;
   Arena worker_;
-  int64_t source_at_, target_at_, bias_at_, rows_at_, sums_at_, panel_at_;
+  int64_t source_at_, target_at_, bias_at_, rows_at_, sums_at_, panel_at_, real_steps_at_, cell_rows_at_;
 };
 
 }  // namespace
 
 KernelPtr make_direct(const Problem& problem, const Layer& layer, Columns columns) {
   return std::make_unique<Direct>(problem, layer, columns);
+}
+
+void rerun_directly(Layer layer, const Run& run, void* output) {
+  layer.constant_filter = nullptr;
+  layer.paired = layer.dtype == DType::bfloat16 && has_paired_gemm();
+  const Direct direct(run.problem(), layer, Columns::channels);
+  const SpareMemory workspace(direct.workspace_bytes);
+  const KernelsBuffer place{output, 0};
+  KernelsRun changed = run.raw();
+  changed.outputs = &place;
+  changed.workspace = {workspace.data(), 0};
+  direct.run(Run(changed));
 }
 
 }  // namespace kernels::cpu::dense

@@ -1,7 +1,7 @@
 // The filter gradient as an implicit matrix product, whose steps are the positions of a box. A paired product
 // cuts the box in two, and each of its steps takes a position of either half.
-#include "conv/dense/filter_sum.hpp"
-#include "conv/repair.hpp"
+#include "conv/dense/filter_repair.hpp"
+#include "conv/finite.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
@@ -162,10 +162,10 @@ class DirectFilterGrad final : public FilterSum {
 
 }  // namespace
 
-KernelPtr make_direct_filter_grad(const Problem& problem, const Layer& layer, Columns columns,
-                                  bool transposed) {
-  return repairing_padding(problem, layer,
-                           std::make_unique<DirectFilterGrad>(layer, TapMap(layer), columns, transposed));
+KernelPtr make_direct_filter_grad(const Layer& layer, Columns columns, bool transposed) {
+  auto kernel = std::make_unique<DirectFilterGrad>(layer, TapMap(layer), columns, transposed);
+  return multiplies_padding(layer) ? repairing(layer, std::move(kernel), Detection::by_scanning)
+                                   : std::move(kernel);
 }
 
 }  // namespace kernels::cpu::dense

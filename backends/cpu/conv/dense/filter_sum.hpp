@@ -19,7 +19,7 @@ class FilterSum : public Kernel {
   };
 
   void run(const Run& run) const override { try_run(run); }
-  // False if `deliver` was for any panel.
+  // False if `deliver` has found a result that may be spoiled.
   bool try_run(const Run& run) const;
 
  protected:

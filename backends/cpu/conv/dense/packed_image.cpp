@@ -196,13 +196,12 @@ int64_t PackedImage::offset_in_tensor(Dims reach_offsets) const {
   return dot(reach_offsets, image_.strides);
 }
 
-void PackedImage::finish(const Run& run, const Region& region, const Channels& channels, std::byte* results,
-                         std::optional<Suspects> suspects) const {
+void PackedImage::finish(const Run& run, const Region& region, const Channels& channels,
+                         std::byte* results) const {
   for_each_piece(region, [&](const Piece& piece) {
     std::byte* tile = results + gemm_.bytes(piece.buffer_offset + dot(piece.inside.origin, strides_));
     const int64_t offset = channel_offset(channels) + piece.tensor_offset;
     const Block back = reversed(block(piece.inside.count, piece.tensor_strides, strides_, channels));
-    if (suspects) repair_tile(layer_, run, *suspects, tile, offset, back);
     epilogue_.finish(tile, Destination::of(run).moved(offset * tensor_bytes_), back);
   });
 }

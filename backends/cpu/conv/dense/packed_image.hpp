@@ -2,10 +2,7 @@
 // compute type, channels last, padding as zeros. An image that has this form already is used in place.
 #pragma once
 
-#include <optional>
-
 #include "conv/dense/grid.hpp"
-#include "conv/repair.hpp"
 #include "tile/epilogue.hpp"
 
 namespace kernels::cpu::dense {
@@ -60,11 +57,9 @@ class PackedImage {
   // After `pack` of bfloat16, pairs its elements with those of a region that is no larger on any axis.
   void pack_partners(const void* tensor, const Region& region, const Channels& channels,
                      std::byte* buffer) const;
-  // Where results go, which `finish` then delivers, as far as they lie within the image. With `suspects`, it
-  // repairs those first.
+  // Where results go, which `finish` then delivers, as far as they lie within the image.
   std::byte* place(void* tensor, const Region& region, const Channels& channels, std::byte* buffer) const;
-  void finish(const Run& run, const Region& region, const Channels& channels, std::byte* results,
-              std::optional<Suspects> suspects) const;
+  void finish(const Run& run, const Region& region, const Channels& channels, std::byte* results) const;
   // The place of results, and offsets from it, in the tensor itself, for products that need no finishing.
   std::byte* place_in_tensor(void* tensor, const Region& region, const Channels& channels) const {
     return static_cast<std::byte*>(tensor) + corner(region, channels) * tensor_bytes_;

@@ -1,11 +1,13 @@
 // The forward pass and the input gradient by Winograd's algorithms. For each piece of the window, a task
 // transforms one box, multiplies its planes and transforms them back, all in cache.
+#include <atomic>
 #include <cmath>
 #include <limits>
 
 #include "conv/dense/packed_filter.hpp"
 #include "conv/dense/tasks.hpp"
 #include "conv/dense/winograd_tiles.hpp"
+#include "conv/finite.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
@@ -83,7 +85,8 @@ Blocking choose_blocking(const Layer& layer, const TileLattice& lattice, const W
 class Winograd final : public Kernel {
  public:
   Winograd(const Problem& problem, const Layer& layer, int side)
-      : gemm_(gemm_config(layer.dtype)),
+      : layer_(layer),
+        gemm_(gemm_config(layer.dtype)),
         lattice_(layer, side),
         panels_(layer, Columns::channels, layer.direction == Direction::input_grad),
         blocking_(choose_blocking(layer, lattice_, panels_)),
@@ -135,15 +138,34 @@ class Winograd final : public Kernel {
              (in_tasks() ? ", filter transformed in cache" : "");
   }
 
+  // The transforms spread a NaN or an infinity over its tile, as NaN. So a worker stops at the first task
+  // that meets one, before that overwrites a residual, and the direct kernel gives the results that are NaN.
   void run(const Run& run) const override {
     auto* workspace = run.workspace<std::byte>();
     const std::byte* packed =
         in_tasks() ? nullptr : filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes());
-    loop_.run([&](int64_t begin, int64_t end, int worker) {
-      std::byte* own = workspace + worker * worker_.bytes();
-      source_.open(own + source_at_);
-      for (int64_t task = begin; task < end; ++task) run_task(run, tasks_[task], packed, own);
-    });
+    std::array<int64_t, KERNELS_MAX_THREADS> done;  // the tasks of each worker
+    std::fill_n(done.begin(), loop_.workers(), 0);
+    std::atomic<bool> has_stopped = false;
+    const auto run_tasks = [&](bool stops) {
+      loop_.run([&](int64_t begin, int64_t end, int worker) {
+        std::byte* own = workspace + worker * worker_.bytes();
+        source_.open(own + source_at_);
+        int64_t task = begin + done[worker];
+        while (task < end && run_task(run, tasks_[task], packed, own, stops)) ++task;
+        done[worker] = task - begin;
+        if (task < end) has_stopped = true;
+      });
+    };
+    run_tasks(true);
+    if (!has_stopped) return;
+    if (run.input(3) != run.output(0) && reaches_every_sample(run))
+      return rerun_directly(layer_, run, run.output(0));
+    const int64_t results = plugin::element_count(run.problem().output(0));
+    const SpareMemory direct(results * size_of(layer_.dtype));
+    rerun_directly(layer_, run, direct.data());
+    run_tasks(false);
+    replace(Suspects::nans, layer_, run.output(0), direct.data(), results);
   }
 
  private:
@@ -184,14 +206,26 @@ class Winograd final : public Kernel {
     }
   }
 
-  void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
+  // Whether every sample meets a NaN or an infinity. One that does not must keep the bits of a clean call.
+  bool reaches_every_sample(const Run& run) const {
+    const int64_t sample = layer_.source().strides[kBatch];
+    for (int64_t i = 0; i < layer_.batch; ++i) {
+      if (is_finite(layer_, run.input<std::byte>(0) + i * sample * size_of(layer_.dtype), sample)) {
+        return !is_finite(layer_, run.input(1), layer_.out_channels * layer_.out_stride());
+      }
+    }
+    return true;
+  }
+
+  // Returns false, and delivers nothing, if it `stops` at a sum that is not finite.
+  bool run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own, bool stops) const {
     std::byte* target = target_.place(run.output(0), task.region, task.target, own + target_at_);
     panels_.pack_bias(run.input(2), task.group_block, task.panels, own + bias_at_);
     const bool finite =
         in_tasks() ? sum_by_channels(run, task, target, own) : sum_by_pieces(run, task, packed, target, own);
-    // The transforms' differences turn an infinity into NaN, and spread it over its tile.
-    target_.finish(run, task.region, task.target, target,
-                   finite ? std::nullopt : std::optional(Suspects::non_finite));
+    if (stops && !finite) return false;
+    target_.finish(run, task.region, task.target, target);
+    return true;
   }
 
   // The next two write a task's target. False if a sum is not finite.
@@ -280,6 +314,7 @@ class Winograd final : public Kernel {
         target + gemm_.bytes(target_.offset(piece.phase)) + column);
   }
 
+  Layer layer_;
   GemmConfig gemm_;
   TileLattice lattice_;
   WeightPanels panels_;

@@ -1,8 +1,7 @@
 // The filter gradient by Winograd's algorithms run backwards: sums over tiles in each plane, transformed
 // once.
-#include "conv/dense/filter_sum.hpp"
+#include "conv/dense/filter_repair.hpp"
 #include "conv/dense/winograd_tiles.hpp"
-#include "conv/repair.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
@@ -153,8 +152,8 @@ class WinogradFilterGrad final : public FilterSum {
 }  // namespace
 
 KernelPtr make_winograd_filter_grad(const Layer& layer, int side) {
-  return std::make_unique<RepairingNonFinite<WinogradFilterGrad>>(
-      layer, std::make_unique<WinogradFilterGrad>(layer, TileLattice(layer, side)));
+  return repairing(layer, std::make_unique<WinogradFilterGrad>(layer, TileLattice(layer, side)),
+                   Detection::by_kernel);
 }
 
 }  // namespace kernels::cpu::dense

@@ -31,8 +31,10 @@ class ChannelWorker {
       zero_last_block(target_, target_pixels());
     }
     if (job_.convolves) pack_weights();
-    const bool has_nan = walk(tiles, job_.convolves, config_.correlate, totals);
-    if (has_nan && job_.sums_taps) walk(tiles, false, config_.correlate_masked, totals);
+    gradients_.start(totals);
+    if (!walk(tiles, job_.convolves, config_.correlate) || !job_.sums_taps) return;
+    gradients_.start_checking(1);
+    walk(tiles, false, config_.correlate_masked);
   }
 
   static void store(const Plan& plan, const Run& run, int64_t chunk, Range vectors, const Real* sums) {
@@ -71,8 +73,7 @@ class ChannelWorker {
   }
 
   // Returns whether a gradient is NaN.
-  bool walk(Range tiles, bool convolves, Microkernel<Real> correlate, Real* totals) {
-    gradients_.start(totals);
+  bool walk(Range tiles, bool convolves, Microkernel<Real> correlate) {
     tile_.sample = -1;
     Tile next = plan_.tile(tiles.begin);
     for (int64_t index = tiles.begin; index < tiles.end; ++index) {
@@ -95,6 +96,7 @@ class ChannelWorker {
         const Destination result = Destination::of(*run_).moved(byte_offset(job_.target, tile_));
         job_.epilogue.finish(apply(config_.convolve, result.out, weights_), result, reversed(packing));
       }
+      if (gradients_.has_confirmed_all()) return true;
     }
     return gradients_.settle();
   }

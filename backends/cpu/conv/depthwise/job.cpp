@@ -43,7 +43,7 @@ Layout order_of(const DLTensor& filter) { return filter.strides[1] == 1 ? Layout
 
 }  // namespace
 
-Job::Job(const Problem& problem)
+Job::Job(const Problem& problem, Objection& objection)
     : roles(roles_of(problem.direction())),
       convolves(problem.has_output(roles.result)),
       sums_taps(problem.has_output(roles.filter_grad)),
@@ -67,39 +67,42 @@ Job::Job(const Problem& problem)
   channels = convolution.in_channels;
   group = convolution.group_in();
   multiplier = group == 1 ? convolution.group_out() : 1;
-  require(
+  objection.require(
       group == 1 ||
           (group == convolution.group_out() && group <= lanes && std::has_single_bit<uint64_t>(group)),
       "needs one input channel per group, or groups of equally many inputs and outputs that divide a vector");
-  require(convolution.taps() <= kMostFilterTaps / (group * multiplier), "needs at most 4096 taps in a group");
+  objection.require(convolution.taps() <= kMostFilterTaps / (group * multiplier),
+                    "needs at most 4096 taps in a group");
   for (const plugin::Axis& axis : convolution.axes) {
-    require(std::max({axis.stride, axis.dilation, axis.pad_before, axis.pad_after}) <= kMostSpacing,
-            "needs strides, dilations and paddings of at most 65536");
+    objection.require(std::max({axis.stride, axis.dilation, axis.pad_before, axis.pad_after}) <= kMostSpacing,
+                      "needs strides, dilations and paddings of at most 65536");
   }
+  if (objection) return;
   depth = {convolution.axes[0], roles.adjoint};
   height = {convolution.axes[1], roles.adjoint};
   width = {convolution.axes[2], roles.adjoint};
   // A single column lies in memory as a single row does, and the microkernels run along rows.
   if (width.is_point()) std::swap(height, width);
   if (group > 1) {
-    require(width.taps() <= kMostGroupedTaps, "needs at most 3 taps along the width, with such groups");
-    prefer(problem, group < lanes && channels >= lanes, "needs several groups to a vector");
+    objection.require(width.taps() <= kMostGroupedTaps,
+                      "needs at most 3 taps along the width, with such groups");
+    objection.prefer(group < lanes && channels >= lanes, "needs several groups to a vector");
     // The dense kernels multiply two channels of a group at once.
     const bool strided = std::max(height.axis().stride, width.axis().stride) > 1;
-    prefer(problem,
-           dtype != DType::bfloat16 || !has_paired_gemm() || strided || group <= tuning::kMostUnpairedGroup,
-           "bfloat16 dot products are faster");
+    objection.prefer(
+        dtype != DType::bfloat16 || !has_paired_gemm() || strided || group <= tuning::kMostUnpairedGroup,
+        "bfloat16 dot products are faster");
   }
   if (multiplier > 1) {
-    require(depth.is_point(), "needs one output channel per group in three dimensions");
-    prefer(problem,
-           channels >= tuning::kLeastMultiplierGroups &&
-               multiplier <= std::min(channels, tuning::kMostMultiplier),
-           "needs many groups of few output channels");
+    objection.require(depth.is_point(), "needs one output channel per group in three dimensions");
+    objection.prefer(channels >= tuning::kLeastMultiplierGroups &&
+                         multiplier <= std::min(channels, tuning::kMostMultiplier),
+                     "needs many groups of few output channels");
     depth = {
         {.out = multiplier, .kernel = multiplier, .pad_before = multiplier - 1, .pad_after = multiplier - 1},
         roles.adjoint};
   }
+  if (objection) return;
   source = image_of(layout, channels, {batch, depth.sources(), height.sources(), width.sources()},
                     source_multiplier());
   target = image_of(layout, channels, {batch, depth.targets(), height.targets(), width.targets()},

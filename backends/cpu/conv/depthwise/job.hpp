@@ -29,7 +29,8 @@ struct Roles {
 
 struct Job {
   // Declines what is neither depthwise nor in narrow groups.
-  explicit Job(const Problem& problem);
+  // After an objection, the job is incomplete.
+  Job(const Problem& problem, Objection& objection);
 
   int64_t taps() const { return depth.taps() * height.taps() * width.taps(); }
   // Those of one channel of the result.

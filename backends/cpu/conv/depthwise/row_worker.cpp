@@ -39,9 +39,10 @@ class RowWorker {
     Microkernel<Real> convolve = nullptr;
     if (job_.convolves)
       convolve = pack_weights(channel) ? config_.convolve : with_masks(config_.convolve_masked);
-    const bool has_nan = walk(channel, bands, convolve, config_.correlate, totals);
-    if (has_nan && job_.sums_taps)
-      walk(channel, bands, nullptr, with_masks(config_.correlate_masked), totals);
+    gradients_.start(totals);
+    if (!walk(channel, bands, convolve, config_.correlate) || !job_.sums_taps) return;
+    gradients_.start_checking(job_.lanes);
+    walk(channel, bands, nullptr, with_masks(config_.correlate_masked));
   }
 
   // Every lane holds a part of the channel's gradient.
@@ -85,15 +86,14 @@ class RowWorker {
   }
 
   // With no `convolve`, it leaves the result alone. Returns whether a gradient is NaN.
-  bool walk(int64_t channel, Range bands, Microkernel<Real> convolve, Microkernel<Real> correlate,
-            Real* totals) {
-    gradients_.start(totals);
+  bool walk(int64_t channel, Range bands, Microkernel<Real> convolve, Microkernel<Real> correlate) {
     Band band = band_at(bands.begin / plan_.bands, channel, bands.begin % plan_.bands);
     for (int64_t index = bands.begin; index < bands.end; ++index) {
       const Band next = after(band);
       prefetch_.clear();
       if (job_.prefetches && next.channel < job_.channels) queue_prefetches(next, band);
       run_band(band, convolve, correlate);
+      if (gradients_.has_confirmed_all()) return true;
       band = next;
     }
     return gradients_.settle();

@@ -1,6 +1,8 @@
 // What the two kinds of worker share, and the kernel that runs them.
 #pragma once
 
+#include <cmath>
+
 #include "conv/depthwise/job.hpp"
 #include "tile/summing_loop.hpp"
 
@@ -14,12 +16,39 @@ class Gradients {
   Gradients(const Job& job, const Config<Real>& config, int64_t blocks, Arena& arena)
       : config_(config),
         size_(job.has_sums() ? blocks * job.weights_block() : 0),
-        recent_(arena.take<Real>(size_)) {}
+        recent_(arena.take<Real>(size_)),
+        unmasked_(arena.take<Real>(job.sums_taps ? size_ : 0)) {}
 
   void start(Real* totals) {
     totals_ = totals;
+    additions_ = 0;
+    is_checking_ = false;
     std::fill_n(totals_, size_, Real{0});
     std::fill_n(recent_, size_, Real{0});
+  }
+
+  // Starts again, for a walk with the masked microkernel that checks the NaNs of the last one. `lanes`
+  // neighbouring totals are parts of one gradient.
+  void start_checking(int64_t lanes) {
+    std::copy_n(totals_, size_, unmasked_);
+    start(totals_);
+    is_checking_ = true;
+    checked_ = 0;
+    gradient_lanes_ = lanes;
+  }
+
+  // Whether such a walk has found each of those NaNs again. The earlier totals are then put back, and it can
+  // end.
+  bool has_confirmed_all() {
+    const auto has_nan = [&](const Real* sums) {
+      return std::any_of(sums + checked_, sums + checked_ + gradient_lanes_,
+                         [](Real sum) { return std::isnan(sum); });
+    };
+    for (; is_checking_ && checked_ < size_; checked_ += gradient_lanes_) {
+      if (has_nan(unmasked_) && !has_nan(recent_) && !has_nan(totals_)) return false;
+    }
+    if (is_checking_) std::copy_n(unmasked_, size_, totals_);
+    return is_checking_;
   }
 
   Real* recent() const { return recent_; }
@@ -42,7 +71,10 @@ class Gradients {
   const Config<Real>& config_;
   int64_t size_;
   Real* recent_;
+  Real* unmasked_;  // the totals that are being checked
   Real* totals_ = nullptr;
+  bool is_checking_ = false;
+  int64_t checked_ = 0, gradient_lanes_ = 1;
   int64_t additions_ = 0;
 };
 
