@@ -92,6 +92,23 @@ TEST_CASE("A whole plugin is checked: shadowed kernels too, and past a crash and
   CHECK(suites["declines"]["declined"] > 0);
 }
 
+TEST_CASE("Only a case in which a kernel under test has run can pass") {
+  const Result result = shell(check("device", "--op pool2d 2>&1"));
+  CHECK(result.status == 2);
+  CHECK(result.says("nothing could be checked"));
+  CHECK(result.says("\n0 passed"));
+  const Result verbose =
+      shell(check("device", "--op strided_slice --kernel boxed.sound --cases 100 --verbose"));
+  CHECK(verbose.status == 0);
+  CHECK(!verbose.says("nothing to compute"));
+}
+
+TEST_CASE("A kernel that reads a run-time attribute from its problem fails") {
+  const Result result = shell(check("rules", "--op update --kernel reads_problem"));
+  CHECK(result.status == 1);
+  CHECK(result.says("factor is a run-time attribute"));
+}
+
 TEST_CASE("A sound kernel passes") {
   const Result result = shell(check("faulty", "--kernel sound --cases 150 2>/dev/null"));
   CHECK(result.status == 0);

@@ -35,6 +35,11 @@ struct Copy {
   }
 };
 
+struct Declining {
+  explicit Declining(const Problem&) { require(false, "it takes nothing"); }
+  void run(const Run&) const {}
+};
+
 constexpr KernelsBackend boxed() {
   KernelsBackend result = backend("boxed", KERNELS_CLAIMS_DEVICE);
   result.device_type = kDLExtDev;
@@ -58,6 +63,7 @@ constexpr KernelsBackend boxed() {
 
 constexpr DTypeSet kDTypes{DType::int16, DType::float32};
 constexpr std::array kKernels{
+    kernel<Declining>("boxed.declines", "pool_avg", "boxed", Layout::NCHW, {DType::float32}),
     kernel<Copy<false>>("boxed.sound", "strided_copy", "boxed", Layout::ALL_LAYOUT, kDTypes, 1,
                         KERNELS_ANY_STRIDES),
     kernel<Copy<true>>("boxed.overrun", "strided_copy", "boxed", Layout::ALL_LAYOUT, kDTypes, 0,

@@ -12,6 +12,7 @@ enum class Fault {
   none,
   clears_first,
   stale,
+  reads_problem,
   narrow_step,
   narrow_count,
   skips_empty,
@@ -51,6 +52,7 @@ class Update {
     const int64_t count = element_count(problem.input(0));
     if (kFault == Fault::skips_empty && count == 0) return;
     if (kFault != Fault::stale || factor_ == 0) factor_ = run.real("factor");
+    if (kFault == Fault::reads_problem) factor_ = problem.real("factor");
     const bool is_double = kFault != Fault::narrow_step && problem.input(1).dtype.bits == 64;
     const auto step =
         static_cast<float>(factor_ * (is_double ? *run.input<double>(1) : *run.input<float>(1)));
@@ -157,6 +159,7 @@ constexpr std::array kKernels{
     entry<Update, Fault::none>("sound", "update"),
     entry<Update, Fault::clears_first>("clears_first", "update"),
     entry<Update, Fault::stale>("stale", "update"),
+    entry<Update, Fault::reads_problem>("reads_problem", "update"),
     entry<Update, Fault::narrow_step>("narrow_step", "update"),
     entry<Update, Fault::narrow_count>("narrow_count", "update"),
     entry<Update, Fault::skips_empty>("skips_empty", "update"),

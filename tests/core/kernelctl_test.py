@@ -31,6 +31,31 @@ class Queries(unittest.TestCase):
             all(row[heading.index("DTYPES") - 1 :].startswith((" float16", " bool")) for row in rows)
         )
 
+    def test_commands_as_people_type_them(self):
+        names = [entry["op"] for entry in query("list", "Conv")]
+        self.assertTrue("conv2d" in names and all("conv" in name for name in names))
+        self.assertEqual(query("backends"), query("plugins"))
+        self.assertEqual(json.loads(run("--json", "list").stdout), query("list"))
+        self.assertEqual(
+            json.loads(run("-b", "reference", "--json", "list").stdout), query("list", "-b", "reference")
+        )
+        checked = query("check", "fold", "--backend", "reference", "--cases", "2")
+        self.assertEqual((checked["suites"][0]["op"], checked["failed"]), ("fold", 0))
+        self.refuses(["chek"], 'Did you mean "check"?')
+
+    def test_other_libraries_names_get_a_hint(self):
+        hints = {
+            "maxpool": "pool2d",
+            "im2col": "unfold",
+            "conv2d_backward": "conv2d_grad",
+            "AvgPool3d": "pool3d",
+        }
+        for theirs, ours in (
+            hints | {"ConvTranspose2d": "conv2d_transpose", "BatchNorm2d": "batch_norm"}
+        ).items():
+            for command in ("describe", "check", "list"):
+                self.refuses([command, theirs], f'Did you mean "{ours}"?')
+
     def test_dtypes(self):
         dtypes = query("dtypes", "pool2d_grad", "--backend", "reference")["dtypes"]
         self.assertEqual(dtypes, ["float16", "bfloat16", "float32", "float64"])

@@ -289,10 +289,17 @@ Case fitted_to(DLDevice device, const std::string& kernels, Case drawn) {
   return drawn;
 }
 
+// A plan's summary lists its steps as "op: kernel (detail); ...".
+bool uses_any(const std::string& summary, const std::set<std::string>& kernels) {
+  return std::ranges::any_of(kernels, [steps = summary + ';'](const std::string& kernel) {
+    return mentions(steps, ": " + kernel + ';') || mentions(steps, ": " + kernel + " (");
+  });
+}
+
 }  // namespace
 
 Verdict check_case(const Runtime& runtime, const std::string& backend, const std::string& kernel,
-                   const Case& drawn) {
+                   const Case& drawn, const std::set<std::string>& tested) {
   const DLDevice device = runtime.device(backend);
   Options options = drawn.options;
   options.kernel = kernel;
@@ -306,6 +313,12 @@ Verdict check_case(const Runtime& runtime, const std::string& backend, const std
     verdict.kernels = key.prepare(descriptors(drawn.inputs, device), drawn.attrs, without_data,
                                   descriptors(drawn.outputs, device))
                           .summary();
+    const bool is_idle = !tested.empty() && !uses_any(verdict.kernels, tested);
+    if (is_idle) verdict = {Outcome::idle, "no kernel under test has a part in it", verdict.kernels};
+    // An empty input still tests the backend's memory functions.
+    if (is_idle &&
+        std::ranges::none_of(drawn.inputs, [](const auto& input) { return input && input->size() == 0; }))
+      return verdict;
     const Case fitted = fitted_to(device, verdict.kernels, drawn);
     Examination examination(runtime, fitted, device, key, options);
     accepted = true;

@@ -21,15 +21,18 @@ bool matches(const std::string& pattern, const std::string& name) {
   return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-// What one kernel's registrations serve.
+// What the registrations of some kernels serve.
 struct Reach {
   std::set<std::pair<std::string, DType>> keys;
   std::set<std::string> passes;
+  std::set<std::string> kernels;
 };
 
 Suite suite_of(const Selection& selection, const std::string& backend, const std::string& kernel,
                const Reach& reach) {
-  Suite suite{backend, kernel, {}, selection.cases * std::ssize(reach.passes), selection.index.has_value()};
+  Suite suite{
+      backend,      kernel, {}, selection.cases * std::ssize(reach.passes), selection.index.has_value(),
+      reach.kernels};
   // Shuffled, so that a short suite is not all of its first ops. A kernel's cases are not its op's again.
   Random random(kernel + ' ' + std::to_string(selection.seed));
   const int64_t index = selection.index.value_or(kernel.empty() ? 0 : random.between(1, 999) * 1000);
@@ -54,7 +57,8 @@ void add_suites(const Runtime& runtime, const Selection& selection, const std::s
     if (selection.dtype != DType::any)
       std::erase_if(dtypes, [&](DType dtype) { return dtype != selection.dtype; });
     // The plugin's lowering is under test even where all the kernels are another's.
-    if (std::ranges::count(lowered, op) > 0) {
+    const bool tests_lowering = std::ranges::count(lowered, op) > 0;
+    if (tests_lowering) {
       for (const DType dtype : dtypes) of_op.keys.emplace(op, dtype);
     }
     for (const KernelInfo& kernel : runtime.kernels(op)) {
@@ -64,6 +68,8 @@ void add_suites(const Runtime& runtime, const Selection& selection, const std::s
       for (const DType dtype : dtypes) {
         if (!kernel.dtypes.contains(dtype)) continue;
         of_op.keys.emplace(op, dtype);
+        if (!tests_lowering) of_op.kernels.insert(kernel.name);
+        by_kernel[kernel.name].kernels = {kernel.name};
         by_kernel[kernel.name].keys.emplace(op, dtype);
         by_kernel[kernel.name].passes.insert(kernel.op);
       }
@@ -86,7 +92,7 @@ std::optional<CaseId> Suite::next(const Tally& tally) const {
   const int64_t accepted = tally.passed + tally.failed;
   const bool over = replays ? tally.drawn() >= std::ssize(starts)
                             : accepted >= wanted || tally.failed >= kMostFailures ||
-                                  tally.declined >= kFirstDeclines + kDeclinesPerCase * accepted;
+                                  tally.declined + tally.idle >= kFirstDeclines + kDeclinesPerCase * accepted;
   if (over || tally.abandoned) return std::nullopt;
   CaseId id = starts[tally.drawn() % starts.size()];
   id.index += tally.drawn() / std::ssize(starts);
@@ -95,6 +101,8 @@ std::optional<CaseId> Suite::next(const Tally& tally) const {
 
 std::vector<Suite> plan_suites(const Runtime& runtime, const Selection& selection) {
   runtime.find("conv2d", "reference");
+  // An unknown name gets the runtime's hint.
+  if (selection.ops.find_first_of("*?[") == std::string::npos) runtime.schema(selection.ops);
   if (!selection.backend.empty()) {
     const Availability named = runtime.probe(selection.backend);
     if (!named.available) throw Error(KERNELS_UNAVAILABLE, named.message);
@@ -115,7 +123,7 @@ Verdict check(const Runtime& runtime, const Suite& suite, const CaseId& id,
     announce("shape inference of " + id.op);
     const Case drawn = draw_case(runtime, id);
     announce(describe(drawn));
-    return check_case(runtime, suite.backend, suite.kernel, drawn);
+    return check_case(runtime, suite.backend, suite.kernel, drawn, suite.tested);
   } catch (const Error& error) {
     if (error.status() == KERNELS_DECLINED) return {Outcome::declined, error.what()};
     return {Outcome::failed, std::string("error: ") + error.what()};

@@ -23,12 +23,16 @@ struct Tally {
   int64_t passed = 0;
   int64_t declined = 0;
   int64_t failed = 0;
+  int64_t idle = 0;
   bool abandoned = false;
 
   void add(Outcome outcome) {
-    ++(outcome == Outcome::passed ? passed : outcome == Outcome::declined ? declined : failed);
+    ++(outcome == Outcome::passed     ? passed
+       : outcome == Outcome::declined ? declined
+       : outcome == Outcome::idle     ? idle
+                                      : failed);
   }
-  int64_t drawn() const { return passed + declined + failed; }
+  int64_t drawn() const { return passed + declined + failed + idle; }
 };
 
 struct Suite {
@@ -37,6 +41,7 @@ struct Suite {
   std::vector<CaseId> starts;  // the first case of each op and dtype; they take turns
   int64_t wanted = 0;
   bool replays = false;
+  std::set<std::string> tested;  // the kernels under test; empty where a plugin's lowering is
 
   const std::string& name() const { return kernel.empty() ? starts.front().op : kernel; }
   // The case that follows those counted, or nothing if the suite is over.

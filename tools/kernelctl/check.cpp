@@ -1,6 +1,7 @@
 #include "check.hpp"
 
 #include <CLI/CLI.hpp>
+#include <filesystem>
 #include "check_request.hpp"
 
 namespace kernelctl {
@@ -20,8 +21,9 @@ void add_check_command(CLI::App& app, int& exit_code) {
 
   CLI::App* check = app.add_subcommand("check", "Test kernels against the reference, on seeded random calls");
   check
-      ->add_option("plugin", request->plugin_path,
-                   "Check the kernels of this file (default: of every plugin found)")
+      ->add_option(
+          "plugin", request->plugin_path,
+          "Check the kernels of this file (default: of every plugin found). An op's name stands for --op")
       ->type_name("PLUGIN.so");
   check->add_option("-b,--backend", selection.backend, "Only this backend");
   check->add_option("--op", selection.ops, "Only the ops that match, as in 'pool*'")->type_name("GLOB");
@@ -48,7 +50,14 @@ void add_check_command(CLI::App& app, int& exit_code) {
   check->add_flag("-v,--verbose", request->verbose, "Print every case that runs");
   check->add_flag("--json", request->json, "Print the report as JSON");
   check->footer("Exit status: 0 if no case fails, 1 if one does, 2 if nothing could be checked.");
-  check->callback([request, &exit_code] { exit_code = run_check(*request); });
+  check->callback([request, &exit_code] {
+    std::string& path = request->plugin_path;
+    std::error_code ignored;
+    const bool is_op = !path.empty() && path.find_first_of("./") == std::string::npos &&
+                       !std::filesystem::is_regular_file(path, ignored);
+    if (is_op) request->selection.ops = std::exchange(path, "");
+    exit_code = run_check(*request);
+  });
 }
 
 }  // namespace kernelctl

@@ -73,9 +73,11 @@ class Report {
     for (const Tally& tally : tallies_) {
       total.passed += tally.passed;
       total.declined += tally.declined;
+      total.idle += tally.idle;
     }
     if (error_.empty() && failures_.empty() && total.passed == 0) {
-      error_ = total.declined > 0  ? "every case was declined; --large draws bigger ones"
+      error_ = total.declined + total.idle > 0
+                   ? "nothing could be checked: every case was declined; --large draws bigger ones"
                : !skipped_.empty() ? "no kernel that matches can run here"
                                    : "no kernel matches; `kernelctl list` shows what there is";
     }
@@ -142,8 +144,8 @@ class Report {
       print(printable((outcome == Outcome::passed ? "passed " : "declined ") + current_.value("call", "")));
       print("  " + printable(outcome == Outcome::passed ? kernels : message));
     }
-    if (outcome == Outcome::declined) last_reasons_[suite_] = message;
-    if (shows_progress_ && outcome != Outcome::declined) {
+    if (outcome == Outcome::declined || last_reasons_[suite_].empty()) last_reasons_[suite_] = message;
+    if (shows_progress_ && (outcome == Outcome::passed || outcome == Outcome::failed)) {
       std::cerr << "\r\033[K[" << suite_ + 1 << '/' << suites_.size() << "] " << title(suite_) << ": "
                 << tally.passed << " passed";
     }
@@ -165,13 +167,15 @@ class Report {
   void close_suites_before(size_t next) {
     for (; suite_ < next; ++suite_) {
       const Tally& tally = tallies_[suite_];
-      suites_[suite_].update(
-          {{"passed", tally.passed}, {"declined", tally.declined}, {"failed", tally.failed}});
+      suites_[suite_].update({{"passed", tally.passed},
+                              {"declined", tally.declined},
+                              {"idle", tally.idle},
+                              {"failed", tally.failed}});
       std::ostringstream line;
       line << std::left << std::setw(static_cast<int>(title_width_)) << title(suite_) << std::right
            << std::setw(7) << tally.passed << " passed" << std::setw(7) << tally.declined << " declined";
       if (tally.failed > 0) line << "  " << tally.failed << " FAILED";
-      if (tally.declined > 0 && tally.declined == tally.drawn()) {
+      if (tally.drawn() > 0 && tally.passed + tally.failed == 0) {
         line << "  not reached: " << printable(last_reasons_[suite_]);
       }
       const json& suite = suites_[suite_];

@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "check.hpp"
+#include "ops/text.hpp"
 #include "queries.hpp"
 
 namespace {
@@ -27,6 +28,7 @@ void add_queries(CLI::App& app, Query& query) {
   };
 
   CLI::App* list = add("list", "List the ops, with their backends and dtypes", kernelctl::list);
+  list->add_option("part", query.part, "Only the names that hold this, such as conv");
   list->add_flag("--passes", query.passes, "List the passes that ops are lowered to");
   list->add_flag("--kernels", query.kernels, "List the registered kernels");
 
@@ -36,7 +38,8 @@ void add_queries(CLI::App& app, Query& query) {
 
   add_op(add("describe", "Show an op's inputs, outputs, attributes and kernels", kernelctl::describe));
   add("plugins", "Show the plugins found, why any was refused, and which backends can run",
-      kernelctl::plugins);
+      kernelctl::plugins)
+      ->alias("backends");
 
   CLI::App* explain = add("explain", "Show which kernels a call would run, and why", kernelctl::explain);
   add_op(explain);
@@ -54,7 +57,8 @@ void add_queries(CLI::App& app, Query& query) {
   explain->add_flag("--allow-tf32", query.options.allow_tf32, "Let a GPU round float32 inputs to TF32");
   explain->add_flag("--allow-winograd", query.options.allow_winograd,
                     "Let convolutions use Winograd's algorithm");
-  explain->add_option("--kernel", query.options.kernel, "Try the kernel of this name first");
+  explain->add_option("--kernel", query.options.kernel,
+                      "Give the kernel of this name every pass that it is registered for");
   explain->footer(
       "After the op come the shapes of its inputs, in order (- for an absent one), and attributes as "
       "name=value:\n"
@@ -62,13 +66,27 @@ void add_queries(CLI::App& app, Query& query) {
       "  kernelctl explain pool2d 'bfloat16[8,64,56,56]' kernel_size=3 pooling_type=max --layout NHWC");
 }
 
-// The arguments, last first as CLI11 takes them. `help [COMMAND]` and `version` stand for the options.
-std::vector<std::string> reversed_arguments(int argc, char** argv) {
+// The arguments, last first as CLI11 takes them. `help [COMMAND]` and `version` stand for the options, and a
+// command's options may come before it.
+std::vector<std::string> reversed_arguments(const CLI::App& app, int argc, char** argv) {
   std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
   for (const char* option : {"--help", "--version"}) {
     if (words.empty() || strcasecmp(words[0].c_str(), option + 2) != 0) continue;
     words.erase(words.begin());
     words.emplace_back(option);
+  }
+  std::vector<std::string> commands;
+  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+  const auto is_command = [&](const std::string& word) {
+    return !app.get_subcommands([&](const CLI::App* command) { return command->check_name(word); }).empty();
+  };
+  if (!words.empty() && !words[0].starts_with('-') && !is_command(words[0])) {
+    using namespace kernels::ops;
+    refuse("unknown command ", quote(words[0]), ".", suggestion(words[0], commands), " The commands are ",
+           join(commands), ".");
+  }
+  if (const auto command = std::ranges::find_if(words, is_command); command != words.end()) {
+    std::rotate(words.begin(), command, command + 1);
   }
   return {words.rbegin(), words.rend()};
 }
@@ -93,7 +111,7 @@ int run(int argc, char** argv) {
   int exit_code = 0;
   add_queries(app, query);
   kernelctl::add_check_command(app, exit_code);
-  CLI11_PARSE(app, reversed_arguments(argc, argv));
+  CLI11_PARSE(app, reversed_arguments(app, argc, argv));
   if (app.get_subcommands().empty()) std::cout << app.help();
   return exit_code;
 }

@@ -1,5 +1,6 @@
 #include "queries.hpp"
 
+#include <fnmatch.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -13,6 +14,10 @@ using kernels::Runtime;
 
 bool selected(const Query& query, const std::string& backend) {
   return query.backend.empty() || strcasecmp(query.backend.c_str(), backend.c_str()) == 0;
+}
+
+bool is_listed(const Query& query, const std::string& name) {
+  return fnmatch(('*' + query.part + '*').c_str(), name.c_str(), FNM_CASEFOLD) == 0;
 }
 
 void check_backend(const Runtime& runtime, const Query& query) {
@@ -38,7 +43,8 @@ Json add_kernels(Report& report, const Runtime& runtime, const Query& query) {
     return std::tie(a.op, a.backend, b.priority) < std::tie(b.op, b.backend, a.priority);
   });
   for (const kernels::KernelInfo& kernel : all) {
-    if (!selected(query, kernel.backend)) continue;
+    if (!selected(query, kernel.backend) || !(is_listed(query, kernel.op) || is_listed(query, kernel.name)))
+      continue;
     const Row names = names_of(kernel.dtypes.list());
     found.push_back({{"op", kernel.op},
                      {"backend", kernel.backend},
@@ -131,7 +137,7 @@ void list_ops(Report& report, const Runtime& runtime, const Query& query) {
   std::vector<Row> rows = {{"OP", "BACKENDS", "DTYPES"}};
   for (const std::string& op : query.passes ? runtime.passes() : runtime.ops()) {
     const Json by_backend = dtypes_by_backend(runtime, query, op);
-    if (by_backend.empty() && !query.backend.empty()) continue;
+    if (!is_listed(query, op) || (by_backend.empty() && !query.backend.empty())) continue;
     report.json.push_back({{"op", op}, {"dtypes", by_backend}});
     Row backends;
     for (const auto& item : by_backend.items()) backends.push_back(item.key());
@@ -151,6 +157,7 @@ void list(const Runtime& runtime, const Query& query) {
   } else {
     list_ops(report, runtime, query);
   }
+  if (report.json.empty() && !query.part.empty()) runtime.schema(query.part);  // for the runtime's hint
   report.print(query.json);
 }
 

@@ -8,6 +8,7 @@ namespace kernelctl {
 // The command line. Empty strings were not given.
 struct Query {
   std::string op;
+  std::string part;  // of the names that `list` shows
   std::string backend;
   std::string layout;
   bool json = false;
