@@ -71,7 +71,11 @@ if(KERNELS_TESTS)
     NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
   kernels_add_plugin(python_sevens ../tests/python/torch_adapter/sevens_plugin.cpp
     NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
-  add_dependencies(python kernels_python_test kernels_python_sevens)
+  add_library(throw_counter MODULE ../tests/python/throw_counter.cpp)
+  target_link_libraries(throw_counter PRIVATE ${CMAKE_DL_LIBS})
+  target_link_options(throw_counter PRIVATE LINKER:--no-as-needed)  # libstdc++ must load with it
+  set_target_properties(throw_counter PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
+  add_dependencies(python kernels_python_test kernels_python_sevens throw_counter)
   foreach(device ExtDev CUDA)
     kernels_add_plugin(python_${device} ../tests/python/package/device_plugin.cpp
       NO_INSTALL OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")

@@ -6,7 +6,7 @@ namespace {
 // A kernel that failed may have written some of its outputs, so that call cannot go back to the host.
 void check(KernelsStatus status) {
   if (status == KERNELS_FAILED) throw Error(status, std::string("libkernels: ") + kernels_last_error());
-  if (status != KERNELS_OK) throw Declined(kernels_last_error());
+  if (status != KERNELS_OK) decline(kernels_last_error());
 }
 
 }  // namespace
@@ -30,7 +30,18 @@ Call::Call(KernelsRuntime* runtime, const KernelsOptions& options, const char* o
             .num_attrs = attrs.size(),
             .options = &options} {}
 
+// Planning would refuse a dtype too, but as an error, which takes far longer. Every op has the floats.
+void Call::require_dtype(DType dtype) const {
+  if (kFloats.contains(dtype)) return;
+  KernelsDTypeSet dtypes = 0;
+  check(kernels_dtypes(runtime_, call_.op, nullptr, KERNELS_ALL_LAYOUT, &dtypes));
+  if (!DTypeSet(dtypes).contains(dtype)) decline(std::string("we have no kernel for ") + name_of(dtype));
+}
+
 void Call::plan(uint32_t wanted) {
+  if (!is_declined() && call_.num_inputs > 0 && call_.inputs[0] != nullptr)
+    require_dtype(from_dlpack(call_.inputs[0]->dtype));
+  if (is_declined()) return;
   call_.wanted = wanted;
   if (constant_plans_ != nullptr) return check(constant_plans_->find(runtime_, call_, plan_));
   KernelsPlan* made = nullptr;
@@ -39,8 +50,9 @@ void Call::plan(uint32_t wanted) {
 }
 
 View Call::output(size_t index) const {
+  if (is_declined()) return {};
   const DLTensor* planned = kernels_plan_output(plan_.get(), index);
-  require(planned != nullptr, "an output that we do not have");
+  if (!require(planned != nullptr, "an output that we do not have")) return {};
   return {.dtype = from_dlpack(planned->dtype),
           .shape = Ints(std::span<const int64_t>(planned->shape, planned->ndim))};
 }
@@ -61,11 +73,12 @@ bool Call::plan_has(const Views& outputs) const {
 size_t Call::bind(const Views& outputs) {
   call_.num_outputs = outputs_.assign(outputs);
   // The runtime and the host mostly agree on an output's strides, which saves a second plan.
-  if (!plan_has(outputs)) plan(0);
-  return kernels_plan_workspace_bytes(plan_.get());
+  if (!plan_ || !plan_has(outputs)) plan(0);
+  return is_declined() ? 0 : kernels_plan_workspace_bytes(plan_.get());
 }
 
 void Call::run(KernelsRunOptions options) const {
+  if (is_declined()) return;
   std::array<std::byte, 4096> small_workspace;  // spares a small call the cache's lock
   const bool on_host = std::ranges::any_of(
       std::span(call_.outputs, call_.num_outputs),

@@ -1,4 +1,4 @@
-// One call of an op on a host's tensors, through the plan cache. What the runtime refuses becomes Declined.
+// One call of an op on a host's tensors, through the plan cache. What the runtime refuses is declined.
 #pragma once
 
 #include <kernels/kernels.h>
@@ -78,6 +78,7 @@ class Call {
     size_t assign(const Views& views);
   };
 
+  void require_dtype(DType dtype) const;
   bool plan_has(const Views& outputs) const;
 
   KernelsRuntime* runtime_;

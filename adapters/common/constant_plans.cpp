@@ -1,5 +1,7 @@
 #include "adapters/common/constant_plans.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <span>
 
@@ -39,9 +41,21 @@ std::string key_of(const KernelsCall& call) {
 
 }  // namespace
 
+std::mutex& constant_plans_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+// Registered as the library loads, before any thread can hold the mutex.
+[[gnu::constructor]] static void hold_the_mutex_across_forks() {
+  const auto unlock = [] { constant_plans_mutex().unlock(); };
+  pthread_atfork([] { constant_plans_mutex().lock(); }, unlock, unlock);
+}
+
 KernelsStatus ConstantPlans::find(KernelsRuntime* runtime, const KernelsCall& call, Plan& plan) {
   std::string key = key_of(call);
-  const std::lock_guard lock(mutex_);
+  decltype(plans_) dropped;  // destroyed after the lock is released, since that runs plugins' code
+  std::unique_lock lock(constant_plans_mutex());
   if (const auto found = std::ranges::find(plans_, key, &decltype(plans_)::value_type::first);
       found != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, found);
@@ -55,13 +69,16 @@ KernelsStatus ConstantPlans::find(KernelsRuntime* runtime, const KernelsCall& ca
   }
   KernelsOptions options = *call.options;
   options.shared_filter = filter_.get();
+  lock.unlock();
+
   KernelsCall sharing = call;
   sharing.options = &options;
   KernelsPlan* made = nullptr;
   if (const KernelsStatus status = kernels_prepare(runtime, &sharing, &made)) return status;
   plan.reset(made, kernels_plan_destroy);
+  lock.lock();
   plans_.emplace_front(std::move(key), plan);
-  if (plans_.size() > kMostPlans) plans_.pop_back();
+  if (plans_.size() > kMostPlans) dropped.splice(dropped.end(), plans_, std::prev(plans_.end()));
   return KERNELS_OK;
 }
 

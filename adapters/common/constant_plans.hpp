@@ -13,6 +13,9 @@ namespace kernels::adapters {
 
 using Plan = std::shared_ptr<KernelsPlan>;
 
+// Held only for lookups, and across a fork, so that a child never finds it locked.
+std::mutex& constant_plans_mutex();
+
 class ConstantPlans {
  public:
   // Makes the plan, unless it is among the latest used. The filter is the call's second input.
@@ -21,7 +24,7 @@ class ConstantPlans {
  private:
   static constexpr size_t kMostPlans = 32;
 
-  std::mutex mutex_;
+  // These are under constant_plans_mutex().
   std::shared_ptr<KernelsSharedFilter> filter_;
   std::list<std::pair<std::string, Plan>> plans_;  // the latest first
 };

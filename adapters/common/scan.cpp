@@ -54,16 +54,17 @@ uint64_t bits_of(double magnitude, DType dtype) {
 }  // namespace
 
 bool has_magnitude_above(const View& floats, double limit, const KernelsThreadPool& pool) {
+  if (is_declined()) return false;
   const uint64_t mask = magnitude_mask(floats.dtype);
   return Scan{floats, mask, mask - bits_of(limit, floats.dtype)}.run(pool);
 }
 
 bool has_zero(const View& floats, const KernelsThreadPool& pool) {
-  return Scan{floats, magnitude_mask(floats.dtype), UINT64_MAX}.run(pool);
+  return !is_declined() && Scan{floats, magnitude_mask(floats.dtype), UINT64_MAX}.run(pool);
 }
 
 bool has_negative(const View& integers, const KernelsThreadPool& pool) {
-  return Scan{integers, UINT64_MAX, 0}.run(pool);
+  return !is_declined() && Scan{integers, UINT64_MAX, 0}.run(pool);
 }
 
 }  // namespace kernels::adapters

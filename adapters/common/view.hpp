@@ -8,19 +8,12 @@
 #include <numeric>
 #include <span>
 
+#include "adapters/common/attempt.hpp"
+
 namespace kernels::adapters {
 
-// Thrown to hand a call back to the host's own kernel. No output may have been written that the host keeps.
-class Declined : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-inline void require(bool condition, const char* reason_to_decline) {
-  if (!condition) throw Declined(reason_to_decline);
-}
-
-// A shape, strides, or an attribute with entries for each spatial axis.
+// A shape, strides, or an attribute with entries for each spatial axis. Any index stays inside its memory,
+// since a declined call goes on with lists that may be too short.
 class Ints {
  public:
   static constexpr size_t kCapacity = 6;
@@ -33,19 +26,19 @@ class Ints {
   }
   static Ints repeated(int64_t value, size_t count) {
     Ints ints;
-    while (ints.size() < count) ints.push_back(value);
+    while (ints.size() < std::min(count, kCapacity)) ints.push_back(value);
     return ints;
   }
 
   void push_back(int64_t value) {
-    require(size_ < kCapacity, "more than six axes");
-    values_[size_++] = value;
+    if (require(size_ < kCapacity, "more than six axes")) values_[size_++] = value;
   }
   void insert(size_t position, int64_t value) {
     push_back(value);
-    std::rotate(begin() + position, end() - 1, end());
+    std::rotate(std::min(begin() + position, end() - 1), end() - 1, end());
   }
   void erase(size_t position) {
+    if (position >= size_) return;
     std::shift_left(begin() + position, end(), 1);
     values_[--size_] = 0;
   }
@@ -56,8 +49,8 @@ class Ints {
   int64_t* end() { return begin() + size_; }
   const int64_t* begin() const { return values_.data(); }
   const int64_t* end() const { return begin() + size_; }
-  int64_t& operator[](size_t i) { return values_[i]; }
-  int64_t operator[](size_t i) const { return values_[i]; }
+  int64_t& operator[](size_t i) { return values_[std::min(i, kCapacity - 1)]; }
+  int64_t operator[](size_t i) const { return values_[std::min(i, kCapacity - 1)]; }
   Ints from(size_t first) const { return Ints(std::span(begin() + std::min(first, size_), end())); }
   int64_t product() const { return std::accumulate(begin(), end(), int64_t{1}, std::multiplies()); }
   bool operator==(const Ints&) const = default;

@@ -1,5 +1,9 @@
 import contextlib
+import os
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import libkernels as lk
 
@@ -11,3 +15,23 @@ def counting(adapter):
     yield during
     for counter, earlier, now in zip(during, before, adapter.stats(), strict=True):
         counter.update(Counter(now) - Counter(earlier))
+
+
+def exceptions_thrown(setup, code):
+    """Runs both in a new process, and counts the C++ exceptions that the second throws."""
+    counter = Path(lk.__path__[0]).parent / "libthrow_counter.so"
+    program = f"""
+import ctypes, libkernels as lk
+thrown = ctypes.CDLL({str(counter)!r}).kernels_test_thrown
+try:
+    lk.schema("no such op")
+except lk.Error:
+    assert thrown() > 0
+else:
+    raise AssertionError
+{setup}
+before = thrown()
+{code}
+print(thrown() - before)"""
+    environment = os.environ | {"LD_PRELOAD": str(counter)}
+    return int(subprocess.check_output([sys.executable, "-c", program], env=environment, timeout=300))
