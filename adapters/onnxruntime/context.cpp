@@ -24,8 +24,7 @@ Context::Context(const Settings& settings, OrtKernelContext* kernel, bool channe
 
 View Context::filter(View tensor) const {
   if (tensor.rank() != rank_) {
-    throw Declined("a tensor has rank " + std::to_string(tensor.rank()) + ", and not " +
-                   std::to_string(rank_));
+    decline("a tensor has rank " + std::to_string(tensor.rank()) + ", and not " + std::to_string(rank_));
   }
   if (rank_ == 3) tensor.shape.insert(2, 1);
   tensor.strides = dense_strides(tensor.shape);
@@ -41,6 +40,7 @@ View Context::image(View tensor) const {
 }
 
 View Context::output(DType dtype, Ints shape) const {
+  if (is_declined()) return {};
   if (rank_ == 3) shape.erase(2);
   if (channels_last_) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
   void* data =

@@ -11,6 +11,7 @@ struct Settings {
   KernelsRuntime* runtime;
   int32_t threads;
   bool allow_winograd;
+  bool saves_context = false;  // the session writes a model of its compiled graph
 };
 
 // Layers see images as our ops do: [N, C, spatial...] whatever the order in memory, with a height of 1 added
@@ -25,6 +26,9 @@ class Context {
   // From ONNX Runtime's tensor, which is dense. Only for tensors with spatial axes.
   View image(View tensor) const;
   View filter(View tensor) const;
+
+  bool is_trial() const { return kernel_ == nullptr; }
+  const KernelsThreadPool& pool() const { return pool_; }
 
   // Allocates the output, as an image.
   View output(DType dtype, Ints shape) const;

@@ -34,6 +34,18 @@ View broadcast(View view, const Ints& shape) {
   return view;
 }
 
+// Our ops take no image without pixels. So an empty axis gets one pixel of its padding, if it has any.
+View padding_as_image(View x, Window& window, std::vector<std::byte>& zeros) {
+  for (size_t axis = 0; axis < window.axes(); ++axis) {
+    int64_t& padding = window.paddings[2 * axis + (window.paddings[2 * axis] > 0 ? 0 : 1)];
+    if (x.shape[axis + 2] > 0 || padding == 0) continue;
+    --padding;
+    x.shape[axis + 2] = 1;
+  }
+  zeros.resize(x.shape.product() * size_of(x.dtype));
+  return {zeros.data(), kHost, x.dtype, x.shape, dense_strides(x.shape)};
+}
+
 class Convolution final : public Layer {
  public:
   Convolution(const Chain& chain, size_t axes)
@@ -61,16 +73,20 @@ class Convolution final : public Layer {
   }
 
   int64_t usual_channels(const Inputs& inputs) const override { return channels_for(inputs[1]); }
+  int64_t window_span(size_t axis) const override { return window_.span(window_.axes() - 1 - axis); }
 
   void run(const Context& context, const Inputs& inputs) override {
-    const View x = context.image(inputs[0]), filter = context.filter(inputs[1]), &bias = inputs[2];
+    View x = context.image(inputs[0]);
+    const View filter = context.filter(inputs[1]), &bias = inputs[2];
     const View residual = inputs[kResidual] ? context.image(inputs[kResidual]) : View();
     if (x.shape[1] != channels_for(filter)) {
       throw Ort::Exception("the input has " + std::to_string(x.shape[1]) +
                                " channels, and the filter takes " + std::to_string(channels_for(filter)),
                            transposed_ ? ORT_INVALID_ARGUMENT : ORT_FAIL);
     }
-    const Geometry geometry = transposed_ ? transposed_geometry(x, filter) : plain_geometry(x, filter);
+    Geometry geometry = transposed_ ? transposed_geometry(x, filter) : plain_geometry(x, filter);
+    std::vector<std::byte> zeros;
+    if (!transposed_ && x.shape.from(2).product() == 0) x = padding_as_image(x, geometry.window, zeros);
     const Ints extents = geometry.shape.from(2);
     std::array attrs{attr("activation", activation_),
                      attr("fuse_alpha", alpha_),

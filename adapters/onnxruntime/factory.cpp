@@ -34,6 +34,7 @@ Settings read_settings(const OrtSessionOptions* options) {
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &entries));
   Settings settings{runtime(), 0, false};
   for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
+    if (key == "ep.context_enable") settings.saves_context = value == "1";
     if (!key.starts_with(kOptionPrefix)) continue;
     const std::string name = key.substr(kOptionPrefix.size());
     bool is_valid = false;
@@ -45,7 +46,7 @@ Settings read_settings(const OrtSessionOptions* options) {
       is_valid = settings.allow_winograd || value == "0" || value == "false" || value == "False";
     }
     if (!is_valid) {
-      throw Declined(
+      throw Refused(
           std::string("libkernels takes the options threads (a count) and allow_winograd (0 or 1), and not ")
               .append(name)
               .append("=")

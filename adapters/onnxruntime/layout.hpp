@@ -6,6 +6,6 @@
 namespace kernels::onnx {
 
 // Those of `heads`, the nodes of one graph that we take, that gain by it.
-std::vector<Node> choose_channels_last(std::vector<Node> heads);
+std::vector<Node> choose_channels_last(const OrtGraph* graph, std::vector<Node> heads);
 
 }  // namespace kernels::onnx

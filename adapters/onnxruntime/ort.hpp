@@ -20,7 +20,7 @@ OrtStatus* guard(const Body& body) noexcept {
     return nullptr;
   } catch (const Ort::Exception& error) {
     return Ort::GetApi().CreateStatus(error.GetOrtErrorCode(), error.what());
-  } catch (const Declined& error) {
+  } catch (const Refused& error) {
     return Ort::GetApi().CreateStatus(ORT_INVALID_ARGUMENT, error.what());
   } catch (const std::exception& error) {
     return Ort::GetApi().CreateStatus(ORT_FAIL, error.what());

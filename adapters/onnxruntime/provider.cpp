@@ -61,14 +61,16 @@ size_t rank_of(const Node& node) {
 
 std::unique_ptr<Layer> make_layer(const Chain& chain) {
   const size_t rank = rank_of(chain.head());
-  require(rank >= 3 && rank <= 5, "not known to be a float tensor with one to three spatial axes");
+  if (!require(rank >= 3 && rank <= 5, "not known to be a float tensor with one to three spatial axes"))
+    return {};
   return find_op(chain.head())->make(chain, rank - 2);
 }
 
-// Plans a node, with likely extents for the unknown ones. Throws Declined if we cannot run it.
+// Plans a node, with likely extents for the unknown ones. Declines it if we cannot run it.
 void try_out(const Settings& settings, const Node& node) {
   constexpr int64_t kLikelyExtent = 256;
   require(writer_type(node.input(0)) != "DequantizeLinear", "a quantised layer, which may run in integers");
+  require(!settings.saves_context, "ep.context_enable is set, and ONNX Runtime cannot save our nodes");
   const std::unique_ptr<Layer> layer = make_layer({{node}});
   Inputs inputs;
   for (size_t i = 1; i < inputs.size(); ++i) {
@@ -79,15 +81,19 @@ void try_out(const Settings& settings, const Node& node) {
   }
   View& x = inputs[0] = describe(node.input(0));
   if (!x) x = {.dtype = inputs[1].dtype, .shape = Ints::repeated(-1, rank_of(node))};
+  require(x.dtype != DType::float16, "float16, which ONNX Runtime keeps in float32 between nodes");
   require(node.integers("output_shape").empty() || std::ranges::count(x.shape.from(2), -1) == 0,
           "output_shape, on an image of unknown size");
+  if (is_declined()) return;
   if (x.shape[0] < 0) x.shape[0] = 1;
   if (x.shape[1] < 0) x.shape[1] = layer->usual_channels(inputs);
-  std::ranges::replace(x.shape, -1, kLikelyExtent);
+  for (size_t axis = 2; axis < x.rank(); ++axis) {
+    if (x.shape[axis] < 0) x.shape[axis] = std::max(kLikelyExtent, layer->window_span(x.rank() - 1 - axis));
+  }
   try {
     layer->run(Context(settings, nullptr, false, x.rank()), inputs);
   } catch (const Ort::Exception& error) {
-    throw Declined(error.what());
+    decline(error.what());
   }
 }
 
@@ -182,7 +188,7 @@ class Provider final : public OrtEp {
     const bool is_final = std::ranges::any_of(heads, is_ours);
     std::erase_if(heads, [&](const Node& node) { return !is_ours(node) && declines(node); });
     if (!is_final) {
-      const std::vector<Node> chosen = choose_channels_last(heads);
+      const std::vector<Node> chosen = choose_channels_last(graph, heads);
       converts_ = !chosen.empty();
       if (converts_) heads = chosen;
     }
@@ -200,14 +206,11 @@ class Provider final : public OrtEp {
 
   // Counts a node once, however often we are asked about it.
   bool declines(const Node& node) {
-    try {
-      try_out(settings_, node);
-      return false;
-    } catch (const Declined& reason) {
-      if (declined_.emplace(node.GetGraph().GetName(), node.GetId()).second)
-        find_op(node)->counter.count_decline(reason.what());
-      return true;
-    }
+    const Attempt attempt;
+    try_out(settings_, node);
+    if (is_declined() && declined_.emplace(node.GetGraph().GetName(), node.GetId()).second)
+      find_op(node)->counter.count_decline(attempt.objection());
+    return is_declined();
   }
 
   void compile(const OrtGraph** graphs, const OrtNode** fused,

@@ -11,7 +11,7 @@ Ints checked(Ints values, size_t count, int64_t least) {
   require(
       std::ranges::all_of(values, [&](int64_t value) { return value >= least && value <= kMostAttribute; }),
       "an attribute is out of range");
-  return values;
+  return is_declined() ? Ints::repeated(1, count) : values;
 }
 
 AutoPad auto_pad_of(const Node& node) {

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ._hosts import Stats, check_flags, read_stats
 from ._records import Error
 
 PROVIDER = "LibkernelsExecutionProvider"
+_CPU = "CPUExecutionProvider"
 _Visit = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_uint64)
 _registering = threading.Lock()
 
@@ -25,18 +27,36 @@ def library_path() -> str:
 
 
 def session(
-    model: str | bytes | os.PathLike[str], sess_options: Any = None, allow_winograd: bool = False
+    path_or_bytes: str | bytes | os.PathLike[str],
+    sess_options: Any = None,
+    providers: Sequence[str | tuple[str, dict[str, Any]]] | None = None,
+    provider_options: Sequence[dict[str, Any]] | None = None,
+    *,
+    allow_winograd: bool = False,
+    **keywords: Any,
 ) -> Any:
-    """An `onnxruntime.InferenceSession` in which we take the nodes that we can, and it the rest."""
+    """An `onnxruntime.InferenceSession`, with its arguments, in which we take what we can of the CPU's nodes."""
     import onnxruntime
 
     check_flags(allow_winograd=allow_winograd)
     with _registering:
         _register(onnxruntime)
-    threads = 0 if sess_options is None else sess_options.intra_op_num_threads
-    options = {"threads": str(max(threads, 0)), "allow_winograd": str(int(allow_winograd))}
-    providers = [(PROVIDER, options), "CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(model, sess_options, providers=providers)
+    settings = sess_options or onnxruntime.SessionOptions()
+    # ONNX Runtime cannot save our nodes, and options that hold providers of their own allow no list.
+    if not (settings.optimized_model_filepath or settings.has_providers()):
+        ours = {
+            "threads": str(max(settings.intra_op_num_threads, 0)),
+            "allow_winograd": str(int(allow_winograd)),
+        }
+        names = [entry[0] if isinstance(entry, tuple) else entry for entry in providers or []]
+        place = names.index(_CPU) if _CPU in names else len(names)
+        providers = list(providers or [])
+        providers.insert(place, PROVIDER if provider_options else (PROVIDER, ours))
+        if provider_options:
+            provider_options = [*provider_options[:place], ours, *provider_options[place:]]
+    return onnxruntime.InferenceSession(
+        path_or_bytes, sess_options, providers, provider_options or None, **keywords
+    )
 
 
 def stats() -> Stats:

@@ -53,7 +53,7 @@ def test_the_example_speaks(voice, tmp_path):
         return subprocess.run(command, capture_output=True, text=True)
 
     assert "no phonemes ['☃']" in run("☃").stderr
-    assert run("həlˈoʊ wˈɜːld.").stdout.count(" ms") == 2
+    assert run("həlˈoʊ.", "həlˈoʊ wˈɜːld.").stdout.count(" ms") == 2
     with wave.open(str(tmp_path / "a.wav")) as sound:
         assert 0.4 < sound.getnframes() / sound.getframerate() < 3
         assert len(set(sound.readframes(sound.getnframes()))) > 100

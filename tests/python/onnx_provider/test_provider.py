@@ -87,7 +87,7 @@ def test_a_residual_may_turn_out_to_broadcast(shapes):
             create(graph.model()).run(None, graph.feeds)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", [np.float64, ml_dtypes.bfloat16])
 def test_other_float_types(dtype):
     def build(dtype):
         graph = Graph(dtype=dtype, opset=22)

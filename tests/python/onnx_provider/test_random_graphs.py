@@ -65,12 +65,12 @@ class RandomGraph(Graph):
             kernel = np.minimum(kernel, (np.array(self.extents) + 1) // 2).tolist()
         dilates_since, ceils_since = {"MaxPool": (10, 10), "AveragePool": (19, 10), "LpPool": (18, 18)}[op]
         attrs = self.window(kernel, self.opset >= dilates_since) | {"kernel_shape": kernel}
-        if "dilations" in attrs:
-            attrs.pop("pads", None)  # a window of padding alone has no defined maximum
+        if "dilations" in attrs and op != "MaxPool":
+            attrs.pop("pads", None)  # a window of padding alone has no defined average
         if self.opset >= ceils_since:
             attrs["ceil_mode"] = self.pick(0, 1)
         if op == "AveragePool":
-            attrs["count_include_pad"] = self.pick(0, 1 if IS_RECENT or not attrs.get("ceil_mode") else 0)
+            attrs["count_include_pad"] = self.pick(0, 1)
         if op == "LpPool":
             attrs["p"] = self.pick(1, 2, 2, 4)
         return self.node(op, x, **attrs)
