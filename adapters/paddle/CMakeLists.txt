@@ -1,5 +1,5 @@
 kernels_add_extension(_paddle
-  bias.cpp convolution.cpp copies.cpp module.cpp norm.cpp onednn_keys.cpp pooling.cpp request.cpp threads.cpp)
+  bias.cpp broadcast.cpp constant_filters.cpp convolution.cpp copies.cpp module.cpp norm.cpp onednn_keys.cpp pooling.cpp request.cpp threads.cpp)
 target_link_libraries(_paddle PRIVATE kernels_adapters_common ${CMAKE_DL_LIBS})
 
 # The package compiles these at first use.

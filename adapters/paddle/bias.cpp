@@ -1,6 +1,6 @@
 // `add` and its gradient, where one operand has a value for each index of one axis of the other. That is how
 // Paddle adds a convolution's bias.
-#include "adapters/paddle/request.hpp"
+#include "adapters/paddle/broadcast.hpp"
 
 namespace kernels::paddle {
 namespace {
@@ -10,39 +10,44 @@ class Bias {
   // The operands are the first two inputs.
   explicit Bias(const Request& request)
       : index_(request.inputs[0].shape.product() < request.inputs[1].shape.product() ? 0 : 1) {
-    const Ints &whole = request.inputs[1 - index_].shape, &bias = request.inputs[index_].shape;
+    const View &larger = request.inputs[1 - index_], &smaller = request.inputs[index_];
+    const Ints &whole = larger.shape, &bias = smaller.shape;
     channels_ = bias.product();
     const auto position = static_cast<size_t>(std::ranges::find(bias, channels_) - bias.begin());
     const size_t axis = position + whole.size() - bias.size();
-    require(bias.size() <= whole.size() && position < bias.size() && whole[axis] == channels_ &&
-                whole.product() > channels_,
-            "not a per-channel bias");
+    if (bias.size() > whole.size() || position == bias.size() || whole[axis] != channels_ ||
+        whole.product() <= channels_) {
+      objection_ = "not a per-channel bias";
+      return;
+    }
     inner_ = channels_ == 1 ? whole.product() : whole.from(axis + 1).product();
     outer_ = whole.product() / channels_ / inner_;
-    require(request.inputs[0].dtype == request.inputs[1].dtype, "operands of different dtypes");
+    if (larger.dtype != smaller.dtype) objection_ = "operands of different dtypes";
+    if (!larger.is_dense(Layout::NCHW) || !smaller.is_dense(Layout::NCHW))
+      objection_ = "an operand that is a view";
   }
 
+  // Why the call is no bias; null if it is one.
+  const char* objection() const { return objection_; }
   size_t index() const { return index_; }
 
   View as_image(const View& whole) const {
-    require(whole.is_dense(Layout::NCHW), "an operand that is a view");
     const Ints shape = inner_ > 1 ? Ints{outer_, channels_, 1, inner_} : Ints{1, channels_, 1, outer_};
     return {whole.data, kHost, whole.dtype, shape,
             dense_strides(shape, inner_ > 1 ? Layout::NCHW : Layout::NHWC)};
   }
 
-  View as_vector(const View& bias) const {
-    require(bias.is_dense(Layout::NCHW), "an operand that is a view");
-    return {bias.data, kHost, bias.dtype, {channels_}, {1}};
-  }
+  View as_vector(const View& bias) const { return {bias.data, kHost, bias.dtype, {channels_}, {1}}; }
 
  private:
   size_t index_;
-  int64_t outer_, channels_, inner_;
+  int64_t outer_ = 1, channels_, inner_ = 1;
+  const char* objection_ = nullptr;
 };
 
 void add(Request& request) {
   const Bias bias(request);
+  if (bias.objection()) return request.has_original() ? decline(bias.objection()) : add_broadcasting(request);
   const View& whole = request.inputs[1 - bias.index()];
   const View x = bias.as_image(whole), values = bias.as_vector(request.inputs[bias.index()]);
   const View out = bias.as_image(request.allocate(0, whole.dtype, whole.shape));
@@ -53,6 +58,9 @@ void add_grad(Request& request) {
   const Bias bias(request);
   const size_t small = bias.index(), large = 1 - small;
   const View& given = request.inputs[2];
+  if (const char* objection = given.is_dense(Layout::NCHW) ? bias.objection() : "an operand that is a view") {
+    return request.has_original() ? decline(objection) : add_broadcasting_grad(request);
+  }
   const auto leading = static_cast<int64_t>(given.rank() - request.inputs[small].rank());
   require(request["axis"].integer == -1 || request["axis"].integer == leading, "not a per-channel bias");
   require(given.shape == request.inputs[large].shape && given.dtype == request.inputs[large].dtype,

@@ -36,6 +36,7 @@ struct Argument {
   double real;
   const char* text;
   std::weak_ptr<void> owner;  // of a tensor's memory, under oneDNN's keys
+  const char* variable;       // the name of a filter in its graph, likewise
 };
 
 struct Invocation {
@@ -54,6 +55,8 @@ struct Adapter {
   int (*find)(const char* name, const char* signature, bool onednn);
   // Returns null once it has computed the call, and otherwise why not. It may throw.
   const char* (*serve)(int kernel, const Invocation&);
+  // Tells that a graph has assigned new values to the tensor at this address.
+  void (*forget_filter)(const void* data);
 };
 
 // glue.cpp exports it. Replaces all kernels and returns null, or changes nothing and names one that differs.

@@ -11,7 +11,14 @@ void fold(Request& request) {
   request.run();
 }
 
-void slice_grad(Request& request) { request.run("strided_slice_raw_grad"); }
+void slice_grad(Request& request) {
+  // Indexing gives a flag for each axis of the tensor, of which Paddle reads one for each axis that is
+  // sliced.
+  KernelsAttr flags = request["infer_flags"];
+  flags.count = std::min(flags.count, request["axes"].count);
+  request.set(flags);
+  request.run("strided_slice_raw_grad");
+}
 
 constexpr std::array kFold{"output_sizes", "kernel_sizes", "strides", "paddings", "dilations"};
 constexpr auto kUnfold = std::span(kFold).subspan<1>();

@@ -2,9 +2,14 @@
 // module.
 #include <dlfcn.h>
 
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include <deque>
 
 #include "adapters/common/python_counts.hpp"
+#include "adapters/paddle/constant_filters.hpp"
 #include "adapters/paddle/request.hpp"
 #include "adapters/paddle/threads.hpp"
 
@@ -28,6 +33,16 @@ struct alignas(2) Switches {
 };
 std::atomic<Switches> switches;
 
+// It is given if the first call that we compute has one thread. Until then, a predictor may still ask for
+// more.
+std::atomic<const std::string*> thread_advice;
+
+void advise_once() {
+  if (thread_advice.load() == nullptr) return;
+  const std::unique_ptr<const std::string> advice(thread_advice.exchange(nullptr));
+  if (advice && thread_count() == 1) std::fputs(advice->c_str(), stderr);
+}
+
 int find(const char* name, const char* signature, bool onednn) {
   const auto found = std::ranges::find_if(entries, [&](const Entry& entry) {
     return entry.onednn == onednn && entry.kernel->name == std::string_view(name) &&
@@ -38,19 +53,19 @@ int find(const char* name, const char* signature, bool onednn) {
 
 const char* serve(int kernel, const Invocation& invocation) {
   const Switches now = switches.load();
-  if (!now.enabled) return "it is disabled";
+  // A dtype that we added has no kernel of Paddle's to go back to, and a graph no longer looks for oneDNN's.
+  if (!now.enabled && invocation.has_original) return "it is disabled";
   Entry& entry = entries[kernel];
-  try {
-    Request request(runtime, now.allow_winograd, *entry.kernel, invocation);
-    entry.kernel->compute(request);
+  const adapters::Attempt attempt;
+  Request request(runtime, now.allow_winograd, *entry.kernel, invocation);
+  if (!is_declined()) entry.kernel->compute(request);
+  if (is_declined()) {
+    entry.counter.count_decline(attempt.objection());
+  } else {
     entry.counter.count_run();
-    return nullptr;
-  } catch (const Declined& declined) {
-    thread_local std::string reason;
-    reason = declined.what();
-    entry.counter.count_decline(reason);
-    return reason.c_str();
+    advise_once();
   }
+  return attempt.objection();
 }
 
 // Returns None, or the name of a kernel that this Paddle has otherwise.
@@ -66,7 +81,7 @@ nb::object install(const nb::bytes& glue, const nb::bytes& paddle_library,
        {convolution_kernels, onednn_kernels, bias_kernels, pooling_kernels, copy_kernels, norm_kernels}) {
     for (const Kernel& kernel : family()) entries.emplace_back(&kernel, family == onednn_kernels);
   }
-  return python::to_str(reinterpret_cast<Install*>(symbol)({find, serve}));
+  return python::to_str(reinterpret_cast<Install*>(symbol)({find, serve, forget_filter}));
 }
 
 nb::list counts() {
@@ -84,6 +99,9 @@ NB_MODULE(_paddle, module) {
   module.def("install", install);
   module.def("set_switches",
              [](bool enabled, bool allow_winograd) { switches = Switches{enabled, allow_winograd}; });
-  module.def("thread_count", thread_count);
+  module.def("set_thread_advice",
+             [](const std::string& text) { delete thread_advice.exchange(new std::string(text)); });
+  module.def("set_predictor_inputs", set_predictor_inputs, nanobind::arg().none());
+  module.def("free_unused_filters", free_unused_filters);
   module.def("counts", counts);
 }

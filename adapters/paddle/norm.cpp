@@ -22,6 +22,7 @@ void batch_norm(Request& request) {
   const bool uses_running = request["use_global_stats"].integer != 0 ||
                             (request["is_test"].integer != 0 && request["trainable_statistics"].integer == 0);
   check_batch_norm(request, mean, uses_running);
+  if (is_declined()) return;
   // What Paddle does not compute, it gives as zeros or empty.
   for (size_t i = uses_running ? kSavedMean : kReserveSpace; i <= kReserveSpace; ++i) {
     if (!request.wants(i)) continue;
@@ -61,7 +62,7 @@ void group_norm(Request& request) {
   require(request.is("data_format", "NCHW") || request.is("data_format", "NHWC"), "another data_format");
   request.run();
   const View &mean = request.outputs[1], &variance = request.outputs[2];
-  if (request.inputs[0].dtype != DType::float32 || !mean || !variance) return;
+  if (is_declined() || request.inputs[0].dtype != DType::float32 || !mean || !variance) return;
   const double epsilon = request["epsilon"].real;
   for (int64_t i = 0; i < mean.shape.product(); ++i) {
     const double centre = static_cast<const float*>(mean.data)[i];

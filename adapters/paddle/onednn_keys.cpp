@@ -1,33 +1,14 @@
 // The convolutions of a graph that runs on oneDNN, as predictors do by default. Paddle's passes have folded
-// batch norm into them, and fused bias, residual and activation. Their filters are constant, as they are for
-// oneDNN.
-#include <map>
+// batch norm into them, and fused bias, residual and activation.
+#include <cmath>
 
+#include "adapters/paddle/constant_filters.hpp"
 #include "adapters/paddle/request.hpp"
 
 namespace kernels::paddle {
 namespace {
 
-// Null for a filter that has no owner. The packed copies of a filter that is gone are freed when the next
-// comes.
-std::shared_ptr<adapters::ConstantPlans> plans_of(const Argument& filter) {
-  struct Entry {
-    std::weak_ptr<void> owner;
-    std::shared_ptr<adapters::ConstantPlans> plans;
-  };
-  static auto& entries = *new std::map<const void*, Entry>;
-  static std::mutex mutex;
-  if (filter.owner.expired()) return nullptr;
-  const std::lock_guard lock(mutex);
-  if (const auto found = entries.find(filter.data);
-      found != entries.end() && !found->second.owner.expired()) {
-    return found->second.plans;
-  }
-  std::erase_if(entries, [](const auto& entry) { return entry.second.owner.expired(); });
-  return (entries[filter.data] = {filter.owner, std::make_shared<adapters::ConstantPlans>()}).plans;
-}
-
-void convolve(Request& request, const char* op, bool is_constant) {
+void convolve(Request& request, const char* op) {
   require(request.is("data_format", "NCHW") || request.is("data_format", "NCDHW"), "another data_format");
   require(!request.is("padding_algorithm", "SAME") || request.ints("dilations").product() == 1,
           "\"SAME\" with a dilation");
@@ -35,7 +16,7 @@ void convolve(Request& request, const char* op, bool is_constant) {
     require(bias.is_dense(Layout::NCHW), "a bias that is a view");
     bias = {bias.data, kHost, bias.dtype, {bias.shape.product()}, {1}};
   }
-  request.run_channels_last(op, is_constant ? plans_of(request.argument(1)).get() : nullptr);
+  request.run_channels_last(op, plans_of(request.argument(1)).get());
 }
 
 // Our name for an activation of oneDNN's with these parameters.
@@ -58,15 +39,12 @@ void fused(Request& request) {
   request.set(
       attr("activation", activation_of(request["activation"].text, alpha, request.argument(kBeta).real)));
   request.set(attr("fuse_alpha", alpha));
-  convolve(request, request.inputs[0].rank() == 5 ? "fused_conv3d_add_act" : "fused_conv2d_add_act", true);
+  convolve(request, request.inputs[0].rank() == 5 ? "fused_conv3d_add_act" : "fused_conv2d_add_act");
 }
 
 // These also serve training under FLAGS_use_onednn.
-void plain(Request& request) {
-  convolve(request, request.inputs[0].rank() == 5 ? "conv3d" : "conv2d", false);
-}
-void transposed(Request& request) { convolve(request, "conv2d_transpose", false); }
-void transposed_with_bias(Request& request) { convolve(request, "conv2d_transpose", true); }
+void plain(Request& request) { convolve(request, request.inputs[0].rank() == 5 ? "conv3d" : "conv2d"); }
+void transposed(Request& request) { convolve(request, "conv2d_transpose"); }
 
 constexpr std::array<const char*, 10> kFused{
     "strides", "paddings", "padding_algorithm", "dilations", "groups", "data_format", nullptr, "activation"};
@@ -78,7 +56,7 @@ constexpr Kernel kKernels[] = {
     {"conv3d", "TTLLSILSO", kConvAttrs, plain},
     {"depthwise_conv2d", "TTLLSILSO", kConvAttrs, plain},
     {"conv2d_transpose", "TTLLLLSILSO", kTransposedAttrs, transposed},
-    {"conv2d_transpose_bias", "TTtLLLLSILSO", kTransposedAttrs, transposed_with_bias},
+    {"conv2d_transpose_bias", "TTtLLLLSILSO", kTransposedAttrs, transposed},
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ constexpr std::array kDTypes{DType::float32,  DType::float64, DType::float16,
 
 View view_of(const Argument& input) {
   if (input.tensor == nullptr) return {};
-  require(input.element != Element::other, "a dtype that we lack");
+  if (!require(input.element != Element::other, "a dtype that we lack")) return {};
   const Ints shape(std::span(input.ints, input.count));
   // Such as batch norm's reserve_space. An op that needs it refuses the call.
   if (input.kind == Kind::optional_tensor && shape.product() <= 0) return {};
@@ -52,7 +52,7 @@ Request::Request(KernelsRuntime* runtime, bool allow_winograd, const Kernel& ker
       invocation_(invocation) {
   options_.threads = options_.lent_threads = thread_count();
   options_.thread_pool = &thread_pool();
-  require(invocation.arguments != nullptr, "a layout of oneDNN's that we cannot read");
+  if (!require(invocation.arguments != nullptr, "a layout of oneDNN's that we cannot read")) return;
   size_t input = 0, output = 0, attribute = 0;
   for (const Argument& argument :
        std::span(invocation.arguments, std::string_view(kernel.signature).size())) {
@@ -72,6 +72,7 @@ Ints Request::shape_of(size_t output) const {
 }
 
 const View& Request::allocate(size_t output, DType dtype, const Ints& shape) {
+  if (is_declined()) return kAbsent;
   const auto element = static_cast<Element>(std::ranges::find(kDTypes, dtype) - kDTypes.begin());
   void* data = invocation_.allocate(invocation_.context, wanted_[output]->tensor, element, shape.begin(),
                                     shape.size());

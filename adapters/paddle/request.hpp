@@ -10,8 +10,9 @@
 namespace kernels::paddle {
 
 using adapters::attr;
-using adapters::Declined;
+using adapters::decline;
 using adapters::Ints;
+using adapters::is_declined;
 using adapters::kAbsent;
 using adapters::require;
 using adapters::View;
@@ -53,7 +54,7 @@ class Request {
   const Argument& argument(size_t i) const { return invocation_.arguments[i]; }
 
   std::array<View, 9> inputs;
-  // Those that `run` or `allocate` has made.
+  // Those that `run` or `allocate` has made. After a decline they make none.
   std::array<View, 6> outputs;
 
   bool wants(size_t output) const { return wanted_[output] != nullptr; }

@@ -1,5 +1,8 @@
 """Runs unchanged Paddle programs on our kernels: eager mode, `to_static` and `paddle.inference`."""
 
+# Importing Paddle under `python -m libkernels` imports the adapter, which must not be half way through its own.
+import paddle as _paddle  # noqa: F401
+
 from ._adapter import disable as disable
 from ._adapter import enable as enable
 from ._adapter import stats as stats

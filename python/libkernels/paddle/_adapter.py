@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 import threading
 
 import paddle
@@ -48,23 +47,22 @@ def _switch(enabled: bool, allow_winograd: bool) -> Switch:
 
 @functools.cache
 def _install() -> None:
-    glue = _glue.library()
-    try:
-        other = _paddle.install(
-            os.fsencode(glue), os.fsencode(paddle.base.libpaddle.__file__), _core.runtime()
-        )
-    except RuntimeError as error:
-        raise Error(f"{error}. Delete {glue} to have it built again", UNAVAILABLE) from None
+    with _glue.library() as glue:
+        try:
+            # By its descriptor, so that what is loaded is the very file that was checked.
+            opened = f"/proc/self/fd/{glue.fileno()}".encode()
+            other = _paddle.install(opened, os.fsencode(paddle.base.libpaddle.__file__), _core.runtime())
+        except RuntimeError as error:
+            raise Error(f"{error}. Delete {glue.name} to have it built again", UNAVAILABLE) from None
     if other is not None:
         raise Error(f"Paddle {paddle.__version__} has another kernel {other}. {_glue.SUPPORTED}", UNAVAILABLE)
     # A to_static function that has run holds copies of Paddle's kernels.
     paddle.base.core.clear_executor_cache()
     _predictors.watch(lambda: _switches[0], stats)
     cores = len(os.sched_getaffinity(0))
-    if _paddle.thread_count() == 1 and cores > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1":
-        print(
+    if cores > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1":
+        _paddle.set_thread_advice(
             f"libkernels: Paddle is set to one thread, and so are we. To use more, set "
             f"OMP_NUM_THREADS={cores} or call paddle.base.core.set_num_threads({cores}); for a predictor, "
-            f"config.set_cpu_math_library_num_threads({cores}).",
-            file=sys.stderr,
+            f"config.set_cpu_math_library_num_threads({cores}).\n"
         )

@@ -4,10 +4,13 @@ import fcntl
 import hashlib
 import os
 import shlex
+import stat
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
+from typing import BinaryIO
 
 import paddle
 
@@ -16,26 +19,49 @@ from .._records import UNAVAILABLE, Error
 
 SUPPORTED = "libkernels supports Paddle 3.2 and 3.3: install one of those, or upgrade libkernels"
 _SOURCE = Path(__file__).with_name("glue.cpp")
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def library() -> Path:
-    """Return the compiled glue. Of processes that start at once, one builds it and the others wait."""
-    identity = [paddle.version.commit, paddle.sysconfig.get_include(), os.uname().machine]
+def library() -> BinaryIO:
+    """Open the compiled glue. Of processes that start at once, one builds it and the others wait."""
+    version = paddle.version
+    identity = [version.commit, version.cuda(), version.mkl(), paddle.base.core.is_compiled_with_onednn()]
+    identity += [paddle.sysconfig.get_include(), os.uname().machine, _compiler()]
     digest = hashlib.sha256(repr(identity).encode())
     for source in sorted(_SOURCE.parent.glob("*.[ch]pp")):
         digest.update(source.read_bytes())
     path = _cache() / f"paddle-{paddle.__version__}-libkernels-{_core.version}-{digest.hexdigest()[:12]}.so"
-    if path.exists():
-        return path
+    if file := _open_if_sound(path):
+        return file
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_suffix(".lock").open("w") as lock:
+        with path.with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
+            if not (file := _open_if_sound(path)):
                 _compile(path)
+        if file := file or _open_if_sound(path):
+            return file
+        raise OSError(f"{path} can be changed by other users")
     except OSError as error:
-        raise Error(f"{error}. Set KERNELS_CACHE_DIR to a folder that can be written", UNAVAILABLE) from None
-    return path
+        raise Error(f"{error}. Set KERNELS_CACHE_DIR to a folder of your own", UNAVAILABLE) from None
+
+
+def _open_if_sound(path: Path) -> BinaryIO | None:
+    """The library, if only this user or root can have written it, and it ends in the digest of the rest."""
+    try:
+        file = path.open("rb")
+    except OSError:
+        return None
+    status, content = os.fstat(file.fileno()), file.read()
+    is_own = status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    if is_own and content[-_DIGEST_BYTES:] == hashlib.sha256(content[:-_DIGEST_BYTES]).digest():
+        return file
+    file.close()
+    return None
+
+
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CXX") or "c++")
 
 
 def _cache() -> Path:
@@ -44,8 +70,18 @@ def _cache() -> Path:
 
 
 def _compile(path: Path) -> None:
-    headers, partial = Path(paddle.sysconfig.get_include()), path.with_suffix(".part")
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    # Nobody else can enter this folder, whatever the cache's permissions are.
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        partial = Path(folder, path.name)
+        _run_compiler(partial, path)
+        with partial.open("r+b") as file:
+            file.write(hashlib.sha256(file.read()).digest())
+        partial.chmod(0o755)
+        partial.replace(path)
+
+
+def _run_compiler(partial: Path, path: Path) -> None:
+    headers, compiler = Path(paddle.sysconfig.get_include()), _compiler()
     command = [*compiler, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fvisibility=hidden", str(_SOURCE)]
     command += [f"-I{folder}" for folder in (headers, headers / "third_party", sysconfig.get_path("include"))]
     command += [f"-L{paddle.sysconfig.get_lib()}", "-lphi_core", "-lcommon"]
@@ -74,4 +110,3 @@ def _compile(path: Path) -> None:
             f"{advice}. See {log}",
             UNAVAILABLE,
         )
-    partial.replace(path)

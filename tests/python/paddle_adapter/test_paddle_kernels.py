@@ -232,8 +232,8 @@ def test_without_an_original_a_refusal_raises():
             RuntimeError, match="no CPU kernel fractional_max_pool2d for bfloat16.*own generator"
         ):
             paddle.nn.functional.fractional_max_pool2d(x, 2)
-    with pytest.raises(RuntimeError, match="no CPU kernel conv2d for bfloat16.*disabled"):
-        paddle.nn.functional.conv2d(x, x)
+    # Paddle has no kernel to go back to, so this stays ours after `disable`.
+    assert paddle.nn.functional.conv2d(x, x).dtype == paddle.bfloat16
 
 
 def test_every_replaced_kernel_has_been_called():

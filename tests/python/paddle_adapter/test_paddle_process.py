@@ -9,6 +9,7 @@ from pathlib import Path
 import libkernels as lk
 import paddle
 import pytest
+from host_stats import exceptions_thrown
 
 START = """import os, paddle, libkernels as lk
 from paddle.nn import functional as F
@@ -41,9 +42,8 @@ def run(code, *options, **environment):
 def slow_compiler(tmp_path):
     """Takes a while, and then gives the library that the real compiler has built."""
     script = tmp_path / "compiler"
-    script.write_text(
-        f'#!/bin/bash\necho >> "$0.calls"\nsleep 3\ncp "{lk.paddle._glue.library()}" "${{@: -1}}"\n'
-    )
+    with lk.paddle._glue.library() as built:
+        script.write_text(f'#!/bin/bash\necho >> "$0.calls"\nsleep 3\ncp "{built.name}" "${{@: -1}}"\n')
     script.chmod(0o755)
     return script
 
@@ -58,8 +58,11 @@ def test_processes_that_start_at_once_build_once(tmp_path, slow_compiler):
     (built,) = (tmp_path / "a cache").glob("*.so")
     assert f"paddle-{paddle.__version__}-libkernels-{lk.__version__}" in built.name
 
-    built.write_bytes(built.read_bytes()[:20])
-    assert f"Delete {built}" in run(REFUSED, KERNELS_CACHE_DIR=tmp_path / "a cache")[0]
+    # One that is cut short, or that anyone may have written, is built again.
+    for spoil in (lambda: built.write_bytes(built.read_bytes()[:50_000]), lambda: built.chmod(0o777)):
+        spoil()
+        out, errors = run(code, CXX=slow_compiler, KERNELS_CACHE_DIR=tmp_path / "a cache")
+        assert out == "{'conv2d': 1}\n" and "compiling the adapter" in errors
 
 
 def test_without_a_compiler_nothing_changes(tmp_path):
@@ -102,7 +105,7 @@ print(threads() - before)"""
     out, errors = run(code)
     assert out.split() == ["0", "True", "0"]
     assert errors.count("set_num_threads") == (len(os.sched_getaffinity(0)) > 1)
-    assert "set_num_threads" not in run("lk.paddle.enable()", OMP_NUM_THREADS=2)[1]
+    assert "set_num_threads" not in run("lk.paddle.enable(); F.conv2d(x, x)", OMP_NUM_THREADS=2)[1]
 
 
 def test_graphs_that_ran_before_enable_never_miss_us_silently(tmp_path):
@@ -132,6 +135,40 @@ def test_the_launcher_enables_paddle(tmp_path):
     ]
 
 
+def test_a_launched_script_may_enable_us_before_it_imports_paddle(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import libkernels as lk\nlk.paddle.enable()\n" + START + "F.conv2d(x, x)"
+    )
+    assert "conv2d" in run("", "-m", "libkernels", str(tmp_path / "train.py"))[1]
+
+
+def test_a_predictor_with_threads_gets_no_advice_and_frees_its_filters(tmp_path):
+    code = f"""
+import gc, ctypes
+model = paddle.nn.Sequential(paddle.nn.Conv2D(1024, 1024, 3), paddle.nn.ReLU())
+x = paddle.ones([1, 1024, 5, 5])
+paddle.jit.save(model, "{tmp_path}/model", [x])
+lk.paddle.enable()
+
+def resident():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+config = paddle.inference.Config("{tmp_path}/model.json", "{tmp_path}/model.pdiparams")
+config.set_cpu_math_library_num_threads(2)
+predictor = paddle.inference.create_predictor(config)
+loaded = resident()
+predictor.run([x])
+packed = resident()
+del predictor
+print(packed - loaded, packed - resident())"""
+    out, errors = run(code)
+    added, freed = map(float, out.split()[-2:])
+    assert added > 30 and freed > 60  # MiB: the filter has 36, and so has its packed copy
+    assert "one thread" not in errors
+
+
 def test_data_loader_workers():
     code = """
 class Pooled(paddle.io.Dataset):
@@ -143,3 +180,13 @@ lk.paddle.enable()
 Pooled()[0]
 print([x.item() for x in paddle.io.DataLoader(Pooled(), num_workers=2, timeout=60)])"""
     assert run(code)[0].endswith("[0.0, 1.0, 2.0, 3.0]\n")
+
+
+def test_neither_a_new_size_nor_a_hand_back_throws():
+    code = """
+for size in range(5, 9):
+    x = paddle.randn([2, 16, size, size])
+    F.conv2d(x, paddle.ones([16, 16, 3, 3]), paddle.ones([16]), padding=1)
+    x + x, F.max_pool2d(x * float("nan"), 2), F.group_norm(x + 1e4, 4), F.fractional_max_pool2d(x, 2)
+assert len(lk.paddle.stats().declined) == 4"""
+    assert exceptions_thrown("import paddle, paddle.nn.functional as F; lk.paddle.enable()", code) == 0

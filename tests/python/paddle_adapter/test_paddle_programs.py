@@ -169,6 +169,143 @@ def test_predictors_that_follow_one_another_keep_their_own_weights(tmp_path):
         ]
 
 
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_filter_that_depends_on_an_input_is_never_reused(computed, tmp_path):
+    class Dynamic(nn.Layer):
+        def forward(self, x, w):
+            return nn.functional.relu(nn.functional.conv2d(x, w + 1 if computed else w))
+
+    specs = [paddle.static.InputSpec(shape, "float32") for shape in ([1, 8, None, 6], [8, 8, 3, 3])]
+    paddle.jit.save(Dynamic(), str(tmp_path / "m"), specs)
+    feeds = [(paddle.randn([1, 8, height, 6]), paddle.randn([8, 8, 3, 3])) for height in (5, 7, 7)]
+    expected = [Dynamic()(*feed).numpy() for feed in feeds]
+    with lk.paddle.enable(), counting(lk.paddle) as stats:
+        predictor = inference.create_predictor(config_of(tmp_path / "m"))
+        for feed, answer in zip(feeds, expected, strict=True):
+            for name, tensor in zip(predictor.get_input_names(), feed, strict=True):
+                predictor.get_input_handle(name).copy_from_cpu(tensor.numpy())
+            predictor.run()
+            result = predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()
+            np.testing.assert_allclose(result, answer, atol=1e-4)
+    assert stats.ran["fused_conv2d"] == 3
+
+
+def test_a_parameter_that_the_graph_assigns_to_is_never_reused(tmp_path):
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
+            x = paddle.static.data("x", [1, 8, -1, 6])
+            w = paddle.create_parameter(
+                [8, 8, 3, 3], "float32", default_initializer=nn.initializer.Constant(0)
+            )
+            y = nn.functional.relu(nn.functional.conv2d(x, paddle.assign(w + x.mean(), w)))
+            executor = paddle.static.Executor()
+            executor.run(paddle.static.default_startup_program())
+            paddle.static.save_inference_model(str(tmp_path / "m"), [x], [y], executor)
+    finally:
+        paddle.disable_static()
+    with lk.paddle.enable():
+        predictor = inference.create_predictor(config_of(tmp_path / "m"))
+        results = [predictor.run([paddle.ones([1, 8, height, 6])])[0].max().item() for height in (5, 7, 7)]
+    assert results == [72, 144, 216]
+
+
+FOLLOWERS = {
+    "matmul": lambda y: paddle.matmul(y, y[0, 0].T.sin()),
+    "matmul with itself": lambda y: paddle.matmul(y, y, transpose_x=True),
+    "fused matmul": lambda y: nn.functional.relu(paddle.matmul(y, y, transpose_y=True)),
+    "softmax": lambda y: nn.functional.softmax(y, 1),
+    "flatten": lambda y: y.flatten(2),
+    "transpose": lambda y: y.transpose([0, 3, 1, 2]),
+    "concat": lambda y: paddle.concat([y, y * 2], 1),
+    "slice": lambda y: y[:, 1:4, 1:],
+    "sum": lambda y: y.sum(2),
+    "layer_norm": lambda y: nn.functional.layer_norm(y, y.shape[-1:]),
+    "pad": lambda y: nn.functional.pad(y, [1, 2, 0, 1]),
+}
+
+
+@pytest.mark.parametrize("follower", FOLLOWERS)
+def test_the_next_op_reads_our_channels_last_result_rightly(follower, tmp_path):
+    layer, x = nn.Conv2DTranspose(6, 6, 4, 2, 1, groups=2), paddle.randn([2, 6, 3, 5])
+    follow = FOLLOWERS[follower]
+
+    class Model(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, x):
+            return follow(self.layer(x))
+
+    expected = Model()(x).numpy()
+    paddle.jit.save(Model(), str(tmp_path / "m"), [x])
+    with lk.paddle.enable(), counting(lk.paddle) as stats:
+        (result,) = inference.create_predictor(config_of(tmp_path / "m")).run([x])
+    np.testing.assert_allclose(result.numpy(), expected, atol=1e-4)
+    assert any("conv2d_transpose" in op for op in stats.ran)
+
+
+def test_a_predictor_without_a_layer_is_not_warned_of(tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        predict_on_and_off(nn.Sequential(nn.Linear(4, 4), nn.Tanh()), paddle.randn([1, 4]), tmp_path / "m")
+
+
+def test_a_config_with_a_model_buffer_is_copied():
+    with lk.paddle.enable():
+        config = inference.Config()
+        config.set_model_buffer(b"\xff\xfe", 2, b"\xff", 1)
+        assert inference.Config(config).model_from_memory()
+
+
+@pytest.mark.parametrize("program", [b'"1.nearest_interp"', b"\x1a\x12bilinear_interp_v2\x22"])
+def test_an_interpolation_is_found_in_either_format(program, tmp_path):
+    (tmp_path / "model").write_bytes(program)
+    with lk.paddle.enable():
+        config = inference.Config(str(tmp_path / "model"), str(tmp_path / "weights"))
+    deleted = []
+    original = inference.Config.delete_pass
+    with lk.paddle.enable(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            inference.Config, "delete_pass", lambda *given: deleted.append(given[1]) or original(*given)
+        )
+        config.set_prog_file(str(tmp_path / "model"))
+    assert deleted == ["onednn_placement_pass"]
+
+
+@pytest.mark.parametrize(
+    "shapes", [([2, 3], [2, 3]), ([2, 1, 4], [3, 1]), ([], [5]), ([4, 1], [1, 4])], ids=str
+)
+@pytest.mark.parametrize("static", [False, True])
+def test_any_sum_works_in_bfloat16(shapes, static):
+    def gradients(add, dtype):
+        paddle.seed(1)
+        a, b = (paddle.randint(-8, 8, shape).astype(dtype) for shape in shapes)
+        a.stop_gradient = b.stop_gradient = False
+        out = add(a, b)
+        out.backward(paddle.randint(-4, 4, out.shape).astype(dtype))
+        return [tensor.astype("float32").tolist() for tensor in (out, a.grad, b.grad)]
+
+    def add(a, b):
+        return a + b
+
+    expected = gradients(add, "float32")
+    with lk.paddle.enable():
+        assert (
+            gradients(paddle.jit.to_static(add, full_graph=True) if static else add, "bfloat16") == expected
+        )
+    assert gradients(add, "bfloat16") == expected
+
+
+def test_the_gradient_of_an_index_is_ours():
+    x = paddle.ones([2, 5, 3])
+    x.stop_gradient = False
+    with lk.paddle.enable(), counting(lk.paddle) as stats:
+        x[:, 3].sum().backward()
+    assert stats.ran == {"slice_grad": 1} and x.grad.sum(axis=[0, 2]).tolist() == [0, 0, 0, 6, 0]
+
+
 def test_the_manuals_example_runs(capsys):
     page = (Path(__file__).parents[3] / "docs/paddle.md").read_text()
     exec(page.split("```python")[1].split("```")[0], {})
