@@ -3,11 +3,10 @@
 import argparse
 import atexit
 import os
-import runpy
 import sys
 from pathlib import Path
 
-from . import _on_import
+from . import _on_import, _program
 
 
 def print_stats(enabler: _on_import.Enabler, process: int) -> None:
@@ -32,12 +31,7 @@ def main() -> None:
 
     atexit.register(print_stats, _on_import.installed(arguments.allow_winograd, arguments.cuda), os.getpid())
     sys.argv = sys.argv[-len(arguments.program) :]
-    if arguments.is_module:
-        runpy.run_module(program, run_name="__main__", alter_sys=True)
-    else:
-        if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-            sys.path[0] = str(Path(program).resolve().parent)
-        runpy.run_path(program, run_name="__main__")
+    _program.run(program, arguments.is_module)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,17 @@ import multiprocessing
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 HOSTS = {"torch": "PyTorch", "paddle": "Paddle"}
+
+
+def _is_framework(spec: ModuleSpec | None) -> bool:
+    """A program may have a module of its own under a framework's name."""
+    folders = (spec and spec.origin and spec.submodule_search_locations) or []
+    return any(Path(folder, "autograd").is_dir() for folder in folders)
 
 
 class Enabler(importlib.abc.MetaPathFinder):
@@ -23,7 +30,8 @@ class Enabler(importlib.abc.MetaPathFinder):
         # Every process that multiprocessing starts gets a copy of this; one that it spawns unpickles it.
         multiprocessing.current_process()._config["libkernels"] = self  # type: ignore[attr-defined]
         for host in HOSTS.keys() & sys.modules.keys():
-            self._enable(host)
+            if _is_framework(sys.modules[host].__spec__):
+                self._enable(host)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return installed, (self.allow_winograd, self.cuda)
@@ -38,7 +46,7 @@ class Enabler(importlib.abc.MetaPathFinder):
             spec = importlib.util.find_spec(name)
         finally:
             self._searching.remove(name)
-        if spec is not None and spec.origin is not None:
+        if spec is not None and _is_framework(spec):
             loader: Any = spec.loader
             execute = loader.exec_module
 

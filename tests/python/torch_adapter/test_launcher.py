@@ -59,3 +59,63 @@ def test_no_framework_is_imported_unasked(launch):
 def test_a_missing_script_is_named(launch):
     result = launch("", "trian.py")
     assert result.returncode == 2 and "there is no file 'trian.py'" in result.stderr
+
+
+PROGRAMS = {
+    "what it sees": """
+import os, sys
+os.chdir("/")
+print(__file__, sys.argv, sys.path[0], sorted(globals()), __spec__ and __spec__.name, __package__)
+print(type(__loader__).__name__, sys.modules["__main__"].__dict__ is globals())
+""",
+    "jobs that are pending at its end": """
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+def work(i):
+    os.write(1, b"done ")
+
+if __name__ == "__main__":
+    pool = ProcessPoolExecutor(2)
+    for i in range(6):
+        pool.submit(work, i)
+""",
+    "its own class after its end": """
+import atexit, pickle, threading
+
+class Mine:
+    pass
+
+def save():
+    print(type(pickle.loads(pickle.dumps(Mine()))))
+
+atexit.register(save)
+threading.Thread(target=lambda: (threading.main_thread().join(), save())).start()
+""",
+    "an exception": "def fail():\n    raise KeyError('mine')\nfail()",
+    "a syntax error": "def (",
+    "an interrupt": "raise KeyboardInterrupt",
+    "a module of its own named as a framework": """
+import pathlib, sys
+pathlib.Path(sys.path[0], "paddle.py").write_text("VALUE = 7")
+import importlib
+importlib.invalidate_caches()
+import paddle
+print(paddle.VALUE)
+""",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("command", [["folder/main.py"], ["-m", "folder.main"], ["folder"]], ids=" ".join)
+def test_a_program_runs_as_under_python(name, command, tmp_path):
+    (tmp_path / "folder").mkdir()
+    for file in ("main.py", "__main__.py"):
+        (tmp_path / "folder" / file).write_text(PROGRAMS[name])
+
+    def outcome(*launcher):
+        line = [sys.executable, *launcher, *command, "an argument"]
+        result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+        return result.returncode, result.stdout, result.stderr.partition("libkernels: the program did not")[0]
+
+    assert outcome("-m", "libkernels") == outcome()
