@@ -5,8 +5,8 @@ namespace kernels::pytorch {
 Arguments::~Arguments() {
   for (size_t i = 0; i < size(); ++i) {
     if (is_none(i)) continue;
-    if (kind(i) == kTensor) shim.delete_tensor_object(handle(i));
-    if (kind(i) == kInts || kind(i) == kBools) shim.delete_list(list(i));
+    if (kind(i) == kTensor || kind(i) == kWrittenTensor) shim.delete_tensor_object(handle(i));
+    if (kind(i) == kInts || kind(i) == kMask) shim.delete_list(list(i));
     if (is_optional(i)) delete reinterpret_cast<const Word*>(stack_[i]);
   }
 }
@@ -26,7 +26,7 @@ size_t Arguments::length(size_t i) const {
 int64_t Arguments::item(size_t i, size_t position) const {
   Word value = 0;
   shim.list_get_item(list(i), position, &value);
-  return static_cast<int64_t>(kind(i) == kBools ? value & 0xFFU : value);
+  return static_cast<int64_t>(kind(i) == kMask ? value & 0xFFU : value);
 }
 
 Ints Arguments::ints(size_t i) const {
@@ -44,10 +44,18 @@ Ints Arguments::per_axis(size_t i, size_t axes) const {
   return values;
 }
 
+std::array<bool, 3> Arguments::mask(size_t i) const {
+  if (length(i) != 3) {  // the dispatcher raises this error when it unboxes a mask
+    throw std::runtime_error("Tried to convert a List with " + std::to_string(length(i)) +
+                             " elements to a fixed-size array of size 3");
+  }
+  return {item(i, 0) != 0, item(i, 1) != 0, item(i, 2) != 0};
+}
+
 std::array<bool, 3> Arguments::output_mask(size_t i) const {
-  const Ints mask = ints(i);
-  require(mask.size() == 3 && mask != Ints{0, 0, 0}, "no gradient is wanted");
-  return {mask[0] != 0, mask[1] != 0, mask[2] != 0};
+  const std::array wanted = mask(i);
+  require(wanted[0] || wanted[1] || wanted[2], "no gradient is wanted");
+  return wanted;
 }
 
 }  // namespace kernels::pytorch

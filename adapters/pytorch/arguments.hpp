@@ -11,8 +11,9 @@ namespace kernels::pytorch {
 // A signature has one of these letters for each argument.
 enum Kind : char {
   kTensor = 'T',
+  kWrittenTensor = 'W',
   kInts = 'L',
-  kBools = 'M',
+  kMask = 'M',
   kInteger = 'I',
   kBool = 'B',
   kReal = 'F',
@@ -21,6 +22,8 @@ enum Kind : char {
   kOptionalInts = 'l',
   kOptionalInteger = 'i',
 };
+
+inline constexpr size_t kMostResults = 4;
 
 // Owns the arguments on the stack.
 class Arguments {
@@ -47,7 +50,8 @@ class Arguments {
   Ints ints(size_t i) const;
   // A list with an entry for each of `axes` axes, or one for all.
   Ints per_axis(size_t i, size_t axes) const;
-  // Which of three gradients are wanted.
+  std::array<bool, 3> mask(size_t i) const;
+  // Which of three gradients are wanted. Declines if none is.
   std::array<bool, 3> output_mask(size_t i) const;
 
  private:

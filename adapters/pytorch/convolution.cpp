@@ -135,8 +135,8 @@ Results convolution_backward(const Settings& settings, const Arguments& argument
 }
 
 // aten::convolution calls aten::_convolution, and traced TorchScript calls only the latter.
-constexpr Op kOps[] = {{"_convolution", "TTtLLLBLIBBBB", convolution, kBoth, "convolution"},
-                       {"convolution_backward", "TTTlLLLBLIM", convolution_backward}};
+constexpr Op kOps[] = {{"_convolution", kSignature<"TTtLLLBLIBBBB">, convolution, kBoth, "convolution"},
+                       {"convolution_backward", kSignature<"TTTlLLLBLIM">, convolution_backward}};
 
 }  // namespace
 

@@ -4,7 +4,6 @@
 
 #include "adapters/common/python_counts.hpp"
 #include "adapters/pytorch/ops.hpp"
-#include "adapters/pytorch/original.hpp"
 
 namespace kernels::pytorch {
 namespace {
@@ -16,7 +15,7 @@ constexpr size_t kMostOps = 32;
 
 struct Entry {
   const Op* op = nullptr;
-  std::array<nb::handle, kDispatchKeys.size()> originals;
+  std::array<void*, kDispatchKeys.size()> originals{};
   adapters::Counter counter;
 };
 
@@ -35,25 +34,25 @@ std::atomic<Switches> switches;
 bool is_taken(const Op& op, size_t key) { return (op.devices >> key & 1U) != 0; }
 
 bool compute(Entry& entry, const Arguments& arguments, bool allow_winograd, std::span<TensorHandle> results) {
-  try {
-    Results computed = entry.op->compute({runtime, allow_winograd, onednn_dtypes}, arguments);
-    for (size_t i = 0; i < results.size(); ++i) results[i] = computed[i].release();
-    entry.counter.count_run();
-    return true;
-  } catch (const Declined& declined) {
-    entry.counter.count_decline(declined.what());
+  const adapters::Attempt attempt;
+  Results computed = entry.op->compute({runtime, allow_winograd, onednn_dtypes}, arguments);
+  if (attempt.objection() != nullptr) {
+    entry.counter.count_decline(attempt.objection());
     return false;
   }
+  for (size_t i = 0; i < results.size(); ++i) results[i] = computed[i].release();
+  entry.counter.count_run();
+  return true;
 }
 
 [[gnu::noinline]] void serve(Entry& entry, size_t key, Word* stack, size_t result_count) {
-  std::array<TensorHandle, std::tuple_size_v<Results>> room{};
+  std::array<TensorHandle, kMostResults> room{};
   const std::span results = std::span(room).first(result_count);
   {
-    const Arguments arguments(stack, entry.op->signature);
+    const Arguments arguments(stack, entry.op->signature.letters);
     const Switches now = switches.load();
     if (!now.enabled[key] || !compute(entry, arguments, now.allow_winograd, results)) {
-      call_original(entry.originals[key], arguments, results);
+      call_original(entry.originals[key], entry.op->signature, arguments, results);
     }
   }
   std::ranges::transform(results, stack, [](TensorHandle tensor) { return reinterpret_cast<Word>(tensor); });
@@ -67,10 +66,9 @@ constexpr auto kBoxedKernels = []<size_t... Index>(std::index_sequence<Index...>
 }(std::make_index_sequence<kMostOps * kDispatchKeys.size()>());
 
 // Returns each op's name and signature, and the keys for which it is taken.
-nb::list load(const nb::bytes& library, const nb::capsule& shared_runtime, const nb::list& onednn_dtype_names,
-              nb::object tensor_from_handle, nb::object tensor_to_handle) {
+nb::list load(const nb::bytes& library, const nb::capsule& shared_runtime,
+              const nb::list& onednn_dtype_names) {
   load_shim(library.c_str());
-  set_tensor_converters(std::move(tensor_from_handle), std::move(tensor_to_handle));
   runtime = static_cast<KernelsRuntime*>(shared_runtime.data());
   for (const DType dtype : kFloats.list()) {
     if (PySequence_Contains(onednn_dtype_names.ptr(), nb::str(name_of(dtype)).ptr()) == 1) {
@@ -85,25 +83,28 @@ nb::list load(const nb::bytes& library, const nb::capsule& shared_runtime, const
       for (size_t key = 0; key < kDispatchKeys.size(); ++key) {
         if (is_taken(op, key)) keys.append(kDispatchKeys[key]);
       }
-      ops.append(nb::make_tuple(op.name, op.signature, keys));
+      ops.append(nb::make_tuple(op.name, op.signature.letters, keys));
     }
   }
   entries = std::span(all_entries).first(ops.size());
   return ops;
 }
 
-// `originals` has a Python function for each op of this key, and None for the others, in the order of `load`.
-void register_kernels(bool cuda, const nb::list& originals) {
+// Puts our kernel for the op with this index in the place of PyTorch's, which is in the namespace
+// at::`space`. Returns false, and changes nothing, if there would be no way back to that kernel.
+bool register_kernel(size_t index, bool cuda, const char* space) {
   const size_t key = cuda ? 1 : 0;
+  Entry& entry = all_entries.at(index);
+  const std::string_view name = entry.op->name;
+  entry.originals[key] = find_original(space, name.substr(0, name.find('.')), entry.op->signature);
+  if (entry.originals[key] == nullptr) return false;
   LibraryHandle library = nullptr;
-  int32_t status = shim.library_init_impl("aten", kDispatchKeys[key], "libkernels", 0, &library);
-  for (size_t i = 0; i < entries.size() && status == 0; ++i) {
-    if (!is_taken(*entries[i].op, key)) continue;
-    entries[i].originals[key] = nb::object(originals[i]).release();
-    status =
-        shim.library_impl(library, entries[i].op->name, kBoxedKernels[key * kMostOps + i], kTargetVersion);
+  if (shim.library_init_impl("aten", kDispatchKeys[key], "libkernels", 0, &library) != 0 ||
+      shim.library_impl(library, entry.op->name, kBoxedKernels[key * kMostOps + index], kTargetVersion) !=
+          0) {
+    throw Error(KERNELS_FAILED, "PyTorch refused to register our kernels");
   }
-  if (status != 0) throw Error(KERNELS_FAILED, "PyTorch refused to register our kernels");
+  return true;
 }
 
 nb::list counts() {
@@ -119,7 +120,7 @@ NB_MODULE(_pytorch, module) {
   using namespace kernels::pytorch;
   nanobind::set_leak_warnings(false);
   module.def("load", load);
-  module.def("register_kernels", register_kernels);
+  module.def("register_kernel", register_kernel);
   module.def("set_switches", [](bool cpu, bool cuda, bool allow_winograd) {
     switches = Switches{{cpu, cuda}, allow_winograd};
   });

@@ -21,22 +21,20 @@ DType statistics_dtype(const View& x) { return size_of(x.dtype) == 2 ? DType::fl
 // PyTorch's statistics may have 16 bits, where ours are float32. Our op then gets a wide copy.
 class Statistic {
  public:
-  Statistic(TensorHandle tensor, const View& view) : tensor_(tensor), view_(view) {
+  explicit Statistic(const View& view) : view_(view) {
     if (size_of(view.dtype) == 2) wide_ = Tensor(view, view.shape, Layout::NCHW, DType::float32);
   }
-  explicit Statistic(const Tensor& result) : Statistic(result.handle(), result) {}
 
   const View& view() const { return wide_ ? wide_ : view_; }
   const View& load() const {
-    if (wide_) copy(tensor_, wide_.handle());
+    if (wide_) copy(view_, wide_);
     return view();
   }
   void store() const {
-    if (wide_) copy(wide_.handle(), tensor_);
+    if (wide_) copy(wide_, view_);
   }
 
  private:
-  TensorHandle tensor_;
   View view_;
   Tensor wide_;
 };
@@ -78,10 +76,9 @@ Results batch_norm(const Settings& settings, const Arguments& arguments) {
              bias = arguments.optional_tensor(2);
   const auto running = [&](size_t i) {
     TensorHandle tensor = kHasRunning ? arguments.handle(i) : nullptr;
-    return std::pair(tensor, training ? writable_view_of(tensor) : view_of(tensor));
+    return training ? writable_view_of(tensor) : view_of(tensor);
   };
-  const auto [mean_handle, given_mean] = running(3);
-  const auto [variance_handle, given_variance] = running(4);
+  const View given_mean = running(3), given_variance = running(4);
   require(x.rank() >= 2, "an input of the wrong rank");
   require(!training || x.shape.product() > x.shape[1], "one value in a channel");
   require(static_cast<bool>(given_mean) == static_cast<bool>(given_variance), "only one running statistic");
@@ -101,7 +98,7 @@ Results batch_norm(const Settings& settings, const Arguments& arguments) {
   Results results{Tensor(x, x.shape, batch_norm_layout(x, all_dense)),
                   Tensor(x, saved, Layout::NCHW, saved_dtype), Tensor(x, saved, Layout::NCHW, saved_dtype)};
   if (Form == BatchNormForm::cudnn) results[3] = Tensor(x, {0}, Layout::NCHW, DType::uint8);
-  const Statistic mean(mean_handle, given_mean), variance(variance_handle, given_variance);
+  const Statistic mean(given_mean), variance(given_variance);
   const std::array attrs{attr("epsilon", checked_epsilon(arguments.real(kFlags + 2))),
                          attr("is_test", !training), attr("momentum", 1 - arguments.real(kFlags + 1)),
                          attr("unbiased_variance", true)};
@@ -153,8 +150,7 @@ Results differentiate(const Settings& settings, const Arguments& arguments, cons
 
   const Ints strides = dense_strides(x.shape, batch_norm_layout(x, all_dense));
   Results results = allocate_gradients(x, strides, dtype, wanted);
-  const Statistic mean(arguments.handle(first), given_mean),
-      spread(arguments.handle(first + 1), given_spread);
+  const Statistic mean(given_mean), spread(given_spread);
   const View &centre = mean.load(), &scale = spread.load();
   const std::array attrs{attr("epsilon", checked_epsilon(epsilon)), attr("is_test", !training)};
   Call(settings, "batch_norm_grad",
@@ -223,7 +219,7 @@ Results group_norm_backward(const Settings& settings, const Arguments& arguments
 
   Results results =
       allocate_gradients(x, x.is_dense(layout) ? x.strides : dense_strides(x.shape, layout), dtype, wanted);
-  const Statistic mean(arguments.handle(2), given_mean), inverse(arguments.handle(3), given_inverse);
+  const Statistic mean(given_mean), inverse(given_inverse);
   const std::array attrs{attr("groups", arguments.integer(8)), attr("inverse_deviation", true)};
   Call(settings, "normalize_grad", {x, weight, kAbsent, mean.load(), inverse.load(), out_grad}, attrs)
       .run({results[0], results[1], results[2]});
@@ -232,14 +228,15 @@ Results group_norm_backward(const Settings& settings, const Arguments& arguments
 
 // Exported and compiled graphs call the "legit" forms.
 constexpr Op kOps[] = {
-    {"native_batch_norm", "TttttBFF", batch_norm<BatchNormForm::native>},
-    {"_native_batch_norm_legit", "TttTTBFF", batch_norm<BatchNormForm::native>},
-    {"_native_batch_norm_legit.no_stats", "TttBFF", batch_norm<BatchNormForm::without_running_statistics>},
-    {"native_batch_norm_backward", "TTtttttBFM", batch_norm_backward},
-    {"cudnn_batch_norm", "TTtttBFF", batch_norm<BatchNormForm::cudnn>, kCuda},
-    {"cudnn_batch_norm_backward", "TTTttttFT", cudnn_batch_norm_backward, kCuda},
-    {"native_group_norm", "TttIIIIF", group_norm},
-    {"native_group_norm_backward", "TTTTtIIIIM", group_norm_backward},
+    {"native_batch_norm", kSignature<"TttttBFF">, batch_norm<BatchNormForm::native>},
+    {"_native_batch_norm_legit", kSignature<"TttWWBFF">, batch_norm<BatchNormForm::native>},
+    {"_native_batch_norm_legit.no_stats", kSignature<"TttBFF">,
+     batch_norm<BatchNormForm::without_running_statistics>},
+    {"native_batch_norm_backward", kSignature<"TTtttttBFM">, batch_norm_backward},
+    {"cudnn_batch_norm", kSignature<"TTtttBFF">, batch_norm<BatchNormForm::cudnn>, kCuda},
+    {"cudnn_batch_norm_backward", kSignature<"TTTttttFT">, cudnn_batch_norm_backward, kCuda},
+    {"native_group_norm", kSignature<"TttIIIIF">, group_norm},
+    {"native_group_norm_backward", kSignature<"TTTTtIIIIM">, group_norm_backward},
 };
 
 }  // namespace

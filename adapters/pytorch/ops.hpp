@@ -1,9 +1,9 @@
-// The aten ops that we take. Each translates a call into one of ours, or throws Declined where PyTorch would
+// The aten ops that we take. Each translates a call into one of ours, or declines it where PyTorch would
 // give another result or an error.
 #pragma once
 
 #include "adapters/common/call.hpp"
-#include "adapters/pytorch/arguments.hpp"
+#include "adapters/pytorch/original.hpp"
 
 namespace kernels::pytorch {
 
@@ -11,7 +11,7 @@ using adapters::attr;
 using adapters::AttrList;
 using adapters::kAbsent;
 using adapters::Views;
-using Results = std::array<Tensor, 4>;
+using Results = std::array<Tensor, kMostResults>;
 
 // What the process asked for.
 struct Settings {
@@ -45,8 +45,8 @@ extern const KernelsThreadPool kThreadPool;
 enum Devices { kCpu = 1, kCuda = 2, kBoth = kCpu | kCuda };
 
 struct Op {
-  const char* name;       // with its overload
-  const char* signature;  // see Kind
+  const char* name;  // with its overload
+  Signature signature;
   Results (*compute)(const Settings&, const Arguments&);
   Devices devices = kBoth;
   const char* counted_as = name;

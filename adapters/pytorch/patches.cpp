@@ -28,7 +28,8 @@ Results rearrange(const Settings& settings, const Arguments& arguments) {
   return results;
 }
 
-constexpr Op kOps[] = {{"im2col", "TLLLL", rearrange<false>}, {"col2im", "TLLLLL", rearrange<true>}};
+constexpr Op kOps[] = {{"im2col", kSignature<"TLLLL">, rearrange<false>},
+                       {"col2im", kSignature<"TLLLLL">, rearrange<true>}};
 
 }  // namespace
 

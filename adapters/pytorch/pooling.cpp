@@ -10,13 +10,14 @@ namespace {
 // The input of an op, which need not have a batch axis.
 class Images {
  public:
-  Images(const View& given, size_t axes) : given_(given), batched_(given.rank() == axes + 2) {
+  Images(const View& given, size_t axes) : given_(given), axes_(axes), batched_(given.rank() == axes + 2) {
     require(batched_ || given.rank() == axes + 1, "an input of the wrong rank");
     batch_ = with_batch(given);
   }
 
   const View& batch() const { return batch_; }
-  bool is_3d() const { return batch_.rank() == 5; }
+  size_t axes() const { return axes_; }
+  bool is_3d() const { return axes_ == 3; }
   Layout layout() const { return suggested_layout(given_); }
 
   View with_batch(const View& tensor) const {
@@ -33,6 +34,7 @@ class Images {
 
  private:
   View given_, batch_;
+  size_t axes_;
   bool batched_;
 };
 
@@ -78,7 +80,7 @@ class Sliding : public Windows {
 class MaxWindows : public Sliding {
  public:
   MaxWindows(const Arguments& arguments, size_t first, const Images& x)
-      : Sliding(arguments, first, x.batch().rank() - 2, x.layout()),
+      : Sliding(arguments, first, x.axes(), x.layout()),
         dilations_(arguments.per_axis(first + 3, size_.size())) {
     for (size_t axis = 0; axis < size_.size(); ++axis) {
       // A window may then miss the input, and PyTorch gives it an index outside itself.
@@ -95,7 +97,7 @@ class MaxWindows : public Sliding {
 class AverageWindows : public Sliding {
  public:
   AverageWindows(const Arguments& arguments, size_t first, const Images& x)
-      : Sliding(arguments, first, x.batch().rank() - 2, x.is_3d() ? Layout::NCHW : x.layout()) {
+      : Sliding(arguments, first, x.axes(), x.is_3d() ? Layout::NCHW : x.layout()) {
     require(arguments.is_none(first + 5), "divisor_override");
     for (size_t axis = 0; x.is_3d() && axis < 3; ++axis) {
       require(size_[axis] <= x.batch().shape[2 + axis], "a window larger than the input");
@@ -110,7 +112,7 @@ class AdaptiveWindows : public Windows {
  public:
   AdaptiveWindows(const Ints& output_size, const Images& x)
       : Windows(x.is_3d() ? Layout::NCHW : x.layout()), size_(output_size) {
-    require(size_.size() == x.batch().rank() - 2, "a list of the wrong length");
+    require(size_.size() == x.axes(), "a list of the wrong length");
     add(attr("kernel_size", size_));
     add(attr("adaptive", true));
   }
@@ -239,24 +241,24 @@ struct Pooling {
 };
 
 constexpr Op kOps[] = {
-    {"max_pool2d_with_indices", "TLLLLB", Pooling<2>::max, kCpu},
-    {"max_pool3d_with_indices", "TLLLLB", Pooling<3>::max, kCpu},
-    {"max_pool2d_with_indices_backward", "TTLLLLBT", Pooling<2>::max_backward},
-    {"max_pool3d_with_indices_backward", "TTLLLLBT", Pooling<3>::max_backward},
-    {"adaptive_max_pool2d", "TL", Pooling<2>::adaptive_max, kCpu},
-    {"adaptive_max_pool3d", "TL", Pooling<3>::adaptive_max, kCpu},
-    {"adaptive_max_pool2d_backward", "TTT", Pooling<2>::adaptive_max_backward},
-    {"adaptive_max_pool3d_backward", "TTT", Pooling<3>::adaptive_max_backward},
-    {"avg_pool2d", "TLLLBBi", Pooling<2>::avg},
-    {"avg_pool3d", "TLLLBBi", Pooling<3>::avg},
-    {"avg_pool2d_backward", "TTLLLBBi", Pooling<2>::avg_backward},
-    {"avg_pool3d_backward", "TTLLLBBi", Pooling<3>::avg_backward},
-    {"_adaptive_avg_pool2d", "TL", Pooling<2>::adaptive_avg},
-    {"_adaptive_avg_pool3d", "TL", Pooling<3>::adaptive_avg},
-    {"_adaptive_avg_pool2d_backward", "TT", Pooling<2>::adaptive_avg_backward},
-    {"_adaptive_avg_pool3d_backward", "TT", Pooling<3>::adaptive_avg_backward},
-    {"max_unpool2d", "TTL", Pooling<2>::unpool},
-    {"max_unpool3d", "TTLLL", Pooling<3>::unpool},
+    {"max_pool2d_with_indices", kSignature<"TLLLLB">, Pooling<2>::max, kCpu},
+    {"max_pool3d_with_indices", kSignature<"TLLLLB">, Pooling<3>::max, kCpu},
+    {"max_pool2d_with_indices_backward", kSignature<"TTLLLLBT">, Pooling<2>::max_backward},
+    {"max_pool3d_with_indices_backward", kSignature<"TTLLLLBT">, Pooling<3>::max_backward},
+    {"adaptive_max_pool2d", kSignature<"TL">, Pooling<2>::adaptive_max, kCpu},
+    {"adaptive_max_pool3d", kSignature<"TL">, Pooling<3>::adaptive_max, kCpu},
+    {"adaptive_max_pool2d_backward", kSignature<"TTT">, Pooling<2>::adaptive_max_backward},
+    {"adaptive_max_pool3d_backward", kSignature<"TTT">, Pooling<3>::adaptive_max_backward},
+    {"avg_pool2d", kSignature<"TLLLBBi">, Pooling<2>::avg},
+    {"avg_pool3d", kSignature<"TLLLBBi">, Pooling<3>::avg},
+    {"avg_pool2d_backward", kSignature<"TTLLLBBi">, Pooling<2>::avg_backward},
+    {"avg_pool3d_backward", kSignature<"TTLLLBBi">, Pooling<3>::avg_backward},
+    {"_adaptive_avg_pool2d", kSignature<"TL">, Pooling<2>::adaptive_avg},
+    {"_adaptive_avg_pool3d", kSignature<"TL">, Pooling<3>::adaptive_avg},
+    {"_adaptive_avg_pool2d_backward", kSignature<"TT">, Pooling<2>::adaptive_avg_backward},
+    {"_adaptive_avg_pool3d_backward", kSignature<"TT">, Pooling<3>::adaptive_avg_backward},
+    {"max_unpool2d", kSignature<"TTL">, Pooling<2>::unpool},
+    {"max_unpool3d", kSignature<"TTLLL">, Pooling<3>::unpool},
 };
 
 }  // namespace

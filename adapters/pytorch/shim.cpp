@@ -11,7 +11,7 @@ void* torch_library = nullptr;
 
 template <class Function>
 bool find(Function*& function, const char* name) {
-  function = reinterpret_cast<Function*>(dlsym(torch_library, name));
+  function = reinterpret_cast<Function*>(find_symbol(name));
   return function != nullptr;
 }
 
@@ -44,6 +44,8 @@ bool (*tf32_getter)(const void*, std::optional<int>);
 
 }  // namespace
 
+void* find_symbol(const char* name) { return dlsym(torch_library, name); }
+
 void load_shim(const char* library) {
   torch_library = dlopen(library, RTLD_NOW | RTLD_NOLOAD);
   if (torch_library == nullptr) throw Error(KERNELS_UNAVAILABLE, std::string(library) + " is not loaded");
@@ -65,7 +67,7 @@ void load_shim(const char* library) {
   need(shim.get_mutable_data_ptr, "torch_get_mutable_data_ptr");
   need(shim.empty_strided, "aoti_torch_empty_strided");
   need(shim.new_uninitialized_tensor, "aoti_torch_new_uninitialized_tensor");
-  need(shim.new_tensor_handle, "aoti_torch_new_tensor_handle");
+  need(shim.create_tensor_from_blob, "aoti_torch_create_tensor_from_blob");
   need(shim.delete_tensor_object, "aoti_torch_delete_tensor_object");
   need(shim.copy, "aoti_torch_copy_");
   need(shim.get_num_threads, "torch_get_num_threads");

@@ -42,7 +42,9 @@ struct Shim {
   int32_t (*empty_strided)(int64_t rank, const int64_t* shape, const int64_t* strides, int32_t dtype,
                            int32_t device_type, int32_t device_index, TensorHandle*);
   int32_t (*new_uninitialized_tensor)(TensorHandle*);
-  int32_t (*new_tensor_handle)(TensorHandle, TensorHandle*);
+  int32_t (*create_tensor_from_blob)(void* data, int64_t rank, const int64_t* shape, const int64_t* strides,
+                                     int64_t offset, int32_t dtype, int32_t device_type, int32_t device_index,
+                                     TensorHandle*);
   int32_t (*delete_tensor_object)(TensorHandle);
   int32_t (*copy)(TensorHandle to, TensorHandle from, int32_t non_blocking);
 
@@ -59,6 +61,9 @@ inline Shim shim;
 
 // Fills `shim` from a loaded library that depends on libtorch. Throws if a function is missing.
 void load_shim(const char* library);
+
+// The address of a symbol of the loaded PyTorch, or null.
+void* find_symbol(const char* name);
 
 // PyTorch's global switches. The stable ABI does not show them, so they are read through C++ getters; in a
 // release that lacks a getter, the switch has its default or safest value.

@@ -1,14 +1,6 @@
-from collections.abc import Callable
-from typing import Any
-
 def load(
-    library: bytes,
-    runtime: object,
-    onednn_dtypes: list[str],
-    tensor_from_handle: Callable[[Any], Any],
-    tensor_to_handle: Callable[[Any], Any],
-    /,
+    library: bytes, runtime: object, onednn_dtypes: list[str], /
 ) -> list[tuple[str, str, list[str]]]: ...
-def register_kernels(cuda: bool, originals: list[Any], /) -> None: ...
+def register_kernel(index: int, cuda: bool, space: str, /) -> bool: ...
 def set_switches(cpu: bool, cuda: bool, allow_winograd: bool, /) -> None: ...
 def counts() -> list[tuple[str, str | None, int]]: ...

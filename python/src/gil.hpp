@@ -41,16 +41,4 @@ class WithoutGil {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-// Holds the GIL for its lifetime, on any thread.
-class WithGil {
- public:
-  WithGil() = default;
-  WithGil(const WithGil&) = delete;
-  WithGil& operator=(const WithGil&) = delete;
-  ~WithGil() { PyGILState_Release(state_); }
-
- private:
-  PyGILState_STATE state_ = call_or_sleep(PyGILState_Ensure);
-};
-
 }  // namespace kernels::python

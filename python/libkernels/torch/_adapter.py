@@ -2,9 +2,10 @@
 
 import functools
 import os
+import re
 import threading
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -24,7 +25,7 @@ class Switches(NamedTuple):
 
 
 _switches = Switches()
-_registered: set[str] = set()
+_replaced: set[tuple[str, str]] = set()
 _switching = threading.RLock()
 
 
@@ -69,16 +70,15 @@ def _switch(wanted: Switches) -> Switch:
     global _switches
     with _switching:
         for key, is_wanted in (("CPU", wanted.cpu), ("CUDA", wanted.cuda)):
-            if is_wanted and key not in _registered:
+            if is_wanted:
                 _register(key)
-                _registered.add(key)
         before, _switches = _switches, wanted
         _pytorch.set_switches(*wanted)
     return Switch(lambda: _switch(before))
 
 
 @functools.cache
-def _load() -> list[tuple[Any, list[str]]]:
+def _load() -> list[tuple[str, list[str]]]:
     """Return the overloads that we take, with their keys, once each has the arguments that we expect."""
     if torch.torch_version.TorchVersion(torch.__version__) < "2.10.0a0":
         raise Error(f"libkernels needs PyTorch 2.10 or later, and this is {torch.__version__}", UNAVAILABLE)
@@ -87,34 +87,40 @@ def _load() -> list[tuple[Any, list[str]]]:
         onednn_dtypes = ["float32"]
         onednn_dtypes += ["bfloat16"] * torch.ops.mkldnn._is_mkldnn_bf16_supported()
         onednn_dtypes += ["float16"] * torch.ops.mkldnn._is_mkldnn_fp16_supported()
-    ops = _pytorch.load(
-        os.fsencode(torch._C.__file__),
-        _core.runtime(),
-        onednn_dtypes,
-        # Its sibling for a single handle never frees that.
-        lambda handle: torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs([handle])[0],
-        torch._C._aoti.unsafe_alloc_void_ptr_from_tensor,
-    )
-    overloads = []
-    for name, signature, keys in ops:
+    ops = _pytorch.load(os.fsencode(torch._C.__file__), _core.runtime(), onednn_dtypes)
+    for name, signature, _ in ops:
         op, _, form = name.partition(".")
-        overload = getattr(getattr(torch.ops.aten, op), form or "default")
-        overloads.append((overload, keys))
-        schema = overload._schema
-        if "".join(_KINDS.get(str(argument.type), "?") for argument in schema.arguments) != signature:
+        schema = getattr(getattr(torch.ops.aten, op), form or "default")._schema
+        if "".join(_kind_of(argument) for argument in schema.arguments) != signature:
             raise Error(f"PyTorch {torch.__version__} has changed {schema}; upgrade libkernels", UNAVAILABLE)
-    return overloads
+    _spend_override_warning()
+    return [(name, keys) for name, _, keys in ops]
+
+
+def _kind_of(argument: torch.Argument) -> str:
+    return (
+        "W" if argument.alias_info and argument.alias_info.is_write else _KINDS.get(str(argument.type), "?")
+    )
 
 
 def _register(key: str) -> None:
-    overloads = _load()
-    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-    originals = [
-        functools.partial(torch.library.get_kernel(op, key).call_boxed, keys) if key in taken else None
-        for op, taken in overloads
-    ]
-    _spend_override_warning()
-    _pytorch.register_kernels(key == "CUDA", originals)
+    """Replace PyTorch's own kernels for this key. One that the program has registered stays in effect."""
+    for index, (name, keys) in enumerate(_load()):
+        if key not in keys or (name, key) in _replaced:
+            continue
+        # PyTorch registers the functions of at::cpu in RegisterCPU.cpp, and so on for its other namespaces.
+        table = torch._C._dispatch_dump_table(f"aten::{name}")
+        builtin = re.search(
+            rf"^{key}: registered at .*/ATen/Register([A-Za-z]+)\w*\.cpp:", table, re.MULTILINE
+        )
+        if not builtin:
+            continue
+        _replaced.add((name, key))
+        if not _pytorch.register_kernel(index, key == "CUDA", builtin[1].lower()):
+            message = (
+                f"PyTorch {torch.__version__} exports no kernel for {name}, so libkernels leaves it alone"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _spend_override_warning() -> None:

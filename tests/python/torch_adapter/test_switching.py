@@ -79,10 +79,11 @@ def test_stats_give_the_reason_and_print_as_a_table():
 
 def test_reasons_are_bounded():
     code = """
-import libkernels as lk, torch
+import contextlib, libkernels as lk, torch
 lk.torch.enable()
 for size in range(2, 300):
-    torch.max_pool2d(torch.ones(1, 2, size, dtype=torch.int64), 2)
+    with contextlib.suppress(RuntimeError):
+        torch.conv1d(torch.ones(1, size, 1), torch.ones(1, 1, 1))
 declined = lk.torch.stats().declined
 print(len(declined) < 110, sum(declined.values()))"""
     assert python(code).stdout == "True 298\n"
