@@ -4,6 +4,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
 #include <cstring>
 #include <future>
 
@@ -117,7 +118,7 @@ TEST_CASE("cuDNN gets filters of either order, and tensors of any alignment") {
   CHECK((results("gpu") == results("reference")));
 }
 
-TEST_CASE("cuDNN adds the bias and the residual and applies ReLU, in place and at any alignment") {
+TEST_CASE("a dense layer with a bias, a residual and ReLU is right in place and at any alignment") {
   const Runtime runtime = open_subject_with_cudnn().runtime;
   const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
   const std::string activation = GENERATE("identity", "relu");
@@ -133,11 +134,29 @@ TEST_CASE("cuDNN adds the bias and the residual and applies ReLU, in place and a
     const std::vector inputs{place({2, 8, 6, 5}), place({16, 8, 3, 3}), bias, has_residual ? out : Tensor()};
     const Plan plan = runtime.op("fused_conv2d_add_act", backend)
                           .prepare(inputs, {{"paddings", 1}, {"activation", activation}}, {}, {out});
-    if (backend == "gpu") CHECK_THAT(plan.summary(), ContainsSubstring("; fused"));
+    // Whether ReLU is fused depends on what the best engine does with a NaN.
+    if (backend == "gpu" && activation == "identity")
+      CHECK_THAT(plan.summary(), ContainsSubstring("; fused"));
     plan.run(inputs, {out});
     return read(runtime, out);
   };
   CHECK(results("gpu") == results("reference"));
+}
+
+TEST_CASE("a NaN passes through a fused ReLU") {
+  const Runtime runtime = open_subject_with_cudnn().runtime;
+  const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
+  const bool allow_tf32 = GENERATE(false, true);
+  const Tensor x = numbers(runtime, {2, 32, 8, 8}, 1);
+  *x.data<float>() = NAN;
+  const auto place = [&](const Tensor& tensor) {
+    return runtime.copy_to(tensor, runtime.device("gpu"), layout);
+  };
+  const std::vector inputs{place(x), place(numbers(runtime, {32, 32, 1, 1}, 2)),
+                           place(numbers(runtime, {32}, 3))};
+  const Tensor out =
+      runtime.op("fused_conv2d_add_act")(inputs, {{"activation", "relu"}}, {.allow_tf32 = allow_tf32})[0];
+  CHECK(std::isnan(read(runtime, out)[0]));
 }
 
 TEST_CASE("the layers of multi-scale training all stay in the plan cache") {

@@ -3,8 +3,8 @@
 Hold the tiled kernels to a budget of sm_90 instructions for each output, and print what each one has.
 
 A tile's code is straight, and the compiler is told which path is the usual one, so the count is that of the
-listing up to the first unconditional exit. That is the path of a two-dimensional layer with finite values
-and an even width. A filter gradient repeats its loop over tiles, so only that loop counts.
+listing up to the first unconditional exit. That is the path of a two-dimensional layer with finite values,
+an even width and no activation. A filter gradient repeats its loop over tiles, so only that loop counts.
 """
 
 import re
@@ -48,7 +48,21 @@ def kernels_in(cuobjdump, path):
 
 def usual_path(code):
     end = min(at for at, text in code.items() if text.strip() == "EXIT")
-    return [text for at, text in code.items() if at <= end]
+    skipped = activations(code, end)
+    return [text for at, text in code.items() if at <= end and at not in skipped]
+
+
+def activations(code, end):
+    """The addresses that a layer without an activation jumps over: all of them, with swish's exponential."""
+    jumps = [
+        range(at + 1, int(text.split()[-1], 16)) for at, text in code.items() if "BRA" in text and at < end
+    ]
+
+    def is_activation(jump):
+        text = " ".join(code[at] for at in jump if at in code)
+        return "MUFU.EX2" in text and not re.search(r"\b(LDG|STG|EXIT)", text)
+
+    return max(filter(is_activation, jumps), key=len, default=range(0))
 
 
 def longest_loop(code):

@@ -34,8 +34,13 @@ std::vector<Note> notes_of(const Descriptor& engine, cudnnBackendAttributeName_t
   return notes;
 }
 
-// Names the configuration's engine, unless the request rules it out.
-std::optional<std::string> admit(const Descriptor& configuration, const Request& request) {
+struct Engine {
+  std::string name;
+  bool keeps_nan;  // Without cuDNN's note of this, the engine's ReLU may turn a NaN into 0.
+};
+
+// Describes the configuration's engine, unless the request rules it out.
+std::optional<Engine> admit(const Descriptor& configuration, const Request& request) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t raw = engine.raw();
   configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &raw, 1);
@@ -44,15 +49,14 @@ std::optional<std::string> admit(const Descriptor& configuration, const Request&
   const bool compiles = std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
   if (compiles && !request.may_compile) return {};
 
-  const auto arithmetic =
-      describe_arithmetic(notes_of(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                                   CUDNN_NUMERICAL_NOTE_TYPE_COUNT),
-                          request.graph.convolution.dtype, request.allowed);
+  const auto notes = notes_of(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                              CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  const auto arithmetic = describe_arithmetic(notes, request.graph.convolution.dtype, request.allowed);
   if (!arithmetic) return {};
   std::string name = "engine " + std::to_string(engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)) + *arithmetic;
   if (compiles) name += ", compiled";
   if (std::ranges::count(request.failed_engines, name) > 0) return {};
-  return name;
+  return Engine{name, std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) > 0};
 }
 
 // Runs one step of the search. If cuDNN refuses it, for any reason but a lack of memory, the search goes on.
@@ -80,15 +84,20 @@ std::optional<Plan> search(Session& session, const Request& request, std::string
     attempt(refusal, [&] { configurations = suggest(*graph, mode); });
     for (const Descriptor& configuration : configurations) {
       std::optional<Plan> found;
+      bool loses_nan = false;
       attempt(refusal, [&] {
-        const std::optional<std::string> engine = admit(configuration, request);
+        const std::optional<Engine> engine = admit(configuration, request);
         if (!engine) return;
+        loses_nan = request.graph.fusion && request.graph.fusion->relu && !engine->keeps_nan;
+        if (loses_nan) return;
         Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
         session.attach(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
         plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).finalize("making a plan");
         const auto bytes = static_cast<size_t>(plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
-        if (bytes <= request.workspace_limit) found = Plan{plan, bytes, *engine};
+        if (bytes <= request.workspace_limit) found = Plan{plan, bytes, engine->name};
       });
+      // The engines that follow are slower than a good plain one and a pass of our own.
+      if (loses_nan) return {};
       if (found) return found;
     }
   }

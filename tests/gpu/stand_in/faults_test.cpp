@@ -74,7 +74,8 @@ TEST_CASE("when every fused engine fails, the sums are followed by an epilogue")
   const auto convolve = [&](const char* backend) {
     std::vector<Tensor> inputs{layer.inputs[0], layer.inputs[1], numbers(runtime, {16}, 3)};
     for (Tensor& input : inputs) input = runtime.copy_to(input, runtime.device(backend));
-    return read(runtime, runtime.op("fused_conv2d_add_act", backend)(inputs)[0]);
+    return read(runtime,
+                runtime.op("fused_conv2d_add_act", backend)(inputs, {{"activation", "identity"}})[0]);
   };
   machine().failing_engines = 1000;
   CHECK(convolve("gpu") == convolve("reference"));
