@@ -23,8 +23,10 @@ PADDLE_SETS = ("paddle-training", "paddle-inference", "paddle-predictor")
 # Each model's input. Piper speaks one sentence.
 ONNX: dict[str, tuple[int, ...]] = {"piper": (1,), "unet3d": (1, 3, 48, 64, 64)}
 ONNX |= dict.fromkeys(MEAN[:3], (1, 3, 224, 224))
+# These get a new size on each call, and are exported at the one given here.
+ONNX_SIZES = {"piper": (1,), "resnet50": (1, 3, 224, 224), "mobilenet_v3_small": (1, 3, 48, 320)}
 TORCH_SETS = ("overhead", "inference", "networks")
-SETS = (*TORCH_SETS, *PADDLE_SETS, "onnx")
+SETS = (*TORCH_SETS, *PADDLE_SETS, "onnx", "onnx-sizes")
 Calls = dict[str, Callable[[], Any]]
 
 
@@ -59,7 +61,9 @@ def contests(batch_multiplier: int) -> list[Contest]:
         for name, (batch, side) in PADDLE.items():
             images = batch_multiplier * (batch if layer_set == "paddle-training" else 1)
             found.append(Contest(layer_set, name, "f32-nchw", (images, 3, side, side)))
-    return found + [Contest("onnx", name, "f32-nchw", shape) for name, shape in ONNX.items()]
+    for layer_set, models in (("onnx", ONNX), ("onnx-sizes", ONNX_SIZES)):
+        found += [Contest(layer_set, name, "f32-nchw", shape) for name, shape in models.items()]
+    return found
 
 
 def measure(
@@ -89,7 +93,7 @@ def measure(
         "name": contest.name,
         "column": contest.column,
         "shape": contest.shape,
-        "seconds": {side: taken for side, taken in seconds.items() if right[side]},
+        "seconds": {side: taken for side, taken in seconds.items() if right[side.split()[0]]},
         "notes": {side: "" if is_right else WRONG for side, is_right in right.items()},
     }
 
@@ -98,6 +102,10 @@ def _time_sides(
     contest: Contest, device: str, threads: int, sides: list[str]
 ) -> tuple[dict[str, Any], dict[str, float]]:
     """In a worker: return each side's first result, and its median seconds. The sides take turns."""
+    if contest.layer_set == "onnx-sizes":
+        from . import onnx_sizes
+
+        return onnx_sizes.time_sides(contest.name, contest.shape, threads, sides)
     host = importlib.import_module(f"bench.{contest.host}_networks")
     calls: Calls = {side: call for side, call in host.bind(contest, device, threads).items() if side in sides}
     plans = {"overhead": (50, 500), "networks": (5, 3 if device == "gpu" else 1), "paddle-training": (3, 1)}

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 
-def load(name: str, shape: tuple[int, ...]) -> tuple[bytes, dict[str, Any]]:
+def load(name: str, shape: tuple[int, ...], any_size: bool = False) -> tuple[bytes, dict[str, Any]]:
     if name != "piper":
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
-        return _export(name, x), {"x": x}
+        return _export(name, x, any_size), {"x": x}
     from examples.speak import speak
 
     voice = speak.download_voice()
-    return voice.read_bytes(), speak.inputs_for(speak.SENTENCE, speak.read_config(voice))
+    return voice.read_bytes(), speak.inputs_for(speak.SENTENCES[0], speak.read_config(voice))
 
 
-def _export(name: str, image: Any) -> bytes:
+def _export(name: str, image: Any, any_size: bool) -> bytes:
     import torch
     import torchvision
 
@@ -30,5 +30,6 @@ def _export(name: str, image: Any) -> bytes:
     # With random weights and no statistics, values would shrink with each layer until they were subnormal.
     x = torch.from_numpy(image)
     torch.optim.swa_utils.update_bn([torch.cat([x, torch.randn_like(x)])], model)
-    program = torch.onnx.export(model.eval(), (x,), input_names=["x"], verbose=False)
+    sizes = [dict.fromkeys(range(2, x.ndim), torch.export.Dim.DYNAMIC)] if any_size else None
+    program = torch.onnx.export(model.eval(), (x,), input_names=["x"], dynamic_shapes=sizes, verbose=False)
     return program.model_proto.SerializeToString()

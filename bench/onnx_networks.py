@@ -12,8 +12,8 @@ from . import onnx_models
 from .networks import Calls, Contest
 
 
-def bind(contest: Contest, device: str, threads: int) -> Calls:
-    model, inputs = onnx_models.load(contest.name, contest.shape)
+def runners(model: bytes, threads: int) -> dict[str, Callable[[dict[str, Any]], Any]]:
+    """Each side's function from the model's inputs to its outputs."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     sessions = {
@@ -24,8 +24,14 @@ def bind(contest: Contest, device: str, threads: int) -> Calls:
     core = openvino.Core()
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
     compiled = core.compile_model(core.read_model(model), "CPU", settings)
-    calls: Calls = {side: functools.partial(session.run, None, inputs) for side, session in sessions.items()}
-    return calls | {"openvino": functools.partial(compiled, inputs)}
+    return {side: functools.partial(session.run, None) for side, session in sessions.items()} | {
+        "openvino": compiled
+    }
+
+
+def bind(contest: Contest, device: str, threads: int) -> Calls:
+    model, inputs = onnx_models.load(contest.name, contest.shape)
+    return {side: functools.partial(run, inputs) for side, run in runners(model, threads).items()}
 
 
 def first_result(call: Callable[[], Any]) -> Any:

@@ -209,6 +209,21 @@ def _onnx(rows: list[Row]) -> str:
     return _table(["Model", *sides.values(), "Our speed over ONNX Runtime's", "With Winograd"], lines)
 
 
+def _onnx_sizes(rows: list[Row]) -> str:
+    sides = {
+        "onnx": "ONNX Runtime, ms",
+        "openvino": "OpenVINO",
+        "kernels": "Ours",
+        "kernels again": "Ours again",
+    }
+    lines = [
+        [row["name"], *(_time(row, side) for side in sides)]
+        + [_times(ratio(row, "kernels", "kernels again")), _times(ratio(row, "onnx", "kernels"))]
+        for row in rows
+    ]
+    return _table(["Model", *sides.values(), "A new size takes", "Our speed over ONNX Runtime's"], lines)
+
+
 def _setup(results: dict[str, Any]) -> str:
     settings = results["settings"]
     facts = [f"Measured on {results['cpu']}", f"{settings['threads']} pinned threads"]
@@ -252,6 +267,8 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
             )
     if rows := rows_of(results, "onnx"):
         found["onnx"] = _onnx(rows)
+    if rows := rows_of(results, "onnx-sizes"):
+        found["onnx-sizes"] = _onnx_sizes(rows)
     if rows := rows_of(results, "overhead"):
         found["overhead"] = _contests(rows, ["Call", "Input", "PyTorch, µs", "Ours, µs", "Speed"], 1e-6)
     return found

@@ -1,4 +1,4 @@
-"""Speak phonemes to a WAV file with a Piper voice, with and without the provider, and print both times."""
+"""Speak sentences to a WAV file with a Piper voice, with and without the provider, and print both times."""
 
 import argparse
 import json
@@ -15,10 +15,16 @@ import libkernels as lk  # noqa: E402
 import numpy as np  # noqa: E402
 import onnxruntime  # noqa: E402
 
-# "The quick brown fox jumps over the lazy dog, and then it runs far away into the forest."
-SENTENCE = (
-    "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ, ænd ðˈɛn ɪt ɹˈʌnz fˈɑːɹ ɐwˈeɪ ˌɪntʊ ðə fˈɔːɹɪst."
-)
+SENTENCES = [
+    # The quick brown fox jumps over the lazy dog, and then it runs far away into the forest.
+    "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ, ænd ðˈɛn ɪt ɹˈʌnz fˈɑːɹ ɐwˈeɪ ˌɪntʊ ðə fˈɔːɹɪst.",
+    # The dog does not wake up.
+    "ðə dˈɑːɡ dˈʌz nˌɑːt wˈeɪk ˈʌp.",
+    # It dreams of a long walk by the river.
+    "ɪt dɹˈiːmz əvə lˈɔŋ wˈɔːk baɪ ðə ɹˈɪvɚ.",
+    # When evening comes, the fox is back, and both of them are hungry.
+    "wɛn ˈiːvnɪŋ kˈʌmz, ðə fˈɑːks ɪz bˈæk, ænd bˈoʊθ ʌv ðˌɛm ɑːɹ hˈʌŋɡɹi.",
+]
 VOICES, VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -48,14 +54,13 @@ def inputs_for(phonemes: str, config: Any) -> dict[str, Any]:
     return inputs | ({"sid": np.array([0])} if config["num_speakers"] > 1 else {})
 
 
-def speak(session: Any, inputs: dict[str, Any]) -> tuple[Any, float]:
-    """Return the samples, and the least time of a few runs."""
-    times = []
-    for _ in range(4):
-        start = time.perf_counter()
-        samples = session.run(None, inputs)[0].ravel()
-        times.append(time.perf_counter() - start)
-    return samples, min(times)
+def speak(session: Any, sentences: list[str], config: Any) -> tuple[Any, float]:
+    """Return the samples, and their time. Each sentence is spoken once, so each brings new sizes."""
+    inputs = [inputs_for(sentence, config) for sentence in sentences]
+    session.run(None, inputs_for(".", config))  # a session's first run prepares its weights
+    start = time.perf_counter()
+    samples = [session.run(None, each)[0].ravel() for each in inputs]
+    return np.concatenate(samples), time.perf_counter() - start
 
 
 def write_wav(path: Path, samples: Any, rate: int) -> None:
@@ -67,7 +72,7 @@ def write_wav(path: Path, samples: Any, rate: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "phonemes", nargs="?", default=SENTENCE, help="in IPA, as `espeak-ng --ipa` prints it"
+        "sentences", nargs="*", default=SENTENCES, help="in IPA, as `espeak-ng --ipa` prints them"
     )
     parser.add_argument("--voice", type=Path, help=f"an .onnx file beside its .onnx.json (default: {VOICE})")
     parser.add_argument("--output", type=Path, default=Path("speech.wav"))
@@ -75,9 +80,8 @@ def main() -> None:
     try:
         voice = arguments.voice or download_voice()
         config = read_config(voice)
-        inputs = inputs_for(arguments.phonemes, config)
-        plain, plain_seconds = speak(onnxruntime.InferenceSession(voice), inputs)
-        samples, seconds = speak(lk.onnxruntime.session(voice), inputs)
+        plain, plain_seconds = speak(onnxruntime.InferenceSession(voice), arguments.sentences, config)
+        samples, seconds = speak(lk.onnxruntime.session(voice), arguments.sentences, config)
         write_wav(arguments.output, samples, config["audio"]["sample_rate"])
     except (OSError, ValueError) as error:
         parser.error(str(error))
