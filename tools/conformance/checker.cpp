@@ -96,6 +96,7 @@ class Examination {
     if (input == variant.inputs.end() || output == variant.outputs.end()) return;
     if ((*input)->dtype != (*output)->dtype || (*input)->shape != (*output)->shape) return;
     (*input)->strides = (*output)->strides;
+    (*input)->misalignment = (*output)->misalignment;
     const Trial apart(guarded_site(), variant, inputs_);
     Options options = options_;
     options.constant_filter = false;  // each trial has a filter of its own

@@ -47,6 +47,7 @@ class Report {
         note_gradient(event["gradient_checked"], event["gradient_unchecked"]);
         end_case(event["outcome"], event["message"], event["kernels"]);
       }
+      if (kind == "restart") return false;
       if (kind == "error") error_ = event["message"];
       if (kind == "error" || kind == "done") return true;
     }

@@ -77,6 +77,9 @@ void run_check_worker(const CheckRequest& request, std::vector<Tally> tallies, i
                         {"kernels", verdict.kernels},
                         {"gradient_checked", verdict.gradient_checked},
                         {"gradient_unchecked", verdict.gradient_unchecked}});
+      // A device may stay in error after a failure, and would then fail every later case of this process.
+      if (verdict.outcome == Outcome::failed && runtime.device(suites[i].backend).device_type != kDLCPU)
+        return send(descriptor, {{"event", "restart"}});
       tallies[i].add(verdict.outcome);
     }
   }
