@@ -118,6 +118,16 @@ TEST_CASE("cuDNN gets filters of either order, and tensors of any alignment") {
   CHECK((results("gpu") == results("reference")));
 }
 
+TEST_CASE("cuDNN's gradients are right with unequal padding") {
+  const Subject subject = open_subject_with_cudnn();
+  const DType dtype = GENERATE(DType::bfloat16, DType::float32, DType::float64);
+  const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);
+  const Attrs attrs{{"strides", 3}, {"paddings", GENERATE(Shape{1, 1, 1, 0}, Shape{0, 2, 0, 3})}};
+  const Shape x{1, 5, 38, 8}, filter{127, 5, 3, 4};
+  check_call(subject, "conv2d_grad", dtype, layout,
+             {{x}, {filter}, {result_shape(subject, "conv2d", {x, filter}, attrs)}}, attrs);
+}
+
 TEST_CASE("a dense layer with a bias, a residual and ReLU is right in place and at any alignment") {
   const Runtime runtime = open_subject_with_cudnn().runtime;
   const Layout layout = GENERATE(Layout::NCHW, Layout::NHWC);

@@ -19,6 +19,7 @@ struct Operands {
   const void* residual;
   void* result;
   void* workspace;
+  void* spare_image = nullptr;  // Beside a residual, this is workspace of the result's size.
 
   static Operands of(const Run& run) {
     return {Queue::of(run), run.input(0),  run.input(1),   run.input(2),
@@ -130,17 +131,19 @@ class Fused : public Convolution {
   void run(const Run& run) const {
     Operands whole = Operands::of(run);
     whole.workspace = run.workspace<char>() + sums_bytes_;
+    if (whole.residual != nullptr) whole.spare_image = run.workspace();
     this->run_fused(whole, [&] {
       Operands sums = whole;
       sums.bias = sums.residual = nullptr;
-      if (whole.result == whole.residual) sums.result = run.workspace();
+      if (whole.spare_image != nullptr) sums.result = whole.spare_image;
       (*this)(sums);
       epilogue_(whole.queue, sums.result, whole.bias, whole.residual, whole.result);
     });
   }
 
  private:
-  // The output may be the residual's memory, and then cannot hold the sums.
+  // The output may be the residual's memory, and then cannot hold the sums. They go to the workspace even if
+  // it is not, so that both kinds of run use the same engine.
   static size_t sums_bytes(const Problem& problem) {
     if (!problem.has_input(3)) return 0;
     const size_t bytes = workspace_part(plugin::element_count(problem.output(0)) * size_of(problem.dtype()));

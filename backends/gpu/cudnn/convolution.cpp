@@ -3,7 +3,6 @@
 namespace kernels::gpu::cudnn {
 namespace {
 
-constexpr int64_t kFastAlignment = 16;
 // cuDNN has given wrong results on tensors that come near 2^31 elements in one sample, or pass it in all.
 constexpr int64_t kLargestSample = int64_t{1} << 30;
 constexpr int64_t kLargestTensor = INT32_MAX;
@@ -118,6 +117,10 @@ void Convolution::plan_filter(const Problem& problem, const plugin::Convolution&
 void Convolution::plan_engines(const Problem& problem, Request request) {
   std::optional<Plan> first = request.graph.fusion ? try_plan(session_, request) : std::nullopt;
   fuses_ = first.has_value();
+  if (fuses_ && request.graph.fusion->residual) {
+    residual_copy_ =
+        StridedCopy::transposition(1, 1, plugin::element_count(problem.output(0)), size_of(problem.dtype()));
+  }
   if (!first) {
     request.graph.fusion.reset();
     request.may_compile = true;
@@ -214,8 +217,13 @@ void Convolution::operator()(const Operands& operands) const {
 }
 
 void Convolution::run_fused(const Operands& operands, const std::function<void()>& otherwise) const {
-  const Pointers pointers = pointers_of(operands);
+  Pointers pointers = pointers_of(operands);
   if (!fuses_ || !suits_fast_engines(pointers)) return otherwise();
+  // Some engines give other results where the residual is the output's memory.
+  if (operands.residual == operands.result) {
+    (*residual_copy_)(operands.queue, operands.residual, operands.spare_image);
+    pointers.residual = operands.spare_image;
+  }
   usual_->run([&](const Plan& plan) { execute(plan, operands.queue, pointers); }, otherwise);
 }
 

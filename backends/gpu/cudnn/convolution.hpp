@@ -40,6 +40,7 @@ class Convolution {
   size_t staging_bytes_ = 0;                     // for any other filter, at the start of the workspace
   std::optional<StridedCopy> staging_;
   bool fuses_ = false;  // the usual engines do the whole of a fused pass
+  std::optional<StridedCopy> residual_copy_;
   std::string first_engine_;
   std::optional<Engines> usual_;
   std::optional<Engines> spare_;  // for plain sums at any alignment; planned when a run first needs them

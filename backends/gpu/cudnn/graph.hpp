@@ -10,6 +10,9 @@ namespace kernels::gpu::cudnn {
 
 using plugin::Direction;
 
+// The alignment, in bytes, that cuDNN's fast engines need.
+inline constexpr int64_t kFastAlignment = 16;
+
 // What cuDNN's precompiled engines can do after a forward convolution. They always add a bias.
 struct Fusion {
   bool residual;

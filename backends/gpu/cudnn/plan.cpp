@@ -1,5 +1,7 @@
 #include "cudnn/plan.hpp"
 
+#include "cudnn/errata.hpp"
+
 namespace kernels::gpu::cudnn {
 namespace {
 
@@ -44,6 +46,8 @@ std::optional<Engine> admit(const Descriptor& configuration, const Request& requ
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t raw = engine.raw();
   configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &raw, 1);
+  const int64_t index = engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
+  if (has_erratum(request.graph, index)) return {};
   const auto behaviour = notes_of(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
                                   CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
   const bool compiles = std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
@@ -53,7 +57,7 @@ std::optional<Engine> admit(const Descriptor& configuration, const Request& requ
                               CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   const auto arithmetic = describe_arithmetic(notes, request.graph.convolution.dtype, request.allowed);
   if (!arithmetic) return {};
-  std::string name = "engine " + std::to_string(engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)) + *arithmetic;
+  std::string name = "engine " + std::to_string(index) + *arithmetic;
   if (compiles) name += ", compiled";
   if (std::ranges::count(request.failed_engines, name) > 0) return {};
   return Engine{name, std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) > 0};
