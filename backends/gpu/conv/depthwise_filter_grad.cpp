@@ -33,7 +33,11 @@ struct CorrelateTiles {
   using Patch = typename TileMapping<Tile>::Patch;
   static constexpr int kKernel = Tile::kKernel, kTaps = kKernel * kKernel;
   // As many as leave room for the sums and a few rows of both tensors.
-  static constexpr int kResidentBlocks = kTaps * sizeof(Sums) > 128 ? 2 : kKernel > 3 ? 3 : 4;
+  // These were timed on an H100. Two lanes of 49 float32 sums leave room for two blocks only.
+  static constexpr bool kHasWideSums = kTaps * sizeof(Sums) > (sizeof(T) == 8 ? 128 : 256) && sizeof(T) > 2;
+  static constexpr int kResidentBlocks = kHasWideSums                                 ? 2
+                                         : kKernel > 3 && kTaps * sizeof(Sums) <= 128 ? 4
+                                                                                      : 3;
 
   struct Taps {
     Sums sums[kKernel][kKernel];

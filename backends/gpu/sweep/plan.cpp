@@ -9,8 +9,8 @@ namespace {
 constexpr int64_t kFewestPacksPerThread = 4;
 // Beyond this, a block's fixed costs no longer show, and longer blocks would only balance worse.
 constexpr int64_t kMostPacksPerThread = 32;
-// Enough blocks to keep the largest card busy.
-constexpr int64_t kFullGrid = kFullDevice / kSweepThreads;
+// Enough blocks to keep the largest card busy, since each thread has several loads under way.
+constexpr int64_t kFullGrid = kFullDevice / kSweepThreads / 2;
 // Where channels are last, a block reads runs of this many bytes if it can.
 constexpr int64_t kWidestRunBytes = 256;
 // A block with whole sets makes this many loads in a thread in the time of the two launches that it saves.

@@ -65,7 +65,8 @@ struct Sweep {
   static constexpr int kLanes = Traits::kLanes;
   static constexpr bool kReadsX = Job::kSummand != Summand::y_grad;
   static constexpr bool kReadsGradient = Job::kSummand != Summand::deviations;
-  static constexpr int kResidentBlocks = kLanes == 8 && Job::kSummand == Summand::gradients ? 2 : 3;
+  // This and kBatch were timed on an H100. With eight lanes, more resident threads beat more loads in each.
+  static constexpr int kResidentBlocks = kLanes == 8 && Job::kSummand == Summand::deviations ? 4 : 3;
 
   // The tables have a column for each of the block's channels, and `cells` has a row for each sharer.
   struct Shared {
@@ -170,9 +171,10 @@ struct Sweep {
 
   // How many fetches wait together. The rare paths are kept short instead.
   template <int lanes, bool is_aligned>
-  static constexpr int kBatch = !is_aligned || sizeof(Index) == 8 ? 1
-                                : lanes * sizeof(T) > 8           ? 4
-                                                                  : 8;
+  static constexpr int kBatch = !is_aligned || sizeof(Index) == 8         ? 1
+                                : lanes == 8 && kReadsX && kReadsGradient ? 2
+                                : lanes * sizeof(T) > 8                   ? 4
+                                                                          : 8;
 
   // The sums of `lanes` of the thread's lanes, from `lane` on, about their origins.
   //
