@@ -47,7 +47,7 @@ class Contest:
 
 
 def contests(batch_multiplier: int) -> list[Contest]:
-    # The tiny calls go first: once our kernels are registered, PyTorch's own are slower to reach.
+    # The tiny calls go first, so that PyTorch's side is timed before our kernels are registered.
     found = [
         Contest("overhead", f"tiny.{reducer}pool", "f32-nchw", (1, 1, 4, 4)) for reducer in ("max", "avg")
     ]
@@ -71,8 +71,8 @@ def measure(
 ) -> dict[str, Any]:
     ours = [side for side in ("kernels", "winograd") if side in sides]
     theirs = [contest.host, "openvino", "exact"]
-    # A GPU's step can be bound by the host's calls, and PyTorch's own kernels are slower to reach once ours
-    # are registered. So there PyTorch has a process to itself.
+    # A GPU's step can be bound by the host's calls, and those pass through our adapter once it is registered.
+    # So there PyTorch has a process to itself.
     shares = {contest.host: theirs, "kernels": ours} if device == "gpu" else {contest.host: ours + theirs}
     first, seconds = {}, {}
     for worker, share in shares.items():

@@ -24,7 +24,8 @@ Call::Call(const Settings& settings, const char* op, const Views& inputs, AttrLi
                .threads = thread_count(),
                .allow_tf32 = device_.device_type == kDLCUDA && cudnn_may_use_tf32(),
                .allow_nondeterministic = device_.device_type == kDLCUDA && !cudnn_must_be_deterministic(),
-               .allow_winograd = settings.allow_winograd},
+               // PyTorch lets cuDNN use its Winograd engines.
+               .allow_winograd = settings.allow_winograd || device_.device_type == kDLCUDA},
       call_(settings.runtime, options_, op, inputs, attrs) {}
 
 void Call::run(const Views& outputs) {
@@ -36,7 +37,8 @@ void Call::run(const Views& outputs) {
               shim.get_current_cuda_stream(device_.device_id, &options.stream) == 0,
           "PyTorch gave no CUDA stream");
   // PyTorch's cache may hold all of the device's memory.
-  const Tensor workspace({static_cast<int64_t>(bytes)}, {1}, DType::uint8, device_);
+  const Tensor workspace =
+      bytes == 0 ? Tensor() : Tensor({static_cast<int64_t>(bytes)}, {1}, DType::uint8, device_);
   options.workspace = {workspace.data, 0};
   options.workspace_bytes = bytes;
   call_.run(options);

@@ -8,6 +8,11 @@ bool any_above_one(const Ints& values) {
   return std::ranges::any_of(values, [](int64_t value) { return value > 1; });
 }
 
+// Whether a tensor's strides say channels last once PyTorch has made it dense in that format.
+bool stays_channels_last(const View& tensor) {
+  return suggested_layout(tensor) == Layout::NHWC || !tensor.is_dense(Layout::NHWC);
+}
+
 // A call's input, weight and geometry. One spatial axis becomes an image of height 1.
 class Layer {
  public:
@@ -31,7 +36,7 @@ class Layer {
     output_padding_ = read(first + 4, 0);
     require(transposed_ || output_padding_ == Ints::repeated(0, strides_.size()),
             "output_padding without transposed");
-    if (!input.on_host()) check_cudnn_switches();
+    if (!input.on_host()) check_cudnn_would_run();
     attrs_ = {attr("strides", strides_), attr("paddings", paddings_), attr("dilations", dilations_),
               attr("groups", groups_), attr("output_padding", output_padding_)};
   }
@@ -70,8 +75,8 @@ class Layer {
         (!is_1d_ || input_.is_dense(Layout::NCHW)) && suggested_layout(input_) == Layout::NHWC;
     if (!input_is_last && suggested_layout(weight_) == Layout::NCHW) return Layout::NCHW;
     // PyTorch's own loops keep the format in 2-D. They take one group at a time, and single values have none.
-    const bool weight_keeps_it = suggested_layout(weight_) == Layout::NHWC || !weight_.is_dense(Layout::NHWC);
-    const bool loops_keep_it = !is_3d() && (input_.shape.from(1).product() > groups_ || weight_keeps_it);
+    const bool loops_keep_it =
+        !is_3d() && (input_.shape.from(1).product() > groups_ || stays_channels_last(weight_));
     const bool keeps_it =
         input_.on_host() ? loops_keep_it || would_use_onednn(settings) : input_.dtype != DType::float64;
     return keeps_it ? Layout::NHWC : Layout::NCHW;
@@ -80,19 +85,25 @@ class Layer {
  private:
   bool is_3d() const { return weight_.rank() == 5; }
 
+  bool has_wide_output_padding() const {
+    for (size_t axis = 0; axis < strides_.size(); ++axis) {
+      if (output_padding_[axis] >= strides_[axis]) return true;
+    }
+    return false;
+  }
+
   // Our dense layers run on cuDNN, with the engine that its heuristics rank first. Without cuDNN, PyTorch's
   // results for any layer have other strides.
-  void check_cudnn_switches() const {
+  void check_cudnn_would_run() const {
     require(cudnn_is_enabled(), "cudnn.enabled is False");
+    require(!has_wide_output_padding(), "an output_padding that cuDNN refuses");
     const bool is_depthwise = groups_ > 1 && weight_.shape[1] == 1;
     require(is_depthwise || !cudnn_times_its_engines(), "cudnn.benchmark is True");
   }
 
   bool would_use_onednn(const Settings& settings) const {
-    if (!settings.onednn_dtypes.contains(input_.dtype) || !onednn_is_enabled()) return false;
-    for (size_t axis = 0; axis < strides_.size(); ++axis) {
-      if (output_padding_[axis] >= strides_[axis]) return false;
-    }
+    if (!settings.onednn_dtypes.contains(input_.dtype) || !onednn_is_enabled() || has_wide_output_padding())
+      return false;
     if (input_.dtype != DType::float32) return true;
     // PyTorch keeps float32 1x1 layers on one thread, and small single images, for its own loops.
     const Ints& x = input_.shape;
@@ -125,6 +136,12 @@ Results convolution_backward(const Settings& settings, const Arguments& argument
   require(given.rank() == arguments.tensor(1).rank(), "a gradient of another rank than the input's");
   const auto wanted = arguments.output_mask(10);
   const Layout layout = layer.result_layout(settings);
+  if (!given.on_host() && layout == Layout::NHWC) {
+    // On CUDA, PyTorch reads each gradient's format anew from the two tensors that it is computed from.
+    require(stays_channels_last(layer.input()) &&
+                (stays_channels_last(out_grad) || stays_channels_last(layer.weight())),
+            "tensors that fit both memory formats");
+  }
   Results results{wanted[0] ? layer.allocate(layer.input().shape, layout) : Tensor(),
                   wanted[1] ? layer.allocate(layer.weight().shape, layout) : Tensor(),
                   wanted[2] ? Tensor(layer.input(), {out_grad.shape[1]}) : Tensor()};

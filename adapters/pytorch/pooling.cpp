@@ -85,6 +85,9 @@ class MaxWindows : public Sliding {
     for (size_t axis = 0; axis < size_.size(); ++axis) {
       // A window may then miss the input, and PyTorch gives it an index outside itself.
       require(dilations_[axis] <= x.batch().shape[2 + axis], "a dilation wider than the input");
+      // PyTorch's forward pass can then give an index outside its window, which our gather would miss.
+      require(x.batch().on_host() || x.layout() == Layout::NCHW || dilations_[axis] == 1,
+              "a dilated window, channels last");
     }
     add(attr("dilations", dilations_));
     add(attr("ceil_mode", arguments.flag(first + 4)));

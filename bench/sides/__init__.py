@@ -8,8 +8,8 @@ import numpy as np
 from ..cases import Case, digest
 
 Call = Callable[[], Sequence[Any]]
-# What cuDNN may do on every side. PyTorch's default allows engines whose bits vary, and ours does not.
-GPU_ARITHMETIC = {"allow_tf32": False, "deterministic": False}
+# What cuDNN may do on every side. PyTorch's default allows Winograd and engines whose bits vary.
+GPU_ARITHMETIC = {"allow_tf32": False, "deterministic": False, "allow_winograd": True}
 
 
 class Unsupported(Exception):

@@ -29,6 +29,7 @@ def assert_same(ours, theirs, tolerance=None):
         if not isinstance(other, torch.Tensor):
             assert mine == other, f"{mine} is not {other}"
             continue
+        assert isinstance(mine, torch.Tensor), f"result {index} is {mine}"
         assert (mine.dtype, mine.shape) == (other.dtype, other.shape), f"result {index}"
         assert strides_of(mine) == strides_of(other), f"strides of result {index}"
         inexact = other.numel() > 0 and (other.is_floating_point() or other.is_complex())

@@ -14,7 +14,7 @@ from torch_marks import needs_gpu
 def blocks():
     return nn.Sequential(
         nn.Conv2d(3, 16, 7, 2, 3),
-        nn.AvgPool2d(3, 2, 1),
+        nn.AvgPool2d(3, 2),
         nn.Conv2d(16, 16, 7, padding=3, groups=16),
         nn.Conv2d(16, 32, 1),
         nn.Conv2d(32, 32, 3, 2, 1, groups=32),

@@ -8,7 +8,7 @@ from collections import Counter
 import libkernels as lk
 import pytest
 import torch
-from on_and_off import DEVICES, TOLERANCES, compare
+from on_and_off import DEVICES, TOLERANCES, compare, counting
 
 aten = torch.ops.aten
 CALLS = int(os.environ.get("KERNELS_RANDOM_CALLS", "150"))
@@ -119,10 +119,23 @@ def max_pool(draw, axes):
     return [next(calls)] if misses else calls
 
 
+def with_values_from_the_cpu(op):
+    """On CUDA, PyTorch 2.11 ignores the padding in the gradient of a channels-last average."""
+
+    def run(grad, x, *geometry):
+        with counting() as stats:
+            result = op(grad, x, *geometry)
+        if x.is_cuda and not stats.ran:
+            result.copy_(op(grad.cpu().double(), x.cpu().double(), *geometry))
+        return result
+
+    return run
+
+
 def avg_pool(draw, axes):
     x = draw.images(axes)
     geometry = [*windows(draw, axes), draw.random() < 0.5, draw.random() < 0.5, draw.mostly(None, 0, 3)]
-    backward = getattr(aten, f"avg_pool{axes}d_backward")
+    backward = with_values_from_the_cpu(getattr(aten, f"avg_pool{axes}d_backward"))
     forward = getattr(aten, f"avg_pool{axes}d")
     return with_backward(draw, forward, [x, *geometry], lambda grad: (backward, [grad, x, *geometry]))
 
@@ -196,7 +209,7 @@ def batch_norm(draw, axes):
         aten.native_batch_norm,
         [x, weight, bias, *running, training, momentum, eps],
         lambda grad, *saved: (
-            aten.native_batch_norm_backward,
+            wanted(aten.native_batch_norm_backward),
             [unambiguous(grad), unambiguous(x), weight, *running, *saved, training, eps, draw.mask()],
         ),
     )
