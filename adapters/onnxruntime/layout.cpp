@@ -13,18 +13,14 @@ constexpr int kResultsPerTranspose = 4;
 // ONNX Runtime pushes our transposes through other nodes, and gets some of those wrong. These it either
 // leaves alone or gets right, as tests/python/onnx_provider/test_node_cases.py shows on ONNX's own cases.
 constexpr std::string_view kProvedOps =
-    " Abs Add And AveragePool BatchNormalization Cast Ceil Clip Concat Constant ConstantOfShape Conv "
-    "ConvTranspose"
-    " Cos CumSum Div Dropout Elu Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm"
-    " GlobalAveragePool GlobalLpPool GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid "
-    "HardSwish"
-    " Identity InstanceNormalization LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LpPool "
-    "MatMul Max"
-    " MaxPool Min Mul Neg NonZero Not Or Pow PRelu RandomNormalLike Range Reciprocal ReduceMax ReduceMean "
-    "ReduceSum"
-    " Relu Reshape ScatterND Selu Shape Sigmoid Sin Slice Softmax Softplus Softsign Split Sqrt Squeeze Sub "
-    "Sum Swish"
-    " Tanh Tile Transpose Unsqueeze Where ";
+    " Abs Add And AveragePool BatchNormalization Cast Ceil Clip Concat Constant ConstantOfShape Conv"
+    " ConvTranspose Cos CumSum Div Dropout Elu Equal Erf Exp Expand Flatten Floor Gather GatherElements"
+    " GatherND Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool Greater GreaterOrEqual"
+    " GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization LayerNormalization LeakyRelu"
+    " Less LessOrEqual Log LogSoftmax LpPool MatMul Max MaxPool Min Mul Neg NonZero Not Or Pow PRelu"
+    " RandomNormalLike Range Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape ScatterND Selu Shape"
+    " Sigmoid Sin Slice Softmax Softplus Softsign Split Sqrt Squeeze Sub Sum Swish Tanh Tile Transpose"
+    " Unsqueeze Where ";
 
 // Channels last, ONNX Runtime can interpolate only the two spatial axes of an image, and only linearly.
 bool is_proved_resize(const Node& node) {

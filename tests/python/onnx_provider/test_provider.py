@@ -215,7 +215,7 @@ def test_a_filter_that_a_run_overrides_is_not_kept():
         assert_close(session.run(None, feeds), plain.run(None, feeds))
 
 
-@pytest.mark.parametrize(("shape", "error"), [((1, 7, 5, 5), Fail), ((1, 8, 2, 5), InvalidArgument)])
+@pytest.mark.parametrize(("shape", "error"), [((1, 16, 5, 5), Fail), ((1, 8, 2, 5), InvalidArgument)])
 def test_a_bad_input_gets_onnx_runtimes_error_and_harms_nothing(shape, error):
     graph = Graph()
     graph.node("Conv", graph.input((1, 8, 5, 5), [None] * 4), graph.weights(4, 8, 3, 3))

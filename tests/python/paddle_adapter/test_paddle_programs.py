@@ -204,10 +204,16 @@ def test_a_parameter_that_the_graph_assigns_to_is_never_reused(tmp_path):
             paddle.static.save_inference_model(str(tmp_path / "m"), [x], [y], executor)
     finally:
         paddle.disable_static()
-    with lk.paddle.enable():
+
+    def results():
         predictor = inference.create_predictor(config_of(tmp_path / "m"))
-        results = [predictor.run([paddle.ones([1, 8, height, 6])])[0].max().item() for height in (5, 7, 7)]
-    assert results == [72, 144, 216]
+        return [predictor.run([paddle.ones([1, 8, height, 6])])[0].max().item() for height in (5, 7, 7)]
+
+    with lk.paddle.disable():
+        if results() == [0, 0, 0]:
+            pytest.skip("this Paddle drops the assignment from the saved program")
+    with lk.paddle.enable():
+        assert results() == [72, 144, 216]
 
 
 FOLLOWERS = {
