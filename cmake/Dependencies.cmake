@@ -18,11 +18,14 @@ if(spdlog_FETCHED)
   set_property(TARGET spdlog::spdlog_header_only PROPERTY INTERFACE_LINK_LIBRARIES Threads::Threads fmt::fmt-header-only)
 endif()
 
+# Highway's headers also convert 16-bit floats. conda-forge's build needs libgcc_s 12.
+kernels_find_package(hwy 1.4 CONDA "libhwy ==1.4.0 *_2" "libgcc ==16.2.0 *_7")
+add_library(kernels_highway_headers INTERFACE)
+target_include_directories(kernels_highway_headers SYSTEM INTERFACE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+
 if(KERNELS_CPU)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-  # conda-forge's Highway needs libgcc_s 12.
-  kernels_find_package(hwy 1.4 CONDA "libhwy ==1.4.0 *_2" "libgcc ==16.2.0 *_7")
   # Highway's library only tells the CPU's instruction sets. Other architectures have one, and need just the headers.
   add_library(kernels_highway INTERFACE)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -31,7 +34,7 @@ if(KERNELS_CPU)
     endif()
     target_link_libraries(kernels_highway INTERFACE hwy::hwy)
   else()
-    target_include_directories(kernels_highway SYSTEM INTERFACE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+    target_link_libraries(kernels_highway INTERFACE kernels_highway_headers)
   endif()
 endif()
 

@@ -28,6 +28,20 @@ endforeach()
 # The hot loops are vectorised by hand, so -O3 would only add compile time and size.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+# Code that is mostly a library's templates, and in which no time is spent, takes this.
+set(KERNELS_UNOPTIMISED -O0)
+# A build that runs once, as pip's and the demo's do, sets CMAKE_UNITY_BUILD. It then parses each header once for a target.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(CMAKE_UNITY_BUILD)
+  # Such files take much memory, and Ninja would start two more of them than there are cores.
+  include(ProcessorCount)
+  ProcessorCount(cores)
+  if(cores)
+    set_property(GLOBAL APPEND PROPERTY JOB_POOLS kernels_compilers=${cores})
+    set(CMAKE_JOB_POOL_COMPILE kernels_compilers)
+  endif()
+endif()
+
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
 # Every program with a sanitizer's runtime links this.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/attributes.hpp"
+#include "ops/meanings.hpp"
 #include "ops/rules.hpp"
 
 namespace kernels::ops {
@@ -83,17 +84,28 @@ void add_op(OpTable& table, Op op) {
   added.schema =
       plugin::schema(added.name.c_str(), added.doc.c_str(), added.inputs, added.outputs, added.attrs,
                      added.gradient.empty() ? nullptr : added.gradient.c_str(), added.rules,
-                     (added.pass ? KERNELS_OP_PASS : 0) | (added.sees_empty ? KERNELS_OP_SEES_EMPTY : 0));
+                     (added.pass ? KERNELS_OP_PASS : 0) | (added.sees_empty ? KERNELS_OP_SEES_EMPTY : 0) |
+                         (added.linear ? KERNELS_OP_LINEAR : 0));
+  added.schema.accuracy = added.accuracy;
+  added.schema.spatial_rank = static_cast<int32_t>(added.spatial_rank);
 }
 
 const OpTable& builtin_ops() {
   // Never destroyed: a plan may still run while the process exits.
   static const OpTable* const table = [] {
     auto ops = std::make_unique<OpTable>();
-    for (const auto add : {add_convolution_ops, add_convolution_passes, add_pooling_ops, add_pooling_passes,
-                           add_unpool_ops, add_patch_ops, add_slice_ops, add_normalization_ops}) {
-      add(*ops);
-    }
+    const auto add_family = [&](const char* family, std::initializer_list<void (*)(OpTable&)> parts) {
+      const size_t first = ops->size();
+      for (const auto add : parts) add(*ops);
+      for (size_t i = first; i < ops->size(); ++i) (*ops)[i].schema.family = family;
+    };
+    add_family("convolution", {add_convolution_ops, add_convolution_passes});
+    add_family("pooling", {add_pooling_ops, add_pooling_passes, add_unpool_ops});
+    add_family("patches", {add_patch_ops});
+    add_family("slice", {add_slice_ops});
+    add_family("normalization", {add_normalization_ops});
+    add_family("elementwise", {add_elementwise_ops, add_elementwise_passes});
+    describe_ops(*ops);
     return ops.release();
   }();
   return *table;
@@ -121,7 +133,7 @@ void expect_shapes(const Call& call, const std::vector<Shape>& shapes) {
 
 void check_output(const Call& call, size_t index, const Result& result) {
   const KernelsTensorSpec& spec = call.op->outputs[index];
-  if (result.lacks != nullptr) refuse("there is no ", spec.name, " without the input ", result.lacks);
+  if (result.lacks != nullptr) refuse("there is no ", spec.name, " without ", result.lacks);
   const Value& output = call.output(index);
   const Shape shape = call.as_written(spec, output.shape);
   const DType dtype = result.dtype == DType::any ? call.dtype : result.dtype;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <kernels/plugin.hpp>
 
+#include "ops/elementwise/program.hpp"
 #include "ops/text.hpp"
 #include "ops/value.hpp"
 
@@ -25,6 +26,7 @@ struct Call {
   Attrs attrs;           // inference rewrites them in canonical form
   uint32_t scalars = 0;  // bit i: list attribute i was given as one integer
   Attrs pass_attrs;      // what inference has worked out for the lowering
+  Programs programs;     // likewise, for the kernels
 
   const Value& input(size_t i) const { return *inputs[i]; }
   const Value& output(size_t i) const { return *outputs[i]; }
@@ -60,9 +62,19 @@ class Lowering {
 struct Result {
   Shape shape;
   DType dtype = DType::any;     // any: the call's
-  const char* lacks = nullptr;  // the absent input without which the call has no such output
+  const char* lacks = nullptr;  // why the call has no such output; it completes "there is no ... without"
 };
 using Results = std::vector<Result>;
+
+using AxisRules = std::vector<KernelsAxisRule>;
+
+// What a tensor means, where its name does not say. See meanings.hpp.
+struct StatedMeaning {
+  const char* name;
+  KernelsRole role;
+  const char* primal = nullptr;  // null: what the name says
+  const char* updates = nullptr;
+};
 
 using TensorSpecs = std::vector<KernelsTensorSpec>;
 using AttrSpecs = std::vector<KernelsAttrSpec>;
@@ -90,9 +102,19 @@ struct Op {
   std::vector<KernelsRule> rules = {};
   plugin::Direction direction = {};
   plugin::Reducer reducer = {};
+  KernelsAccuracy accuracy = KERNELS_ACCURACY_UNSTATED;
+  size_t spatial_rank = 0;
+  bool linear = false;
+  std::vector<StatedMeaning> meanings = {};
+  // Improves the rules of an output's axes, in N, C, spatial order. They arrive as axes.hpp describes.
+  // `given` is the call before inference, and `call` after it.
+  std::function<void(const Call& given, const Call& call, size_t output, AxisRules&)> axes = nullptr;
 
-  // Set by add_op().
+  // Set by add_op() and describe_ops().
   KernelsSchema schema = {};
+  std::vector<KernelsMeaning> input_meanings = {}, output_meanings = {};
+  std::deque<std::string> primal_names = {};
+  const char* random_attr = nullptr;
   std::vector<std::optional<Attr>> defaults = {};
   std::vector<const char*> run_time_attrs = {};
 };
@@ -104,6 +126,8 @@ void add_op(OpTable& table, Op op);
 const OpTable& builtin_ops();
 void add_convolution_ops(OpTable& table);
 void add_convolution_passes(OpTable& table);
+void add_elementwise_ops(OpTable& table);
+void add_elementwise_passes(OpTable& table);
 void add_normalization_ops(OpTable& table);
 void add_pooling_ops(OpTable& table);
 void add_pooling_passes(OpTable& table);

@@ -18,6 +18,10 @@ const Spec* find_spec(const std::vector<Spec>& specs, const char* name) {
   return found == specs.end() ? nullptr : &*found;
 }
 
+bool is_run_time(const KernelsRule& rule) {
+  return rule.kind == KERNELS_RULE_RUN_TIME || rule.kind == KERNELS_RULE_RANDOM;
+}
+
 void check_rule(const Op& op, const KernelsRule& rule) {
   const std::string name = quote(rule.name == nullptr ? "" : rule.name);
   const KernelsTensorSpec* output = find_spec(op.outputs, rule.name);
@@ -35,6 +39,9 @@ void check_rule(const Op& op, const KernelsRule& rule) {
       return need(find_spec(op.inputs, rule.other) != nullptr, "the name of an input in `other`");
     case KERNELS_RULE_ADDED:
       return need(tensor != nullptr && (tensor->flags & kOptional) != 0, "an optional tensor of that name");
+    case KERNELS_RULE_RANDOM:
+      need(op.random_attr == nullptr || is_named(op.random_attr, rule.name), "the only random attribute");
+      [[fallthrough]];
     case KERNELS_RULE_RUN_TIME:
       return need(attr != nullptr && attr->kind == KERNELS_ATTR_FLOAT, "a float attribute of that name");
     default:
@@ -64,9 +71,9 @@ DTypeSet with_calls_dtype(const Call& call, DTypeSet dtypes) {
 }
 
 // What a rule lets this call do that a kernel of that revision may not expect, or nothing.
-std::string news(const Call& call, const KernelsRule& rule, uint32_t revision) {
+std::string feature_of(const Call& call, const KernelsRule& rule, uint32_t revision) {
   const Op& op = *call.op;
-  if (rule.kind == KERNELS_RULE_RUN_TIME) return cat("the run-time attribute ", rule.name);
+  if (is_run_time(rule)) return cat("the run-time attribute ", rule.name);
   for (const auto& [specs, tensors] :
        {std::tie(op.inputs, call.inputs), std::tie(op.outputs, call.outputs)}) {
     const Value* tensor = find_tensor(specs, tensors, rule.name);
@@ -92,12 +99,14 @@ void read_rules(Op& op) {
       op.rules.push_back(plugin::dtypes_rule(input.name, {DType::int32, DType::int64}));
     }
   }
-  if (find_spec(op.attrs, "random_u") != nullptr) op.rules.push_back(plugin::run_time_rule("random_u"));
+  if (const KernelsAttrSpec* attr = find_spec(op.attrs, "random_u")) {
+    if (attr->kind != KERNELS_ATTR_FLOAT) refuse("random_u must be a float");
+    op.rules.insert(op.rules.end(), {plugin::run_time_rule(attr->name), plugin::random_rule(attr->name)});
+  }
   for (const KernelsRule& rule : op.rules) {
     check_rule(op, rule);
-    if (rule.kind == KERNELS_RULE_RUN_TIME && run_time_attr(op, rule.name) == nullptr) {
-      op.run_time_attrs.push_back(rule.name);
-    }
+    if (is_run_time(rule) && run_time_attr(op, rule.name) == nullptr) op.run_time_attrs.push_back(rule.name);
+    if (rule.kind == KERNELS_RULE_RANDOM) op.random_attr = run_time_attr(op, rule.name);
   }
 }
 
@@ -134,7 +143,7 @@ std::string feature_newer_than(const Call& call, uint32_t revision) {
   }
   for (const KernelsRule& rule : call.op->rules) {
     if (rule.since_revision <= revision) continue;
-    if (std::string what = news(call, rule, revision); !what.empty()) return what;
+    if (std::string what = feature_of(call, rule, revision); !what.empty()) return what;
   }
   return {};
 }

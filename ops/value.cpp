@@ -89,6 +89,33 @@ bool Value::has_strides(const Shape& other) const {
   return true;
 }
 
+std::optional<Shape> Value::outer_strides(Layout layout) const {
+  if (rank() < 2 || empty()) return std::nullopt;
+  Shape found(rank());
+  int64_t next = 1;
+  // Gives an axis the least stride that the axes inside it allow, or its own if that may be larger.
+  const auto place = [&](size_t axis, bool may_have_gaps) {
+    found[axis] = may_have_gaps && shape[axis] > 1 ? std::max(strides[axis], next) : next;
+    next = found[axis] * shape[axis];
+  };
+  const bool channels_last = layout == Layout::NHWC;
+  if (channels_last) {
+    place(1, false);
+    // The innermost axis that has two pixels tells how far apart they are.
+    for (size_t axis = 2; axis < rank() && shape[1] > 1; ++axis) {
+      if (shape[axis] > 1) next = std::max(strides[axis], shape[1]);
+    }
+  }
+  for (size_t axis = rank(); axis-- > 2;) {
+    if (next > kLargestSize / shape[axis]) return std::nullopt;
+    place(axis, false);
+  }
+  if (!channels_last) place(1, next > 1);
+  if (next > kLargestSize / shape[0]) return std::nullopt;
+  place(0, true);
+  return has_strides(found) ? std::optional(found) : std::nullopt;
+}
+
 Layout Value::memory_order(bool is_image) const {
   if (rank() < (is_image ? 3 : 4) || rank() > 5 || shape[1] <= 1 || strides[1] == 0) return Layout::NCHW;
   bool channels_innermost = false;

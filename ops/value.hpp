@@ -37,6 +37,9 @@ struct Value {
   // Axes of extent 1 may have any stride.
   bool has_strides(const Shape& other) const;
   bool is_dense(Layout layout) const { return has_strides(dense_strides(shape, layout)); }
+  // If it is an image of the kind that KERNELS_OUTER_STRIDES describes, its strides, where an axis of extent
+  // 1 has that of a dense image.
+  std::optional<Shape> outer_strides(Layout layout) const;
   // Whether it fills its byte range, with rising addresses, in some order of its axes.
   bool is_dense_in_any_order() const { return permuted(axes_by_stride()).is_dense(Layout::NCHW); }
   bool has_form_of(const Value& other) const {

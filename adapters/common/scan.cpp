@@ -1,5 +1,7 @@
 #include "adapters/common/scan.hpp"
 
+#include <hwy/base.h>
+
 #include <atomic>
 #include <bit>
 #include <cmath>
@@ -43,12 +45,18 @@ struct Scan {
 
 uint64_t magnitude_mask(DType dtype) { return (uint64_t{1} << (8 * size_of(dtype) - 1)) - 1; }
 
+// A finite magnitude stays finite.
+template <class Float>
+uint64_t bits_as(double magnitude) {
+  const auto largest = hwy::ConvertScalarTo<double>(hwy::HighestValue<Float>());
+  return hwy::BitCastScalar<hwy::MakeUnsigned<Float>>(
+      hwy::ConvertScalarTo<Float>(std::isinf(magnitude) ? magnitude : std::min(magnitude, largest)));
+}
+
 uint64_t bits_of(double magnitude, DType dtype) {
-  if (dtype == DType::float64) return std::bit_cast<uint64_t>(magnitude);
-  const auto single = std::bit_cast<uint32_t>(static_cast<float>(magnitude));
-  if (dtype != DType::float16) return dtype == DType::float32 ? single : single >> 16U;
-  constexpr uint32_t kInfinity = 0x7C00, kExponentShift = (127 - 15) << 10;
-  return std::isinf(magnitude) ? kInfinity : std::min((single >> 13U) - kExponentShift, kInfinity - 1);
+  if (dtype == DType::float16) return bits_as<hwy::float16_t>(magnitude);
+  if (dtype == DType::bfloat16) return bits_as<hwy::bfloat16_t>(magnitude);
+  return dtype == DType::float32 ? bits_as<float>(magnitude) : bits_as<double>(magnitude);
 }
 
 }  // namespace

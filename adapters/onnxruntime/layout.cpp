@@ -7,7 +7,7 @@
 namespace kernels::onnx {
 namespace {
 
-// If more than one in so many results would be transposed back, the whole graph stays channels first.
+// If more than one in this many results would be transposed back, the whole graph stays channels first.
 constexpr int kResultsPerTranspose = 4;
 
 // ONNX Runtime pushes our transposes through other nodes, and gets some of those wrong. These it either

@@ -16,7 +16,7 @@ struct Window {
   size_t axes() const { return kernel.size(); }
   int64_t span(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
   bool is_dilated() const;
-  // Whether, under SAME, so many elements or more can lie between two windows.
+  // Whether, under SAME, the given number of elements or more can lie between two windows.
   bool leaves_gaps(int64_t elements) const;
 
   // Shares out padding between an axis's ends. SAME_UPPER puts an odd element after it.

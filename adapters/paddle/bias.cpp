@@ -77,10 +77,10 @@ void add_grad(Request& request) {
 }
 
 constexpr std::array kAxis{"axis"};
-constexpr Kernel kKernels[] = {{"add", "TTO", {}, add}, {"add_grad", "TTTIOO", kAxis, add_grad}};
+constexpr Kernel kBiasKernels[] = {{"add", "TTO", {}, add}, {"add_grad", "TTTIOO", kAxis, add_grad}};
 
 }  // namespace
 
-std::span<const Kernel> bias_kernels() { return kKernels; }
+std::span<const Kernel> bias_kernels() { return kBiasKernels; }
 
 }  // namespace kernels::paddle

@@ -13,7 +13,7 @@ View broadcast(View tensor, const Ints& shape) {
   return tensor;
 }
 
-// A dense tensor as an image of one row, in which so many channels lie side by side.
+// A dense tensor as an image of one row, in which the given number of channels lie side by side.
 View as_image(const View& dense, int64_t channels = 1) {
   const Ints shape{1, channels, 1, dense.shape.product() / channels};
   return {dense.data, kHost, dense.dtype, shape, dense_strides(shape, Layout::NHWC)};

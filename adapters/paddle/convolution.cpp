@@ -19,7 +19,7 @@ void convolve_transposed(Request& request) {
   convolve(request);
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kConvolutionKernels[] = {
     {"conv2d", "TTLLSLISO", kConv2dAttrs, convolve},
     {"conv2d_grad", "TTTLLSLISOO", kConv2dAttrs, convolve},
     {"conv2d_double_grad", "TTTttLLSLISOOO", kConv2dAttrs, convolve},
@@ -38,6 +38,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-std::span<const Kernel> convolution_kernels() { return kKernels; }
+std::span<const Kernel> convolution_kernels() { return kConvolutionKernels; }
 
 }  // namespace kernels::paddle

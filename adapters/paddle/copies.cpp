@@ -25,7 +25,7 @@ constexpr auto kUnfold = std::span(kFold).subspan<1>();
 constexpr std::array kSlice{"axes", "starts", "ends", "infer_flags", "decrease_axis"};
 constexpr std::array kStridedSlice{"axes", "starts", "ends", "strides"};
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kCopyKernels[] = {
     {"unfold", "TLLLLO", kUnfold, as_it_comes},
     {"unfold_grad", "TTLLLLO", kUnfold, as_it_comes},
     {"fold", "TLLLLLO", kFold, fold},
@@ -36,6 +36,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-std::span<const Kernel> copy_kernels() { return kKernels; }
+std::span<const Kernel> copy_kernels() { return kCopyKernels; }
 
 }  // namespace kernels::paddle

@@ -18,14 +18,14 @@ namespace {
 
 namespace nb = nanobind;
 
-struct Entry {
+struct Served {
   const Kernel* kernel;
   bool onednn;
   adapters::Counter counter = {};
 };
 
 // These live as long as the process, as do the kernels that Paddle's executors have copied.
-std::deque<Entry>& entries = *new std::deque<Entry>;
+std::deque<Served>& served = *new std::deque<Served>;
 KernelsRuntime* runtime = nullptr;
 
 struct alignas(2) Switches {
@@ -44,18 +44,18 @@ void advise_once() {
 }
 
 int find(const char* name, const char* signature, bool onednn) {
-  const auto found = std::ranges::find_if(entries, [&](const Entry& entry) {
+  const auto found = std::ranges::find_if(served, [&](const Served& entry) {
     return entry.onednn == onednn && entry.kernel->name == std::string_view(name) &&
            entry.kernel->signature == std::string_view(signature);
   });
-  return found == entries.end() ? -1 : static_cast<int>(found - entries.begin());
+  return found == served.end() ? -1 : static_cast<int>(found - served.begin());
 }
 
 const char* serve(int kernel, const Invocation& invocation) {
   const Switches now = switches.load();
   // A dtype that we added has no kernel of Paddle's to go back to, and a graph no longer looks for oneDNN's.
   if (!now.enabled && invocation.has_original) return "it is disabled";
-  Entry& entry = entries[kernel];
+  Served& entry = served[kernel];
   const adapters::Attempt attempt;
   Request request(runtime, now.allow_winograd, *entry.kernel, invocation);
   if (!is_declined()) entry.kernel->compute(request);
@@ -76,18 +76,27 @@ nb::object install(const nb::bytes& glue, const nb::bytes& paddle_library,
   if (symbol == nullptr) throw std::runtime_error(dlerror());
   runtime = static_cast<KernelsRuntime*>(shared_runtime.data());
   find_threads(paddle_library.c_str());
-  entries.clear();
+  served.clear();
   for (const auto family :
        {convolution_kernels, onednn_kernels, bias_kernels, pooling_kernels, copy_kernels, norm_kernels}) {
-    for (const Kernel& kernel : family()) entries.emplace_back(&kernel, family == onednn_kernels);
+    for (const Kernel& kernel : family()) served.emplace_back(&kernel, family == onednn_kernels);
   }
   return python::to_str(reinterpret_cast<Install*>(symbol)({find, serve, forget_filter}));
 }
 
 nb::list counts() {
   nb::list rows;
-  for (const Entry& entry : entries) adapters::append_counts(rows, entry.kernel->name, entry.counter);
+  for (const Served& entry : served) adapters::append_counts(rows, entry.kernel->name, entry.counter);
   return rows;
+}
+
+// The names of the kernels that we replace under Paddle's own keys, which leaves out those under oneDNN's.
+std::vector<std::string> replaced() {
+  std::vector<std::string> names;
+  for (const Served& entry : served) {
+    if (!entry.onednn) names.emplace_back(entry.kernel->name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -104,4 +113,5 @@ NB_MODULE(_paddle, module) {
   module.def("set_predictor_inputs", set_predictor_inputs, nanobind::arg().none());
   module.def("free_unused_filters", free_unused_filters);
   module.def("counts", counts);
+  module.def("replaced", replaced);
 }

@@ -89,7 +89,7 @@ constexpr std::array<const char*, 6> kBatchGrad{nullptr, "epsilon", "data_format
 constexpr std::array kGroup{"epsilon", "groups", "data_format"};
 constexpr auto kInstance = std::span(kGroup).first<1>();
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kNormKernels[] = {
     {"batch_norm", "TTTttBFFSBBOOOOOO", kBatch, batch_norm},
     {"batch_norm_infer", "TTTTTFFSOOO", kInfer, batch_norm_infer},
     {"batch_norm_grad", "TttttTTtTFFSBBBOOO", kBatchGrad, batch_norm_grad},
@@ -101,6 +101,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-std::span<const Kernel> norm_kernels() { return kKernels; }
+std::span<const Kernel> norm_kernels() { return kNormKernels; }
 
 }  // namespace kernels::paddle

@@ -49,7 +49,7 @@ void transposed(Request& request) { convolve(request, "conv2d_transpose"); }
 constexpr std::array<const char*, 10> kFused{
     "strides", "paddings", "padding_algorithm", "dilations", "groups", "data_format", nullptr, "activation"};
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kOnednnKernels[] = {
     {"fused_conv2d", "TTttLLSLISSSBBO", kFused, fused},
     {"fused_conv3d", "TTttLLSLISSSBBO", kFused, fused},
     {"conv2d", "TTLLSLISO", kConv2dAttrs, plain},
@@ -61,6 +61,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-std::span<const Kernel> onednn_kernels() { return kKernels; }
+std::span<const Kernel> onednn_kernels() { return kOnednnKernels; }
 
 }  // namespace kernels::paddle

@@ -105,7 +105,7 @@ constexpr std::array kFractional{"output_size", "kernel_size", "random_u", "retu
 // Paddle ignores the data_format of unpooling.
 constexpr std::array<const char*, 5> kUnpool{nullptr, nullptr, nullptr, "output_size", nullptr};
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kPoolingKernels[] = {
     {"pool2d", "TLLLBBSSBBSO", kPool, pool},
     {"pool3d", "TLLLBBSSBBSO", kPool, pool},
     {"pool2d_grad", "TTTLLLBBSSBBSO", kPool, pool_grad},
@@ -129,6 +129,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-std::span<const Kernel> pooling_kernels() { return kKernels; }
+std::span<const Kernel> pooling_kernels() { return kPoolingKernels; }
 
 }  // namespace kernels::paddle

@@ -152,11 +152,12 @@ Results convolution_backward(const Settings& settings, const Arguments& argument
 }
 
 // aten::convolution calls aten::_convolution, and traced TorchScript calls only the latter.
-constexpr Op kOps[] = {{"_convolution", kSignature<"TTtLLLBLIBBBB">, convolution, kBoth, "convolution"},
-                       {"convolution_backward", kSignature<"TTTlLLLBLIM">, convolution_backward}};
+constexpr Op kConvolutionOps[] = {
+    {"_convolution", kSignature<"TTtLLLBLIBBBB">, convolution, kBoth, "convolution"},
+    {"convolution_backward", kSignature<"TTTlLLLBLIM">, convolution_backward}};
 
 }  // namespace
 
-std::span<const Op> convolution_ops() { return kOps; }
+std::vector<Entry*> convolution_ops() { return entries_of<kConvolutionOps>(); }
 
 }  // namespace kernels::pytorch

@@ -227,7 +227,7 @@ Results group_norm_backward(const Settings& settings, const Arguments& arguments
 }
 
 // Exported and compiled graphs call the "legit" forms.
-constexpr Op kOps[] = {
+constexpr Op kNormOps[] = {
     {"native_batch_norm", kSignature<"TttttBFF">, batch_norm<BatchNormForm::native>},
     {"_native_batch_norm_legit", kSignature<"TttWWBFF">, batch_norm<BatchNormForm::native>},
     {"_native_batch_norm_legit.no_stats", kSignature<"TttBFF">,
@@ -241,6 +241,6 @@ constexpr Op kOps[] = {
 
 }  // namespace
 
-std::span<const Op> norm_ops() { return kOps; }
+std::vector<Entry*> norm_ops() { return entries_of<kNormOps>(); }
 
 }  // namespace kernels::pytorch

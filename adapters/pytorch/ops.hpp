@@ -3,6 +3,7 @@
 #pragma once
 
 #include "adapters/common/call.hpp"
+#include "adapters/common/counter.hpp"
 #include "adapters/pytorch/original.hpp"
 
 namespace kernels::pytorch {
@@ -52,9 +53,37 @@ struct Op {
   const char* counted_as = name;
 };
 
-std::span<const Op> convolution_ops();
-std::span<const Op> pooling_ops();
-std::span<const Op> patch_ops();
-std::span<const Op> norm_ops();
+inline constexpr std::array kDispatchKeys{"CPU", "CUDA"};
+
+// An op's place in the dispatcher. It lives as long as the process, since unregistering would crash a thread
+// that is in a call.
+struct Entry {
+  const Op* op;
+  std::array<BoxedKernel, kDispatchKeys.size()> kernels;
+  std::array<void*, kDispatchKeys.size()> originals{};
+  adapters::Counter counter{};
+};
+
+// Computes a call on the stack, or hands it to PyTorch's kernel.
+void serve(Entry& entry, size_t key, Word* stack, size_t result_count);
+
+// A boxed kernel gets no context, so each op has a function of its own for each key.
+template <const auto& kOps, size_t kIndex>
+Entry entry_of{
+    &kOps[kIndex],
+    {[](Word* stack, uint64_t, uint64_t results) { serve(entry_of<kOps, kIndex>, 0, stack, results); },
+     [](Word* stack, uint64_t, uint64_t results) { serve(entry_of<kOps, kIndex>, 1, stack, results); }}};
+
+template <const auto& kOps>
+std::vector<Entry*> entries_of() {
+  return []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::vector<Entry*>{&entry_of<kOps, kIndex>...};
+  }(std::make_index_sequence<std::size(kOps)>());
+}
+
+std::vector<Entry*> convolution_ops();
+std::vector<Entry*> pooling_ops();
+std::vector<Entry*> patch_ops();
+std::vector<Entry*> norm_ops();
 
 }  // namespace kernels::pytorch

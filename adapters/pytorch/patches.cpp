@@ -28,11 +28,11 @@ Results rearrange(const Settings& settings, const Arguments& arguments) {
   return results;
 }
 
-constexpr Op kOps[] = {{"im2col", kSignature<"TLLLL">, rearrange<false>},
-                       {"col2im", kSignature<"TLLLLL">, rearrange<true>}};
+constexpr Op kPatchOps[] = {{"im2col", kSignature<"TLLLL">, rearrange<false>},
+                            {"col2im", kSignature<"TLLLLL">, rearrange<true>}};
 
 }  // namespace
 
-std::span<const Op> patch_ops() { return kOps; }
+std::vector<Entry*> patch_ops() { return entries_of<kPatchOps>(); }
 
 }  // namespace kernels::pytorch

@@ -243,7 +243,7 @@ struct Pooling {
   }
 };
 
-constexpr Op kOps[] = {
+constexpr Op kPoolingOps[] = {
     {"max_pool2d_with_indices", kSignature<"TLLLLB">, Pooling<2>::max, kCpu},
     {"max_pool3d_with_indices", kSignature<"TLLLLB">, Pooling<3>::max, kCpu},
     {"max_pool2d_with_indices_backward", kSignature<"TTLLLLBT">, Pooling<2>::max_backward},
@@ -266,6 +266,6 @@ constexpr Op kOps[] = {
 
 }  // namespace
 
-std::span<const Op> pooling_ops() { return kOps; }
+std::vector<Entry*> pooling_ops() { return entries_of<kPoolingOps>(); }
 
 }  // namespace kernels::pytorch

@@ -47,7 +47,7 @@ set_source_files_properties(${functors} PROPERTIES LANGUAGE CUDA)
 add_library(kernels_gpu_functors OBJECT ${functors})
 target_link_libraries(kernels_gpu_functors PRIVATE kernels_gpu_headers)
 set(launcher sh "${CMAKE_CURRENT_SOURCE_DIR}/keep_report.sh" ${CMAKE_CUDA_COMPILER_LAUNCHER})
-set_target_properties(kernels_gpu_functors PROPERTIES CUDA_STANDARD 20 CUDA_COMPILER_LAUNCHER "${launcher}")
+set_target_properties(kernels_gpu_functors PROPERTIES UNITY_BUILD OFF CUDA_STANDARD 20 CUDA_COMPILER_LAUNCHER "${launcher}")
 # One PTX is assembled for every card, which halves the compile time; the functors use nothing newer than sm_80 has.
 target_compile_options(kernels_gpu_functors PRIVATE
   "--generate-code=arch=compute_80,code=[${KERNELS_GPU_CODE}]"

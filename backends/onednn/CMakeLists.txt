@@ -1,4 +1,4 @@
-add_library(kernels_backend_onednn STATIC convolution.cpp primitives.cpp region.cpp)
+add_library(kernels_backend_onednn STATIC convolution.cpp post_ops.cpp primitives.cpp region.cpp)
 target_include_directories(kernels_backend_onednn PUBLIC "${PROJECT_SOURCE_DIR}/backends")
 target_link_libraries(kernels_backend_onednn PUBLIC kernels_backend_cpu PRIVATE DNNL::dnnl)
 if(dnnl_FETCHED)

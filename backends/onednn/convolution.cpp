@@ -23,7 +23,7 @@ bool is_faster(const Layer& layer) {
   // It generates code for each input size, and may pack a constant filter anew for it. It slows down at long
   // strides, and its post-ops take longer than our epilogue.
   return layer.layout == Layout::NHWC && layer.group_in() % 16 == 0 && layer.group_out() % 16 == 0 &&
-         layer.constant_filter == nullptr && layer.post_ops.empty() &&
+         layer.constant_filter == nullptr && layer.epilogue == nullptr &&
          layer.batch * layer.out_plane() >= tuning::kLeastOneDnnPositions &&
          std::ranges::max(layer.axes, {}, &plugin::Axis::stride).stride <= 2;
 }
@@ -55,20 +55,20 @@ bool padding_can_spoil(const Problem& problem, const Layer& layer) {
   if (!multiplies_padding(layer)) return false;
   if (layer.constant_filter == nullptr) return true;
   const void* finite = plugin::share_filter(problem, "whether it is finite", sizeof(bool), [&](void* answer) {
-    *static_cast<bool*>(answer) =
-        is_finite(layer, layer.constant_filter, layer.out_channels * layer.out_stride());
+    *static_cast<bool*>(answer) = is_finite(layer, layer.constant_filter, layer.filter_elements());
   });
   return !*static_cast<const bool*>(finite);
 }
 
 class OneDnnConvolution final : public Kernel {
  public:
-  OneDnnConvolution(const Problem& problem, const Layer& layer, int64_t slice)
+  OneDnnConvolution(const Problem& problem, const Layer& layer, const onednn::Translation& epilogue,
+                    int64_t slice)
       : layer_(layer),
         can_spoil_(padding_can_spoil(problem, layer)),
-        team_(layer, slice, std::min(layer.threads, omp_get_thread_limit())) {
+        team_(layer, epilogue, slice, std::min(layer.threads, omp_get_thread_limit())) {
     team_.compile();
-    if (team_.threads() > 1) alone_.emplace(layer, slice, 1);
+    if (team_.threads() > 1) alone_.emplace(layer, epilogue, slice, 1);
     if (layer.constant_filter != nullptr) {
       team_.keep_filter(problem, layer.constant_filter);
       if (alone_) alone_->keep_filter(problem, layer.constant_filter);
@@ -81,7 +81,7 @@ class OneDnnConvolution final : public Kernel {
 
   void run(const Run& run) const override {
     (alone_ && !can_have_team(team_.threads()) ? *alone_ : team_).run(run);
-    if (!can_spoil_ || is_finite(layer_, run.input(1), layer_.out_channels * layer_.out_stride())) return;
+    if (!can_spoil_ || is_finite(layer_, run.input(1), layer_.filter_elements())) return;
     const int64_t results = plugin::element_count(run.problem().output(0));
     const SpareMemory direct(results * size_of(layer_.dtype));
     dense::rerun_directly(layer_, run, direct.data());
@@ -102,15 +102,17 @@ Offer make_onednn_conv(const Problem& problem) {
   const Layer layer(problem);
   const char* const outside = onednn::objection(layer);
   objection.require(outside == nullptr, outside);
-  objection.require(layer.out_channels * layer.out_stride() <= kMostElements,
-                    "the filter is too large for oneDNN");
-  objection.require(!layer.post_ops.has_residual || !multiplies_padding(layer),
-                    "a residual could be overwritten before a result that padding spoils is repaired");
+  objection.require(layer.filter_elements() <= kMostElements, "the filter is too large for oneDNN");
   objection.prefer(!problem.threads_are_lent(), "oneDNN cannot use a lent pool");
   objection.prefer(is_faster(layer), "cpu.direct is as fast");
   if (objection) return objection;
   try {
-    return std::make_unique<OneDnnConvolution>(problem, layer, choose_slice(layer));
+    const std::optional<onednn::Translation> epilogue = onednn::translate_epilogue(layer);
+    objection.require(epilogue.has_value(), "oneDNN's form of this epilogue is wrong for NaN or infinity");
+    objection.require(!epilogue || !epilogue->residual || !multiplies_padding(layer),
+                      "a residual could be overwritten before a result that padding spoils is repaired");
+    if (objection) return objection;
+    return std::make_unique<OneDnnConvolution>(problem, layer, *epilogue, choose_slice(layer));
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
     throw Error(KERNELS_DECLINED, std::string("oneDNN ") + error.what());

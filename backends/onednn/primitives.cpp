@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include "platform/float_mode.hpp"
-#include "tile/epilogue.hpp"
 
 namespace kernels::cpu::onednn {
 namespace {
@@ -30,23 +29,6 @@ dnnl::primitive_attr attributes() {
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   attributes.set_deterministic(true);
   return attributes;
-}
-
-// The residual is summed from the output's own memory.
-dnnl::primitive_attr with_post_ops(const plugin::PostOps& wanted) {
-  using plugin::Activation;
-  dnnl::post_ops post_ops;
-  if (wanted.has_residual) post_ops.append_sum();
-  const auto append = [&](Activation activation, dnnl::algorithm algorithm, double alpha, double beta) {
-    if (wanted.activation != activation) return;
-    post_ops.append_eltwise(algorithm, static_cast<float>(alpha), static_cast<float>(beta));
-  };
-  append(Activation::leaky_relu, dnnl::algorithm::eltwise_relu, wanted.alpha, 0);
-  append(Activation::swish, dnnl::algorithm::eltwise_swish, 1, 0);
-  append(Activation::hardswish, dnnl::algorithm::eltwise_hardswish, 1.0 / 6, 0.5);
-  dnnl::primitive_attr all = attributes();
-  all.set_post_ops(post_ops);
-  return all;
 }
 
 Type type_of(DType dtype) {
@@ -88,7 +70,7 @@ Description any_format(const Description& like, Type type) {
 
 // Empty where oneDNN has no implementation.
 dnnl::primitive_desc describe_pass(const Layer& layer, const Description& in, const Description& filter,
-                                   const Description& out) {
+                                   const Description& out, const dnnl::post_ops& post_ops) {
   const Type type = type_of(layer.dtype);
   const auto image = [&](const Description& given) {
     return layer.layout == Layout::NHWC ? given : any_format(given, type);
@@ -99,6 +81,8 @@ dnnl::primitive_desc describe_pass(const Layer& layer, const Description& in, co
   Dims gaps = spatial(layer, &plugin::Axis::dilation);
   for (int64_t& gap : gaps) --gap;
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+  dnnl::primitive_attr with_post_ops = attributes();
+  with_post_ops.set_post_ops(post_ops);
 
   dnnl::convolution_forward::primitive_desc forward(
       engine(),
@@ -106,7 +90,7 @@ dnnl::primitive_desc describe_pass(const Layer& layer, const Description& in, co
                                             : dnnl::prop_kind::forward_training,
       kDirect, image(in), any_format(filter, type),
       layer.has_bias ? Description({layer.out_channels}, type, dnnl::memory::format_tag::x) : Description(),
-      image(out), strides, gaps, before, after, with_post_ops(layer.post_ops), true);
+      image(out), strides, gaps, before, after, with_post_ops, true);
   if (layer.direction == Direction::forward || !forward) return forward;
   return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, image(in),
                                                          any_format(filter, type), image(out), strides, gaps,
@@ -143,9 +127,10 @@ ThreadScope::~ThreadScope() {
   omp_set_dynamic(dynamic_before_);
 }
 
-Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
+Primitives::Primitives(const Layer& layer, const Translation& epilogue, int64_t slice, int threads)
     : direction_(layer.direction),
       has_bias_(layer.has_bias),
+      residual_input_(epilogue.residual),
       slices_(layer.batch / slice),
       threads_(threads),
       in_{direction_ == Direction::input_grad ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
@@ -154,7 +139,7 @@ Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
            describe_image(layer, &plugin::Axis::out, slice, layer.out_channels)},
       filter_{DNNL_ARG_WEIGHTS, describe_filter(layer)} {
   const ThreadScope scope(threads_);
-  descriptor_ = describe_pass(layer, in_.given, filter_.given, out_.given);
+  descriptor_ = describe_pass(layer, in_.given, filter_.given, out_.given, epilogue.post_ops);
   require(static_cast<bool>(descriptor_), "oneDNN has no implementation");
   require(!is_slow(implementation()), "oneDNN has only a generic implementation");
 
@@ -166,7 +151,7 @@ Primitives::Primitives(const Layer& layer, int64_t slice, int threads)
   plan_reorder(out_, wanted(out_), direction_ == Direction::forward);
   plan_reorder(filter_, wanted(filter_), false);
   residual_ = {out_.argument, out_.given};
-  if (layer.post_ops.has_residual) plan_reorder(residual_, out_.wanted, false);
+  if (residual_input_) plan_reorder(residual_, out_.wanted, false);
   arena_.reserve(scratchpad_bytes_);  // first, where every primitive looks for it
   for (Operand* image : {&in_, &out_}) {
     image->buffer_at = arena_.reserve(image->reordering ? image->wanted.get_size() : 0);
@@ -252,7 +237,10 @@ void Primitives::run(const Run& run) const {
   for (int64_t slice = 0; slice < slices_; ++slice) {
     arguments[source.argument] =
         fetch(source, context, run.input<std::byte>(0) + slice * source.given.get_size());
-    const auto [result, residual] = Destination::of(run).moved(slice * target.given.get_size());
+    const size_t offset = slice * target.given.get_size();
+    std::byte* const result = run.output<std::byte>(0) + offset;
+    const std::byte* const residual =
+        residual_input_ ? run.input<std::byte>(*residual_input_) + offset : nullptr;
     if (residual != nullptr && residual != result && !target.reordering) {
       copy_in_parallel(threads_, residual, result, target.given.get_size());
     }

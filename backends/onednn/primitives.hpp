@@ -4,7 +4,7 @@
 #include <mutex>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "conv/layer.hpp"
+#include "onednn/post_ops.hpp"
 #include "platform/arena.hpp"
 
 namespace kernels::cpu::onednn {
@@ -27,7 +27,7 @@ class Primitives {
  public:
   // The batch runs in slices of `slice` images, a divisor of it. Declines if oneDNN has no fast
   // implementation.
-  Primitives(const Layer& layer, int64_t slice, int threads);
+  Primitives(const Layer& layer, const Translation& epilogue, int64_t slice, int threads);
 
   // Generates the code, which the first run otherwise does.
   void compile() const;
@@ -66,6 +66,7 @@ class Primitives {
 
   plugin::Direction direction_;
   bool has_bias_;
+  std::optional<size_t> residual_input_;
   int64_t slices_;
   int threads_;
   dnnl::primitive_desc descriptor_;

@@ -26,14 +26,6 @@ const char* objection_to(const plugin::Axis& axis) {
   return nullptr;
 }
 
-// The others clamp with instructions that drop a NaN, as leaky_relu does with a slope of 0. gelu turns
-// an infinity into NaN.
-bool keeps_nan_and_infinity(const plugin::PostOps& post_ops) {
-  using enum plugin::Activation;
-  if (post_ops.activation == leaky_relu) return static_cast<float>(post_ops.alpha) != 0;
-  return std::ranges::count(std::array{identity, swish, hardswish}, post_ops.activation) > 0;
-}
-
 #ifdef __x86_64__
 bool has(dnnl_cpu_isa_t isa) { return (dnnl_get_effective_cpu_isa() & isa) == isa; }
 #endif
@@ -55,8 +47,7 @@ const char* objection(const Layer& layer) {
   if (layer.group_in() % 2 != 0 || layer.group_out() % 2 != 0) {
     return "oneDNN is proved only for even numbers of channels in a group";
   }
-  if (!keeps_nan_and_infinity(layer.post_ops))
-    return "oneDNN's form of this activation is wrong for NaN or infinity";
+  if (!layer.has_plain_images()) return "oneDNN is given only dense images";
   int64_t terms = layer.source_channels();
   for (const plugin::Axis& axis : layer.axes) {
     if (const char* reason = objection_to(axis)) return reason;

@@ -8,14 +8,12 @@ namespace kernels::reference {
 
 using plugin::Run;
 
-// These two also serve their fused passes.
+void elementwise(const Run& run);
+
+// These three also serve their fused passes.
 void conv_forward(const Run& run);
 void conv_input_grad(const Run& run);
 void conv_filter_grad(const Run& run);
-void bias_add(const Run& run);
-void bias_grad(const Run& run);
-void add(const Run& run);
-void activation(const Run& run);
 
 void normalize(const Run& run);
 void normalize_grad(const Run& run);

@@ -6,6 +6,13 @@
 namespace kernels::reference {
 namespace {
 
+template <class T>
+Grid<T> zeros_like(const Elements& like) {
+  return {std::vector<T>(like.items.size()), like.batch, like.channels, like.plane};
+}
+
+}  // namespace
+
 Elements locate(const DLTensor& tensor, KernelsBuffer buffer) {
   Elements elements;
   elements.dtype = from_dlpack(tensor.dtype);
@@ -24,13 +31,6 @@ Elements locate(const DLTensor& tensor, KernelsBuffer buffer) {
   }
   return elements;
 }
-
-template <class T>
-Grid<T> zeros_like(const Elements& like) {
-  return {std::vector<T>(like.items.size()), like.batch, like.channels, like.plane};
-}
-
-}  // namespace
 
 void Elements::fill_zero() const {
   for (std::byte* address : items) std::memset(address, 0, size_of(dtype));

@@ -33,6 +33,7 @@ struct Elements : Grid<std::byte*> {
   Elements part(int which) const;
 };
 
+Elements locate(const DLTensor& tensor, KernelsBuffer buffer);
 Elements input(const plugin::Run& run, size_t index);
 Elements output(const plugin::Run& run, size_t index);
 

@@ -2,7 +2,7 @@
 
 add_library(bench_cases STATIC cases.cpp)
 target_include_directories(bench_cases PUBLIC "${PROJECT_SOURCE_DIR}")
-target_link_libraries(bench_cases PUBLIC kernels::kernels nlohmann_json::nlohmann_json)
+target_link_libraries(bench_cases PUBLIC kernels::kernels nlohmann_json::nlohmann_json PRIVATE kernels_highway_headers)
 target_compile_definitions(bench_cases PUBLIC KERNELS_BENCH_DIRECTORY="${PROJECT_SOURCE_DIR}/bench")
 
 if(KERNELS_TOOLS)

@@ -1,6 +1,7 @@
 #include "cases.hpp"
 
-#include <bit>
+#include <hwy/base.h>
+
 #include <fstream>
 #include <map>
 #include <random>
@@ -18,7 +19,7 @@ void fill(const Tensor& tensor) {
   };
   if (tensor.dtype() == DType::float32) return fill_with(tensor.data<float>(), std::identity());
   if (tensor.dtype() == DType::float64) return fill_with(tensor.data<double>(), std::identity());
-  fill_with(tensor.data<uint16_t>(), [](float value) { return std::bit_cast<uint32_t>(value) >> 16U; });
+  fill_with(tensor.data<hwy::bfloat16_t>(), hwy::BF16FromF32);
 }
 
 // Each pixel's own position, which lies within any larger plane.
@@ -67,22 +68,27 @@ std::vector<Call> calls_of(const Runtime& runtime, const nlohmann::json& layer, 
   };
   Call forward{"forward", runtime.find(op, "cpu"), {make(layer["x"])}, {}};
   if (layer.contains("filter")) forward.inputs.push_back(make(layer["filter"]));
-  if (op.ends_with("_bias")) forward.inputs.push_back(make({layer["filter"][0].get<int64_t>()}));
-  if (op.starts_with("unpool"))
+  const KernelsSchema& schema = forward.kernel.schema();
+  // The ops whose gradient is that of the bias too are timed with one.
+  const KernelsSchema& wanted = runtime.schema(schema.gradient);
+  const auto has_role = [](const KernelsSchema& op, KernelsRole role) {
+    return std::ranges::count(std::span(op.input_meanings, op.num_inputs), role, &KernelsMeaning::role) > 0;
+  };
+  if (layer.contains("filter") && has_role(wanted, KERNELS_ROLE_BIAS))
+    forward.inputs.push_back(make({layer["filter"][0].get<int64_t>()}));
+  if (has_role(schema, KERNELS_ROLE_INDICES))
     forward.inputs.push_back(indices_like(runtime, forward.inputs[0], column.layout));
   for (const auto& [name, value] : layer["attrs"].items()) forward.attrs.push_back(attr_of(name, value));
 
   const std::vector<Tensor> outputs = with_data
                                           ? forward.kernel(forward.inputs, forward.attrs, {.threads = 1})
                                           : forward.kernel.infer(forward.inputs, forward.attrs);
-  const KernelsSchema& schema = forward.kernel.schema();
-  std::map<std::string, Tensor> known{
-      {schema.outputs[0].name + std::string("_grad"), make(outputs[0].shape())}};
+  std::map<std::string, Tensor> known;
   for (size_t i = 0; i < forward.inputs.size(); ++i) known[schema.inputs[i].name] = forward.inputs[i];
   for (size_t i = 0; i < outputs.size(); ++i) known[schema.outputs[i].name] = outputs[i];
   Call gradient{"gradient", runtime.find(schema.gradient, "cpu"), {}, forward.attrs};
-  const KernelsSchema& wanted = gradient.kernel.schema();
-  for (size_t i = 0; i < wanted.num_inputs; ++i) gradient.inputs.push_back(known[wanted.inputs[i].name]);
+  for (const KernelsMeaning& meaning : std::span(wanted.input_meanings, wanted.num_inputs))
+    gradient.inputs.push_back(meaning.is_gradient != 0 ? make(outputs[0].shape()) : known[meaning.primal]);
   return {forward, gradient};
 }
 

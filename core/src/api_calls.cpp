@@ -2,6 +2,7 @@
 #include "core/src/cache.hpp"
 #include "core/src/run_attrs.hpp"
 #include "core/src/status.hpp"
+#include "ops/axes.hpp"
 
 using namespace kernels;
 using namespace kernels::core;
@@ -44,6 +45,24 @@ KernelsStatus kernels_infer(const KernelsRuntime* runtime, const KernelsCall* ca
         const DLTensor descriptor = output->descriptor(request.device);
         visit(context, i, &descriptor);
       }
+    }
+  });
+}
+
+KernelsStatus kernels_infer_axes(const KernelsRuntime* runtime, const KernelsCall* call,
+                                 void (*visit)(void*, size_t, size_t, const KernelsAxisRule*),
+                                 void* context) {
+  return api([&] {
+    required(visit, "the visitor");
+    const CheckedCall checked(call);
+    const Request request = read_request(required(runtime, "the runtime").registry(), checked);
+    const ops::Call given =
+        ops::bind(*request.call.op, {request.tensors.begin(), request.tensors.begin() + kFirstOutputSlot},
+                  {checked.attrs, checked.num_attrs});
+    for (size_t output = 0; output < request.call.outputs.size(); ++output) {
+      if (!request.call.outputs[output]) continue;
+      const ops::AxisRules rules = ops::axis_rules(given, request.call, output);
+      for (size_t axis = 0; axis < rules.size(); ++axis) visit(context, output, axis, &rules[axis]);
     }
   });
 }

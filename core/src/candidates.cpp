@@ -78,6 +78,10 @@ Shape strides_for(const Candidate& candidate, const KernelsTensorSpec& spec, con
   const bool any_filter = (spec.flags & ops::kFilter) != 0 && (kernel.flags & KERNELS_ANY_FILTER_ORDER) != 0;
   Layout layout = (spec.flags & ops::kImage) != 0 ? candidate.layout : Layout::NCHW;
   if (any_filter) layout = tensor.memory_order();
+  const bool is_float_image = (spec.flags & ops::kImage) != 0 && kFloats.contains(tensor.dtype);
+  if (is_float_image && (kernel.flags & KERNELS_OUTER_STRIDES) != 0 && !tensor.is_dense(layout)) {
+    if (std::optional<Shape> strides = tensor.outer_strides(layout)) return std::move(*strides);
+  }
   const bool any_view =
       (kernel.flags & KERNELS_ANY_STRIDES) != 0 || kernel.op == std::string_view(host_copy_kernel().op);
   return any_view && !tensor.is_dense(layout) ? tensor.strides : dense_strides(tensor.shape, layout);

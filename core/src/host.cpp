@@ -8,15 +8,15 @@
 namespace kernels::core {
 namespace {
 
-constexpr size_t kAlignment = 64;
+constexpr size_t kHostAlignment = 64;
 
 // Aligned by hand, with the distance to the block's start in the byte before: glibc's aligned allocation
 // splits off fragments that keep a freed block from being used again.
 KernelsStatus allocate(int32_t, size_t bytes, void*, void** data, KernelsMessage* why) {
   auto* block = static_cast<unsigned char*>(
-      bytes < PTRDIFF_MAX ? ::operator new(bytes + kAlignment, std::nothrow) : nullptr);
+      bytes < PTRDIFF_MAX ? ::operator new(bytes + kHostAlignment, std::nothrow) : nullptr);
   if (block == nullptr) return kernels_fail(why, KERNELS_OUT_OF_MEMORY, "out of memory");
-  const size_t distance = kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
+  const size_t distance = kHostAlignment - reinterpret_cast<uintptr_t>(block) % kHostAlignment;
   block[distance - 1] = static_cast<unsigned char>(distance);
   *data = block + distance;
   return KERNELS_OK;

@@ -24,7 +24,7 @@ std::string view_name(const Value& view) { return cat(view.shape, view.strides, 
 
 // Whether two candidates get their tensors in the same form.
 bool take_the_same_form(const Candidate& a, const Candidate& b) {
-  constexpr uint32_t kForms = KERNELS_ANY_STRIDES | KERNELS_ANY_FILTER_ORDER;
+  constexpr uint32_t kForms = KERNELS_ANY_STRIDES | KERNELS_ANY_FILTER_ORDER | KERNELS_OUTER_STRIDES;
   return a.layout == b.layout && (a.kernel->flags & kForms) == (b.kernel->flags & kForms) &&
          (a.kernel == &host_copy_kernel()) == (b.kernel == &host_copy_kernel());
 }

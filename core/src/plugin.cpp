@@ -7,6 +7,7 @@
 #include "core/src/host.hpp"
 #include "core/src/plugin_op.hpp"
 #include "core/src/status.hpp"
+#include "ops/meanings.hpp"
 
 namespace kernels::core {
 namespace {
@@ -128,9 +129,6 @@ void read_op(const KernelsOp& given, ops::OpTable& table) {
           if (attr.kind < KERNELS_ATTR_INT || attr.kind > KERNELS_ATTR_STRING) {
             refuse(attr.name, " has the unknown kind ", attr.kind);
           }
-          if (attr.name == std::string_view("random_u") && attr.kind != KERNELS_ATTR_FLOAT) {
-            refuse("random_u must be a float");
-          }
         }
         ops::add_op(table, std::move(op));
       });
@@ -172,6 +170,7 @@ void read_table(const KernelsPlugin* table, Plugin& plugin) {
   for (const KernelsOp& op : read_array(given.ops, given.num_ops, "ops")) {
     read_op(op, plugin.ops);
   }
+  ops::describe_ops(plugin.ops);
   for (const KernelsKernel& kernel : read_array(given.kernels, given.num_kernels, "kernels")) {
     check_kernel(kernel);
     plugin.kernels.push_back({kernel, given.name});

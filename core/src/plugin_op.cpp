@@ -122,9 +122,9 @@ class PluginLowering {
                  const std::vector<MaybeValue> written = values(outputs, num_outputs, part.outputs, true);
                  check_apart(part, read, written);
                  for (const MaybeValue& output : written) written_ |= output ? SlotSet{1} << output->slot : 0;
-                 if (ops::run_time_attr(part, "random_u") != nullptr && !part.pass &&
-                     ops::run_time_attr(op_, "random_u") == nullptr) {
-                   refuse("its random_u comes with each run, so ", op_.name, " needs that attribute too");
+                 if (part.random_attr != nullptr && !part.pass && op_.random_attr == nullptr) {
+                   refuse("its ", part.random_attr, " comes with each run, so ", op_.name,
+                          " needs that attribute too");
                  }
                  if (num_attrs > 0) required(attrs, "the list of attributes");
                  lowering_.emit(name, read, written, ops::read_attrs(part, {attrs, num_attrs}));

@@ -109,7 +109,7 @@ void fill(Request& request, const ops::Op& op, const KernelsCall& given) {
     refuse("the kernel was looked up for ", DType{given.dtype}, ", but the tensors are ", call.dtype);
   }
   for (const char* name : op.run_time_attrs) {
-    check_run_attr(request.run_attrs.emplace_back(KernelsRunAttr{name, call.attr(name).real}));
+    check_run_attr(op, request.run_attrs.emplace_back(KernelsRunAttr{name, call.attr(name).real}));
     call.set({name, 0.0});
   }
   std::copy_n(request.tensors.begin() + kFirstOutputSlot, call.outputs.size(), call.outputs.begin());

@@ -7,15 +7,10 @@
 #include "ops/rules.hpp"
 
 namespace kernels::core {
-namespace {
 
-bool is_random_u(const KernelsRunAttr& attr) { return attr.name == std::string_view("random_u"); }
-
-}  // namespace
-
-void check_run_attr(const KernelsRunAttr& attr) {
-  if (is_random_u(attr) && !(attr.value >= 0 && attr.value < 1)) {
-    refuse("random_u is ", attr.value, "; it must lie in [0, 1)");
+void check_run_attr(const ops::Op& op, const KernelsRunAttr& attr) {
+  if (attr.name == op.random_attr && !(attr.value >= 0 && attr.value < 1)) {
+    refuse(attr.name, " is ", attr.value, "; it must lie in [0, 1)");
   }
 }
 
@@ -25,7 +20,7 @@ std::vector<KernelsRunAttr> run_attrs_of(const ops::Op& op, std::span<const Kern
     const char* name = attr.kind == KERNELS_ATTR_FLOAT ? ops::run_time_attr(op, attr.name) : nullptr;
     if (name == nullptr) continue;
     in_context([&] { return op.name; },
-               [&] { check_run_attr(found.emplace_back(KernelsRunAttr{name, attr.real})); });
+               [&] { check_run_attr(op, found.emplace_back(KernelsRunAttr{name, attr.real})); });
   }
   return found;
 }
@@ -43,7 +38,7 @@ void RunAttrs::set(std::span<const KernelsRunAttr> given) {
       refuse(quote(attr.name),
              " is not a run-time attribute; the op has: ", known.empty() ? "none" : ops::join(known));
     }
-    check_run_attr(attr);
+    check_run_attr(op_, {name, attr.value});
     std::ranges::find(std::span(values_).first(count_), name, &KernelsRunAttr::name)->value = attr.value;
   }
 }
@@ -52,13 +47,13 @@ void RunAttrs::give_to(KernelsRun& run, Context& context) {
   run.attrs = values_.data();
   run.num_attrs = count_;
   for (KernelsRunAttr& attr : std::span(values_).first(count_)) {
-    if (!is_random_u(attr)) continue;
+    if (attr.name != op_.random_attr) continue;
     if (attr.value != 0) {
       run.random_u = std::clamp(static_cast<float>(attr.value), std::numeric_limits<float>::min(),
                                 std::nextafter(1.0F, 0.0F));
     } else {
-      // A gradient has its mask, and must not move the generator.
-      run.drew_random_u = op_.name.ends_with("_grad") ? 0 : 1;
+      // A gradient follows what the forward op has saved, and must not move the generator.
+      run.drew_random_u = op_.schema.gradient_of == nullptr ? 1 : 0;
       run.random_u = run.drew_random_u != 0 ? context.draw_u() : 0;
     }
     attr.value = run.random_u;

@@ -5,8 +5,8 @@
 
 namespace kernels::core {
 
-// Refuses a value that the attribute cannot have.
-void check_run_attr(const KernelsRunAttr& attr);
+// Refuses a value that the attribute cannot have. The name is the schema's own copy.
+void check_run_attr(const ops::Op& op, const KernelsRunAttr& attr);
 
 // The run-time attributes among those of a call that has been planned, under the schema's own names.
 std::vector<KernelsRunAttr> run_attrs_of(const ops::Op& op, std::span<const KernelsAttr> attrs);
@@ -18,7 +18,7 @@ class RunAttrs {
 
   // Refuses a name that is not one of the op's run-time attributes.
   void set(std::span<const KernelsRunAttr> given);
-  // Points `run` to the values. Where `random_u` is 0, it is drawn from the runtime's generator.
+  // Points `run` to the values. A random attribute that is 0 is drawn from the runtime's generator.
   void give_to(KernelsRun& run, Context& context);
 
  private:

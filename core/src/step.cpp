@@ -47,6 +47,10 @@ Step::Step(ops::Call call, const StepSettings& settings)
   problem_.host = &host_;
   problem_.direction = static_cast<KernelsDirection>(call_.op->direction);
   problem_.reducer = static_cast<KernelsReducer>(call_.op->reducer);
+  for (size_t i = 0; i < call_.programs.prologues.size(); ++i)
+    problem_.prologues[i] = call_.programs.prologues[i].show(programs_[i]);
+  call_.programs.main.keep_what_writes(call_.outputs);
+  problem_.program = call_.programs.main.show(programs_.back());
 }
 
 Step::~Step() { release(); }

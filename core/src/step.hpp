@@ -71,6 +71,7 @@ class Step {
   std::map<size_t, KernelsSharedFilter::Copy> kept_;  // by input
   ops::Call call_;
   std::vector<KernelsAttr> attrs_;
+  std::array<KernelsProgram, 3> programs_;  // the prologues, and then the main one
   std::vector<DLTensor> descriptors_;
   std::vector<const DLTensor*> tensors_;
   std::vector<Move> moves_;

@@ -3,24 +3,27 @@
 
 #include <algorithm>
 
+#include "ops/elementwise/elementwise.hpp"
+#include "ops/window_axes.hpp"
+
 namespace kernels::ops {
 namespace {
 
 // The passes that play each part.
-struct Direction {
+struct Orientation {
   ApplyPasses apply;
   const char* adjoint;
   const char* all_gradients;
   bool transposed;
 };
-constexpr Direction kPlain{kForwardPasses, "conv_input_grad", "conv_backward", false};
-constexpr Direction kTransposed{kAdjointPasses, "conv_forward", "conv_transpose_backward", true};
+constexpr Orientation kPlain{kForwardPasses, "conv_input_grad", "conv_backward", false};
+constexpr Orientation kTransposed{kAdjointPasses, "conv_forward", "conv_transpose_backward", true};
 
-struct Family {
+struct Variant {
   const char* name;
   const char* doc;
   size_t spatial_rank;
-  Direction direction;
+  Orientation orientation;
   bool depthwise = false;
   bool grad_takes_bias = false;
   bool has_double_grad = false;
@@ -67,8 +70,8 @@ void transpose_axes(Call& call, Axes& axes) {
   call.set({"output_padding", extra});
 }
 
-ConvolutionShapes resolve(Call& call, const Family& family) {
-  const Value& x = image_input(call, 0, family.spatial_rank);
+ConvolutionShapes resolve(Call& call, const Variant& variant) {
+  const Value& x = image_input(call, 0, variant.spatial_rank);
   const Value& filter = call.input(1);
   if (filter.rank() != x.rank()) refuse(call.describe_input(1), " must have rank ", x.rank());
   if (checked_product(filter.spatial()) == 0) refuse(call.describe_input(1), " has a kernel size of 0");
@@ -77,12 +80,12 @@ ConvolutionShapes resolve(Call& call, const Family& family) {
   if (call.attr("groups").kind == kAutomatic) call.set({"groups", std::max<int64_t>(channels, 1)});
   const int64_t groups = call.attr("groups").integer;
   if (groups < 1) refuse("groups must be at least 1, not ", groups);
-  const bool transposed = family.direction.transposed;
+  const bool transposed = variant.orientation.transposed;
   const int64_t grouped = checked_multiply(filter.shape[1], groups);
   const int64_t needed = transposed ? filter.shape[0] : grouped;
   const int64_t produced = transposed ? grouped : filter.shape[0];
   // With no channels on either side, the depthwise filter [0, 1, k...] is as good as [0, 0, k...].
-  if (needed != channels && (channels != 0 || produced != 0 || !family.depthwise)) {
+  if (needed != channels && (channels != 0 || produced != 0 || !variant.depthwise)) {
     refuse_channels(call, needed, groups);
   }
   if (filter.shape[0] % groups != 0) {
@@ -105,17 +108,18 @@ ConvolutionShapes resolve(Call& call, const Family& family) {
 // factor.
 class Maps {
  public:
-  Maps(const Direction& direction, const Call& call, Lowering& lowering)
-      : direction_(direction), attrs_(call.pass_attrs), lowering_(lowering) {}
+  Maps(const Orientation& orientation, const Call& call, Lowering& lowering)
+      : orientation_(orientation), attrs_(call.pass_attrs), lowering_(lowering) {}
 
   void apply(const MaybeValue& x, const MaybeValue& filter, const MaybeValue& out) const {
-    emit(direction_.apply.plain, x, filter, out);
+    emit(orientation_.apply.plain, x, filter, out);
   }
   void adjoint(const MaybeValue& out_grad, const MaybeValue& filter, const MaybeValue& x_grad) const {
-    emit(direction_.adjoint, out_grad, filter, x_grad);
+    emit(orientation_.adjoint, out_grad, filter, x_grad);
   }
   void filter_grad(const MaybeValue& x, const MaybeValue& out_grad, const MaybeValue& out) const {
-    emit("conv_filter_grad", direction_.transposed ? out_grad : x, direction_.transposed ? x : out_grad, out);
+    emit("conv_filter_grad", orientation_.transposed ? out_grad : x, orientation_.transposed ? x : out_grad,
+         out);
   }
 
  private:
@@ -127,46 +131,46 @@ class Maps {
     }
   }
 
-  const Direction& direction_;
+  const Orientation& orientation_;
   const Attrs& attrs_;
   Lowering& lowering_;
 };
 
-void lower_forward(const Direction& direction, const Call& call, Lowering& lowering) {
-  emit_convolution(direction.apply, call, call.output(0), call.pass_attrs, lowering);
+void lower_forward(const Orientation& orientation, const Call& call, Lowering& lowering) {
+  emit_convolution(orientation.apply, call, call.output(0), call.pass_attrs, lowering);
 }
 
-void lower_fused(const Direction& direction, const Call& call, Lowering& lowering) {
+void lower_fused(const Orientation& orientation, const Call& call, Lowering& lowering) {
   if (!call.inputs[3] && call.attr("activation").text == "identity")
-    return lower_forward(direction, call, lowering);
-  lowering.emit(direction.apply.fused, call.inputs, call.outputs,
+    return lower_forward(orientation, call, lowering);
+  lowering.emit(orientation.apply.fused, call.inputs, call.outputs,
                 concat(call.pass_attrs, {call.attr("activation"), call.attr("fuse_alpha")}));
 }
 
-void lower_grad(const Direction& direction, const Call& call, Lowering& lowering) {
+void lower_grad(const Orientation& orientation, const Call& call, Lowering& lowering) {
   const MaybeValue& x = call.inputs[0];
   const MaybeValue& filter = call.inputs[1];
   const MaybeValue& out_grad = call.inputs.back();
   if (std::count(call.outputs.begin(), call.outputs.end(), std::nullopt) < 2) {
-    lowering.emit(direction.all_gradients,
-                  {direction.transposed ? out_grad : x, filter, direction.transposed ? x : out_grad},
+    lowering.emit(orientation.all_gradients,
+                  {orientation.transposed ? out_grad : x, filter, orientation.transposed ? x : out_grad},
                   call.outputs, call.pass_attrs);
     return;
   }
-  const Maps maps(direction, call, lowering);
+  const Maps maps(orientation, call, lowering);
   maps.adjoint(out_grad, filter, call.outputs[0]);
   maps.filter_grad(x, out_grad, call.outputs[1]);
   lowering.emit("bias_grad", {out_grad}, {call.outputs[2]}, {});
 }
 
-void lower_double_grad(const Direction& direction, const Call& call, Lowering& lowering) {
+void lower_double_grad(const Orientation& orientation, const Call& call, Lowering& lowering) {
   const MaybeValue& x = call.inputs[0];
   const MaybeValue& filter = call.inputs[1];
   const MaybeValue& grad_out = call.inputs[2];
   const MaybeValue& u = call.inputs[3];
   const MaybeValue& v = call.inputs[4];
   const MaybeValue& sum = call.outputs[2];
-  const Maps maps(direction, call, lowering);
+  const Maps maps(orientation, call, lowering);
   maps.adjoint(grad_out, v, call.outputs[0]);
   maps.filter_grad(u, grad_out, call.outputs[1]);
   maps.apply(u ? u : x, u ? filter : v, sum);
@@ -177,25 +181,32 @@ void lower_double_grad(const Direction& direction, const Call& call, Lowering& l
   }
 }
 
-AttrSpecs attr_specs(const Family& family) {
+AttrSpecs attr_specs(const Variant& variant) {
   AttrSpecs specs = window_attr_specs();
-  specs.push_back(attr_spec("groups", KERNELS_ATTR_INT, family.depthwise ? "auto" : "1",
-                            family.depthwise
+  specs.push_back(attr_spec("groups", KERNELS_ATTR_INT, variant.depthwise ? "auto" : "1",
+                            variant.depthwise
                                 ? "The number of channel groups; by default one per input channel."
                                 : "The number of channel groups."));
-  if (!family.direction.transposed) return specs;
+  if (!variant.orientation.transposed) return specs;
   return concat(
       specs,
       {attr_spec("output_padding", KERNELS_ATTR_INTS, "[]", "Added to the output's extents, at the end."),
        attr_spec("output_size", KERNELS_ATTR_INTS, "[]", "The output's extents; wins over output_padding.")});
 }
 
-void add_family(OpTable& table, const Family& family) {
-  const Direction direction = family.direction;
-  const bool transposed = direction.transposed;
-  const std::string name = family.name;
-  const auto infer = [family](const char* inputs, const char* outputs) {
-    return [=](Call& call) { return resolve(call, family).match(call, inputs, outputs); };
+void add_variant(OpTable& table, const Variant& variant) {
+  const Orientation orientation = variant.orientation;
+  const bool transposed = orientation.transposed;
+  const std::string name = variant.name;
+  const auto infer = [variant](const char* inputs, const char* outputs) {
+    return [=](Call& call) { return resolve(call, variant).match(call, inputs, outputs); };
+  };
+
+  const auto add = [&](Op op) {
+    op.accuracy = KERNELS_ACCURACY_SUMS;
+    op.spatial_rank = variant.spatial_rank;
+    op.axes = std::bind_front(window_axis_rules, transposed ? Placement::transposed : Placement::windows);
+    add_op(table, std::move(op));
   };
 
   const auto x = tensor_spec(transposed ? "x" : "input", "[N, C, spatial...]", kImage);
@@ -207,42 +218,40 @@ void add_family(OpTable& table, const Family& family) {
       tensor_spec(transposed ? "x_grad" : "input_grad", "The gradient of the first input.", kImage);
   const auto filter_grad = tensor_spec("filter_grad", "The gradient of filter.", kFilter, 1);
 
-  add_op(table, {.name = name,
-                 .doc = family.doc,
-                 .inputs = {x, filter, bias},
-                 .outputs = {tensor_spec("out", "[N, Co, spatial...]", kImage)},
-                 .attrs = attr_specs(family),
-                 .infer = infer("xwb", "y"),
-                 .lower = std::bind_front(lower_forward, direction),
-                 .needs = {{direction.apply.plain}, {direction.apply.with_bias}},
-                 .gradient = name + "_grad"});
-  add_op(table, {.name = name + "_grad",
-                 .doc = cat("The gradients of ", name, "."),
-                 .inputs = family.grad_takes_bias ? TensorSpecs{x, filter, bias, out_grad}
-                                                  : TensorSpecs{x, filter, out_grad},
-                 .outputs = {x_grad, filter_grad,
-                             tensor_spec("bias_grad", "[Co]", family.grad_takes_bias ? 0 : kOptional)},
-                 .attrs = attr_specs(family),
-                 .infer = infer(family.grad_takes_bias ? "xwby" : "xwy", "xwb"),
-                 .lower = std::bind_front(lower_grad, direction),
-                 .needs = {{direction.all_gradients}},
-                 .gradient = family.has_double_grad ? name + "_double_grad" : ""});
-  if (!family.depthwise) {
-    add_op(table, {.name = cat("fused_", name, "_add_act"),
-                   .doc = cat("activation(", name, " + bias + residual_data)."),
-                   .inputs = {tensor_spec("input", x.doc, kImage), filter, bias,
-                              tensor_spec("residual_data", "Shaped like the output.", kImage | kOptional)},
-                   .outputs = {tensor_spec("output", "[N, Co, spatial...]", kImage)},
-                   .attrs = concat(attr_specs(family), activation_attr_specs()),
-                   .infer = infer("xwby", "y"),
-                   .lower = std::bind_front(lower_fused, direction),
-                   .needs = {{direction.apply.fused}},
-                   .rules = {alias_rule("output", "residual_data")}});
+  add({.name = name,
+       .doc = variant.doc,
+       .inputs = {x, filter, bias},
+       .outputs = {tensor_spec("out", "[N, Co, spatial...]", kImage)},
+       .attrs = attr_specs(variant),
+       .infer = infer("xwb", "y"),
+       .lower = std::bind_front(lower_forward, orientation),
+       .needs = {{orientation.apply.plain}, {orientation.apply.with_bias}},
+       .gradient = name + "_grad"});
+  add({.name = name + "_grad",
+       .doc = cat("The gradients of ", name, "."),
+       .inputs = variant.grad_takes_bias ? TensorSpecs{x, filter, bias, out_grad}
+                                         : TensorSpecs{x, filter, out_grad},
+       .outputs = {x_grad, filter_grad,
+                   tensor_spec("bias_grad", "[Co]", variant.grad_takes_bias ? 0 : kOptional)},
+       .attrs = attr_specs(variant),
+       .infer = infer(variant.grad_takes_bias ? "xwby" : "xwy", "xwb"),
+       .lower = std::bind_front(lower_grad, orientation),
+       .needs = {{orientation.all_gradients}},
+       .gradient = variant.has_double_grad ? name + "_double_grad" : ""});
+  if (!variant.depthwise) {
+    add({.name = cat("fused_", name, "_add_act"),
+         .doc = cat("activation(", name, " + bias + residual_data)."),
+         .inputs = {tensor_spec("input", x.doc, kImage), filter, bias,
+                    tensor_spec("residual_data", "Shaped like the output.", kImage | kOptional)},
+         .outputs = {tensor_spec("output", "[N, Co, spatial...]", kImage)},
+         .attrs = concat(attr_specs(variant), activation_attr_specs()),
+         .infer = infer("xwby", "y"),
+         .lower = std::bind_front(lower_fused, orientation),
+         .needs = {{orientation.apply.fused}},
+         .rules = {alias_rule("output", "residual_data")}});
   }
-  if (!family.has_double_grad) return;
-  add_op(
-      table,
-      {.name = name + "_double_grad",
+  if (!variant.has_double_grad) return;
+  add({.name = name + "_double_grad",
        .doc = cat("The gradients of ", name, "_grad."),
        .inputs = {x, filter, tensor_spec("grad_out", "The out_grad of the first-order call.", kImage),
                   tensor_spec(transposed ? "grad_x_grad" : "grad_input_grad",
@@ -250,60 +259,61 @@ void add_family(OpTable& table, const Family& family) {
                   tensor_spec("grad_filter_grad", "The gradient of its filter_grad; absent means zero.",
                               kFilter | kOptional)},
        .outputs = {x_grad, filter_grad, tensor_spec("grad_out_grad", "The gradient of grad_out.", kImage, 2)},
-       .attrs = attr_specs(family),
+       .attrs = attr_specs(variant),
        .infer = infer("xwyxw", "xwy"),
-       .lower = std::bind_front(lower_double_grad, direction),
-       .needs = {{"conv_forward", "conv_input_grad", "conv_filter_grad", "add"}}});
+       .lower = std::bind_front(lower_double_grad, orientation),
+       .needs = {{"conv_forward", "conv_input_grad", "conv_filter_grad", "add"}},
+       .meanings = {{"grad_out", KERNELS_ROLE_RESULT, "out_grad"}}});
 }
 
 }  // namespace
 
 void add_convolution_ops(OpTable& table) {
-  const std::initializer_list<Family> families = {
+  const std::initializer_list<Variant> variants = {
       {.name = "conv2d",
        .doc = "2-D convolution.",
        .spatial_rank = 2,
-       .direction = kPlain,
+       .orientation = kPlain,
        .has_double_grad = true},
       {.name = "conv3d",
        .doc = "3-D convolution.",
        .spatial_rank = 3,
-       .direction = kPlain,
+       .orientation = kPlain,
        .has_double_grad = true},
       {.name = "depthwise_conv2d",
        .doc = "2-D convolution with one group per input channel.",
        .spatial_rank = 2,
-       .direction = kPlain,
+       .orientation = kPlain,
        .depthwise = true,
        .has_double_grad = true},
       {.name = "depthwise_conv2d_bias",
        .doc = "2-D depthwise convolution whose gradient includes the bias's.",
        .spatial_rank = 2,
-       .direction = kPlain,
+       .orientation = kPlain,
        .depthwise = true,
        .grad_takes_bias = true},
       {.name = "depthwise_conv3d_bias",
        .doc = "3-D depthwise convolution whose gradient includes the bias's.",
        .spatial_rank = 3,
-       .direction = kPlain,
+       .orientation = kPlain,
        .depthwise = true,
        .grad_takes_bias = true},
       {.name = "conv2d_transpose",
        .doc = "2-D transposed convolution.",
        .spatial_rank = 2,
-       .direction = kTransposed,
+       .orientation = kTransposed,
        .has_double_grad = true},
       {.name = "conv3d_transpose",
        .doc = "3-D transposed convolution.",
        .spatial_rank = 3,
-       .direction = kTransposed},
+       .orientation = kTransposed},
       {.name = "depthwise_conv2d_transpose",
        .doc = "2-D transposed convolution with one group per input channel.",
        .spatial_rank = 2,
-       .direction = kTransposed,
+       .orientation = kTransposed,
        .depthwise = true},
   };
-  for (const Family& family : families) add_family(table, family);
+  for (const Variant& variant : variants) add_variant(table, variant);
 }
 
 }  // namespace kernels::ops

@@ -2,49 +2,29 @@
 #include <kernels/passes.hpp>
 
 #include "ops/conv/convolution.hpp"
+#include "ops/elementwise/elementwise.hpp"
+#include "ops/meanings.hpp"
 
 namespace kernels::ops {
 namespace {
 
 using plugin::Direction;
 
-constexpr auto kInput = tensor_spec("input", "[N, in_channels, input_size...]", kImage);
-constexpr auto kOut = tensor_spec("out", "[N, out_channels, output_size...]", kImage);
-constexpr auto kWeights =
-    tensor_spec("filter", "[out_channels, in_channels / groups, kernel_size...]", kFilter);
-constexpr auto kBias = tensor_spec("bias", "One value per channel of the output.");
-constexpr auto kOutGrad = tensor_spec("out_grad", kOut.doc, kImage);
-constexpr auto kInputGrad = tensor_spec("input_grad", kInput.doc, kImage);
-constexpr auto kFilterGrad = tensor_spec("filter_grad", kWeights.doc, kFilter, 1);
 constexpr auto kBiasGrad = tensor_spec("bias_grad", "One sum per channel.");
 
-ConvolutionShapes read_shapes(Call& call) {
-  const Value& first = image_input(call, 0);
-  const Axes axes = read_geometry(call, first.rank() - 2, 1, -kLargestSize);
-  if (!counts_match(axes)) refuse("output_size does not follow from input_size and the window");
-  const int64_t groups = call.attr("groups").integer;
-  const int64_t in = call.attr("in_channels").integer;
-  const int64_t out = call.attr("out_channels").integer;
-  if (groups < 1 || in < 0 || out < 0 || in % groups != 0 || out % groups != 0) {
-    refuse("groups=", groups, " must divide in_channels=", in, " and out_channels=", out);
-  }
-  return {image_shape(first.shape[0], in, column(axes, &Axis::in)),
-          image_shape(out, in / groups, column(axes, &Axis::kernel)),
-          image_shape(first.shape[0], out, column(axes, &Axis::out))};
-}
-
-// Completes a pass that has a convolution's geometry. The letters are those of ConvolutionShapes.
+// The letters are those of ConvolutionShapes.
 void add_pass(OpTable& table, Direction direction, const char* inputs, const char* outputs, Op op) {
-  op.direction = direction;
-  const AttrSpecs shared =
-      concat(geometry_attr_specs(),
-             {attr_spec("groups", KERNELS_ATTR_INT, "1", "The number of channel groups."),
-              attr_spec("in_channels", KERNELS_ATTR_INT, nullptr, "The channels of the forward input."),
-              attr_spec("out_channels", KERNELS_ATTR_INT, nullptr, "The channels of the forward output.")});
-  op.attrs = concat(shared, op.attrs);
-  op.infer = [=](Call& call) { return read_shapes(call).match(call, inputs, outputs); };
-  op.pass = true;
-  add_op(table, std::move(op));
+  op.infer = [=](Call& call) {
+    Results results = pass_shapes(call).match(call, inputs, outputs);
+    if (call.has_attr("activation")) {
+      const bool has_residual = input_with(call, KERNELS_ROLE_RESIDUAL) != nullptr;
+      call.programs.main = parse_program(call, activated(call, has_residual ? "value + residual" : "value"),
+                                         {.what = "its epilogue", .has_value = true});
+      fit_program(call, call.programs.main, results[0].shape);
+    }
+    return results;
+  };
+  add_convolution_pass(table, direction, std::move(op));
 }
 
 void lower_with_bias(const char* pass, const Call& call, Lowering& lowering) {
@@ -66,11 +46,12 @@ void lower_add_act(const ApplyPasses& passes, const Call& call, Lowering& loweri
 
 void add_fused_pass(OpTable& table, Direction direction, const ApplyPasses& passes) {
   const bool forward = direction == Direction::forward;
-  const KernelsTensorSpec out = forward ? kOut : kInputGrad;
+  const KernelsTensorSpec out = forward ? kPassOut : kPassInputGrad;
   add_pass(table, direction, forward ? "xwby" : "ywax", forward ? "y" : "x",
            {.name = passes.fused,
             .doc = cat(passes.plain, ", bias_add, add and activation, fused."),
-            .inputs = {forward ? kInput : kOutGrad, kWeights, tensor_spec(kBias.name, kBias.doc, kOptional),
+            .inputs = {forward ? kPassInput : kPassOutGrad, kPassFilter,
+                       tensor_spec(kPassBias.name, kPassBias.doc, kOptional),
                        tensor_spec("residual", out.doc, kImage | kOptional)},
             .outputs = {out},
             .attrs = activation_attr_specs(),
@@ -86,48 +67,6 @@ void lower_backward(const char* pass, size_t gradient, const Call& call, Lowerin
   lowering.emit(pass, {call.inputs[gradient], call.inputs[1]}, {call.outputs[0]}, call.attrs);
   lowering.emit("conv_filter_grad", {call.inputs[0], call.inputs[2]}, {call.outputs[1]}, call.attrs);
   lowering.emit("bias_grad", {call.inputs[gradient]}, {call.outputs[2]}, {});
-}
-
-void add_elementwise_passes(OpTable& table) {
-  const auto image = [](const char* name) { return tensor_spec(name, "[N, C, spatial...]", kImage); };
-  add_op(table, {.name = "bias_add",
-                 .doc = "Adds one value to each channel.",
-                 .inputs = {image("x"), kBias},
-                 .outputs = {image("out")},
-                 .infer =
-                     [](Call& call) {
-                       const Shape& shape = image_input(call, 0).shape;
-                       expect_shapes(call, {shape, {shape[1]}});
-                       return Results{{shape}};
-                     },
-                 .pass = true,
-                 .rules = {alias_rule("out", "x")}});
-  add_op(table, {.name = "bias_grad",
-                 .doc = "Sums each channel over batch and space.",
-                 .inputs = {image("out_grad")},
-                 .outputs = {kBiasGrad},
-                 .infer = [](Call& call) { return Results{{Shape{image_input(call, 0).shape[1]}}}; },
-                 .pass = true});
-  add_op(table, {.name = "add",
-                 .doc = "Adds two images.",
-                 .inputs = {image("a"), image("b")},
-                 .outputs = {image("out")},
-                 .infer =
-                     [](Call& call) {
-                       const Shape& shape = image_input(call, 0).shape;
-                       expect_shapes(call, {shape, shape});
-                       return Results{{shape}};
-                     },
-                 .pass = true,
-                 .rules = {alias_rule("out", "a")}});
-  add_op(table, {.name = "activation",
-                 .doc = "Applies an activation function to each element.",
-                 .inputs = {image("x")},
-                 .outputs = {image("out")},
-                 .attrs = activation_attr_specs(),
-                 .infer = [](Call& call) { return Results{{image_input(call, 0).shape}}; },
-                 .pass = true,
-                 .rules = {alias_rule("out", "x")}});
 }
 
 }  // namespace
@@ -160,51 +99,71 @@ void emit_convolution(const ApplyPasses& passes, const Call& call, const Value& 
                   with_zero_bias);
 }
 
-AttrSpecs activation_attr_specs() {
-  // Never destroyed, like the schemas that point to it.
-  static const auto* const choices =
-      new std::string(join({plugin::kActivationNames.begin(), plugin::kActivationNames.end()}, "|"));
-  return {attr_spec("activation", KERNELS_ATTR_STRING, "relu", "The activation function.", choices->c_str()),
-          attr_spec("fuse_alpha", KERNELS_ATTR_FLOAT, "0", "The slope of leaky_relu below zero.")};
+ConvolutionShapes pass_shapes(Call& call) {
+  const Value& first = image_input(call, 0);
+  const Axes axes = read_geometry(call, first.rank() - 2, 1, -kLargestSize);
+  if (!counts_match(axes)) refuse("output_size does not follow from input_size and the window");
+  const int64_t groups = call.attr("groups").integer;
+  const int64_t in = call.attr("in_channels").integer;
+  const int64_t out = call.attr("out_channels").integer;
+  if (groups < 1 || in < 0 || out < 0 || in % groups != 0 || out % groups != 0) {
+    refuse("groups=", groups, " must divide in_channels=", in, " and out_channels=", out);
+  }
+  return {image_shape(first.shape[0], in, column(axes, &Axis::in)),
+          image_shape(out, in / groups, column(axes, &Axis::kernel)),
+          image_shape(first.shape[0], out, column(axes, &Axis::out))};
+}
+
+void add_convolution_pass(OpTable& table, Direction direction, Op op) {
+  op.direction = direction;
+  const AttrSpecs shared =
+      concat(geometry_attr_specs(),
+             {attr_spec("groups", KERNELS_ATTR_INT, "1", "The number of channel groups."),
+              attr_spec("in_channels", KERNELS_ATTR_INT, nullptr, "The channels of the forward input."),
+              attr_spec("out_channels", KERNELS_ATTR_INT, nullptr, "The channels of the forward output.")});
+  op.attrs = concat(shared, op.attrs);
+  op.pass = true;
+  op.accuracy = KERNELS_ACCURACY_SUMS;
+  add_op(table, std::move(op));
 }
 
 void add_convolution_passes(OpTable& table) {
   add_pass(table, Direction::forward, "xw", "y",
            {.name = "conv_forward",
             .doc = "Convolution without bias.",
-            .inputs = {kInput, kWeights},
-            .outputs = {kOut}});
+            .inputs = {kPassInput, kPassFilter},
+            .outputs = {kPassOut}});
   add_pass(table, Direction::input_grad, "yw", "x",
            {.name = "conv_input_grad",
             .doc = "The adjoint of conv_forward in its input: a transposed convolution.",
-            .inputs = {kOutGrad, kWeights},
-            .outputs = {kInputGrad}});
+            .inputs = {kPassOutGrad, kPassFilter},
+            .outputs = {kPassInputGrad}});
   add_pass(table, Direction::filter_grad, "xy", "w",
            {.name = "conv_filter_grad",
             .doc = "The adjoint of conv_forward in its filter.",
-            .inputs = {kInput, kOutGrad},
-            .outputs = {kFilterGrad}});
+            .inputs = {kPassInput, kPassOutGrad},
+            .outputs = {kPassFilterGrad}});
   add_pass(table, Direction::forward, "xwb", "y",
            {.name = "conv_forward_bias",
             .doc = "conv_forward and bias_add, fused.",
-            .inputs = {kInput, kWeights, kBias},
-            .outputs = {kOut},
+            .inputs = {kPassInput, kPassFilter, kPassBias},
+            .outputs = {kPassOut},
             .lower = std::bind_front(lower_with_bias, "conv_forward"),
             .needs = {{"conv_forward", "bias_add"}},
             .main_parts = {"conv_forward"}});
   add_pass(table, Direction::input_grad, "ywa", "x",
            {.name = "conv_input_grad_bias",
             .doc = "conv_input_grad and bias_add, fused.",
-            .inputs = {kOutGrad, kWeights, kBias},
-            .outputs = {kInputGrad},
+            .inputs = {kPassOutGrad, kPassFilter, kPassBias},
+            .outputs = {kPassInputGrad},
             .lower = std::bind_front(lower_with_bias, "conv_input_grad"),
             .needs = {{"conv_input_grad", "bias_add"}},
             .main_parts = {"conv_input_grad"}});
   add_pass(table, Direction::backward, "xwy", "xwb",
            {.name = "conv_backward",
             .doc = "conv_input_grad, conv_filter_grad and the bias_grad of out_grad, fused.",
-            .inputs = {kInput, kWeights, kOutGrad},
-            .outputs = {kInputGrad, kFilterGrad, kBiasGrad},
+            .inputs = {kPassInput, kPassFilter, kPassOutGrad},
+            .outputs = {kPassInputGrad, kPassFilterGrad, kBiasGrad},
             .lower = std::bind_front(lower_backward, "conv_input_grad", 2),
             .needs = {{"conv_input_grad", "conv_filter_grad"}},
             .may_use = {"bias_grad"},
@@ -212,15 +171,15 @@ void add_convolution_passes(OpTable& table) {
   add_pass(table, Direction::transpose_backward, "xwy", "ywa",
            {.name = "conv_transpose_backward",
             .doc = "conv_forward, conv_filter_grad and the bias_grad of input, fused.",
-            .inputs = {kInput, kWeights, kOutGrad},
-            .outputs = {kOut, kFilterGrad, kBiasGrad},
+            .inputs = {kPassInput, kPassFilter, kPassOutGrad},
+            .outputs = {kPassOut, kPassFilterGrad, kBiasGrad},
             .lower = std::bind_front(lower_backward, "conv_forward", 0),
             .needs = {{"conv_forward", "conv_filter_grad"}},
             .may_use = {"bias_grad"},
             .main_parts = {"conv_forward", "conv_filter_grad"}});
   add_fused_pass(table, Direction::forward, kForwardPasses);
   add_fused_pass(table, Direction::input_grad, kAdjointPasses);
-  add_elementwise_passes(table);
+  add_program_passes(table);
 }
 
 }  // namespace kernels::ops

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/op.hpp"
+#include "ops/axes.hpp"
+#include "ops/meanings.hpp"
 
 namespace kernels::ops {
 namespace {
@@ -23,7 +24,7 @@ constexpr std::array kGradients{tensor_spec("x_grad", "The gradient of x.", kIma
                                 tensor_spec("scale_grad", "[C]"), tensor_spec("bias_grad", "[C]")};
 
 constexpr auto kEpsilon = attr_spec("epsilon", KERNELS_ATTR_FLOAT, "1e-5", "Added to the variance.");
-constexpr auto kDataFormat =
+constexpr auto kAnyRankFormat =
     attr_spec("data_format", KERNELS_ATTR_STRING, "NCHW", "The order of x's shape, at any rank.",
               "NCHW|NHWC|NCDHW|NDHWC|NCL|NLC|NC|AnyLayout");
 constexpr auto kGroups =
@@ -94,7 +95,8 @@ Sets pass_sets(const Call& call) {
   const Shape& x = shape_of_x(call);
   const int64_t groups = x[1] == 0 && call.attr("groups").integer == 0 ? 0 : checked_groups(call);
   const bool across_batch = call.flag("across_batch"), global = call.flag("use_global_stats");
-  const bool has_running = input_named(call, "mean") || input_named(call, "variance");
+  const bool has_running = input_with(call, KERNELS_ROLE_RUNNING_MEAN) != nullptr ||
+                           input_with(call, KERNELS_ROLE_RUNNING_VARIANCE) != nullptr;
   if ((global || has_running) && !(across_batch && groups == x[1])) {
     refuse("running statistics need across_batch, and one group for each channel");
   }
@@ -103,11 +105,12 @@ Sets pass_sets(const Call& call) {
 
 void check_input(const Call& call, size_t index, const Sets& sets) {
   const KernelsTensorSpec& spec = call.op->inputs[index];
-  const std::string_view name = spec.name;
+  const KernelsRole role = call.op->input_meanings[index].role;
   const Value& input = call.input(index);
   const Shape& x = call.input(0).shape;
-  const bool is_image = (spec.flags & kImage) != 0, is_parameter = name == "scale" || name == "bias";
-  const bool is_saved = !is_parameter && (!sets.across_batch || name.starts_with("saved"));
+  const bool is_image = (spec.flags & kImage) != 0;
+  const bool is_parameter = role == KERNELS_ROLE_SCALE || role == KERNELS_ROLE_BIAS;
+  const bool is_saved = role == KERNELS_ROLE_MEAN || role == KERNELS_ROLE_VARIANCE;
   const Shape shape = is_image ? x : is_saved ? sets.statistics : Shape{x[1]};
   if (input.shape != shape) {
     const bool fits_last_axis = !is_image && !call.channels_last && input.shape == Shape{x.back()};
@@ -115,41 +118,41 @@ void check_input(const Call& call, size_t index, const Sets& sets) {
            call.describe_input(0), fits_last_axis ? ". Is data_format=\"NHWC\" missing?" : "");
   }
   if (!is_image && input.dtype != statistics_dtype(call) && !(is_parameter && input.dtype == call.dtype)) {
-    refuse(name, " must be ", statistics_dtype(call), " where x is ", call.dtype, ", not ", input.dtype);
+    refuse(spec.name, " must be ", statistics_dtype(call), " where x is ", call.dtype, ", not ", input.dtype);
   }
 }
 
 Result result_of(const Call& call, size_t index, const Sets& sets) {
   const KernelsTensorSpec& spec = call.op->outputs[index];
-  const std::string_view name = spec.name;
+  const KernelsMeaning& meaning = call.op->output_meanings[index];
   const Shape& x = call.input(0).shape;
   if ((spec.flags & kImage) != 0) return {x};
   const DType dtype = statistics_dtype(call);
-  if (name.ends_with("_out")) {
-    const char* running = name == "mean_out" ? "mean" : "variance";
-    return {{x[1]}, dtype, input_named(call, running) ? nullptr : running};
+  if (meaning.updates != nullptr) {
+    const char* running = meaning.role == KERNELS_ROLE_RUNNING_MEAN ? "the input mean" : "the input variance";
+    return {{x[1]}, dtype, input_with(call, meaning.role) != nullptr ? nullptr : running};
   }
-  if (!name.ends_with("_grad")) return {sets.statistics, dtype};
+  if (meaning.is_gradient == 0) return {sets.statistics, dtype};
   // The gradient of an absent parameter may have either dtype.
-  const MaybeValue parameter = input_named(call, name.substr(0, name.find('_')));
+  const Value* parameter = input_with(call, meaning.role);
   const MaybeValue& given = call.outputs[index];
   return {{x[1]}, parameter ? parameter->dtype : given && given->dtype == call.dtype ? call.dtype : dtype};
 }
 
 // The inputs that hold the mean and the variance that a call normalises by, if it is given them.
 std::array<const char*, 2> given_statistics(const Call& call, const Sets& sets) {
-  const bool is_gradient = call.op->outputs[0].name == std::string_view("x_grad");
+  const bool is_gradient = call.op->output_meanings[0].is_gradient != 0;
   if (!is_gradient) return sets.global ? std::array{"mean", "variance"} : std::array<const char*, 2>{};
   if (call.op->pass || (!sets.global && sets.inverse_deviation)) return {"saved_mean", "saved_variance"};
   return sets.global ? std::array{"mean_out", "variance_out"} : std::array{"mean", "variance"};
 }
 
-Results infer(const Sets& sets, Call& call) {
+Results infer_norm(const Sets& sets, Call& call) {
   const double epsilon = call.attr("epsilon").real;
   if (!(epsilon >= 0) || std::isinf(epsilon))
     refuse("epsilon is ", epsilon, "; it must be finite and at least 0");
   for (size_t i = 1; i < call.inputs.size(); ++i) {
-    if (call.inputs[i] && i != index_of(call.op->inputs, "reserve_space")) check_input(call, i, sets);
+    if (call.inputs[i] && call.op->input_meanings[i].role != KERNELS_ROLE_OTHER) check_input(call, i, sets);
   }
   for (const char* name : given_statistics(call, sets)) {
     if (name == nullptr || input_named(call, name)) continue;
@@ -159,6 +162,26 @@ Results infer(const Sets& sets, Call& call) {
   Results results;
   for (size_t i = 0; i < call.outputs.size(); ++i) results.push_back(result_of(call, i, sets));
   return results;
+}
+
+void norm_axis_rules(const Sets& sets, const Call& call, size_t output, AxisRules& rules) {
+  const KernelsRole role = call.op->output_meanings[output].role;
+  const int64_t channels = call.input(0).shape[1];
+  if ((call.op->outputs[output].flags & kImage) != 0) {
+    for (size_t axis = 0; axis < rules.size(); ++axis) {
+      follow(rules[axis], 0, axis);
+      const bool is_within_sets = axis == 0 ? sets.across_batch : axis > 1 || sets.groups != channels;
+      if (sets.global || !is_within_sets) rules[axis].aligned_inputs = image_inputs(call);
+    }
+  } else if (rules.size() == 2) {
+    sets.across_batch ? fix(rules[0], 1) : follow(rules[0], 0, 0);
+    fix(rules[1], sets.groups);
+  } else if (sets.across_batch || (role != KERNELS_ROLE_MEAN && role != KERNELS_ROLE_VARIANCE)) {
+    follow(rules[0], 0, 1);
+  } else {
+    follow(rules[0], 0, 0, channels);
+    hold(rules[0], 0, 1U << 1);
+  }
 }
 
 // ---- Lowering ----
@@ -180,7 +203,7 @@ Attrs pass_attrs(const Call& call, const Sets& sets, bool inverse_deviation) {
           call.attr("epsilon")};
 }
 
-void lower_forward(const Sets& sets, const Call& call, Lowering& lowering) {
+void lower_norm(const Sets& sets, const Call& call, Lowering& lowering) {
   const auto& out = call.outputs;
   Attrs attrs = pass_attrs(call, sets, sets.inverse_deviation);
   std::vector<MaybeValue> outputs{out[0], as_matrix(out[out.size() - 2], call, sets),
@@ -195,7 +218,7 @@ void lower_forward(const Sets& sets, const Call& call, Lowering& lowering) {
                 outputs, attrs);
 }
 
-void lower_gradient(const Sets& sets, const Call& call, Lowering& lowering) {
+void lower_norm_grad(const Sets& sets, const Call& call, Lowering& lowering) {
   const auto [mean, variance] = given_statistics(call, sets);
   lowering.emit(
       "normalize_grad",
@@ -230,15 +253,23 @@ void add_norm(OpTable& table, Sets (*sets_of)(const Call&), Op op) {
   }
   if (index_of(op.outputs, "mean_out") < op.outputs.size()) {
     op.rules.insert(op.rules.end(), {alias_rule("mean_out", "mean"), alias_rule("variance_out", "variance")});
+    op.meanings = {{"mean", KERNELS_ROLE_RUNNING_MEAN},
+                   {"variance", KERNELS_ROLE_RUNNING_VARIANCE},
+                   {.name = "mean_out", .role = KERNELS_ROLE_RUNNING_MEAN, .updates = "mean"},
+                   {.name = "variance_out", .role = KERNELS_ROLE_RUNNING_VARIANCE, .updates = "variance"}};
   }
   if (is_gradient) op.rules.push_back(alias_rule("x_grad", op.inputs.back().name));
   if (std::ranges::count(op.attrs, std::string_view("momentum"), &KernelsAttrSpec::name) > 0) {
     op.rules.push_back(plugin::run_time_rule("momentum"));
   }
-  op.infer = [=](Call& call) { return infer(sets_of(call), call); };
+  op.infer = [=](Call& call) { return infer_norm(sets_of(call), call); };
+  op.accuracy = KERNELS_ACCURACY_NORMALIZED;
+  op.axes = [=](const Call& /*given*/, const Call& call, size_t output, AxisRules& rules) {
+    norm_axis_rules(sets_of(call), call, output, rules);
+  };
   if (!op.pass) {
     op.lower = [=](const Call& call, Lowering& lowering) {
-      (is_gradient ? lower_gradient : lower_forward)(sets_of(call), call, lowering);
+      (is_gradient ? lower_norm_grad : lower_norm)(sets_of(call), call, lowering);
     };
     op.needs = {{is_gradient ? "normalize_grad" : "normalize"}};
     op.gradient = is_gradient ? "" : op.name + "_grad";
@@ -248,7 +279,7 @@ void add_norm(OpTable& table, Sets (*sets_of)(const Call&), Op op) {
 
 void add_batch_norm(OpTable& table) {
   const AttrSpecs attrs{kEpsilon,
-                        kDataFormat,
+                        kAnyRankFormat,
                         kMomentum,
                         attr_spec("is_test", KERNELS_ATTR_BOOL, "false",
                                   "As use_global_stats, unless trainable_statistics is set."),
@@ -284,14 +315,14 @@ void add_group_norm(OpTable& table) {
             .doc = "Normalises each group of channels of each sample.",
             .inputs = {kX, kScale, kBias},
             .outputs = {kY, mean, variance},
-            .attrs = {kEpsilon, kGroups, kDataFormat}});
+            .attrs = {kEpsilon, kGroups, kAnyRankFormat}});
   add_norm(
       table, group_sets,
       {.name = "group_norm_grad",
        .doc = "The gradients of group_norm.",
        .inputs = {kX, kScale, kUnreadBias, tensor_spec("y", "Not read.", kImage | kOptional | kShapeOnly),
                   mean, variance, kYGrad},
-       .attrs = {kEpsilon, kGroups, kDataFormat}});
+       .attrs = {kEpsilon, kGroups, kAnyRankFormat}});
 }
 
 void add_instance_norm(OpTable& table) {
@@ -302,12 +333,12 @@ void add_instance_norm(OpTable& table) {
             .doc = "Normalises each channel of each sample.",
             .inputs = {kX, kScale, kBias},
             .outputs = {kY, mean, variance},
-            .attrs = {kEpsilon, kDataFormat}});
+            .attrs = {kEpsilon, kAnyRankFormat}});
   add_norm(table, instance_sets,
            {.name = "instance_norm_grad",
             .doc = "The gradients of instance_norm.",
             .inputs = {kX, kScale, kUnreadBias, mean, variance, kYGrad},
-            .attrs = {kEpsilon, kDataFormat}});
+            .attrs = {kEpsilon, kAnyRankFormat}});
 }
 
 void add_passes(OpTable& table) {

@@ -1,4 +1,5 @@
 // unfold and fold, each the gradient of the other, and their two passes.
+#include "ops/axes.hpp"
 #include "ops/window.hpp"
 
 namespace kernels::ops {
@@ -64,15 +65,22 @@ Axes read_axes(Call& call) {
   return axes;
 }
 
-struct Direction {
+struct PatchPass {
   const char* pass;
   const char* from;
+  KernelsAccuracy accuracy;
 };
-constexpr Direction kToColumns{"image_to_columns", kImageDoc};
-constexpr Direction kToImage{"columns_to_image", kColumnsDoc};
+constexpr PatchPass kToColumns{"image_to_columns", kImageDoc, KERNELS_ACCURACY_EXACT};
+constexpr PatchPass kToImage{"columns_to_image", kColumnsDoc, KERNELS_ACCURACY_SUMS};
+
+// Only the batch may change freely.
+void patch_axis_rules(const Call& /*given*/, const Call& /*call*/, size_t /*output*/, AxisRules& rules) {
+  for (KernelsAxisRule& rule : rules) hold(rule, 0, ~uint32_t{1});
+  follow(rules[0], 0, 0);
+}
 
 void add_pair(OpTable& table, const std::string& name, const char* doc, const AttrSpecs& attrs,
-              std::vector<Shape> (*resolve)(Call&), const Direction& forward, const Direction& backward) {
+              std::vector<Shape> (*resolve)(Call&), const PatchPass& forward, const PatchPass& backward) {
   const auto lower_to = [](const char* pass) {
     return [pass](const Call& call, Lowering& lowering) {
       lowering.emit(pass, {call.inputs.back()}, call.outputs, call.pass_attrs);
@@ -86,7 +94,11 @@ void add_pair(OpTable& table, const std::string& name, const char* doc, const At
                  .infer = [=](Call& call) { return Results{{resolve(call)[1]}}; },
                  .lower = lower_to(forward.pass),
                  .needs = {{forward.pass}},
-                 .gradient = name + "_grad"});
+                 .gradient = name + "_grad",
+                 .accuracy = forward.accuracy,
+                 .spatial_rank = 2,
+                 .linear = true,
+                 .axes = patch_axis_rules});
   add_op(table,
          {.name = name + "_grad",
           .doc = cat("The gradient of ", name, "."),
@@ -99,7 +111,9 @@ void add_pair(OpTable& table, const std::string& name, const char* doc, const At
                 return Results{{call.input(0).shape}};
               },
           .lower = lower_to(backward.pass),
-          .needs = {{backward.pass}}});
+          .needs = {{backward.pass}},
+          .accuracy = backward.accuracy,
+          .spatial_rank = 2});
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace kernels::ops {
 namespace {
 
-PoolingShapes read_shapes(Call& call) {
+PoolingShapes pooling_shapes(Call& call) {
   const Value& first = image_input(call, 0);
   const std::string& window = call.attr("window").text;
   const Axes axes = read_geometry(call, first.rank() - 2, window == "fractional" ? 0 : 1);
@@ -30,7 +30,7 @@ void add_pass(OpTable& table, Reducer reducer, const char* inputs, const char* o
   op.attrs =
       concat(concat(geometry_attr_specs(), op.attrs),
              {attr_spec("window", KERNELS_ATTR_STRING, "sliding", "How the windows are placed.", windows)});
-  op.infer = [=](Call& call) { return read_shapes(call).match(call, inputs, outputs); };
+  op.infer = [=](Call& call) { return pooling_shapes(call).match(call, inputs, outputs); };
   op.pass = true;
   add_op(table, std::move(op));
 }

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/window_axes.hpp"
+
 namespace kernels::ops {
 namespace {
 
@@ -78,12 +80,12 @@ std::pair<std::string, Attrs> reducer(const Call& call) {
   return {"pool_lp", concat(call.pass_attrs, {call.attr("norm_type")})};
 }
 
-void lower_forward(const Call& call, Lowering& lowering) {
+void lower_pooling(const Call& call, Lowering& lowering) {
   const auto [pass, attrs] = reducer(call);
   lowering.emit(pass, {call.inputs.back()}, call.outputs, attrs);
 }
 
-void lower_grad(const Call& call, Lowering& lowering) {
+void lower_pooling_grad(const Call& call, Lowering& lowering) {
   const auto [pass, attrs] = reducer(call);
   lowering.emit(pass + "_grad", pass == "pool_avg" ? std::vector{call.inputs[2]} : call.inputs, call.outputs,
                 attrs);
@@ -94,8 +96,8 @@ Results infer_double_grad(Call& call) {
   return resolve_window(call, image_input(call, 1, 2)).match(call, "xx", "y");
 }
 
-void lower_double_grad(const Call& call, Lowering& lowering) {
-  if (call.attr("pooling_type").text == "avg") return lower_forward(call, lowering);
+void lower_pooling_double_grad(const Call& call, Lowering& lowering) {
+  if (call.attr("pooling_type").text == "avg") return lower_pooling(call, lowering);
   const Value mask = lowering.temporary(call.output(0), DType::int32);
   lowering.emit("pool_max", {call.inputs[0]}, {std::nullopt, mask}, call.pass_attrs);
   lowering.emit("index_gather", {call.inputs[1], mask}, call.outputs, {});
@@ -113,6 +115,13 @@ AttrSpecs sliding_attr_specs(const AttrSpecs& own = {}) {
   return concat(concat(concat(kernel, own), window_attr_specs()), modes);
 }
 
+void add_pooling(OpTable& table, size_t spatial_rank, KernelsAccuracy accuracy, Op op) {
+  op.accuracy = accuracy;
+  op.spatial_rank = spatial_rank;
+  op.axes = std::bind_front(window_axis_rules, Placement::windows);
+  add_op(table, std::move(op));
+}
+
 // An op with one output, and its gradient. `passes` are the reducers that it is there for.
 void add_pool(OpTable& table, const std::string& name, const char* doc, size_t spatial_rank,
               const AttrSpecs& attrs, const Names& passes, const char* double_grad = "") {
@@ -122,26 +131,28 @@ void add_pool(OpTable& table, const std::string& name, const char* doc, size_t s
     forward_needs.push_back({pass});
     grad_needs.push_back({pass + "_grad"});
   }
-  add_op(table, {.name = name,
-                 .doc = doc,
-                 .inputs = {kPoolInput},
-                 .outputs = {kPooled},
-                 .attrs = attrs,
-                 .infer = inference(resolve_window, spatial_rank, "x", "y"),
-                 .lower = lower_forward,
-                 .needs = forward_needs,
-                 .may_use = {"pool_max"},
-                 .gradient = name + "_grad"});
-  add_op(table, {.name = name + "_grad",
-                 .doc = cat("The gradient of ", name, "."),
-                 .inputs = {kPoolInput, kPooled, kPooledGrad},
-                 .outputs = {kPoolInputGrad},
-                 .attrs = attrs,
-                 .infer = inference(resolve_window, spatial_rank, "xyy", "x"),
-                 .lower = lower_grad,
-                 .needs = grad_needs,
-                 .may_use = {"pool_max_grad"},
-                 .gradient = double_grad});
+  add_pooling(table, spatial_rank, KERNELS_ACCURACY_SUMS,
+              {.name = name,
+               .doc = doc,
+               .inputs = {kPoolInput},
+               .outputs = {kPooled},
+               .attrs = attrs,
+               .infer = inference(resolve_window, spatial_rank, "x", "y"),
+               .lower = lower_pooling,
+               .needs = forward_needs,
+               .may_use = {"pool_max"},
+               .gradient = name + "_grad"});
+  add_pooling(table, spatial_rank, KERNELS_ACCURACY_SUMS,
+              {.name = name + "_grad",
+               .doc = cat("The gradient of ", name, "."),
+               .inputs = {kPoolInput, kPooled, kPooledGrad},
+               .outputs = {kPoolInputGrad},
+               .attrs = attrs,
+               .infer = inference(resolve_window, spatial_rank, "xyy", "x"),
+               .lower = lower_pooling_grad,
+               .needs = grad_needs,
+               .may_use = {"pool_max_grad"},
+               .gradient = double_grad});
 }
 
 // A max pooling that also gives its mask, and the gradient that reads it.
@@ -149,32 +160,34 @@ void add_masked_pool(OpTable& table, const std::string& name, const char* doc, s
                      Resolve resolve, AttrSpecs attrs) {
   attrs.push_back(attr_spec("mask_dtype", KERNELS_ATTR_STRING, "int32",
                             "The dtype of a mask that the runtime lays out.", "int32|int64"));
-  add_op(table, {.name = name,
-                 .doc = doc,
-                 .inputs = {kPoolInput},
-                 .outputs = {kPooled, kMask},
-                 .attrs = attrs,
-                 .infer = inference(resolve, spatial_rank, "x", "ym"),
-                 .lower =
-                     [](const Call& call, Lowering& lowering) {
-                       lowering.emit("pool_max", call.inputs, call.outputs, call.pass_attrs);
-                     },
-                 .needs = {{"pool_max"}},
-                 .gradient = name + "_grad",
-                 .rules = {kMaskRules.begin(), kMaskRules.end()}});
-  add_op(table, {.name = name + "_grad",
-                 .doc = cat("The gradient of ", name, "."),
-                 .inputs = {kShapeOfInput, kMask, kPooledGrad},
-                 .outputs = {kPoolInputGrad},
-                 .attrs = attrs,
-                 .infer = inference(resolve, spatial_rank, "xmy", "x"),
-                 .lower =
-                     [](const Call& call, Lowering& lowering) {
-                       lowering.emit("pool_mask_grad", {call.inputs[1], call.inputs[2]}, call.outputs,
-                                     call.pass_attrs);
-                     },
-                 .needs = {{"pool_mask_grad"}},
-                 .rules = {kMaskRules.begin(), kMaskRules.end()}});
+  add_pooling(table, spatial_rank, KERNELS_ACCURACY_EXACT,
+              {.name = name,
+               .doc = doc,
+               .inputs = {kPoolInput},
+               .outputs = {kPooled, kMask},
+               .attrs = attrs,
+               .infer = inference(resolve, spatial_rank, "x", "ym"),
+               .lower =
+                   [](const Call& call, Lowering& lowering) {
+                     lowering.emit("pool_max", call.inputs, call.outputs, call.pass_attrs);
+                   },
+               .needs = {{"pool_max"}},
+               .gradient = name + "_grad",
+               .rules = {kMaskRules.begin(), kMaskRules.end()}});
+  add_pooling(table, spatial_rank, KERNELS_ACCURACY_SUMS,
+              {.name = name + "_grad",
+               .doc = cat("The gradient of ", name, "."),
+               .inputs = {kShapeOfInput, kMask, kPooledGrad},
+               .outputs = {kPoolInputGrad},
+               .attrs = attrs,
+               .infer = inference(resolve, spatial_rank, "xmy", "x"),
+               .lower =
+                   [](const Call& call, Lowering& lowering) {
+                     lowering.emit("pool_mask_grad", {call.inputs[1], call.inputs[2]}, call.outputs,
+                                   call.pass_attrs);
+                   },
+               .needs = {{"pool_mask_grad"}},
+               .rules = {kMaskRules.begin(), kMaskRules.end()}});
 }
 
 }  // namespace
@@ -191,15 +204,16 @@ void add_pooling_ops(OpTable& table) {
       sliding_attr_specs({kNormType, attr_spec("pooling_type", KERNELS_ATTR_STRING, "lp", "No effect.", "lp"),
                           attr_spec("exclusive", KERNELS_ATTR_BOOL, "true", "No effect.")}),
       {"pool_lp"});
-  add_op(table, {.name = "pool2d_double_grad",
-                 .doc = "The gradient of pool2d_grad in its out_grad.",
-                 .inputs = {tensor_spec("x", "The input of pool2d; needed for max.", kImage | kOptional),
-                            tensor_spec("grad_x_grad", "The gradient of x_grad.", kImage)},
-                 .outputs = {tensor_spec("grad_out_grad", "The gradient of out_grad.", kImage)},
-                 .attrs = plain,
-                 .infer = infer_double_grad,
-                 .lower = lower_double_grad,
-                 .needs = {{"pool_avg"}, {"pool_max", "index_gather"}}});
+  add_pooling(table, 2, KERNELS_ACCURACY_SUMS,
+              {.name = "pool2d_double_grad",
+               .doc = "The gradient of pool2d_grad in its out_grad.",
+               .inputs = {tensor_spec("x", "The input of pool2d; needed for max.", kImage | kOptional),
+                          tensor_spec("grad_x_grad", "The gradient of x_grad.", kImage)},
+               .outputs = {tensor_spec("grad_out_grad", "The gradient of out_grad.", kImage)},
+               .attrs = plain,
+               .infer = infer_double_grad,
+               .lower = lower_pooling_double_grad,
+               .needs = {{"pool_avg"}, {"pool_max", "index_gather"}}});
 
   const AttrSpecs fractional = {
       attr_spec("output_size", KERNELS_ATTR_INTS, nullptr, "The output's spatial extents."),

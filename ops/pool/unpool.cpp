@@ -1,5 +1,6 @@
 // unpool, and the two passes that move values by index.
 #include "ops/pool/pooling.hpp"
+#include "ops/window_axes.hpp"
 
 namespace kernels::ops {
 namespace {
@@ -42,7 +43,10 @@ void add_unpool(OpTable& table, const std::string& name, size_t spatial_rank) {
                        lowering.emit("index_scatter", call.inputs, call.outputs, {call.attr("output_size")});
                      },
                  .needs = {{"index_scatter"}},
-                 .gradient = name + "_grad"});
+                 .gradient = name + "_grad",
+                 .accuracy = KERNELS_ACCURACY_EXACT,
+                 .spatial_rank = spatial_rank,
+                 .axes = std::bind_front(window_axis_rules, Placement::indices)});
   add_op(table, {.name = name + "_grad",
                  .doc = cat("The gradient of ", name, "."),
                  .inputs = {kShapeOfInput, kIndices, tensor_spec("out", kScattered.doc, kImage | kShapeOnly),
@@ -60,7 +64,10 @@ void add_unpool(OpTable& table, const std::string& name, size_t spatial_rank) {
                      [](const Call& call, Lowering& lowering) {
                        lowering.emit("index_gather", {call.inputs[3], call.inputs[1]}, call.outputs, {});
                      },
-                 .needs = {{"index_gather"}}});
+                 .needs = {{"index_gather"}},
+                 .accuracy = KERNELS_ACCURACY_EXACT,
+                 .spatial_rank = spatial_rank,
+                 .axes = std::bind_front(window_axis_rules, Placement::indices)});
 }
 
 }  // namespace

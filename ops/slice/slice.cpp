@@ -139,7 +139,7 @@ void lower_slice_grad(const Call& call, Lowering& lowering) {
                  {"steps", permute(selection.steps, order)}});
 }
 
-Results infer_scatter(Call& call) {
+Results infer_strided_scatter(Call& call) {
   const Shape& counts = call.input(0).shape;
   const Shape& shape = call.attr("shape").ints;
   const Shape& starts = call.attr("starts").ints;
@@ -178,7 +178,9 @@ void add_slice(OpTable& table, const std::string& name, const char* doc, const A
                  .infer = [](Call& call) { return Results{{resolve(call)}}; },
                  .lower = lower_slice,
                  .needs = {{"strided_copy"}},
-                 .gradient = name + "_grad"});
+                 .gradient = name + "_grad",
+                 .accuracy = KERNELS_ACCURACY_EXACT,
+                 .linear = true});
   add_op(table, {.name = name + "_grad",
                  .doc = cat("The gradient of ", name, "."),
                  .inputs = {tensor_spec("x", "Of rank 0 to 16.", kShapeOnly),
@@ -191,7 +193,8 @@ void add_slice(OpTable& table, const std::string& name, const char* doc, const A
                        return same_shape(call);
                      },
                  .lower = lower_slice_grad,
-                 .needs = {{"strided_scatter", "strided_copy"}}});
+                 .needs = {{"strided_scatter", "strided_copy"}},
+                 .accuracy = KERNELS_ACCURACY_EXACT});
 }
 
 }  // namespace
@@ -232,7 +235,7 @@ void add_slice_ops(OpTable& table) {
           .attrs = {attr_spec("shape", KERNELS_ATTR_INTS, nullptr, "The output's shape."),
                     attr_spec("starts", KERNELS_ATTR_INTS, nullptr, "Where the first value goes."),
                     attr_spec("steps", KERNELS_ATTR_INTS, nullptr, "The step on each axis, of either sign.")},
-          .infer = infer_scatter,
+          .infer = infer_strided_scatter,
           .lower = lower_scatter,
           .needs = {{"strided_copy"}},
           .main_parts = {"strided_copy"},

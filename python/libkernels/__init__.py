@@ -1,4 +1,4 @@
-"""Convolution, pooling, normalisation, patch and slice operators for any DLPack array.
+"""Convolution, pooling, normalisation, patch, slice and elementwise operators for any DLPack array.
 
 Every op is a function of this package: `conv2d(x, w, strides=2)` is `call("conv2d", x, w, strides=2)`.
 The modules `torch`, `paddle` and `onnxruntime` put the kernels beneath those hosts, and load at first use.
@@ -12,6 +12,7 @@ from ._api import cache_info as cache_info
 from ._api import describe as describe
 from ._api import explain as explain
 from ._api import infer as infer
+from ._api import infer_axes as infer_axes
 from ._api import kernels as kernels
 from ._api import load_plugin as load_plugin
 from ._api import ops as ops

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from . import _core, _functions, _records
-from ._records import CacheInfo, Error, Explanation, Kernel, Plugin, Schema, Spec
+from ._records import AxisRule, CacheInfo, Error, Explanation, Kernel, Plugin, Schema, Spec
 
 
 def prepare(op: str, /, *inputs: Any, **keywords: Any) -> _core.Plan:
@@ -16,6 +16,14 @@ def prepare(op: str, /, *inputs: Any, **keywords: Any) -> _core.Plan:
 def infer(op: str, /, *inputs: Any, **keywords: Any) -> dict[str, Spec]:
     """Check a call and describe its outputs, by name. Needs neither data nor a backend."""
     return {name: Spec(*fields) for name, fields in _core.infer(op, *inputs, **keywords).items()}
+
+
+def infer_axes(op: str, /, *inputs: Any, **keywords: Any) -> dict[str, list[AxisRule]]:
+    """Check a call as `infer` does, and say how each axis of each output follows from the inputs."""
+    rules: dict[str, list[AxisRule]] = {name: [] for name in infer(op, *inputs, **keywords)}
+    for name, *fields in _core.infer_axes(op, *inputs, **keywords):
+        rules[name].append(AxisRule(*fields))
+    return rules
 
 
 def explain(op: str, /, *inputs: Any, **keywords: Any) -> Explanation:

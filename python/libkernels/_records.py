@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 _STATUSES = "ok declined invalid_argument not_found unavailable out_of_memory bad_plugin failed"
 UNAVAILABLE = _STATUSES.split().index("unavailable")
 _ATTRIBUTE_KINDS = ("", "int", "ints", "float", "bool", "str")
-_RULE_KINDS = ("", "dtypes", "may_alias", "added", "run_time")
+_RULE_KINDS = ("", "dtypes", "may_alias", "added", "run_time", "random")
+_ROLES = "other data result filter bias scale residual mask indices mean variance running_mean running_variance sum"
+_ACCURACIES = ("unstated", "exact", "sums", "normalized", "function")
 _OUTCOMES = ("lowered", "chosen", "declined", "not tried", "packed")
 
 
@@ -43,6 +45,12 @@ class TensorSpec(NamedTuple):
     optional: bool  # an input that may be None; an output computed only on request
     shape_only: bool
     is_index: bool
+    role: str = "other"  # such as "data", "filter" or "mask"; a gradient has the role of its tensor
+    is_gradient: bool = False
+    primal: str = (
+        ""  # in a gradient op, the tensor of the differentiated op that this is, or is the gradient of
+    )
+    updates: str | None = None  # the input whose new value an output is
 
 
 class AttrSpec(NamedTuple):
@@ -55,7 +63,7 @@ class AttrSpec(NamedTuple):
 
 
 class Rule(NamedTuple):
-    kind: str  # "dtypes", "may_alias", "added" or "run_time"
+    kind: str  # "dtypes", "may_alias", "added", "run_time" or "random"
     name: str  # of a tensor or an attribute
     since_revision: int
     dtypes: tuple[str, ...]  # "any" stands for the call's
@@ -72,6 +80,29 @@ class Schema(NamedTuple):
     rules: tuple[Rule, ...] = ()
     is_pass: bool = False
     sees_empty: bool = False  # its kernels also get calls with empty inputs
+    is_linear: bool = False  # it is a linear map of its one input
+    family: str | None = None  # of a built-in op, such as "convolution"
+    gradient_of: str | None = None
+    spatial_rank: int = 0  # of its images, or 0 if that is not fixed
+    accuracy: str = "unstated"  # or "exact", "sums", "normalized" or "function"
+
+
+class AxisRule(NamedTuple):
+    """How an axis of an output follows from the inputs. The manual describes it as `KernelsAxisRule`."""
+
+    input: int
+    axis: int
+    scale: int
+    offset: int
+    divisor: int
+    held_inputs: int  # these four are sets of bits
+    held_axes: int
+    aligned_inputs: int
+    windowed_inputs: int
+    step: int
+    first: int
+    span: int
+    period: int
 
 
 class Plugin(NamedTuple):
@@ -131,16 +162,27 @@ def read_explanation(steps: list[Any], refusal: str | None) -> Explanation:
 
 
 def read_schema(
-    name: str, doc: str | None, inputs: Any, outputs: Any, attrs: Any, gradient: Any, rules: Any, *flags: bool
+    name: str,
+    doc: str | None,
+    inputs: Any,
+    outputs: Any,
+    attrs: Any,
+    gradient: Any,
+    rules: Any,
+    accuracy: int,
+    *facts: Any,
 ) -> Schema:
-    def tensors(specs: list[Any]) -> tuple[TensorSpec, ...]:
-        return tuple(TensorSpec(name, doc or "", *facts) for name, doc, *facts in specs)
-
+    tensors = [tuple(_read_tensor(*spec) for spec in specs) for specs in (inputs, outputs)]
     attributes = tuple(_read_attribute(*spec) for spec in attrs)
     records = tuple(_read_rule(*rule) for rule in rules)
-    return Schema(
-        name, doc or "", tensors(inputs), tensors(outputs), attributes, gradient or None, records, *flags
-    )
+    schema = Schema(name, doc or "", tensors[0], tensors[1], attributes, gradient or None, records, *facts)
+    return schema._replace(accuracy=_ACCURACIES[accuracy])
+
+
+def _read_tensor(
+    name: str, doc: str | None, optional: bool, shape_only: bool, is_index: bool, role: int, *meaning: Any
+) -> TensorSpec:
+    return TensorSpec(name, doc or "", optional, shape_only, is_index, _ROLES.split()[role], *meaning)
 
 
 def _read_rule(kind: int, name: str, since_revision: int, dtypes: list[str], other: str | None) -> Rule:

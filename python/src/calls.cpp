@@ -74,6 +74,24 @@ nb::object infer(const KernelsSchema& schema, const Given& given) {
   return outputs;
 }
 
+// A list of (output, the fields of one axis's rule), in the order of the axes.
+nb::object infer_axes(const KernelsSchema& schema, const Given& given) {
+  Arguments arguments(schema, given);
+  arguments.read_tensors(Use::describe);
+  nb::list rules;
+  check(visit_all<size_t, size_t, const KernelsAxisRule*>(
+      [&](auto visit, void* context) {
+        return kernels_infer_axes(runtime(), &arguments.call(), visit, context);
+      },
+      [&](size_t output, size_t /*axis*/, const KernelsAxisRule* rule) {
+        rules.append(nb::make_tuple(to_str(schema.outputs[output].name), rule->input, rule->axis, rule->scale,
+                                    rule->offset, rule->divisor, rule->held_inputs, rule->held_axes,
+                                    rule->aligned_inputs, rule->windowed_inputs, rule->step, rule->first,
+                                    rule->span, rule->period));
+      }));
+  return rules;
+}
+
 // The steps, and the refusal that they end in, or None.
 nb::object explain(const KernelsSchema& schema, const Given& given) {
   Arguments arguments(schema, given);
@@ -183,6 +201,7 @@ void bind_calls(nb::module_& module) {
   module.attr("call") = make_function<by_name<call>>("call", kCallDoc, module);
   module.attr("prepare") = make_function<by_name<prepare>>("prepare", nullptr, module);
   module.attr("infer") = make_function<by_name<infer>>("infer", nullptr, module);
+  module.attr("infer_axes") = make_function<by_name<infer_axes>>("infer_axes", nullptr, module);
   module.attr("explain") = make_function<by_name<explain>>("explain", nullptr, module);
   module.def("function_of", function_of);
 }

@@ -23,12 +23,14 @@ nb::list dtype_names(KernelsDTypeSet set) {
   return names;
 }
 
-nb::list tensor_specs(const KernelsTensorSpec* specs, size_t count) {
+nb::list tensor_specs(const KernelsTensorSpec* specs, const KernelsMeaning* meanings, size_t count) {
   nb::list found;
-  for (const KernelsTensorSpec& spec : std::span(specs, count)) {
-    const auto has = [&](uint32_t flag) { return (spec.flags & flag) != 0; };
-    found.append(nb::make_tuple(to_str(spec.name), to_str(spec.doc), has(KERNELS_TENSOR_OPTIONAL),
-                                has(KERNELS_TENSOR_SHAPE_ONLY), has(KERNELS_TENSOR_INDEX)));
+  for (size_t i = 0; i < count; ++i) {
+    const auto has = [&](uint32_t flag) { return (specs[i].flags & flag) != 0; };
+    found.append(nb::make_tuple(to_str(specs[i].name), to_str(specs[i].doc), has(KERNELS_TENSOR_OPTIONAL),
+                                has(KERNELS_TENSOR_SHAPE_ONLY), has(KERNELS_TENSOR_INDEX), meanings[i].role,
+                                meanings[i].is_gradient != 0, to_str(meanings[i].primal),
+                                to_str(meanings[i].updates)));
   }
   return found;
 }
@@ -49,10 +51,13 @@ nb::tuple schema(nb::handle op) {
     rules.append(nb::make_tuple(rule.kind, to_str(rule.name), rule.since_revision, allowed,
                                 to_str(rule.kind == KERNELS_RULE_MAY_ALIAS ? rule.other : nullptr)));
   }
-  return nb::make_tuple(
-      to_str(found->name), to_str(found->doc), tensor_specs(found->inputs, found->num_inputs),
-      tensor_specs(found->outputs, found->num_outputs), attrs, to_str(found->gradient), rules,
-      (found->flags & KERNELS_OP_PASS) != 0, (found->flags & KERNELS_OP_SEES_EMPTY) != 0);
+  return nb::make_tuple(to_str(found->name), to_str(found->doc),
+                        tensor_specs(found->inputs, found->input_meanings, found->num_inputs),
+                        tensor_specs(found->outputs, found->output_meanings, found->num_outputs), attrs,
+                        to_str(found->gradient), rules, found->accuracy,
+                        (found->flags & KERNELS_OP_PASS) != 0, (found->flags & KERNELS_OP_SEES_EMPTY) != 0,
+                        (found->flags & KERNELS_OP_LINEAR) != 0, to_str(found->family),
+                        to_str(found->gradient_of), found->spatial_rank);
 }
 
 nb::list ops() {

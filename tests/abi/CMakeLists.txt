@@ -1,20 +1,24 @@
-# A caller and a plugin built on 1.0/, the released headers of ABI 1.0. Never edit those.
-add_library(abi_1_0_headers INTERFACE)
-target_include_directories(abi_1_0_headers INTERFACE 1.0)
-target_link_libraries(abi_1_0_headers INTERFACE dlpack::dlpack)
+# A caller and a plugin built on the released headers of each ABI, which the folders here keep. Never edit those.
+foreach(version 1.0 1.1)
+  string(REPLACE "." "_" abi "abi_${version}")
+  add_library(${abi}_headers INTERFACE)
+  target_include_directories(${abi}_headers INTERFACE ${version})
+  target_compile_definitions(${abi}_headers INTERFACE ${abi})
+  target_link_libraries(${abi}_headers INTERFACE dlpack::dlpack)
 
-add_library(abi_1_0_plugin MODULE plugin.c)
-target_link_libraries(abi_1_0_plugin PRIVATE abi_1_0_headers)
-set_target_properties(abi_1_0_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  add_library(${abi}_plugin MODULE plugin.c)
+  target_link_libraries(${abi}_plugin PRIVATE ${abi}_headers)
+  set_target_properties(${abi}_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-# The library by its file, since its target would bring today's headers.
-add_executable(abi_1_0_caller caller.c)
-target_link_libraries(abi_1_0_caller PRIVATE abi_1_0_headers "$<TARGET_FILE:kernels>")
-set_target_properties(abi_1_0_caller PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin" BUILD_RPATH "$<TARGET_FILE_DIR:kernels>")
-add_dependencies(abi_1_0_caller kernels abi_1_0_plugin)
+  # The library is linked by its file, since its target would bring today's headers.
+  add_executable(${abi}_caller caller.c)
+  target_link_libraries(${abi}_caller PRIVATE ${abi}_headers "$<TARGET_FILE:kernels>")
+  set_target_properties(${abi}_caller PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin" BUILD_RPATH "$<TARGET_FILE_DIR:kernels>")
+  add_dependencies(${abi}_caller kernels ${abi}_plugin)
 
-if(KERNELS_CPU)
-  add_dependencies(abi_1_0_caller kernels_cpu)
-  add_test(NAME "abi: a caller and a plugin built for 1.0" COMMAND abi_1_0_caller "$<TARGET_FILE:abi_1_0_plugin>")
-endif()
+  if(KERNELS_CPU)
+    add_dependencies(${abi}_caller kernels_cpu)
+    add_test(NAME "abi: a caller and a plugin built for ${version}" COMMAND ${abi}_caller "$<TARGET_FILE:${abi}_plugin>")
+  endif()
+endforeach()

@@ -1,11 +1,11 @@
-/* A caller of ABI 1.0. Its argument is the plugin built from plugin.c. */
+/* A caller of a released ABI. Its argument is the plugin built from plugin.c. */
 #include <kernels/kernels.h>
 #include <kernels/plugin.h>
 #include <stdio.h>
 
 #include "fenced.h"
 
-_Static_assert(KERNELS_ABI_MINOR == 0, "built on the kept headers");
+_Static_assert(KERNELS_ABI_MINOR <= 1, "built on the kept headers");
 
 #define EXPECT(condition) expect(condition, #condition)
 
@@ -44,7 +44,7 @@ static void convolve(KernelsRuntime* runtime, const KernelsRunOptions* run) {
                              .num_outputs = 1,
                              .attrs = &padding,
                              .num_attrs = 1,
-                             .options = FENCED(KernelsOptions, &options, 1, kernel)};
+                             .options = FENCED_GROWN(KernelsOptions, &options, 1, kernel, shared_filter)};
   const KernelsCall* call = FENCED(KernelsCall, &plain, 1, options);
 
   char chosen[64] = "";
@@ -97,7 +97,7 @@ static void use_plugin(KernelsRuntime* runtime, const KernelsRunOptions* run) {
   EXPECT(kernels_call(runtime, &call, run) == KERNELS_INVALID_ARGUMENT);
 }
 
-/* A caller of 1.0 steps through these arrays by its own sizes. */
+/* An old caller steps through these arrays by its own sizes. */
 static void read_schema(const KernelsRuntime* runtime) {
   const KernelsSchema* schema = NULL;
   EXPECT(kernels_schema(runtime, "conv2d_grad", &schema) == KERNELS_OK);
@@ -110,12 +110,12 @@ int main(int argc, char** argv) {
   EXPECT(argc == 2);
   const KernelsRuntimeOptions options = {.struct_size = sizeof options, .skip_plugin_path = 1};
   KernelsRuntime* runtime = NULL;
-  EXPECT(kernels_runtime_create(FENCED(KernelsRuntimeOptions, &options, 1, allocator), &runtime) ==
-         KERNELS_OK);
+  EXPECT(kernels_runtime_create(FENCED_GROWN(KernelsRuntimeOptions, &options, 1, allocator, lent_threads),
+                                &runtime) == KERNELS_OK);
   EXPECT(kernels_load_plugin(runtime, argv[1]) == KERNELS_OK);
   const KernelsRunOptions run = {.struct_size = sizeof run};
-  convolve(runtime, FENCED(KernelsRunOptions, &run, 1, workspace_bytes));
-  use_plugin(runtime, FENCED(KernelsRunOptions, &run, 1, workspace_bytes));
+  convolve(runtime, FENCED_GROWN(KernelsRunOptions, &run, 1, workspace_bytes, num_attrs));
+  use_plugin(runtime, FENCED_GROWN(KernelsRunOptions, &run, 1, workspace_bytes, num_attrs));
   read_schema(runtime);
   kernels_runtime_destroy(runtime);
   return 0;

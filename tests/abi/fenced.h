@@ -1,4 +1,4 @@
-/* Memory that shows a host which reads more of a struct than ABI 1.0 defines. */
+/* Memory that shows a host which reads more of a struct than a released ABI defines. */
 #ifndef KERNELS_TESTS_FENCED_H
 #define KERNELS_TESTS_FENCED_H
 
@@ -21,5 +21,12 @@ static inline void* fenced(const void* structs, size_t count, size_t size, size_
 
 #define FENCED(type, structs, count, last_field) \
   ((type*)fenced(structs, count, sizeof(type), offsetof(type, last_field) + sizeof((structs)->last_field)))
+
+/* Where the struct has grown, this takes its last field in ABI 1.0 and that in ABI 1.1. */
+#ifdef abi_1_0
+#define FENCED_GROWN(type, structs, count, in_1_0, in_1_1) FENCED(type, structs, count, in_1_0)
+#else
+#define FENCED_GROWN(type, structs, count, in_1_0, in_1_1) FENCED(type, structs, count, in_1_1)
+#endif
 
 #endif

@@ -1,4 +1,4 @@
-/* A plugin of ABI 1.0: the backend "old", with a kernel for the pass `add` and an op of its own. */
+/* A plugin of a released ABI: the backend "old", with a kernel for the pass `add` and an op of its own. */
 #include <kernels/plugin.h>
 
 #include "fenced.h"
@@ -49,21 +49,22 @@ const KernelsPlugin* kernels_plugin(void) {
                                 .num_outputs = 1,
                                 .attrs = FENCED(KernelsAttrSpec, attrs, 2, since_revision),
                                 .num_attrs = 2};
-  const KernelsOp op = {sizeof op, FENCED(KernelsSchema, &schema, 1, flags), infer_scale};
+  const KernelsOp op = {sizeof op, FENCED_GROWN(KernelsSchema, &schema, 1, flags, num_rules), infer_scale};
   const KernelsBackend backend = {.struct_size = sizeof backend, .name = "old", .device_type = kDLCPU};
   const KernelsDTypeSet float32 = KERNELS_DTYPE_BIT(KERNELS_FLOAT32);
   const KernelsKernel kernels[] = {
       {sizeof *kernels, "old.add", "add", "old", KERNELS_NCHW, float32, .run = run_add},
       {sizeof *kernels, "old.scale", "scale", "old", KERNELS_ALL_LAYOUT, float32, .run = run_scale}};
-  const KernelsPlugin table = {.struct_size = sizeof table,
-                               .abi_major = KERNELS_ABI_MAJOR,
-                               .abi_minor = KERNELS_ABI_MINOR,
-                               .name = "old",
-                               .kernels = FENCED(KernelsKernel, kernels, 2, revision),
-                               .num_kernels = 2,
-                               .backends = FENCED(KernelsBackend, &backend, 1, destroy_stream),
-                               .num_backends = 1,
-                               .ops = FENCED(KernelsOp, &op, 1, infer),
-                               .num_ops = 1};
+  const KernelsPlugin table = {
+      .struct_size = sizeof table,
+      .abi_major = KERNELS_ABI_MAJOR,
+      .abi_minor = KERNELS_ABI_MINOR,
+      .name = "old",
+      .kernels = FENCED(KernelsKernel, kernels, 2, revision),
+      .num_kernels = 2,
+      .backends = FENCED_GROWN(KernelsBackend, &backend, 1, destroy_stream, parallel_for),
+      .num_backends = 1,
+      .ops = FENCED_GROWN(KernelsOp, &op, 1, infer, parts),
+      .num_ops = 1};
   return FENCED(KernelsPlugin, &table, 1, start);
 }

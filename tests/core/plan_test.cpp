@@ -63,7 +63,7 @@ TEST_CASE("shape inference needs no plugin") {
   const Tensor x(nullptr, DType::bfloat16, {1, 1, 6, 7});
   const Attrs attrs = {{"kernel_size", 1}, {"strides", 2}, {"ceil_mode", true}, {"pooling_type", "avg"}};
   CHECK(bare.op("pool2d").infer({x}, attrs)[0].shape() == Shape{1, 1, 3, 4});
-  CHECK(bare.ops().size() == 57);
+  CHECK(bare.ops() == Runtime({.plugin_path = false}).ops());
   CHECK_THROWS_WITH(bare.find("pool2d"), ContainsSubstring("No backend is loaded"));
   CHECK(values(bare, counting(bare, {1, 2, 1, 2}, Layout::NHWC)) == std::vector<float>{1, 3, 2, 4});
 }
@@ -79,7 +79,8 @@ TEST_CASE("explain shows packing, and only where a view needs it") {
   CHECK(packs(last, Layout::ALL_LAYOUT) == 0);
   CHECK(packs(last, Layout::NHWC) == 0);
   CHECK(packs(last, Layout::NCHW) == 2);
-  CHECK(packs(last.view({2, 3, 4, 2}, {48, 1, 12, 6}), Layout::ALL_LAYOUT) == 1);
+  CHECK(packs(last.view({2, 3, 4, 2}, {48, 1, 12, 3}), Layout::ALL_LAYOUT) == 1);
+  CHECK(packs(last.view({2, 2, 3, 4}, {48, 1, 12, 3}), Layout::ALL_LAYOUT) == 0);
 }
 
 TEST_CASE("a caller's workspace covers packing, at any alignment") {

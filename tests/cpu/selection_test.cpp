@@ -1,6 +1,4 @@
 // Which kernels the benchmark's layers get, and how they share their work and memory among many threads.
-#include <unistd.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -39,13 +37,8 @@ std::vector<Explanation> chosen(const bench::Call& call, const kernels::Options&
 
 // selection.json has, for each layer and direction, the kernels of all columns, and under a column's name or
 // "<column> <instruction set>" those that differ. 16-bit columns depend on more of the CPU than that.
-TEST_CASE("each layer of the benchmark gets the kernels that it was tuned on") {
+TEST_CASE("each layer of the benchmark gets the kernels that it was tuned on", "[selection]") {
   const std::string isa = runtime().probe("cpu").message;
-  if (isa == "baseline" || !KERNELS_HAS_ONEDNN)
-    SKIP("the choices are recorded for AVX2 and AVX-512, with oneDNN");
-  if (sysconf(_SC_LEVEL1_DCACHE_SIZE) != 48 << 10 || sysconf(_SC_LEVEL2_CACHE_SIZE) != 1 << 20) {
-    SKIP("the choices follow the caches, and are recorded for 48 KiB of L1 and 1 MiB of L2");
-  }
   const nlohmann::json recorded = nlohmann::json::parse(std::ifstream(SELECTION_FILE));
   for_each_call("workloads.json", false, [&](const auto& layer, const auto& column, const auto& call) {
     if (size_of(column.dtype) == 2) return;
@@ -54,8 +47,11 @@ TEST_CASE("each layer of the benchmark gets the kernels that it was tuned on") {
       kernels += (kernels.empty() ? "" : " ") + line.kernel.substr(std::string("cpu.").size());
     }
     const nlohmann::json& entry = recorded.at(layer + " " + call.direction);
-    CHECK(kernels ==
-          entry.value(column.name + (" " + isa), entry.value(column.name, entry.value("all", ""))));
+    std::string expected =
+        entry.value(column.name + (" " + isa), entry.value(column.name, entry.value("all", "")));
+    if (expected.starts_with("onednn") && !KERNELS_HAS_ONEDNN)
+      expected.replace(0, std::string("onednn").size(), "direct");
+    CHECK(kernels == expected);
   });
 }
 
@@ -106,7 +102,8 @@ TEST_CASE("an input gradient whose taps mostly miss out_grad multiplies only the
   CHECK_THAT(plan.summary(), ContainsSubstring("cpu.tapwise"));
 }
 
-TEST_CASE("a workspace holds at most a packed filter and a cache of scratch memory for each thread") {
+TEST_CASE("a workspace holds at most a packed filter and a cache of scratch memory for each thread",
+          "[selection]") {
   constexpr size_t kLargestCache = 4 << 20;
   for (const char* file : {"workloads.json", "workloads_scaling.json"}) {
     for_each_call(file, false, [&](const auto&, const auto&, const bench::Call& call) {
@@ -142,9 +139,9 @@ TEST_CASE("a large call has work for 128 threads, whatever its batch", "[threads
 
 TEST_CASE("a kernel takes fewer threads before it exceeds workspace_limit") {
   const Axis same{56, 3, 1, 1, 1, 1};
-  std::mt19937 random(1);
+  Random random(1);
   for (const char* pass : {"conv_forward", "conv_input_grad", "conv_filter_grad"}) {
-    Case test{.batch = 1, .group_in = 64, .group_out = 64, .axes = {same, same}, .pass = pass};
+    Pass test{.batch = 1, .group_in = 64, .group_out = 64, .axes = {same, same}, .pass = pass};
     test.options.threads = 64;
     const Values inputs = small_integers(test, random);
     CHECK(Call(test, inputs).plan().workspace_bytes() > 1 << 20);

@@ -60,7 +60,7 @@ TEST_CASE("every CPU kernel gives the same bits on a lent pool as on OpenMP") {
   for (int64_t index = 0; index < 400 && (index < 3 || !unseen.empty()); ++index) {
     for (const std::string& op : usual.ops()) {
       const std::vector<DType> dtypes = kFloats.list();
-      Case drawn = draw_case(
+      Case drawn = generate_case(
           usual, {op, dtypes[index % dtypes.size()], 1, index, {.large = index >= 3 && index % 2 == 1}});
       if (drawn.damage != Damage::none) continue;
       drawn.options.threads = 2 + static_cast<int>(index % 6);

@@ -36,7 +36,7 @@ TEST_CASE("unaligned data is packed where a plan was told of it, and refused els
   const Runtime runtime;
   const Tensor x = random_tensor(runtime, {2, 3, 4, 5}, DType::float64, Layout::NHWC), odd = misaligned(x, 4);
   const Kernel add = runtime.op("add");
-  CHECK_THAT(add.prepare({x, odd}).summary(), ContainsSubstring("pack b") && !ContainsSubstring("pack a"));
+  CHECK_THAT(add.prepare({x, odd}).summary(), ContainsSubstring("pack x1") && !ContainsSubstring("pack x0"));
   CHECK_THROWS_WITH(add.prepare({x, x})({x, odd}), ContainsSubstring("if it is prepared with one"));
   CHECK_THROWS_WITH(add.run({x, x}, {odd}), ContainsSubstring("out is not aligned"));
   CHECK(numbers(runtime, odd) == numbers(runtime, x));

@@ -87,7 +87,7 @@ Draft draw(Input& input) {
   const DType dtype = input.pick(dtypes);
   const size_t low = input.below(256);
   const auto drawn =
-      conformance::draw_case(runtime(), {draft.op, dtype, low, static_cast<int64_t>(input.below(256))});
+      conformance::generate_case(runtime(), {draft.op, dtype, low, static_cast<int64_t>(input.below(256))});
   draft.attrs = drawn.attrs;
   draft.inputs.resize(drawn.inputs.size());
   for (size_t i = 0; i < drawn.inputs.size(); ++i) {
@@ -138,6 +138,7 @@ void edit_operand(Input& input, Operand& operand) {
 
 void edit_attr(Input& input, Draft& draft) {
   const KernelsSchema& schema = runtime().schema(draft.op);
+  if (schema.num_attrs == 0) return;
   const KernelsAttrSpec& spec = schema.attrs[input.below(schema.num_attrs)];
   auto attr = std::find_if(draft.attrs.begin(), draft.attrs.end(),
                            [&](const Attr& given) { return given.name == spec.name; });

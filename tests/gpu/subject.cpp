@@ -21,7 +21,7 @@ void check_suites(const Subject& subject, Selection selection, const std::functi
   for (const Suite& suite : suites) {
     Tally tally;
     while (const std::optional<CaseId> id = suite.next(tally)) {
-      Case drawn = draw_case(subject.runtime, *id);
+      Case drawn = generate_case(subject.runtime, *id);
       adjust(drawn);
       const Verdict verdict = check_case(subject.runtime, suite.backend, suite.kernel, drawn);
       tally.add(verdict.outcome);
@@ -44,24 +44,13 @@ void align(Case& drawn) {
 
 void check_call(const Subject& subject, const std::string& op, DType dtype, Layout layout,
                 const std::vector<Input>& inputs, const Attrs& attrs, const Options& options) {
-  Case call{.id = {.op = op, .dtype = dtype, .mode = {.strict = true}},
-            .attrs = attrs,
-            .options = options,
-            .forward_attrs = attrs};
-  const KernelsSchema& schema = subject.runtime.schema(op);
-  for (const Input& input : inputs) {
-    const DType type = input.dtype == DType::any ? dtype : input.dtype;
-    call.inputs.emplace_back(Operand{schema.inputs[call.inputs.size()].name, type, input.shape,
-                                     dense_strides(input.shape, layout), 0, input.fill});
-  }
-  if (op.find("max_pool") != std::string::npos && !op.ends_with("_grad")) call.accuracy = Accuracy::values;
-  if (op.find("_norm") != std::string::npos) call.accuracy = Accuracy::normalized;
-  for (const Tensor& out : subject.runtime.op(op).infer(descriptors(call.inputs, kHost), attrs, options)) {
-    const char* name = schema.outputs[call.outputs.size()].name;
-    call.outputs.emplace_back();
-    if (out) call.outputs.back() = Operand{name, out.dtype(), out.shape(), out.strides()};
-  }
-  call.options.outputs.clear();
+  std::vector<Tensor> tensors;
+  tensors.reserve(inputs.size());
+  for (const Input& input : inputs)
+    tensors.emplace_back(nullptr, input.dtype == DType::any ? dtype : input.dtype, input.shape,
+                         dense_strides(input.shape, layout));
+  Case call = case_of(subject.runtime, op, tensors, attrs, options);
+  for (size_t i = 0; i < inputs.size(); ++i) call.inputs[i]->fill = inputs[i].fill;
   const Verdict verdict = check_case(subject.runtime, subject.backend, "", call);
   INFO(describe(call) << " by " << verdict.kernels << ": " << verdict.message);
   CHECK(verdict.outcome == Outcome::passed);

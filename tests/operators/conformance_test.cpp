@@ -39,7 +39,7 @@ void check_every_op(const std::string& backend) {
     CHECK(run_suite(suite).passed == cases);
     ++ops;
   }
-  CHECK(ops == runtime().ops().size());
+  CHECK(ops == ops_of(backend).size());
 }
 
 void check_every_kernel(const std::string& backend, const Mode& mode = kStrict,
@@ -69,12 +69,12 @@ TEST_CASE("Every kernel passes the corner cases on dirty memory on gpu") { check
 
 TEST_CASE("A case is decided by its identity") {
   for (const std::string& op : runtime().ops()) {
-    const Case drawn = draw_case(runtime(), {op, DType::float32, 3, 5});
-    const Case again = draw_case(runtime(), drawn.id);
+    const Case drawn = generate_case(runtime(), {op, DType::float32, 3, 5});
+    const Case again = generate_case(runtime(), drawn.id);
     CHECK(describe(drawn) == describe(again));
     CHECK(drawn.data_seed == again.data_seed);
-    CHECK(drawn.data_seed != draw_case(runtime(), {op, DType::float32, 4, 5}).data_seed);
-    CHECK(drawn.data_seed != draw_case(runtime(), {op, DType::float32, 3, 6}).data_seed);
+    CHECK(drawn.data_seed != generate_case(runtime(), {op, DType::float32, 4, 5}).data_seed);
+    CHECK(drawn.data_seed != generate_case(runtime(), {op, DType::float32, 3, 6}).data_seed);
   }
 }
 
@@ -84,7 +84,7 @@ TEST_CASE("The usual cases are those of version 0.1") {
   for (const char* op :
        {"conv2d_grad", "conv3d_transpose", "depthwise_conv2d", "pool3d_grad", "lp_pool2d", "fold"}) {
     for (int64_t index = 0; index < 100; ++index) {
-      const Case drawn = draw_case(runtime(), {op, DType::float32, 0, index});
+      const Case drawn = generate_case(runtime(), {op, DType::float32, 0, index});
       hash = hash * 31 + drawn.data_seed;
       for (const char letter : describe(drawn)) hash = hash * 31 + static_cast<unsigned char>(letter);
     }
@@ -97,7 +97,7 @@ TEST_CASE("The generator reaches the corners") {
                           const Mode& mode = {}) {
     std::string calls;
     for (int64_t index = 0; index < 300; ++index) {
-      calls += describe(draw_case(runtime(), {op, DType::float32, 0, index, mode}));
+      calls += describe(generate_case(runtime(), {op, DType::float32, 0, index, mode}));
     }
     for (const char* feature : features) {
       INFO(op << ": " << feature);
@@ -123,15 +123,12 @@ TEST_CASE("The generator reaches the corners") {
 
 // Whether the checker accepts the reference's own result of a convolution, once `spoil` has changed it.
 bool accepts(DType dtype, Fill fill, const std::function<void(Numbers&)>& spoil, const Mode& mode = {}) {
-  const auto operand = [&](const char* name, const Shape& shape, Fill held) {
-    return Operand{name, dtype, shape, dense_strides(shape), 0, held};
-  };
-  Case drawn;
-  drawn.id = {.op = "conv2d", .dtype = dtype, .mode = mode};
-  drawn.inputs = {operand("input", {1, 4, 12, 12}, fill),
-                  operand("filter", {2, 4, 3, 3}, fill == Fill::poisoned ? Fill::reals : fill)};
-  drawn.outputs = {operand("out", {1, 2, 10, 10}, fill)};
-  drawn.accuracy = fill == Fill::integers ? Accuracy::exact_sums : Accuracy::sums;
+  Case drawn = case_of(runtime(), "conv2d",
+                       {Tensor(nullptr, dtype, {1, 4, 12, 12}), Tensor(nullptr, dtype, {2, 4, 3, 3})}, {});
+  drawn.id.mode = mode;
+  drawn.inputs[0]->fill = fill;
+  drawn.inputs[1]->fill = fill == Fill::poisoned ? Fill::reals : fill;
+  if (fill == Fill::integers) drawn.tolerance.accuracy = Accuracy::exact_sums;
   const Arrays inputs = make_inputs(runtime(), drawn);
   Numbers out = Target().values("conv2d", inputs);
   spoil(out);

@@ -119,7 +119,7 @@ void check_errors(const std::string& backend) {
 }
 
 void check_lookups(const std::string& backend) {
-  for (const std::string& op : runtime().ops()) {
+  for (const std::string& op : ops_of(backend)) {
     DTypeSet expected = kFloats;
     if (op.starts_with("unfold") || op.starts_with("fold")) expected = kFloats | kComplexes;
     if (op.starts_with("strided_slice")) expected = kFloats | kComplexes | kIntegers;

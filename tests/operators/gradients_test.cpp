@@ -104,7 +104,7 @@ Named check_gradient(const Target& target, Random& random, const std::string& op
   return tensors;
 }
 
-Named draw_inputs(Random& random, Case drawn) {
+Named generate_inputs(Random& random, Case drawn) {
   drawn.damage = conformance::Damage::none;
   const Arrays generated = make_inputs(runtime(), drawn);
   Named tensors;
@@ -121,18 +121,18 @@ Named draw_inputs(Random& random, Case drawn) {
 void check_gradients(const std::string& backend) {
   Random random(1);
   std::set<std::string> covered;
-  for (const std::string& op : runtime().ops()) {
+  for (const std::string& op : ops_of(backend)) {
     if (op.starts_with("fused")) covered.insert(op);  // it has no gradient
     if (op.ends_with("_grad") || op.starts_with("fused")) continue;
     for (int64_t index = 0, left = 16; left > 0; ++index) {
-      const Case drawn = conformance::draw_case(runtime(), {op, DType::float64, 1, index});
+      const Case drawn = conformance::generate_case(runtime(), {op, DType::float64, 1, index});
       const auto is_large = [](const auto& operand) { return operand && operand->size() > 3000; };
       if (std::ranges::any_of(drawn.inputs, is_large) || std::ranges::any_of(drawn.outputs, is_large)) {
         continue;
       }
       INFO(describe(drawn));
       const Target target{backend, --left % 2 == 0 ? Layout::NCHW : Layout::NHWC};
-      Named tensors = draw_inputs(random, drawn);
+      Named tensors = generate_inputs(random, drawn);
       std::string order = op;
       for (; runtime().schema(order).gradient != nullptr; order = runtime().schema(order).gradient) {
         tensors = check_gradient(target, random, order, tensors, drawn.attrs);
@@ -140,7 +140,7 @@ void check_gradients(const std::string& backend) {
       }
     }
   }
-  CHECK(covered.size() == runtime().ops().size());
+  CHECK(covered.size() == ops_of(backend).size());
 }
 
 TEST_ON_EVERY_BACKEND("Gradients match finite differences", check_gradients)

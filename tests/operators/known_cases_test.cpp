@@ -9,8 +9,6 @@
 namespace kernels::tests {
 namespace {
 
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
 Array row(const Numbers& numbers, DType dtype = DType::float32) {
   return {dtype, {1, 1, 1, std::ssize(numbers)}, numbers};
 }

@@ -48,7 +48,7 @@ Tensor descriptor(const Shape& shape, Layout layout = Layout::NCHW);
 Tensor counting(const Shape& shape, float first = 1);
 std::vector<float> elements(const Tensor& tensor);
 
-// Gives so many outputs the shape of the first input.
+// Gives this many outputs the shape of the first input.
 template <size_t kOutputs = 1>
 void infer_like_first(const plugin::Problem& problem, KernelsShape* outputs) {
   for (KernelsShape& output : std::span(outputs, kOutputs)) {

@@ -5,8 +5,16 @@ from dataclasses import dataclass
 import libkernels as lk
 import numpy as np
 
-# The norms have tests of their own.
-FORWARD_OPS = [op for op in lk.ops() if lk.schema(op).gradient and not op.endswith(("_grad", "_norm"))]
+
+def forward_ops(*families):
+    schemas = map(lk.schema, lk.ops())
+    return [
+        each.name for each in schemas if each.family in families and each.gradient and not each.gradient_of
+    ]
+
+
+# The norms and the elementwise ops have tests of their own.
+FORWARD_OPS = forward_ops("convolution", "pooling", "patches", "slice")
 
 
 @dataclass

@@ -10,7 +10,7 @@ bool soaking();
 
 // Seeded values in [-1, 1].
 Tensor random_tensor(const Runtime& runtime, const Shape& shape, DType dtype, Layout layout = Layout::NCHW);
-// A copy of a dense tensor that starts so many bytes past an aligned address, as in a mapped file.
+// A copy of a dense tensor that starts this many bytes past an aligned address, as in a mapped file.
 Tensor misaligned(const Tensor& tensor, size_t bytes);
 // In row-major order.
 std::vector<double> numbers(const Runtime& runtime, const Tensor& tensor);

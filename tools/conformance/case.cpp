@@ -5,15 +5,17 @@
 #include <numeric>
 #include <sstream>
 
+#include "conformance/family.hpp"
+
 namespace kernels::conformance {
 namespace {
 
 const char* name_of(Fill fill) {
   constexpr std::array kNames{
-      "reals",        "integers",         "poisoned",    "positives",  "negatives",      "sparse",
-      "ties",         "extremes",         "lowest",      "subnormals", "bits",           "forward out",
-      "forward mask", "positions",        "statistics",  "wide range", "wide positives", "impulses",
-      "one value",    "large subnormals", "offset reals"};
+      "reals",        "integers",         "poisoned",     "positives",     "negatives",      "sparse",
+      "ties",         "extremes",         "lowest",       "subnormals",    "bits",           "forward out",
+      "forward mask", "positions",        "statistics",   "wide range",    "wide positives", "impulses",
+      "one value",    "large subnormals", "offset reals", "moderate reals"};
   return kNames.at(static_cast<size_t>(fill));
 }
 
@@ -49,6 +51,60 @@ void print(std::ostream& out, const Attr& attr) {
 }
 
 }  // namespace
+
+Case::Case(const Runtime& runtime, CaseId identity)
+    : id(std::move(identity)), schema(&runtime.schema(id.op)), forward(schema), family(family_of(*schema)) {
+  // A plugin's ops may be each other's gradients.
+  for (; family != nullptr && forward->gradient_of != nullptr; ++order)
+    forward = &runtime.schema(forward->gradient_of);
+}
+
+Operand Case::input(size_t index, DType dtype, const Shape& shape, Fill fill) const {
+  const KernelsMeaning& meaning = schema->input_meanings[index];
+  return {.name = schema->inputs[index].name,
+          .dtype = dtype,
+          .shape = shape,
+          .strides = dense_strides(shape),
+          .fill = fill,
+          .summed = !tolerance.data_selects || meaning.role != KERNELS_ROLE_DATA || meaning.is_gradient != 0,
+          .has_data = (schema->inputs[index].flags & KERNELS_TENSOR_SHAPE_ONLY) == 0,
+          .meaning = meaning};
+}
+
+Case case_of(const Runtime& runtime, const std::string& op, const std::vector<Tensor>& inputs,
+             const Attrs& attrs, const Options& options) {
+  Case chosen(runtime, {.op = op, .dtype = inputs.front().dtype(), .mode = {.strict = true}});
+  chosen.attrs = chosen.forward_attrs = attrs;
+  chosen.id.mode.allow_winograd = options.allow_winograd || options.kernel == "cpu.winograd";
+  chosen.tolerance = chosen.family->tolerance(chosen);
+  for (const Tensor& tensor : inputs) {
+    std::optional<Operand>& input = chosen.inputs.emplace_back();
+    if (!tensor) continue;
+    input = chosen.input(chosen.inputs.size() - 1, tensor.dtype(), tensor.shape());
+    input->strides = tensor.strides();
+  }
+  count_roundings(chosen);
+  infer_outputs(runtime, options.outputs, chosen);
+  const std::vector<Tensor> outputs =
+      runtime.op(op).infer(descriptors(chosen.inputs, kHost), attrs, {.outputs = options.outputs});
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i]) chosen.outputs[i]->strides = outputs[i].strides();
+  }
+  chosen.options = options;
+  chosen.options.outputs.clear();
+  return chosen;
+}
+
+void count_roundings(Case& drawn) {
+  if (!drawn.tolerance.is_convolution) return;
+  drawn.tolerance.more_roundings = drawn.tolerance.has_activation;
+  for (const std::optional<Operand>& input : drawn.inputs) {
+    drawn.tolerance.more_roundings +=
+        input &&
+        ((input->has_role(KERNELS_ROLE_BIAS) && drawn.order == 0) || input->has_role(KERNELS_ROLE_RESIDUAL) ||
+         (input->has_role(KERNELS_ROLE_FILTER) && input->meaning.is_gradient != 0));
+  }
+}
 
 int64_t Operand::size() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
@@ -96,11 +152,27 @@ std::string describe(const Case& drawn, const Outliers& outliers) {
          (outliers.huge ? " has huge values" : " has NaNs or infinities");
 }
 
-std::string forward_op_of(const std::string& op) {
-  for (const std::string_view suffix : {"_double_grad", "_grad"}) {
-    if (op.ends_with(suffix)) return op.substr(0, op.size() - suffix.size());
-  }
-  return op;
+bool has_input(const KernelsSchema& schema, KernelsRole role) {
+  return std::ranges::count(std::span(schema.input_meanings, schema.num_inputs), role,
+                            &KernelsMeaning::role) > 0;
+}
+
+bool has_output(const KernelsSchema& schema, KernelsRole role) {
+  return std::ranges::count(std::span(schema.output_meanings, schema.num_outputs), role,
+                            &KernelsMeaning::role) > 0;
+}
+
+const KernelsAttrSpec* find_attr(const KernelsSchema& schema, std::string_view name) {
+  const std::span attrs(schema.attrs, schema.num_attrs);
+  const auto found = std::ranges::find(attrs, name, &KernelsAttrSpec::name);
+  return found == attrs.end() ? nullptr : &*found;
+}
+
+Attr attr_of(const Case& drawn, const char* name) {
+  const auto given = std::ranges::find(drawn.attrs, name, &Attr::name);
+  if (given != drawn.attrs.end()) return *given;
+  const KernelsAttrSpec* spec = find_attr(*drawn.schema, name);
+  return {name, spec != nullptr && spec->default_value != nullptr ? spec->default_value : ""};
 }
 
 const Operand* find_operand(const Operands& operands, const std::string& name) {
@@ -111,12 +183,13 @@ const Operand* find_operand(const Operands& operands, const std::string& name) {
 }
 
 void infer_outputs(const Runtime& runtime, const std::vector<std::string>& names, Case& drawn) {
-  const KernelsSchema& schema = runtime.schema(drawn.id.op);
   for (const Tensor& out :
        runtime.op(drawn.id.op).infer(descriptors(drawn.inputs, kHost), drawn.attrs, {.outputs = names})) {
-    const char* name = schema.outputs[drawn.outputs.size()].name;
+    const size_t index = drawn.outputs.size();
     std::optional<Operand>& output = drawn.outputs.emplace_back();
-    if (out) output = {name, out.dtype(), out.shape(), dense_strides(out.shape())};
+    if (!out) continue;
+    output = {drawn.schema->outputs[index].name, out.dtype(), out.shape(), dense_strides(out.shape())};
+    output->meaning = drawn.schema->output_meanings[index];
   }
 }
 

@@ -4,7 +4,7 @@
 #include <future>
 #include <latch>
 #include "conformance/backward_pool.hpp"
-#include "conformance/draw_custom.hpp"
+#include "conformance/custom_ops.hpp"
 #include "conformance/finite_differences.hpp"
 #include "conformance/outliers.hpp"
 #include "conformance/plugin_tables.hpp"
@@ -47,13 +47,15 @@ class Examination {
     const Arrays repeated = run_again(inputs_, Placement::before_fault);
     expect_written(repeated);
     Oracle oracle(runtime_, case_, inputs_);
-    if (case_.accuracy == Accuracy::unknown) oracle.expect_roughly(run_plainly(backend));
+    if (case_.tolerance.accuracy == Accuracy::unknown) oracle.expect_roughly(run_plainly(backend));
     judge_each_output([&](size_t i) { return oracle.judge(i, results_[i]); });
     expect_same(results_, repeated, "not repeatable: with other addresses and other garbage in memory, ");
     if (case_.outliers) run_with_outliers(oracle);
     if (case_.concurrent) run_concurrently();
     for (const KernelsRule& rule : rules_of(kernel_.schema(), KERNELS_RULE_MAY_ALIAS)) run_in_place(rule);
-    if (case_.accuracy == Accuracy::unknown || case_.accuracy == Accuracy::normalized) run_with_other_attrs();
+    // A random attribute changes which elements a gradient's mask may point to.
+    if (case_.family == nullptr || rules_of(*case_.schema, KERNELS_RULE_RANDOM).empty())
+      run_with_other_attrs();
     if (case_.id.mode.strict) {
       run_on_lent_pool(oracle);
       run_with_shared_filter(oracle);
@@ -117,7 +119,7 @@ class Examination {
     Random random(case_.data_seed);
     for (Attr& attr : attrs) {
       if (!is_run_time(kernel_.schema(), attr.name)) continue;
-      attr.real = draw_run_time_value(random);
+      attr.real = generate_run_time_value(random);
       given.push_back({attr.name.c_str(), attr.real});
     }
     if (given.empty()) return;
@@ -146,7 +148,7 @@ class Examination {
   }
 
   void run_with_shared_filter(Oracle& oracle) const {
-    if (case_.is_convolution && !options_.constant_filter) return;
+    if (case_.tolerance.is_convolution && !options_.constant_filter) return;
     const KernelsTensorSpec* specs = kernel_.schema().inputs;
     size_t filter = 0;
     while (filter < inputs_.size() &&
@@ -279,14 +281,14 @@ class Examination {
 // Outside strict mode, a convolution on a device may spread a NaN. cuDNN's may always do so, and are held to
 // the bound on random data alone. `kernels` is the plan's summary.
 Case fitted_to(DLDevice device, const std::string& kernels, Case drawn) {
-  if (!drawn.is_convolution || device.device_type == kDLCPU) return drawn;
+  if (!drawn.tolerance.is_convolution || device.device_type == kDLCPU) return drawn;
   if (drawn.id.mode.strict && !mentions(kernels, "gpu.cudnn")) return drawn;
   drawn.id.mode.strict = false;
   drawn.outliers.reset();
   for (auto& input : drawn.inputs) {
     if (input && input->fill != Fill::integers) input->fill = Fill::reals;
   }
-  if (drawn.accuracy == Accuracy::subnormal_sums) drawn.accuracy = Accuracy::sums;
+  if (drawn.tolerance.accuracy == Accuracy::subnormal_sums) drawn.tolerance.accuracy = Accuracy::sums;
   return drawn;
 }
 
@@ -324,8 +326,8 @@ Verdict check_case(const Runtime& runtime, const std::string& backend, const std
     Examination examination(runtime, fitted, device, key, options);
     accepted = true;
     examination.conduct(backend);
-    if (drawn.accuracy == Accuracy::unknown && !drawn.id.mode.no_gradients &&
-        !differentiated_op(runtime, drawn.id.op).empty()) {
+    if (drawn.tolerance.accuracy == Accuracy::unknown && !drawn.id.mode.no_gradients &&
+        drawn.schema->gradient_of != nullptr) {
       verdict.gradient_unchecked = check_gradient(runtime, backend, kernel, drawn);
       verdict.gradient_checked = verdict.gradient_unchecked.empty();
     }

@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 #include <sstream>
-#include "conformance/draw_custom.hpp"
+#include "conformance/custom_ops.hpp"
 #include "conformance/trial.hpp"
 
 namespace kernels::conformance {
@@ -17,7 +17,7 @@ namespace {
 constexpr int kDraws = 200;
 constexpr int64_t kPreferredElements = 4096;
 constexpr int kRandomProbes = 4;
-// Two kinks within one step can hide a slope, so a mismatch counts only if it recurs at so many points
+// Two kinks within one step can hide a slope, so a mismatch counts only if it recurs at this many points
 // nearby.
 constexpr int kConfirmations = 2;
 
@@ -181,7 +181,7 @@ class Comparison {
     std::ostringstream finding;
     for (int index = 0; index <= kConfirmations; ++index) {
       const Point& at = point(index);
-      const std::optional<Estimate> expected = estimate(at, primal_of(gradient.name), element);
+      const std::optional<Estimate> expected = estimate(at, gradient.meaning.primal, element);
       if (!expected) return false;
       const Numbers claimed = at.gradients.at(gradient.name).numbers();
       if (std::abs(claimed[element] - expected->middle()) <= slack(at, *expected, gradient, claimed))
@@ -207,9 +207,13 @@ class Comparison {
   }
 
   // The gradient that is given for a forward output; nothing if the gradient op takes none.
-  static Numbers seed_of(const Point& at, const std::string& output) {
-    const auto found = at.inputs.find(output + "_grad");
-    return found != at.inputs.end() && is_floating(found->second.dtype) ? found->second.numbers() : Numbers();
+  Numbers seed_of(const Point& at, const std::string& output) const {
+    for (const std::optional<Operand>& input : gradient_.call().inputs) {
+      if (input && input->meaning.is_gradient != 0 && output == input->meaning.primal &&
+          is_floating(input->dtype))
+        return at.inputs.at(input->name).numbers();
+    }
+    return {};
   }
 
   // Nothing if a step leaves the op's domain.
@@ -285,12 +289,13 @@ std::string check_gradient(const Runtime& runtime, const std::string& backend, c
   Random random(drawn.data_seed);
   std::string reason;
   for (int draw = 0; draw < kDraws; ++draw) {
-    GradientCall call;
+    std::optional<GradientCall> generated;
     try {
-      call = draw_gradient_call(runtime, random, drawn.id);
+      generated = generate_gradient_call(runtime, random, drawn.id);
     } catch (const Error& error) {
       return error.what();
     }
+    GradientCall& call = *generated;
     if (has_complex_tensor(call.forward)) return "a tensor is complex";
     if (draw < kDraws / 2 && largest_size(call.forward) > kPreferredElements) continue;
     call.forward.data_seed = random.bits();

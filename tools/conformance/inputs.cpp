@@ -8,10 +8,7 @@
 namespace kernels::conformance {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
-std::vector<double> draw_numbers(Random& random, Fill fill, DType dtype, size_t count, int64_t plane) {
+std::vector<double> generate_numbers(Random& random, Fill fill, DType dtype, size_t count, int64_t plane) {
   const double largest = precision_of(dtype).largest();
   const double smallest = precision_of(dtype).smallest();
   const auto integer = [&](int64_t low, int64_t high) {
@@ -59,6 +56,8 @@ std::vector<double> draw_numbers(Random& random, Fill fill, DType dtype, size_t 
         return std::ldexp(0.25 + 0.7 * random.unit(), precision_of(dtype).lowest_exponent);
       case Fill::offset:
         return (size_of(dtype) == 2 ? 16 : 1e4) + 3.5 * random.unit();
+      case Fill::moderate:
+        return (2 * random.unit() - 1) * std::ldexp(1, static_cast<int>(random.between(-12, 5)));
       default:
         const double value = 2 * random.unit() - 1;
         return value + (value < 0 ? -0x1p-6 : 0x1p-6);
@@ -90,7 +89,7 @@ void broadcast(const Operand& operand, Array& array) {
   }
 }
 
-Array draw_array(Random& random, const Operand& operand, int64_t plane) {
+Array generate_array(Random& random, const Operand& operand, int64_t plane) {
   Array array(operand.dtype, operand.shape);
   if (operand.fill == Fill::bits) {
     const uint64_t kept = operand.dtype == DType::bool_ ? 0x0101010101010101U : ~uint64_t{0};
@@ -101,7 +100,8 @@ Array draw_array(Random& random, const Operand& operand, int64_t plane) {
   } else {
     const Fill fill =
         operand.fill == Fill::reals && !is_floating(operand.dtype) ? Fill::integers : operand.fill;
-    array = {operand.dtype, operand.shape, draw_numbers(random, fill, operand.dtype, array.count(), plane)};
+    array = {operand.dtype, operand.shape,
+             generate_numbers(random, fill, operand.dtype, array.count(), plane)};
   }
   broadcast(operand, array);
   return array;
@@ -134,8 +134,8 @@ void replace(const Replacements& replacements, const Operand& operand, Array& ar
 Array run_forward(const Runtime& runtime, const Case& drawn, Array& x, const Operand& operand) {
   Array result(operand.dtype, operand.shape);
   std::vector<Tensor> outputs(operand.fill == Fill::forward_mask ? 1 : 0);
-  const KernelsSchema& forward = runtime.schema(forward_op_of(drawn.id.op));
-  while (operand.fill == Fill::statistics && operand.name != forward.outputs[outputs.size()].name)
+  const KernelsSchema& forward = *drawn.forward;
+  while (operand.fill == Fill::statistics && !operand.has_role(forward.output_meanings[outputs.size()].role))
     outputs.emplace_back();
   outputs.push_back(result.tensor());
   runtime.op(forward.name, "reference").run({x.tensor()}, outputs, drawn.forward_attrs);
@@ -151,7 +151,7 @@ Arrays make_inputs(const Runtime& runtime, const Case& drawn, const Replacements
     Array& array = arrays.emplace_back();
     if (!operand) continue;
     array = operand->is_derived() ? run_forward(runtime, drawn, arrays[0], *operand)
-                                  : draw_array(random, *operand, drawn.plane);
+                                  : generate_array(random, *operand, drawn.plane);
     if (replacements.input == arrays.size() - 1 && !replacements.values.empty()) {
       replace(replacements, *operand, array);
     }

@@ -1,5 +1,7 @@
 #include "conformance/numbers.hpp"
 
+#include <hwy/base.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -9,31 +11,18 @@
 namespace kernels::conformance {
 namespace {
 
-// Scaled by 2^-112, a float has the bits of the float16 of its value, 13 places to the left.
-struct Float16 {
-  uint16_t bits;
+// Highway converts through float32, which would round twice. So a number is rounded to the dtype first.
+template <class Bits, DType kDType>
+struct Short {
+  Bits bits;
 
-  Float16() = default;
-  explicit Float16(double value) {
-    const auto scaled = static_cast<float>(precision_of(DType::float16).round(std::abs(value)) * 0x1p-112);
-    bits = (std::signbit(value) ? 0x8000U : 0) | (std::bit_cast<uint32_t>(scaled) >> 13U & 0x7FFFU);
-  }
-  explicit operator double() const {
-    const uint32_t magnitude = bits & 0x7FFFU;
-    const uint32_t wide_exponent = magnitude >= 0x7C00U ? 0x7F800000U : 0;
-    return std::bit_cast<float>(magnitude << 13U | wide_exponent) * (bits == magnitude ? 0x1p112 : -0x1p112);
-  }
+  Short() = default;
+  explicit Short(double value)
+      : bits(hwy::ConvertScalarTo<Bits>(static_cast<float>(precision_of(kDType).round(value)))) {}
+  explicit operator double() const { return hwy::ConvertScalarTo<float>(bits); }
 };
-
-struct BFloat16 {
-  uint16_t bits;
-
-  BFloat16() = default;
-  explicit BFloat16(double value)
-      : bits(std::bit_cast<uint32_t>(static_cast<float>(precision_of(DType::bfloat16).round(value))) >> 16U) {
-  }
-  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16U); }
-};
+using Float16 = Short<hwy::float16_t, DType::float16>;
+using BFloat16 = Short<hwy::bfloat16_t, DType::bfloat16>;
 
 // Calls `use` with a number of the type that the dtype is made of.
 template <class Use>

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <sstream>
 
+#include "conformance/family.hpp"
+
 namespace kernels::conformance {
 namespace {
 
@@ -52,7 +54,7 @@ std::string element_name(const Operand& operand, size_t position) {
 
 Oracle::Oracle(const Runtime& runtime, const Case& drawn, Arrays inputs)
     : runtime_(runtime), case_(drawn), inputs_(std::move(inputs)) {
-  if (drawn.accuracy == Accuracy::unknown || drawn.damage == Damage::scrambled) return;
+  if (drawn.tolerance.accuracy == Accuracy::unknown || drawn.damage == Damage::scrambled) return;
   for (Array& input : inputs_) {
     if (!input || drawn.damage != Damage::outside || !kIntegers.contains(input.dtype)) continue;
     std::vector<double> positions = input.numbers();
@@ -65,11 +67,11 @@ Oracle::Oracle(const Runtime& runtime, const Case& drawn, Arrays inputs)
 
 Arrays Oracle::run_reference(bool absolute) const {
   const auto dtype_for = [&](DType dtype) {
-    return case_.accuracy == Accuracy::bits ? dtype : widened(dtype);
+    return case_.tolerance.accuracy == Accuracy::bits ? dtype : widened(dtype);
   };
   Arrays inputs = inputs_;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (case_.accuracy == Accuracy::bits || !is_floating(inputs[i].dtype)) continue;
+    if (case_.tolerance.accuracy == Accuracy::bits || !is_floating(inputs[i].dtype)) continue;
     std::vector<double> numbers = inputs[i].numbers();
     if (absolute && case_.inputs[i]->summed) {
       for (double& number : numbers) number = std::abs(number);
@@ -86,7 +88,7 @@ Arrays Oracle::run_reference(bool absolute) const {
     return all;
   };
   Attrs attrs = case_.attrs;
-  if (absolute && case_.has_activation) {
+  if (absolute && case_.tolerance.has_activation) {
     std::erase_if(attrs, [](const Attr& attr) { return attr.name == "activation"; });
     attrs.emplace_back("activation", "identity");
   }
@@ -98,16 +100,19 @@ std::string Oracle::judge(size_t index, const Array& result) {
   if (expected_.empty() ||
       (result.dtype == expected_[index].dtype && is_same(result.bytes, expected_[index].bytes)))
     return {};
-  const bool is_sum = case_.accuracy == Accuracy::sums || case_.accuracy == Accuracy::exact_sums ||
-                      case_.accuracy == Accuracy::subnormal_sums;
+  const bool is_sum = case_.tolerance.accuracy == Accuracy::sums ||
+                      case_.tolerance.accuracy == Accuracy::exact_sums ||
+                      case_.tolerance.accuracy == Accuracy::subnormal_sums;
   if (is_sum && is_floating(result.dtype)) return judge_sums(index, result);
-  if (case_.accuracy == Accuracy::normalized) return judge_normalized(index, result);
-  if (case_.accuracy == Accuracy::unknown) return judge_roughly(index, result);
+  if (case_.tolerance.accuracy == Accuracy::scaled) return judge_scaled(index, result);
+  if (case_.tolerance.accuracy == Accuracy::unknown) return judge_roughly(index, result);
   const std::vector<double> got = result.numbers();
   const std::vector<double> expected = expected_[index].numbers();
   return report(*case_.outputs[index], got, expected, [&](size_t i) {
-    if (case_.accuracy != Accuracy::bits) {
-      return got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]));
+    if (case_.tolerance.accuracy != Accuracy::bits) {
+      const bool has_sign = case_.tolerance.accuracy != Accuracy::signed_values ||
+                            std::signbit(got[i]) == std::signbit(expected[i]);
+      return (got[i] == expected[i] && has_sign) || (std::isnan(got[i]) && std::isnan(expected[i]));
     }
     const size_t size = result.bytes.size() / got.size();
     return std::memcmp(&result.bytes[i * size], &expected_[index].bytes[i * size], size) == 0;
@@ -127,35 +132,15 @@ std::string Oracle::judge_roughly(size_t index, const Array& result) const {
 }
 
 // The error is measured against the result, and against the size of the terms that may cancel in it.
-std::string Oracle::judge_normalized(size_t index, const Array& result) const {
-  const auto largest = [&](std::string_view name, double otherwise = 1) {
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (inputs_[i] && case_.inputs[i]->name == name) return largest_finite(inputs_[i].numbers());
-    }
-    return otherwise;
-  };
+std::string Oracle::judge_scaled(size_t index, const Array& result) const {
   const Operand& output = *case_.outputs[index];
-  constexpr double kDeviations = 16;  // how far a normalised value may lie from 0
-  double terms = mentions(output.name, "variance") ? 0
-                 : mentions(output.name, "mean")   ? 1 + largest("x")
-                                                   : kDeviations;
-  if (output.name == "x_grad") {
-    // It grows with the inverse deviation, in place of which group_norm saves the variance.
-    const auto epsilon = std::ranges::find(case_.attrs, "epsilon", &Attr::name);
-    const Operand* variance = find_operand(case_.inputs, "variance");
-    const std::vector<double> variances = variance == nullptr ? std::vector<double>() : inputs_[5].numbers();
-    const double least = variances.empty() ? 1 : std::ranges::min(variances);
-    terms *= std::max({1.0, largest("saved_variance"),
-                       1 / std::sqrt(least + (epsilon == case_.attrs.end() ? 1e-5 : epsilon->real))});
-  } else if (output.name.ends_with("_grad") && output.size() > 0) {
-    terms = static_cast<double>(case_.inputs[0]->size()) / output.size();
-  }
+  const std::vector<double> terms = case_.family->error_scales(case_, inputs_, index);
   const Precision precision = precision_of(result.dtype);
-  const double tolerance = tolerance_of(case_.accuracy, precision_of(case_.id.dtype));
+  const double tolerance = tolerance_of(case_.tolerance.accuracy, precision_of(case_.id.dtype));
   const std::vector<double> got = result.numbers(), expected = expected_[index].numbers();
   return report(output, got, expected, [&](size_t i) {
     if (!std::isfinite(expected[i])) return !std::isfinite(got[i]);
-    const double slack = tolerance * (terms + std::abs(expected[i]));
+    const double slack = tolerance * (terms[terms.size() == 1 ? 0 : i] + std::abs(expected[i]));
     return got[i] >= precision.round(expected[i] - slack) && got[i] <= precision.round(expected[i] + slack);
   });
 }
@@ -163,15 +148,15 @@ std::string Oracle::judge_normalized(size_t index, const Array& result) const {
 // A result is right if it is the rounding of some number within the slack of the exact sum.
 std::string Oracle::judge_sums(size_t index, const Array& result) {
   const Precision precision = precision_of(result.dtype);
-  const double tolerance = tolerance_of(case_.accuracy, precision);
+  const double tolerance = tolerance_of(case_.tolerance.accuracy, precision);
   const double unit = std::ldexp(1, -precision.digits);
   const double subnormal_step = precision.smallest();
   const std::vector<double> got = result.numbers();
   const std::vector<double> expected = expected_[index].numbers();
   const bool is_local = case_.promises_locality();
   // The order of a sum does not decide between an infinity and NaN, unless a part of it overflows in float16.
-  const bool keeps_infinities = case_.id.mode.strict && !case_.id.op.starts_with("lp_") &&
-                                !(case_.more_roundings > 0 && result.dtype == DType::float16);
+  const bool keeps_infinities = case_.id.mode.strict && !case_.tolerance.has_powers &&
+                                !(case_.tolerance.more_roundings > 0 && result.dtype == DType::float16);
 
   const auto within = [&](const std::vector<double>& absolute_sums) {
     const double largest_sum = largest_finite(absolute_sums);
@@ -182,11 +167,12 @@ std::string Oracle::judge_sums(size_t index, const Array& result) {
       }
       const double terms = std::abs(absolute_sums[i]);
       if (is_local && terms == 0 && expected[i] == 0) return got[i] == 0;
-      const bool parts_are_exact = case_.accuracy == Accuracy::exact_sums && terms * unit <= 1;
+      const bool parts_are_exact = case_.tolerance.accuracy == Accuracy::exact_sums && terms * unit <= 1;
       double slack = tolerance * (is_local ? terms : largest_sum);
-      if (case_.more_roundings > 0 && !parts_are_exact)
-        slack += case_.more_roundings * (terms * unit + subnormal_step);
-      if (case_.has_activation) slack = kSteepestActivation * slack + tolerance * std::abs(expected[i]);
+      if (case_.tolerance.more_roundings > 0 && !parts_are_exact)
+        slack += case_.tolerance.more_roundings * (terms * unit + subnormal_step);
+      if (case_.tolerance.has_activation)
+        slack = kSteepestActivation * slack + tolerance * std::abs(expected[i]);
       return got[i] >= precision.round(expected[i] - slack) && got[i] <= precision.round(expected[i] + slack);
     });
   };

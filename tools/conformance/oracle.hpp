@@ -37,7 +37,7 @@ class Oracle {
  private:
   Arrays run_reference(bool absolute) const;
   std::string judge_roughly(size_t index, const Array& result) const;
-  std::string judge_normalized(size_t index, const Array& result) const;
+  std::string judge_scaled(size_t index, const Array& result) const;
   std::string judge_sums(size_t index, const Array& result);
 
   const Runtime& runtime_;

@@ -10,11 +10,8 @@
 namespace kernels::conformance {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
 // Often at an end of each axis, where windows hang over the padding.
-size_t draw_position(Random& random, const Operand& operand) {
+size_t generate_position(Random& random, const Operand& operand) {
   const bool at_corner = random.percent(40);
   size_t position = 0;
   for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
@@ -25,7 +22,7 @@ size_t draw_position(Random& random, const Operand& operand) {
   return position;
 }
 
-Replacements draw_replacements(const Case& drawn, const Arrays& inputs) {
+Replacements generate_replacements(const Case& drawn, const Arrays& inputs) {
   Random random(~drawn.data_seed);
   const size_t input = drawn.outliers->input;
   const std::vector<double> numbers = inputs[input].numbers();
@@ -34,7 +31,7 @@ Replacements draw_replacements(const Case& drawn, const Arrays& inputs) {
   const double huge = random.pick({0.88 * largest, std::pow(largest, 0.78)});
   Replacements replacements{input};
   for (int64_t left = random.pick({1, 1, 1, 2, 3, 8}); left > 0; --left) {
-    const size_t position = draw_position(random, *drawn.inputs[input]);
+    const size_t position = generate_position(random, *drawn.inputs[input]);
     // Another sign would change that of the product with a zero.
     replacements.values[position] = drawn.outliers->huge ? std::copysign(huge, numbers[position])
                                                          : random.pick({kNaN, kInfinity, -kInfinity});
@@ -46,7 +43,7 @@ Replacements draw_replacements(const Case& drawn, const Arrays& inputs) {
 // not do: two of them can cancel, and a negative power of one vanishes.
 Arrays tracing_inputs(const Runtime& runtime, const Case& drawn, Replacements replacements, Arrays inputs) {
   if (!drawn.outliers->huge || !drawn.inputs[replacements.input]->summed) return inputs;
-  if (!drawn.is_convolution) {
+  if (!drawn.tolerance.is_convolution) {
     for (auto& [position, value] : replacements.values) value = kNaN;
     return make_inputs(runtime, drawn, replacements);
   }
@@ -61,7 +58,7 @@ Arrays tracing_inputs(const Runtime& runtime, const Case& drawn, Replacements re
   return inputs;
 }
 
-bool is_filter(const Operand& operand) { return mentions(operand.name, "filter"); }
+bool is_filter(const Operand& operand) { return operand.has_role(KERNELS_ROLE_FILTER); }
 bool is_image(const Operand& operand) { return operand.shape.size() > 1 && !is_filter(operand); }
 
 int64_t index_along(const Operand& operand, size_t axis, size_t position) {
@@ -88,7 +85,7 @@ bool may_meet(const Case& drawn, const Operand& filter, size_t tap, const Operan
 OutlierOracle::OutlierOracle(const Runtime& runtime, const Case& drawn, const Oracle& plain)
     : case_(drawn),
       plain_(plain),
-      replacements_(draw_replacements(drawn, plain.inputs())),
+      replacements_(generate_replacements(drawn, plain.inputs())),
       inputs_(make_inputs(runtime, drawn, replacements_)),
       oracle_(runtime, drawn, tracing_inputs(runtime, drawn, replacements_, inputs_)) {}
 
@@ -105,7 +102,7 @@ bool OutlierOracle::may_round_differently(const Operand& output, size_t position
       return index_along(input, 0, at) == index_along(output, 0, position);
     });
   }
-  if (!case_.is_convolution || case_.outliers->huge) return false;
+  if (!case_.tolerance.is_convolution || case_.outliers->huge) return false;
   return any_outlier([&](size_t at) {
     return (is_filter(input) && is_image(output) && may_meet(case_, input, at, output, position)) ||
            (is_image(input) && is_filter(output) && may_meet(case_, output, position, input, at));
@@ -129,7 +126,7 @@ std::string OutlierOracle::judge(size_t index, const Array& result, const Array&
     const bool is_reached =
         expected[i] != plain_expected[i] || std::signbit(expected[i]) != std::signbit(plain_expected[i]);
     // An activation may give an infinity the result that a finite sum has too, up to its rounding.
-    if (case_.has_activation && precision_of(result.dtype).round(expected[i]) == got[i]) continue;
+    if (case_.tolerance.has_activation && precision_of(result.dtype).round(expected[i]) == got[i]) continue;
     if (is_reached || may_round_differently(output, i)) continue;
     std::ostringstream text;
     text.precision(size == sizeof(double) ? 17 : 9);

@@ -12,7 +12,7 @@
 namespace kernels::conformance {
 namespace {
 
-// A suite gives up after so many failures, or once it has been declined so often for each case accepted.
+// A suite gives up after this many failures, or once it has been declined so often for each case accepted.
 constexpr int64_t kMostFailures = 3;
 constexpr int64_t kFirstDeclines = 2000;
 constexpr int64_t kDeclinesPerCase = 300;
@@ -22,24 +22,24 @@ bool matches(const std::string& pattern, const std::string& name) {
 }
 
 // What the registrations of some kernels serve.
-struct Reach {
+struct Coverage {
   std::set<std::pair<std::string, DType>> keys;
   std::set<std::string> passes;
   std::set<std::string> kernels;
 };
 
 Suite suite_of(const Selection& selection, const std::string& backend, const std::string& kernel,
-               const Reach& reach) {
+               const Coverage& coverage) {
   Suite suite{
-      backend,      kernel, {}, selection.cases * std::ssize(reach.passes), selection.index.has_value(),
-      reach.kernels};
+      backend,         kernel, {}, selection.cases * std::ssize(coverage.passes), selection.index.has_value(),
+      coverage.kernels};
   // Shuffled, so that a short suite is not all of its first ops. A kernel's cases are not its op's again.
   Random random(kernel + ' ' + std::to_string(selection.seed));
   const int64_t index = selection.index.value_or(kernel.empty() ? 0 : random.between(1, 999) * 1000);
   // Naming this kernel allows Winograd's algorithm, as the option does.
   Mode mode = selection.mode;
   mode.allow_winograd |= kernel == "cpu.winograd";
-  for (const auto& [op, dtype] : reach.keys) {
+  for (const auto& [op, dtype] : coverage.keys) {
     suite.starts.insert(suite.starts.begin() + random.between(0, std::ssize(suite.starts)),
                         {op, dtype, selection.seed, index, mode});
   }
@@ -48,11 +48,11 @@ Suite suite_of(const Selection& selection, const std::string& backend, const std
 
 void add_suites(const Runtime& runtime, const Selection& selection, const std::string& backend,
                 std::vector<Suite>& suites) {
-  std::map<std::string, Reach> by_kernel;
+  std::map<std::string, Coverage> by_kernel;
   const std::vector<std::string> lowered = lowered_ops(runtime, selection.plugin);
   for (const std::string& op : runtime.ops()) {
     if (!matches(selection.ops, op)) continue;
-    Reach of_op{{}, {op}};
+    Coverage of_op{{}, {op}};
     std::vector<DType> dtypes = runtime.dtypes(op, backend);
     if (selection.dtype != DType::any)
       std::erase_if(dtypes, [&](DType dtype) { return dtype != selection.dtype; });
@@ -79,9 +79,9 @@ void add_suites(const Runtime& runtime, const Selection& selection, const std::s
     }
   }
   if (selection.index && selection.kernels.empty()) return;
-  for (const auto& [kernel, reach] : by_kernel) {
+  for (const auto& [kernel, coverage] : by_kernel) {
     if (selection.kernels.empty() || kernel == selection.kernels || matches(selection.kernels, kernel)) {
-      suites.push_back(suite_of(selection, backend, kernel, reach));
+      suites.push_back(suite_of(selection, backend, kernel, coverage));
     }
   }
 }
@@ -121,7 +121,7 @@ Verdict check(const Runtime& runtime, const Suite& suite, const CaseId& id,
               const std::function<void(const std::string& call)>& announce) {
   try {
     announce("shape inference of " + id.op);
-    const Case drawn = draw_case(runtime, id);
+    const Case drawn = generate_case(runtime, id);
     announce(describe(drawn));
     return check_case(runtime, suite.backend, suite.kernel, drawn, suite.tested);
   } catch (const Error& error) {

@@ -65,7 +65,8 @@ Trial::Trial(const Site& site, const Case& drawn, const Arrays& inputs, const Tr
     : site_(site), case_(drawn), inputs_(drawn.inputs.size()), outputs_(drawn.outputs.size()) {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (const auto& operand = drawn.inputs[i]) {
-      const bool shared = first != nullptr && drawn.options.constant_filter && operand->name == "filter";
+      const bool shared = first != nullptr && drawn.options.constant_filter &&
+                          operand->has_role(KERNELS_ROLE_FILTER) && operand->meaning.is_gradient == 0;
       inputs_[i] = shared ? first->inputs_[i] : std::make_shared<Placed>(site, *operand, inputs[i]);
     }
     input_tensors_.push_back(inputs_[i] ? inputs_[i]->tensor() : Tensor());

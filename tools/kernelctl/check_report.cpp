@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include "check_child.hpp"
 #include "check_request.hpp"
+#include "report.hpp"
 
 namespace kernelctl {
 namespace {
@@ -23,17 +24,9 @@ std::string shell_word(const std::string& text) {
   return quoted + "'";
 }
 
-// Names and messages come from plugins, and must not steer the terminal.
-std::string printable(std::string text) {
-  for (char& letter : text) {
-    if (std::iscntrl(static_cast<unsigned char>(letter)) != 0) letter = ' ';
-  }
-  return text;
-}
-
-class Report {
+class CheckReport {
  public:
-  explicit Report(const CheckRequest& request)
+  explicit CheckReport(const CheckRequest& request)
       : request_(request), shows_progress_(!request.json && isatty(STDERR_FILENO) != 0) {}
 
   // Follows one worker to its end. Returns false if another must take up the remaining cases.
@@ -205,7 +198,7 @@ class Report {
 }  // namespace
 
 int run_check(const CheckRequest& request) {
-  Report report(request);
+  CheckReport report(request);
   for (bool over = false; !over;) {
     Child worker([&](int descriptor) { run_check_worker(request, report.tallies(), descriptor); });
     over = report.follow(worker);

@@ -96,16 +96,19 @@ Json add_attrs(Report& report, std::span<const KernelsAttrSpec> specs) {
 }
 
 Json add_rules(Report& report, std::span<const KernelsRule> rules) {
-  constexpr std::array kKinds{"", "dtypes", "may_alias", "added", "run_time"};
+  constexpr std::array kKinds{"", "dtypes", "may_alias", "added", "run_time", "random"};
   Json found = Json::array();
   std::vector<Row> rows = {{"RULE ON", "SINCE REVISION", "MEANING"}};
   for (const KernelsRule& rule : rules) {
     Json entry{{"kind", kKinds.at(static_cast<size_t>(rule.kind))},
                {"name", rule.name},
                {"since_revision", rule.since_revision}};
-    std::string meaning =
-        rule.kind == KERNELS_RULE_ADDED ? "Was added to the op." : "Each run may give its own value.";
-    if (rule.kind == KERNELS_RULE_DTYPES) {
+    std::string meaning = "Each run may give its own value.";
+    if (rule.kind == KERNELS_RULE_ADDED) {
+      meaning = "Was added to the op.";
+    } else if (rule.kind == KERNELS_RULE_RANDOM) {
+      meaning = "If it is 0, each run of a forward op draws a value in (0, 1).";
+    } else if (rule.kind == KERNELS_RULE_DTYPES) {
       const kernels::DTypeSet dtypes(rule.dtypes);
       Row names = names_of(dtypes.list());
       Row words = names;

@@ -6,18 +6,19 @@
 namespace kernelctl {
 namespace {
 
-// File names and plugins' texts must not steer the terminal.
-std::string printable(std::string text) {
-  std::replace_if(text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  return text;
-}
-
 size_t characters(const std::string& utf8) {
   return static_cast<size_t>(
       std::count_if(utf8.begin(), utf8.end(), [](unsigned char c) { return (c & 0xc0U) != 0x80; }));
 }
 
 }  // namespace
+
+std::string printable(std::string text) {
+  for (char& letter : text) {
+    if (std::iscntrl(static_cast<unsigned char>(letter)) != 0) letter = letter == '\n' ? ' ' : '?';
+  }
+  return text;
+}
 
 void Report::line(const std::string& text) { text_ += printable(text) + '\n'; }
 

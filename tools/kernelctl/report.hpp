@@ -22,6 +22,8 @@ class Report {
   std::string text_;
 };
 
+// File names and plugins' texts must not steer the terminal, so their control characters are replaced.
+std::string printable(std::string text);
 std::string join(const Row& items, const std::string& separator = ", ");
 Row names_of(const std::vector<kernels::DType>& dtypes);
 

@@ -69,15 +69,8 @@ namespace kernels::cpu {
 bool multiplies_padding(const Layer& layer) {
   // The unequal halves of a box are made up with zeros.
   if (layer.paired && layer.direction == Direction::filter_grad) return true;
-  return std::ranges::any_of(layer.axes, [&](const plugin::Axis& axis) {
-    // Of the last input, and of the last window's start, in the padded image.
-    const int64_t last_input = axis.pad_before + axis.in - 1, last_start = (axis.out - 1) * axis.stride;
-    if (layer.direction != Direction::input_grad) {
-      return axis.pad_before > 0 || last_start + axis.span() - 1 > last_input;
-    }
-    // A window before the first or after the last would hold an input.
-    return axis.span() - axis.stride > axis.pad_before || last_start + axis.stride <= last_input;
-  });
+  return layer.window(kDepth).reads_padding() || layer.window(kHeight).reads_padding() ||
+         layer.window(kWidth).reads_padding();
 }
 
 FinitenessTest finiteness_test(DType dtype) { return KERNELS_DISPATCH(finiteness_loop)(dtype); }

@@ -1,52 +1,58 @@
 // A convolution pass, as the dense kernels and oneDNN's read it.
 #pragma once
 
-#include <kernels/passes.hpp>
-
+#include "gemm/weight_panels.hpp"
 #include "platform/kernel.hpp"
 #include "tile/image.hpp"
+#include "tile/window.hpp"
 
 namespace kernels::cpu {
 
 using plugin::Direction;
 
 struct Layer : plugin::Convolution {
-  explicit Layer(const Problem& problem);
+  explicit Layer(const Problem& given);
 
-  ImageView in_image() const { return image(&plugin::Axis::in, in_channels); }
-  ImageView out_image() const { return image(&plugin::Axis::out, out_channels); }
   // What the forward pass or the input gradient reads and writes, and the channels that a group has in each.
-  ImageView source() const { return direction == Direction::input_grad ? out_image() : in_image(); }
-  ImageView target() const { return direction == Direction::input_grad ? in_image() : out_image(); }
-  int64_t source_channels() const { return direction == Direction::input_grad ? group_out() : group_in(); }
-  int64_t target_channels() const { return direction == Direction::input_grad ? group_in() : group_out(); }
+  const ImageView& source() const { return is_transposed() ? out_image : in_image; }
+  const ImageView& target() const { return is_transposed() ? in_image : out_image; }
+  ImageView& target() { return is_transposed() ? in_image : out_image; }
+  int64_t source_channels() const { return is_transposed() ? group_out() : group_in(); }
+  int64_t target_channels() const { return is_transposed() ? group_in() : group_out(); }
+  // The image that is input 0, or in a filter gradient input 1.
+  const ImageView& input_image(size_t input) const { return input == 0 ? source() : out_image; }
+  // `axis` is kDepth, kHeight or kWidth.
+  WindowAxis window(size_t axis) const { return WindowAxis(axes[axis - kDepth], is_transposed()); }
+  bool is_transposed() const { return direction == Direction::input_grad; }
 
-  // The filter as an image of taps, with one sample for each output channel.
-  ImageView filter() const {
-    return ImageView::dense(filter_layout, group_in(),
-                            {out_channels, axes[0].kernel, axes[1].kernel, axes[2].kernel});
-  }
-  // Its strides, where the taps count as one axis.
-  int64_t tap_stride() const { return filter().strides[kWidth]; }
-  int64_t in_stride() const { return filter().channel_stride; }
+  // The filter's strides, where its taps count as one axis.
+  int64_t tap_stride() const { return filter_layout == Layout::NHWC ? group_in() : 1; }
+  int64_t in_stride() const { return filter_layout == Layout::NHWC ? 1 : taps(); }
   int64_t out_stride() const { return group_in() * taps(); }
+  int64_t filter_elements() const { return out_channels * out_stride(); }
+  // The filter as the B operand of products. Its rows are the input channels, unless it is `transposed`.
+  Weights weights(bool transposed) const;
+  Weights weights() const { return weights(is_transposed()); }
 
-  bool pairs_channels() const { return paired && direction != Direction::filter_grad; }
+  bool has_prologue() const { return prologues[0] != nullptr || prologues[1] != nullptr; }
+  // Whether its images are dense, and are read as they are.
+  bool has_plain_images() const {
+    return !has_prologue() && in_image.is_dense(layout) && out_image.is_dense(layout);
+  }
 
+  Problem problem;
   Direction direction;
+  ImageView in_image, out_image;
+  DType target_dtype;
   bool has_bias;
-  plugin::PostOps post_ops;
+  std::array<const KernelsProgram*, 2> prologues;
+  const KernelsProgram* epilogue;
   Layout filter_layout;
   const void* constant_filter = nullptr;
   int threads;
   // Set by a kernel that multiplies bfloat16 in pairs: of source channels, or in a filter gradient, of
   // positions.
   bool paired = false;
-
- private:
-  ImageView image(int64_t plugin::Axis::* extent, int64_t channels) const {
-    return ImageView::dense(layout, channels, {batch, axes[0].*extent, axes[1].*extent, axes[2].*extent});
-  }
 };
 
 }  // namespace kernels::cpu

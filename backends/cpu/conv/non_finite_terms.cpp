@@ -138,8 +138,8 @@ class Search {
       : layer_(layer),
         loops_(loops),
         in_gradient_(in_gradient),
-        image_(in_gradient ? layer.out_image() : layer.in_image()),
-        partner_image_(in_gradient ? layer.in_image() : layer.out_image()),
+        image_(in_gradient ? layer.out_image : layer.in_image),
+        partner_image_(in_gradient ? layer.in_image : layer.out_image),
         data_(run.input(in_gradient ? 1 : 0)),
         partner_(run.input(in_gradient ? 0 : 1)),
         row_size_(partner_image_.channels / layer.groups),
@@ -165,26 +165,17 @@ class Search {
   }
 
  private:
-  // Along an axis, input = output * stride + tap * dilation - pad_before.
   bool has_terms(int64_t tap) const {
     for (size_t i = 3; i-- > 0; tap /= layer_.axes[i].kernel) {
-      const plugin::Axis& axis = layer_.axes[i];
-      const int64_t shift = tap % axis.kernel * axis.dilation - axis.pad_before;
-      if (steps_into({0, axis.in}, shift, axis.stride).within({0, axis.out}).empty()) return false;
+      const WindowAxis axis(layer_.axes[i]);
+      if (axis.outputs_on({0, axis.in}, tap % axis.kernel).empty()) return false;
     }
     return true;
   }
 
-  // The partner's index on an axis, or -1 if the tap joins this index to none.
+  // The partner's index on an axis, or a negative number if the tap joins this index to none.
   int64_t partner_of(const plugin::Axis& axis, int64_t index, int64_t tap) const {
-    const int64_t shift = tap * axis.dilation - axis.pad_before;
-    if (in_gradient_) {
-      const int64_t input = index * axis.stride + shift;
-      return input >= 0 && input < axis.in ? input : -1;
-    }
-    const int64_t start = index - shift;
-    return start >= 0 && start % axis.stride == 0 && start / axis.stride < axis.out ? start / axis.stride
-                                                                                    : -1;
+    return WindowAxis(axis, !in_gradient_).source(index, tap);
   }
 
   void search_planes(Range channels) {

@@ -32,13 +32,6 @@ HWY_INLINE void for_each_part(const RowPair* pairs, const RowPair* end, bool add
   } while (HWY_UNLIKELY(pairs != end));
 }
 
-// Unrolls in the front end, so that arrays of vectors become registers.
-template <int kCount, class Body>
-HWY_INLINE void unroll(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>)
-      SIMD_INLINE { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
-}
-
 // Makes the compiler forget what it knows about a value.
 template <class T>
 HWY_INLINE T& hide(T& value) {
@@ -351,6 +344,14 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const Conv1d& conv, const Operands<Real>
   }
 }
 
+// Only the rows of real networks' filters, and of their phases in a gradient, get a loop for plain strips. In
+// float64 only rows of three taps do.
+template <class Read>
+constexpr bool is_usual(int taps, int stride) {
+  if (std::is_same_v<typename Read::Real, double>) return kIsTuned && !Read::kGrouped && taps == 3;
+  return kIsTuned && taps != 6 && (stride == 1 || taps >= 3);
+}
+
 template <bool kCorrelates, class Read, int kTaps, int kStride>
 void run_strips(const Conv1d& conv, const Operands<typename Read::Real>& operands) {
   const uint64_t plain = plain_columns(conv.taps, kStride, kTaps / 2);
@@ -363,7 +364,8 @@ void run_strips(const Conv1d& conv, const Operands<typename Read::Real>& operand
     };
     const uint64_t columns = below(conv.inside.end) & ~below(conv.inside.begin);
     if (targets == kStrip && (columns & plain) == plain) {
-      run_strip<kCorrelates, Read, kTaps, kStride, true>(conv, operands, first, columns);
+      run_strip<kCorrelates, Read, kTaps, kStride, is_usual<Read>(kTaps, kStride)>(conv, operands, first,
+                                                                                   columns);
     } else {
       run_strip<kCorrelates, Read, kTaps, kStride, false>(conv, operands, first, columns);
     }
@@ -510,25 +512,33 @@ bool add_to_totals(Real* terms, Real* totals, int64_t size) {
 
 template <class Source, class Real = Compute<Source>>
 Config<Real> config_for(bool grouped) {
-  using Plain = Reader<Source, false>;
-  using Grouped = Reader<Source, true>;
-  return {kLanes<Real>,
-          grouped ? run_unrolled<false, Grouped> : run_unrolled<false, Plain>,
-          grouped ? run_unrolled<true, Grouped> : run_unrolled<true, Plain>,
-          convolve_masked<Source>,
-          correlate_masked<Source>,
-          add_vectors<Source>,
-          add_to_totals<Real>};
+  Config<Real> config{kLanes<Real>,
+                      convolve_masked<Source>,
+                      correlate_masked<Source>,
+                      convolve_masked<Source>,
+                      correlate_masked<Source>,
+                      add_vectors<Source>,
+                      add_to_totals<Real>};
+  if constexpr (kIsTuned || std::is_same_v<Source, float>) {
+    using Plain = Reader<Source, false>;
+    using Grouped = Reader<Source, true>;
+    config.convolve = grouped ? run_unrolled<false, Grouped> : run_unrolled<false, Plain>;
+    config.correlate = grouped ? run_unrolled<true, Grouped> : run_unrolled<true, Plain>;
+  }
+  return config;
 }
 
 }  // namespace
 
 template <class Real>
 Config<Real> depthwise_config(SourceForm form) {
-  if constexpr (std::is_same_v<Real, float>) {
+  if constexpr (std::is_same_v<Real, float> && kCompiledFloats.contains(DType::bfloat16)) {
     if (form.is_bfloat16) return config_for<BFloat16>(form.group > 1);
   }
-  return config_for<Real>(form.group > 1);
+  if constexpr (std::is_same_v<Real, float> || kCompiledFloats.contains(DType::float64)) {
+    return config_for<Real>(form.group > 1);
+  }
+  return {};
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

@@ -13,7 +13,7 @@ namespace kernels::cpu::depthwise {
 // registers.
 inline constexpr int kStrip = 8;
 inline constexpr int kMostTaps = 7;
-// At stride 1, a filter of a single row may instead be so many segments of kMostTaps. Their columns fit a
+// At stride 1, a filter of a single row may instead be this many segments of kMostTaps. Their columns fit a
 // 64-bit mask.
 inline constexpr int kMostSegments = 8;
 inline constexpr int kMostStride = 2;
@@ -53,7 +53,7 @@ struct RowPair {
 // How the microkernels find their source.
 struct SourceForm {
   bool is_bfloat16 = false;  // or else it has the compute type
-  int64_t group = 1;         // so many lanes, a power of two
+  int64_t group = 1;         // this many lanes, a power of two
 };
 
 // The rows that a Conv1d is applied to, in a tile or in their tensor. Distances are in elements.

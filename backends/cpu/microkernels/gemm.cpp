@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kMostVectors = HWY_REGISTERS >= 32 ? 4 : 3;
+constexpr int kNrVectors = HWY_REGISTERS >= 32 ? 4 : 3;
 
 // What a step does with one element of each operand.
 template <class Element, bool kIsLanewise, bool kIsPaired = false>
@@ -21,8 +21,8 @@ struct Operation {
   using T = Element;
   static constexpr bool kLanewise = kIsLanewise;
   static constexpr bool kCanRound = kIsPaired && !kIsLanewise;
-  // Sums start afresh after so many steps, and those sums after 64 of them. A float32 sum of n equal terms is
-  // off by up to n * 2^-26 of itself, so both levels together stay under 7e-6.
+  // Sums start afresh after this many steps, and those sums after 64 of them. A float32 sum of n equal terms
+  // is off by up to n * 2^-26 of itself, so both levels together stay under 7e-6.
   static constexpr int64_t kLongestSum = kLongestGemmSum / (kIsPaired ? 2 : 1);
   static constexpr int64_t kLongestRound = 64 * kLongestSum;
 
@@ -34,14 +34,14 @@ struct Operation {
     return hn::Set(Tag<T>(), value);
   }
 
-  static HWY_INLINE Vector<T> multiply_add(Vector<T> left, Vector<T> right, Vector<T> sum) {
+  static HWY_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum) {
     if constexpr (!kIsPaired) {
-      return hn::MulAdd(left, right, sum);
+      return hn::MulAdd(a, b, sum);
     } else {
 #if HWY_TARGET == HWY_AVX3
       // Highway has this instruction only in a further target, for which every kernel would be compiled
       // again.
-      asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+      asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
       return sum;
 #else
       const hn::RebindToUnsigned<Tag<T>> du;
@@ -51,16 +51,14 @@ struct Operation {
       const auto upper = [&](Vector<T> pairs) HWY_ATTR {
         return hn::And(pairs, hn::BitCast(Tag<T>(), hn::Set(du, 0xFFFF0000)));
       };
-      return hn::MulAdd(lower(left), lower(right), hn::MulAdd(upper(left), upper(right), sum));
+      return hn::MulAdd(lower(a), lower(b), hn::MulAdd(upper(a), upper(b), sum));
 #endif
     }
   }
 };
 
-constexpr bool kHasPairs = (HWY_TARGET & (HWY_AVX3 | HWY_SSE2)) != 0;
-
 // MR: as many rows as leave registers for the operands. Each row also takes an address register.
-constexpr int most_rows(int vectors) { return std::min(8, (HWY_REGISTERS - 1 - vectors) / vectors); }
+constexpr int mr(int vectors) { return std::min(kIsTuned ? 8 : 4, (HWY_REGISTERS - 1 - vectors) / vectors); }
 
 // What to fetch into the cache, a few bytes with every step.
 struct Ahead {
@@ -72,16 +70,16 @@ template <class Op, int kRows, int kVectors, class T = typename Op::T>
 HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* rows, int64_t tiles,
                                              Ahead ahead) {
   const Tag<T> d;
-  const auto* right = reinterpret_cast<const T*>(gemm.right);
+  const auto* b = reinterpret_cast<const T*>(gemm.b);
   const bool rounds = Op::kCanRound && gemm.rounds;
   const int64_t out_bytes = rounds ? sizeof(BFloat16) : sizeof(T);
   for (; tiles > 0; --tiles, rows += kRows) {
-    const T* left[kRows];
+    const T* a[kRows];
     Vector<T> sums[kRows][kVectors];
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
-      left[row] = reinterpret_cast<const T*>(gemm.left) + rows[row].left;
-      __builtin_prefetch(gemm.out + (rows[row].other + kVectors * kLanes<T> - 1) * out_bytes, 1);
+      a[row] = reinterpret_cast<const T*>(gemm.a) + rows[row].a;
+      __builtin_prefetch(gemm.c + (rows[row].other + kVectors * kLanes<T> - 1) * out_bytes, 1);
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::Zero(d);
     }
@@ -89,10 +87,10 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
     const auto take = [&](const Offsets* step) HWY_ATTR {
       Vector<T> columns[kVectors];
 #pragma GCC unroll 4
-      for (int i = 0; i < kVectors; ++i) columns[i] = hn::LoadU(d, right + step->other + i * kLanes<T>);
+      for (int i = 0; i < kVectors; ++i) columns[i] = hn::LoadU(d, b + step->other + i * kLanes<T>);
 #pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row) {
-        const auto factor = Op::load_factor(left[row] + step->left);
+        const auto factor = Op::load_factor(a[row] + step->a);
 #pragma GCC unroll 4
         for (int i = 0; i < kVectors; ++i) sums[row][i] = Op::multiply_add(factor, columns[i], sums[row][i]);
       }
@@ -115,7 +113,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
       } while ((step += kAtOnce) != pause);
     }
 
-    auto* const result = reinterpret_cast<T*>(gemm.out);
+    auto* const result = reinterpret_cast<T*>(gemm.c);
     const auto* const start = reinterpret_cast<const T*>(gemm.start);
     if constexpr (Op::kCanRound) {
       if (rounds) {
@@ -152,19 +150,18 @@ constexpr auto tiles_by_rows(std::integer_sequence<int, kRows...> /*rows*/) {
 // Cuts the rows into tiles of nearly equal size, since a small one would wait on its own sums.
 template <class Op, int kVectors, class T = typename Op::T>
 void multiply_rows(const Gemm& gemm) {
-  static constexpr auto kTiles =
-      tiles_by_rows<Op, kVectors>(std::make_integer_sequence<int, most_rows(kVectors)>());
-  const int64_t rows = std::ssize(gemm.rows), tiles = ceil_div(rows, most_rows(kVectors));
+  static constexpr auto kTiles = tiles_by_rows<Op, kVectors>(std::make_integer_sequence<int, mr(kVectors)>());
+  const int64_t rows = std::ssize(gemm.rows), tiles = ceil_div(rows, mr(kVectors));
   if (rows == 0) return;
   const int64_t size = rows / tiles, larger = rows % tiles;
-  Ahead ahead{reinterpret_cast<uintptr_t>(gemm.right + gemm.steps.back().other * sizeof(T)),
-              gemm.right_streams ? static_cast<uintptr_t>(ceil_div(kVectors * sizeof(Vector<T>), tiles)) : 0};
+  Ahead ahead{reinterpret_cast<uintptr_t>(gemm.b + gemm.steps.back().other * sizeof(T)),
+              gemm.b_streams ? static_cast<uintptr_t>(ceil_div(kVectors * sizeof(Vector<T>), tiles)) : 0};
   if (larger > 0) kTiles[size](gemm, gemm.rows.data(), larger, ahead);
   ahead.address += larger * gemm.steps.size() * ahead.stride;
   kTiles[size - 1](gemm, gemm.rows.data() + larger * (size + 1), tiles - larger, ahead);
 }
 
-template <class Op, int kVectors = kMostVectors>
+template <class Op, int kVectors = kNrVectors>
 void multiply_round(const Gemm& gemm) {
   if constexpr (kVectors > 1) {
     if (gemm.vectors < kVectors) return multiply_round<Op, kVectors - 1>(gemm);
@@ -182,17 +179,17 @@ void multiply_round(const Gemm& gemm) {
 // Sums each round apart, for a few rows at a time, and adds up the rounds in a wider type.
 template <class Op, class T = typename Op::T>
 HWY_NOINLINE void multiply_by_rounds(const Gemm& gemm) {
-  constexpr int64_t kRows = 24, kWidth = kMostVectors * kLanes<T>;
+  constexpr int64_t kRows = 24, kWidth = kNrVectors * kLanes<T>;
   using Total = std::conditional_t<std::is_same_v<T, float>, double, long double>;
   const int64_t width = gemm.vectors * kLanes<T>, steps = std::ssize(gemm.steps);
   HWY_ALIGN T sums[kRows][kWidth];
   Offsets rows[kRows];
   for (int64_t first = 0; first < std::ssize(gemm.rows); first += kRows) {
     const int64_t count = std::min(kRows, std::ssize(gemm.rows) - first);
-    for (int64_t row = 0; row < count; ++row) rows[row] = {gemm.rows[first + row].left, row * kWidth};
+    for (int64_t row = 0; row < count; ++row) rows[row] = {gemm.rows[first + row].a, row * kWidth};
     Total totals[kRows][kWidth] = {};
     for (int64_t step = 0; step < steps; step += Op::kLongestRound) {
-      multiply_round<Op>({gemm.left, gemm.right, reinterpret_cast<std::byte*>(sums), kZeros.data(),
+      multiply_round<Op>({gemm.a, gemm.b, reinterpret_cast<std::byte*>(sums), kZeros.data(),
                           std::span(rows, count),
                           gemm.steps.subspan(step, std::min(Op::kLongestRound, steps - step)), gemm.vectors,
                           false, gemm.idle_lanes});
@@ -201,7 +198,7 @@ HWY_NOINLINE void multiply_by_rounds(const Gemm& gemm) {
       }
     }
     for (int64_t row = 0; row < count; ++row) {
-      T* out = reinterpret_cast<T*>(gemm.out) + gemm.rows[first + row].other;
+      T* out = reinterpret_cast<T*>(gemm.c) + gemm.rows[first + row].other;
       const T* before = gemm.start != nullptr ? reinterpret_cast<const T*>(gemm.start) : out;
       for (int64_t i = 0; i < width; ++i) out[i] = static_cast<T>(before[i] + totals[row][i]);
     }
@@ -215,12 +212,12 @@ void multiply(const Gemm& gemm) {
 }
 
 template <class T, bool kPaired = false>
-GemmConfig config(DType dtype) {
-  static_assert(kMostVectors * sizeof(Vector<T>) <= sizeof kZeros);
-  return {dtype,
+GemmConfig config() {
+  static_assert(kNrVectors * sizeof(Vector<T>) <= sizeof kZeros);
+  return {sizeof(T) == sizeof(float) ? DType::float32 : DType::float64,
           sizeof(T),
           kLanes<T>,
-          kMostVectors,
+          kNrVectors,
           multiply<Operation<T, false, kPaired>>,
           multiply<Operation<T, true, kPaired>>};
 }
@@ -228,13 +225,13 @@ GemmConfig config(DType dtype) {
 }  // namespace
 
 GemmConfig gemm_config_of(DType dtype, bool paired) {
-  if (paired) return config<float, kHasPairs>(DType::float32);
-  return dtype == DType::float64 ? config<double>(DType::float64) : config<float>(DType::float32);
+  if (paired) return config<float, kHasPairs>();
+  return with_compute_type(dtype, []<class T>(std::type_identity<T>) { return config<T>(); });
 }
 
 bool multiplies_pairs() {
 #if HWY_TARGET == HWY_AVX3
-  return machine().has_bfloat16_dot;
+  return kHasPairs && machine().has_bfloat16_dot;
 #else
   return kHasPairs;
 #endif

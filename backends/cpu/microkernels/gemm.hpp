@@ -1,6 +1,6 @@
-// The indirect GEMM microkernel that every dense algorithm shares: a matrix product whose operands are found
-// through tables of offsets. It keeps MR rows by NR columns of sums in registers, and K is the number of
-// steps.
+// The indirect GEMM microkernel that every dense algorithm shares: a matrix product C = A B whose operands
+// are found through tables of offsets. It keeps MR rows by NR columns of C in registers, and takes K in
+// *steps* of KR values.
 #pragma once
 
 #include <algorithm>
@@ -13,35 +13,35 @@
 
 namespace kernels::cpu {
 
-// Two offsets, in elements: one into the left operand, and one into the right operand or the result.
+// Two offsets, in elements.
 struct Offsets {
-  int64_t left;
-  int64_t other;
+  int64_t a;
+  int64_t other;  // into B for a K step, or into C for a row
 };
 
 // For each row, and each column j of `vectors` whole vectors:
 //
-//   out[row.other + j] = start[j] + sum over steps of left[row.left + step.left] * right[step.other + j]
+//   c[row.other + j] = start[j] + sum over steps of a[row.a + step.a] * b[step.other + j]
 //
-// Without `start` the sum is added to `out`. A lanewise product reads a vector of `left` in place of one
-// element, and so is an independent product in each lane. In a paired gemm, each element of `left` and
-// `right` is two bfloat16 values in 32 bits, and each step adds the products of both.
+// Without `start` the sum is added to C. A lanewise product reads a vector of A in place of one element, and
+// so is an independent product in each lane. A *paired* product has KR = 2: each element of A and B is two
+// bfloat16 values in 32 bits, and each step adds the products of both.
 struct Gemm {
-  const std::byte* left;
-  const std::byte* right;
-  std::byte* out;
+  const std::byte* a;
+  const std::byte* b;
+  std::byte* c;
   const std::byte* start;
   std::span<const Offsets> rows;
   std::span<const Offsets> steps;
   int64_t vectors;
-  bool right_streams = false;         // what follows `right` in memory is needed next
-  int64_t idle_lanes = 0;             // so many last columns get no sum, not even a NaN from zeros in `right`
-  PrefetchQueue* prefetch = nullptr;  // advances by one for each row, vector and step
-  // `out` holds bfloat16. Only for a paired product with a `start`, of at most kLongestGemmSum values.
+  bool b_streams = false;             // what follows B in memory is needed next
+  int64_t idle_lanes = 0;             // this many last columns get no sum, not even a NaN from zeros in B
+  PrefetchQueue* prefetch = nullptr;  // it advances by one for each row, vector and step
+  // Whether C holds bfloat16. That needs a paired product with a `start`, of at most kLongestGemmSum values.
   bool rounds = false;
 };
 
-// A product sums at most so many source values before it adds them to `out`.
+// A product sums at most this many values of A before it adds them to C.
 inline constexpr int64_t kLongestGemmSum = 384;
 
 using GemmFunction = void (*)(const Gemm&);
@@ -51,15 +51,16 @@ struct GemmConfig {
   DType dtype;
   int64_t element_bytes;
   int64_t lanes;
-  int64_t most_vectors;  // NR, in vectors
+  int64_t nr_vectors;  // NR, in vectors
   GemmFunction multiply;
   GemmFunction multiply_lanewise;
 
   int64_t bytes(int64_t elements) const { return elements * element_bytes; }
-  // How many of so many vectors a Gemm takes: one less than the most, where that spares a narrow last one.
+  // The width of the next panel, when this many vectors of columns are left: NR, or NR - 1 to avoid a thin
+  // tail.
   int64_t next_vectors(int64_t left) const {
-    return std::min(
-        left, left % most_vectors != 0 && left % (most_vectors - 1) == 0 ? most_vectors - 1 : most_vectors);
+    return std::min(left,
+                    left % nr_vectors != 0 && left % (nr_vectors - 1) == 0 ? nr_vectors - 1 : nr_vectors);
   }
 };
 

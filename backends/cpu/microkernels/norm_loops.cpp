@@ -16,7 +16,7 @@ namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 // A forward pass shifts a column by the mean of this share of it. However the rest lies, the squares then sum
-// to at most so many times what they would about the true mean, and lose no more accuracy than that.
+// to at most this many times what they would about the true mean, and lose no more accuracy than that.
 constexpr int64_t kSampledShare = 16;
 
 template <class T, bool kGradient>
@@ -34,35 +34,45 @@ struct Loops {
     V centre, gain, offset, inverse, slope;
   };
 
-  // The first `count` lanes at an offset. Any count will do.
-  static HWY_INLINE V at(const void* tensor, int64_t offset, int64_t count) {
-    return load_n(D(), static_cast<const T*>(tensor) + offset, HWY_MAX(count, 0));
-  }
+  // A place in a tile. Only a tile of planes has columns that lie apart; in one of lines, `along` counts
+  // them.
+  struct Place {
+    int64_t row, column, along;
 
-  // For two vectors.
-  static HWY_INLINE void fetch(const void* tensor, int64_t offset, int64_t ahead) {
-    HWY_UNROLL(2)
-    for (size_t done = 0; done < 2 * kAll * sizeof(T); done += kCacheLine) {
-      prefetch(static_cast<const T*>(tensor) + offset, ahead * sizeof(T) + done);
+    HWY_INLINE Place operator+(int64_t distance) const { return {row, column, along + distance}; }
+    HWY_INLINE T* in(const NormOperand& tensor) const {
+      return static_cast<T*>(tensor.data) + row * tensor.row_stride + column * tensor.column_stride + along;
     }
-  }
-  static HWY_INLINE void fetch(const NormTile& tile, int64_t offset) {
-    fetch(tile.x, offset, tile.ahead);
-    if (kGradient) fetch(tile.y_grad, offset, tile.ahead);
+  };
+
+  // The first `count` lanes at a place. Any count will do.
+  static HWY_INLINE V at(const NormOperand& tensor, Place place, int64_t count) {
+    return load_n(D(), place.in(tensor), HWY_MAX(count, 0));
   }
 
-  static HWY_INLINE void add(const NormTile& tile, int64_t offset, int64_t count, V shift, Sums& sums) {
-    const V x = at(tile.x, offset, count);
+  // Prefetches what lies ahead of two vectors.
+  static HWY_INLINE void fetch(const NormOperand& tensor, Place place, int64_t ahead) {
+    HWY_UNROLL(2)
+    for (size_t done = 0; done < 2 * kAll * sizeof(T); done += kCacheLine)
+      prefetch(place.in(tensor), ahead * sizeof(T) + done);
+  }
+  static HWY_INLINE void fetch(const NormTile& tile, Place place) {
+    fetch(tile.x, place, tile.ahead);
+    if (kGradient) fetch(tile.y_grad, place, tile.ahead);
+  }
+
+  static HWY_INLINE void add(const NormTile& tile, Place place, int64_t count, V shift, Sums& sums) {
+    const V x = at(tile.x, place, count);
     V deviation = kGradient ? hn::Sub(x, shift) : hn::MulSub(x, hn::Set(D(), tile.scale), shift);
     if (count < kAll) deviation = hn::IfThenElseZero(hn::FirstN(D(), HWY_MAX(count, 0)), deviation);
-    const V factor = kGradient ? at(tile.y_grad, offset, count) : deviation;
+    const V factor = kGradient ? at(tile.y_grad, place, count) : deviation;
     sums = {hn::Add(sums.first, factor), hn::MulAdd(factor, deviation, sums.second)};
   }
 
-  static HWY_INLINE V mapped(const NormTile& tile, int64_t offset, int64_t count, const Map& map) {
-    const V deviation = hn::Sub(at(tile.x, offset, count), map.centre);
+  static HWY_INLINE V mapped(const NormTile& tile, Place place, int64_t count, const Map& map) {
+    const V deviation = hn::Sub(at(tile.x, place, count), map.centre);
     if (!kGradient) return hn::MulAdd(deviation, map.gain, map.offset);
-    return hn::MulAdd(at(tile.y_grad, offset, count), map.gain,
+    return hn::MulAdd(at(tile.y_grad, place, count), map.gain,
                       hn::MulAdd(hn::Mul(deviation, map.inverse), map.slope, map.offset));
   }
 
@@ -73,14 +83,14 @@ struct Loops {
   }
 
   // Writes up to two vectors.
-  static HWY_INLINE void write(const NormTile& tile, int64_t offset, int64_t count, const Map& lower,
+  static HWY_INLINE void write(const NormTile& tile, Place place, int64_t count, const Map& lower,
                                const Map& upper, bool native) {
-    T* out = static_cast<T*>(tile.out) + offset;
-    fetch(tile, offset);
+    T* out = place.in(tile.out);
+    fetch(tile, place);
     if (2 * kAll * sizeof(T) >= kCacheLine && count == 2 * kAll && tile.bypasses_cache &&
         reinterpret_cast<uintptr_t>(out) % kCacheLine == 0) {
       HWY_ALIGN_MAX std::array<T, 2 * kAll> rounded;
-      store_two(mapped(tile, offset, kAll, lower), mapped(tile, offset + kAll, kAll, upper), D(),
+      store_two(mapped(tile, place, kAll, lower), mapped(tile, place + kAll, kAll, upper), D(),
                 rounded.data(), native);
       const hn::ScalableTag<uint8_t> bytes;
       HWY_UNROLL(2)
@@ -90,14 +100,13 @@ struct Loops {
       }
       return;
     }
-    fetch(tile.out, offset, tile.out_ahead);
+    fetch(tile.out, place, tile.out_ahead);
     if (count == 2 * kAll) {
-      return store_two(mapped(tile, offset, kAll, lower), mapped(tile, offset + kAll, kAll, upper), D(), out,
+      return store_two(mapped(tile, place, kAll, lower), mapped(tile, place + kAll, kAll, upper), D(), out,
                        native);
     }
-    store_n(mapped(tile, offset, count, lower), D(), out, count);
-    if (count > kAll)
-      store_n(mapped(tile, offset + kAll, count - kAll, upper), D(), out + kAll, count - kAll);
+    store_n(mapped(tile, place, count, lower), D(), out, count);
+    if (count > kAll) store_n(mapped(tile, place + kAll, count - kAll, upper), D(), out + kAll, count - kAll);
   }
 
   // Calls visit(first, count) for each two vectors of `length`, where the count of whole ones is a constant.
@@ -128,7 +137,7 @@ struct Loops {
     for (int64_t column = 0; column < round_up(tile.columns, 2 * kAll); column += kAll) {
       V shift = hn::Zero(d);
       for (int64_t row = 0; row < sampled && !kGradient; ++row) {
-        shift = hn::MulAdd(at(tile.x, row * tile.row_stride + column, tile.columns - column), share, shift);
+        shift = hn::MulAdd(at(tile.x, {row, 0, column}, tile.columns - column), share, shift);
       }
       if (!kGradient) hn::Store(shift, d, shifts + column);
       hn::Store(hn::Zero(d), d, firsts + column);
@@ -140,10 +149,10 @@ struct Loops {
         Sums low{hn::Zero(d), hn::Zero(d)}, high = low;
         HWY_UNROLL(8)
         for (int64_t row = 0; row < rows; ++row) {
-          const int64_t offset = (top + row) * tile.row_stride + column;
-          fetch(tile, offset);
-          add(tile, offset, count, low_shift, low);
-          add(tile, offset + kAll, count - kAll, high_shift, high);
+          const Place place{top + row, 0, column};
+          fetch(tile, place);
+          add(tile, place, count, low_shift, low);
+          add(tile, place + kAll, count - kAll, high_shift, high);
         }
         const auto add_to = [&](Real* totals, V sum)
                                 HWY_ATTR { hn::Store(hn::Add(hn::Load(d, totals), sum), d, totals); };
@@ -155,7 +164,7 @@ struct Loops {
     });
   }
 
-  static HWY_INLINE Real sampled_mean(const NormTile& tile, int64_t start) {
+  static HWY_INLINE Real sampled_mean(const NormTile& tile, int64_t column) {
     const int64_t wanted = round_up(ceil_div(tile.rows * tile.length, kSampledShare), kAll);
     const int64_t length = std::min(wanted, tile.length);
     const int64_t rows = wanted <= length ? 1 : std::min(tile.rows, ceil_div(wanted, length));
@@ -163,7 +172,7 @@ struct Loops {
     V mean = hn::Zero(D());
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t i = 0; i < length; i += kAll) {
-        mean = hn::MulAdd(at(tile.x, start + row * tile.row_stride + i, length - i), share, mean);
+        mean = hn::MulAdd(at(tile.x, {row, column, i}, length - i), share, mean);
       }
     }
     return hn::ReduceSum(D(), mean);
@@ -173,25 +182,26 @@ struct Loops {
     const NormTile tile = given;
     const D d;
     for (int64_t column = 0; column < tile.columns && !kGradient; ++column) {
-      tables.shift[column] = sampled_mean(tile, column * tile.column_stride);
+      tables.shift[column] = sampled_mean(tile, column);
     }
     for (int64_t column = 0; column < tile.columns; ++column) {
       const V shift = hn::Set(d, tables.shift[column]);
       Sums a{hn::Zero(d), hn::Zero(d)}, b = a, c = a, e = a;
       for (int64_t row = 0; row < tile.rows; ++row) {
-        int64_t offset = column * tile.column_stride + row * tile.row_stride, left = tile.length;
-        for (; left >= 4 * kAll; left -= 4 * kAll, offset += 4 * kAll) {
-          fetch(tile, offset);
-          fetch(tile, offset + 2 * kAll);
-          add(tile, offset, kAll, shift, a);
-          add(tile, offset + kAll, kAll, shift, b);
-          add(tile, offset + 2 * kAll, kAll, shift, c);
-          add(tile, offset + 3 * kAll, kAll, shift, e);
+        Place place{row, column, 0};
+        int64_t left = tile.length;
+        for (; left >= 4 * kAll; left -= 4 * kAll, place.along += 4 * kAll) {
+          fetch(tile, place);
+          fetch(tile, place + 2 * kAll);
+          add(tile, place, kAll, shift, a);
+          add(tile, place + kAll, kAll, shift, b);
+          add(tile, place + 2 * kAll, kAll, shift, c);
+          add(tile, place + 3 * kAll, kAll, shift, e);
         }
-        if (left > 0) add(tile, offset, left, shift, a);
-        if (left > kAll) add(tile, offset + kAll, left - kAll, shift, b);
-        if (left > 2 * kAll) add(tile, offset + 2 * kAll, left - 2 * kAll, shift, c);
-        if (left > 3 * kAll) add(tile, offset + 3 * kAll, left - 3 * kAll, shift, e);
+        if (left > 0) add(tile, place, left, shift, a);
+        if (left > kAll) add(tile, place + kAll, left - kAll, shift, b);
+        if (left > 2 * kAll) add(tile, place + 2 * kAll, left - 2 * kAll, shift, c);
+        if (left > 3 * kAll) add(tile, place + 3 * kAll, left - 3 * kAll, shift, e);
       }
       tables.first[column] = hn::ReduceSum(d, hn::Add(hn::Add(a.first, b.first), hn::Add(c.first, e.first)));
       tables.second[column] =
@@ -238,7 +248,7 @@ struct Loops {
             tables, [&](const Real* table) HWY_ATTR { return hn::Load(D(), table + column + kAll); });
         HWY_UNROLL(4)
         for (int64_t row = 0; row < rows; ++row)
-          write(tile, (top + row) * tile.row_stride + column, count, lower, upper, native);
+          write(tile, {top + row, 0, column}, count, lower, upper, native);
       });
     });
     if (tile.bypasses_cache) hwy::FlushStream();
@@ -251,9 +261,8 @@ struct Loops {
     for (int64_t row = 0; row < tile.rows; ++row) {
       for (int64_t column = 0; column < tile.columns; ++column) {
         Map map = read_map(tables, [&](const Real* table) HWY_ATTR { return hn::Set(D(), table[column]); });
-        by_pairs(tile.length, [&](int64_t first, int64_t count) HWY_ATTR {
-          write(tile, row * tile.row_stride + column * tile.column_stride + first, count, map, map, native);
-        });
+        by_pairs(tile.length, [&](int64_t first, int64_t count)
+                                  HWY_ATTR { write(tile, {row, column, first}, count, map, map, native); });
       }
     }
     if (tile.bypasses_cache) hwy::FlushStream();
@@ -289,14 +298,12 @@ NormConfig<Compute<T>> config_of(bool planes, bool gradient) {
 
 }  // namespace
 
-NormConfig<float> float_norm_loops(DType dtype, bool planes, bool gradient) {
-  if (dtype == DType::float32) return config_of<float>(planes, gradient);
-  return dtype == DType::float16 ? config_of<Float16>(planes, gradient)
-                                 : config_of<BFloat16>(planes, gradient);
-}
-
-NormConfig<double> double_norm_loops(bool planes, bool gradient) {
-  return config_of<double>(planes, gradient);
+template <class Real>
+NormConfig<Real> typed_norm_loops(DType dtype, bool planes, bool gradient) {
+  return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
+    if constexpr (std::is_same_v<Compute<T>, Real>) return config_of<T>(planes, gradient);
+    return NormConfig<Real>{};
+  });
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
@@ -305,15 +312,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kernels::cpu {
 
-template <>
-NormConfig<float> norm_loops(DType dtype, bool planes, bool gradient) {
-  return KERNELS_DISPATCH(float_norm_loops)(dtype, planes, gradient);
+template <class Real>
+NormConfig<Real> norm_loops(DType dtype, bool planes, bool gradient) {
+  return KERNELS_DISPATCH(typed_norm_loops<Real>)(dtype, planes, gradient);
 }
-
-template <>
-NormConfig<double> norm_loops(DType /*dtype*/, bool planes, bool gradient) {
-  return KERNELS_DISPATCH(double_norm_loops)(planes, gradient);
-}
+template NormConfig<float> norm_loops(DType, bool, bool);
+template NormConfig<double> norm_loops(DType, bool, bool);
 
 }  // namespace kernels::cpu
 #endif

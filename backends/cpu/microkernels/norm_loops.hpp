@@ -5,16 +5,19 @@
 
 namespace kernels::cpu {
 
-// Distances count elements. In a tile of *lines*, a column is one element of each row, and a vector holds
-// several. In a tile of *planes*, it is `length` neighbouring elements of each row.
-struct NormTile {
-  const void* x;
-  const void* y_grad;
-  void* out;
-  int64_t rows;
+// Distances count elements.
+struct NormOperand {
+  void* data;
   int64_t row_stride;
-  int64_t columns;
   int64_t column_stride;
+};
+
+// In a tile of *lines*, a column is one element of each row, and a vector holds several. In a tile of
+// *planes*, it is `length` neighbouring elements of each row.
+struct NormTile {
+  NormOperand x, y_grad, out;
+  int64_t rows;
+  int64_t columns;
   int64_t length;
   int64_t ahead;  // how far ahead the inputs are prefetched
   int64_t out_ahead;
@@ -22,11 +25,11 @@ struct NormTile {
   float scale = 1;      // a forward pass sums x times this
 };
 
-// Running sums of the compute type stay accurate for so many rows of lines, or elements of a column of
+// Running sums of the compute type stay accurate for this many rows of lines, or elements of a column of
 // planes.
 inline constexpr int64_t kMostSummedRows = 256;
 inline constexpr int64_t kMostSummedElements = 4096;
-// Every table has room for a multiple of so many columns.
+// Every table has room for a multiple of this many columns.
 inline constexpr int64_t kNormColumnGranule = 32;
 
 // With d = x - shift, a forward pass sums d and d * d, and a gradient y_grad and y_grad * d.

@@ -58,11 +58,12 @@ struct AverageGrad : ReducerOf<From> {
 
 template <class T>
 HWY_FLATTEN void average_along_window(const PoolTile& tile) {
-  const int64_t size = tile.source_image;
+  const int64_t size = tile.source_plane;
   const PoolWindow& window = tile.axes[2].windows[0];
-  const bool is_global = tile.target_image == 1 && window.count == size &&
+  const bool is_global = tile.target_plane == 1 && window.count == size &&
                          tile.axes[0].windows[0].count * tile.axes[1].windows[0].count == 1;
-  if (!is_global || size > kMostPlainTerms * kLanes<T>) return along_window<Average<T, T>>(tile);
+  if (!is_global || tile.operands.result.strides.image != 1 || size > kMostPlainTerms * kLanes<T>)
+    return along_window<Average<T, T>>(tile);
   const Tag<T> d;
   const auto divisor = hn::Set(d, static_cast<Compute<T>>(tile.axes[0].windows[0].divisor *
                                                           tile.axes[1].windows[0].divisor * window.divisor));
@@ -73,7 +74,7 @@ HWY_FLATTEN void average_along_window(const PoolTile& tile) {
   for (int64_t first = tile.images.begin; first < tile.images.end; first += kLanes<T>) {
     const int64_t count = HWY_MIN(kLanes<T>, tile.images.end - first);
     for (int64_t i = 0; i < count; ++i) {
-      const T* plane = source + (first + i) * size;
+      const T* plane = source + tile.operands.source.offset(first + i, 0);
       auto sum = load_n(d, plane + whole, size - whole);
       for (int64_t x = 0; x < whole; x += kLanes<T>) sum = hn::Add(sum, load(d, plane + x));
       sums[i] = hn::ReduceSum(d, sum);
@@ -84,9 +85,9 @@ HWY_FLATTEN void average_along_window(const PoolTile& tile) {
 
 template <class T>
 HWY_FLATTEN void average_grad_along_row(const PoolTile& tile) {
-  const int64_t size = tile.target_image;
+  const int64_t size = tile.target_plane;
   const PoolAxis& width = tile.axes[2];
-  const bool is_global = tile.source_image == 1 && width.targets.size() == size &&
+  const bool is_global = tile.source_plane == 1 && width.targets.size() == size &&
                          tile.axes[1].targets.size() == 1 &&
                          tile.axes[0].windows[0].count * tile.axes[1].windows[0].count == 1 &&
                          std::all_of(width.windows, width.windows + size,
@@ -97,8 +98,8 @@ HWY_FLATTEN void average_grad_along_row(const PoolTile& tile) {
   for (const PoolAxis& axis : tile.axes) weight *= *static_cast<const Compute<T>*>(axis.windows[0].weights);
   const auto* source = static_cast<const T*>(tile.operands.source.data());
   for (int64_t image = tile.images.begin; image < tile.images.end; ++image) {
-    T* plane = static_cast<T*>(tile.operands.result.data()) + image * size;
-    const auto share = hn::Set(d, load_one(source + image) * weight);
+    T* plane = static_cast<T*>(tile.operands.result.data()) + tile.operands.result.offset(image, 0);
+    const auto share = hn::Set(d, load_one(source + tile.operands.source.offset(image, 0)) * weight);
     for (int64_t x = 0; x < size; x += kLanes<T>) store(share, d, plane + HWY_MIN(x, size - kLanes<T>));
   }
 }
@@ -106,9 +107,12 @@ HWY_FLATTEN void average_grad_along_row(const PoolTile& tile) {
 template <class From, class To>
 PoolConfig config_for(PoolReducer reducer) {
   const bool forward = reducer == PoolReducer::average;
-  PoolConfig config = forward ? with_window_loop<Average<From, To>>(full_config<Average<From, To>>())
-                              : full_config<AverageGrad<From, To>>();
-  if constexpr (std::is_same_v<From, To> && HWY_TARGET != HWY_SSE2) {
+  // Of a large window's stages, the one that reads or writes the input's side does nearly all the work.
+  constexpr bool kWidens = sizeof(From)<sizeof(To), kNarrows = sizeof(From)> sizeof(To);
+  PoolConfig config = forward
+                          ? with_window_loop<Average<From, To>>(full_config<Average<From, To>, !kNarrows>())
+                          : full_config<AverageGrad<From, To>, !kWidens>();
+  if constexpr (std::is_same_v<From, To> && kIsTuned) {
     (forward ? config.along_window : config.along_row[1]) =
         forward ? average_along_window<From> : average_grad_along_row<From>;
   }

@@ -28,19 +28,33 @@ enum class PoolReducer {
 
 constexpr bool is_gradient(PoolReducer reducer) { return reducer >= PoolReducer::max_grad; }
 
-// A sum of more terms is added in blocks of so many, which bounds its error.
+// A sum of more terms is added in blocks of this many, which bounds its error.
 inline constexpr int64_t kMostPlainTerms = 128;
 
-// A dense tensor. Its address is a number, because element 0 need not exist where only a band is kept.
+// Where the images of a tensor lie, in elements. Channels first, each plane is an image of one channel.
+struct PoolStrides {
+  int64_t pixel = 1;
+  int64_t image = 0;
+  int64_t sample_gap = 0;  // channels first, what lies between the images of one sample and those of the next
+
+  static PoolStrides dense(int64_t channels, int64_t plane) { return {channels, channels * plane}; }
+};
+
+// A tensor. Its address is a number, because element 0 need not exist where only a band is kept.
 struct PoolOperand {
   uintptr_t address = 0;
   DType dtype = DType::any;
+  PoolStrides strides = {};
 
-  static PoolOperand of(const void* data, DType dtype) { return {reinterpret_cast<uintptr_t>(data), dtype}; }
+  static PoolOperand of(const void* data, DType dtype, PoolStrides strides) {
+    return {reinterpret_cast<uintptr_t>(data), dtype, strides};
+  }
   void* data() const { return reinterpret_cast<void*>(address); }
   PoolOperand moved(int64_t elements) const {
-    return address == 0 ? *this : PoolOperand{address + elements * size_of(dtype), dtype};
+    return address == 0 ? *this : PoolOperand{address + elements * size_of(dtype), dtype, strides};
   }
+  // The microkernels know no samples, so they get an operand that is moved past the gaps.
+  int64_t offset(int64_t image, int64_t pixel) const { return image * strides.image + pixel * strides.pixel; }
 };
 
 struct PoolOperands {
@@ -50,13 +64,22 @@ struct PoolOperands {
   PoolOperand x;  // these two are the forward pass's, for the gradient of a norm
   PoolOperand out;
   std::atomic<bool>* strayed = nullptr;  // set by mask_check
+
+  template <class Change>
+  PoolOperands each(const Change& change) const {
+    return {change(source), change(result), change(mask), change(x), change(out), strayed};
+  }
+  bool have_sample_gaps() const {
+    return (source.strides.sample_gap | result.strides.sample_gap | x.strides.sample_gap |
+            out.strides.sample_gap) != 0;
+  }
 };
 
 // The window of one target along one axis.
 struct PoolWindow {
   int64_t first;  // as a distance in pixels
   int64_t count;
-  int64_t copies;       // so many targets from this one on have the same window
+  int64_t copies;       // this many targets from this one on have the same window
   double divisor;       // of an average
   const void* weights;  // of an average's gradient, from the first source on
 };
@@ -88,15 +111,14 @@ struct ColumnGroup {
   const void* weights;  // from `source` on
 };
 
-// Channels first, each plane is an image of one channel.
+// The targets that one call of a microkernel writes.
 struct PoolTile {
   PoolOperands operands;
   Range images;
   Range channels;
-  int64_t pixel;         // its elements
-  int64_t source_image;  // likewise
-  int64_t target_image;
-  int64_t source_size;  // the elements that may be read
+  int64_t source_plane;  // these two count the pixels of an image
+  int64_t target_plane;
+  int64_t last_image;  // of the tensors, whose end no load may pass
   std::array<PoolAxis, 3> axes;
   std::span<const ColumnGroup> groups;
   const void* group_vectors;

@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// A plain float64 sum of so many terms is still accurate to 1e-13.
+// A plain float64 sum of this many terms is still accurate to 1e-13.
 constexpr int64_t kMostFloat64Terms = 768;
 
 // Adds a value to a sum, or assigns it if it is an unsigned integer, as values are that only move. With
@@ -56,9 +56,10 @@ HWY_INLINE void scatter_runs(Band band, Entries entries) {
   for (int64_t run = 0; run < (kPlanar ? entries.planes : entries.pixels); ++run) {
     const uintptr_t origin = first_origin + (kPlanar ? run * band.positions.size() * pitch : 0);
     const int64_t start = run * (kPlanar ? length : entries.pitch);
+    const int64_t values_start = kPlanar ? start : run * entries.values_pitch;
     for (int64_t first = 0; first < length; first += kAll) {
       const auto* positions = static_cast<const Position*>(entries.positions) + start + first;
-      const auto* values = static_cast<const T*>(entries.values) + start + first;
+      const auto* values = static_cast<const T*>(entries.values) + values_start + first;
       prefetch(positions, tuning::kPoolAhead);
       prefetch(values, tuning::kPoolAhead);
       constexpr bool kWidens = sizeof(T) == 2 && !std::is_same_v<T, Sum>;
@@ -121,21 +122,22 @@ ScatterConfig config_for(DType positions) {
 }
 
 template <class T, class Position>
-void gather(const void* source, const void* positions, void* out, int64_t pixels, int64_t channels,
-            int64_t missing) {
-  const auto move = [&](int64_t entry, int64_t channel) {
-    const int64_t at = static_cast<const Position*>(positions)[entry];
-    static_cast<T*>(out)[entry] =
-        at < 0 ? static_cast<T>(missing) : static_cast<const T*>(source)[at * channels + channel];
+void gather(const Gathering& given) {
+  const Gathering own = given;  // a copy, which no store can change
+  const auto move = [&](int64_t entry, int64_t to, int64_t pitch, int64_t channel) {
+    const int64_t at = static_cast<const Position*>(own.positions)[entry];
+    static_cast<T*>(own.out)[to] =
+        at < 0 ? static_cast<T>(own.missing) : static_cast<const T*>(own.source)[at * pitch + channel];
   };
-  if (channels == 1) {
+  if (own.channels == 1) {
     HWY_UNROLL(4)
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) move(pixel, 0);
+    for (int64_t pixel = 0; pixel < own.pixels; ++pixel) move(pixel, pixel, 1, 0);
     return;
   }
-  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+  for (int64_t pixel = 0; pixel < own.pixels; ++pixel) {
     HWY_UNROLL(4)
-    for (int64_t channel = 0; channel < channels; ++channel) move(pixel * channels + channel, channel);
+    for (int64_t channel = 0; channel < own.channels; ++channel)
+      move(pixel * own.channels + channel, pixel * own.out_pitch + channel, own.source_pitch, channel);
   }
 }
 

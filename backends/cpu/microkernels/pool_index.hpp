@@ -7,13 +7,14 @@
 
 namespace kernels::cpu {
 
-// Some positions, each with a value: `pixels` pixels that lie `pitch` elements apart. With a pitch of 1,
-// several whole planes may follow one another, here and in the band.
+// The positions of some pixels, each with a value. The pitches count the elements from one pixel to the next.
+// With a pitch of 1, several whole planes may follow one another, here and in the band.
 struct Entries {
   const void* positions;
   const void* values;
   int64_t pixels;
   int64_t pitch;
+  int64_t values_pitch;
   int64_t planes = 1;
 };
 
@@ -37,10 +38,19 @@ struct ScatterConfig {
 ScatterConfig adding_config(DType dtype, DType positions, int64_t terms);
 ScatterConfig assigning_config(DType dtype, DType positions);
 
-// out = source[positions] for some pixels of one image, or the bits of `missing` at -1. `out` may be
-// `positions`.
-using GatherFunction = void (*)(const void* source, const void* positions, void* out, int64_t pixels,
-                                int64_t channels, int64_t missing);
+// out = source[positions] for some pixels of one image, or the bits of `missing` at -1. The positions are
+// dense, and `out` may be their memory.
+struct Gathering {
+  const void* source;
+  int64_t source_pitch;
+  const void* positions;
+  void* out;
+  int64_t out_pitch;
+  int64_t pixels;
+  int64_t channels;
+  int64_t missing;
+};
+using GatherFunction = void (*)(const Gathering&);
 
 GatherFunction gather_function(DType dtype, DType positions);
 

@@ -14,6 +14,8 @@ namespace {
 
 template <class T>
 struct L2 : ReducerOf<T> {
+  static constexpr bool kUnrolls = kIsUsualType<T>;
+
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
     const Tag<T> d;
@@ -87,6 +89,7 @@ HWY_INLINE void sum_gradient(const Taps& taps, const PoolOperands& operands, con
 // For at most kMostPlainTerms windows to an input.
 template <class T>
 struct L2Grad : ReducerOf<T> {
+  static constexpr bool kUnrolls = kIsUsualType<T>;
   static constexpr bool kGradient = true;
 
   template <class Taps>

@@ -11,26 +11,48 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// The sum of factor(i) * in[i]. The factors are constants, so zeros and ones cost nothing.
-template <int kCount, class V, class Factor>
-HWY_INLINE V combine(const V* in, const Factor& factor) {
+using Factors = std::array<double, WinogradMatrix::kMost>;
+
+// Makes the factors of a sum from factor(i), for each i below `count`.
+template <class Factor>
+constexpr Factors factors(int count, const Factor& factor) {
+  Factors all{};
+  for (int i = 0; i < count; ++i) all[i] = factor(i);
+  return all;
+}
+
+// The term that starts a sum: one that needs no product if there is one, or else the first. -1 if all are 0.
+constexpr int leading_term(const Factors& all) {
+  int first = -1;
+  for (int i = 0; i < WinogradMatrix::kMost; ++i) {
+    if (all[i] == 1 || (first < 0 && all[i] != 0)) first = i;
+  }
+  return first;
+}
+
+// The sum of kFactors[i] * in[i], in which zeros and ones cost nothing.
+template <Factors kFactors, class V>
+HWY_INLINE V combine(const V* in) {
   const hn::DFromV<V> d;
   using T = hn::TFromV<V>;
-  int first = -1;
-#pragma GCC unroll 6
-  for (int i = 0; i < kCount; ++i) {
-    if (factor(i) == 1 || (first < 0 && factor(i) != 0)) first = i;
+  constexpr int kFirst = leading_term(kFactors);
+  if constexpr (kFirst < 0) {
+    return hn::Zero(d);
+  } else {
+    V sum = in[kFirst];
+    if constexpr (kFactors[kFirst] != 1) sum = hn::Mul(sum, hn::Set(d, static_cast<T>(kFactors[kFirst])));
+    unroll<WinogradMatrix::kMost>([&](auto i) SIMD_INLINE {
+      constexpr double kFactor = i == kFirst ? 0 : kFactors[i];
+      if constexpr (kFactor == 1) {
+        sum = hn::Add(sum, in[i]);
+      } else if constexpr (kFactor == -1) {
+        sum = hn::Sub(sum, in[i]);
+      } else if constexpr (kFactor != 0) {
+        sum = hn::MulAdd(in[i], hn::Set(d, static_cast<T>(kFactor)), sum);
+      }
+    });
+    return sum;
   }
-  if (first < 0) return hn::Zero(d);
-  V sum = factor(first) == 1 ? in[first] : hn::Mul(in[first], hn::Set(d, static_cast<T>(factor(first))));
-#pragma GCC unroll 6
-  for (int i = 0; i < kCount; ++i) {
-    if (i == first || factor(i) == 0) continue;
-    sum = factor(i) == 1    ? hn::Add(sum, in[i])
-          : factor(i) == -1 ? hn::Sub(sum, in[i])
-                            : hn::MulAdd(in[i], hn::Set(d, static_cast<T>(factor(i))), sum);
-  }
-  return sum;
 }
 
 template <const WinogradMatrix& kMatrix>
@@ -44,39 +66,42 @@ constexpr auto kMirrored = [] {
 template <const WinogradMatrix& kMatrix>
 struct Spread {
   static constexpr int kIn = kMatrix.columns, kOut = kMatrix.rows;
+  // Row i, with zeros in all columns but those that leave the remainder `rest` when divided by `step`.
+  static constexpr Factors row(int i, int rest, int step) {
+    return factors(kIn, [=](int j) { return j % step == rest ? kMatrix.at[i][j] : 0; });
+  }
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
-#pragma GCC unroll 6
-    for (int i = 0; i < kOut; ++i) {
-      if (kMirrored<kMatrix>[i + 1]) {
-        const V even = combine<kIn>(in, [&](int j) { return j % 2 == 0 ? kMatrix.at[i][j] : 0; });
-        const V odd = combine<kIn>(in, [&](int j) { return j % 2 == 0 ? 0 : kMatrix.at[i][j]; });
+    unroll<kOut>([&](auto i) SIMD_INLINE {
+      if constexpr (kMirrored<kMatrix>[i + 1]) {
+        const V even = combine<row(i, 0, 2)>(in), odd = combine<row(i, 1, 2)>(in);
         out[i] = hn::Add(even, odd);
-        out[std::min(i + 1, kOut - 1)] = hn::Sub(even, odd);
-      } else if (!kMirrored<kMatrix>[i]) {
-        out[i] = combine<kIn>(in, [&](int j) { return kMatrix.at[i][j]; });
+        out[i + 1] = hn::Sub(even, odd);
+      } else if constexpr (!kMirrored<kMatrix>[i]) {
+        out[i] = combine<row(i, 0, 1)>(in);
       }
-    }
+    });
   }
 };
 
 template <const WinogradMatrix& kMatrix>
 struct Gather {
   static constexpr int kIn = kMatrix.rows, kOut = kMatrix.columns;
+  // Column j, with zeros for the second row of each mirrored pair.
+  static constexpr Factors column(int j) {
+    return factors(kIn, [=](int i) { return kMirrored<kMatrix>[i] ? 0 : kMatrix.at[i][j]; });
+  }
   template <class V>
   static HWY_INLINE void apply(const V* in, V* out) {
     V sums[kIn], differences[kIn];
-#pragma GCC unroll 6
-    for (int i = 0; i < kIn; ++i) {
-      const V next = in[std::min(i + 1, kIn - 1)];
-      sums[i] = kMirrored<kMatrix>[i + 1] ? hn::Add(in[i], next) : in[i];
-      differences[i] = kMirrored<kMatrix>[i + 1] ? hn::Sub(in[i], next) : in[i];
-    }
-#pragma GCC unroll 6
-    for (int j = 0; j < kOut; ++j) {
-      out[j] = combine<kIn>(j % 2 == 0 ? sums : differences,
-                            [&](int i) { return kMirrored<kMatrix>[i] ? 0 : kMatrix.at[i][j]; });
-    }
+    unroll<kIn>([&](auto i) SIMD_INLINE {
+      sums[i] = differences[i] = in[i];
+      if constexpr (kMirrored<kMatrix>[i + 1]) {
+        sums[i] = hn::Add(in[i], in[i + 1]);
+        differences[i] = hn::Sub(in[i], in[i + 1]);
+      }
+    });
+    unroll<kOut>([&](auto j) SIMD_INLINE { out[j] = combine<column(j)>(j % 2 == 0 ? sums : differences); });
   }
 };
 
@@ -112,7 +137,7 @@ template <class T, class Height, class Width>
 HWY_FLATTEN void to_planes(const WinogradTiles& given, const std::byte* space, std::byte* planes) {
   const WinogradTiles tiles = given;  // stores of vectors may alias anything but a local
   for (const Offsets corner : tiles.corners) {
-    const T* from = reinterpret_cast<const T*>(space) + corner.left;
+    const T* from = reinterpret_cast<const T*>(space) + corner.a;
     T* to = reinterpret_cast<T*>(planes) + corner.other;
     for (int64_t vector = 0; vector < tiles.vectors; ++vector, from += kLanes<T>, to += kLanes<T>) {
       transform_tile<Height, Width>(
@@ -133,7 +158,7 @@ HWY_FLATTEN bool to_space(const WinogradTiles& given, const std::byte* planes, c
   auto spoilt = hn::Zero(d);  // x - x is zero for just the finite values
   for (const Offsets corner : tiles.corners) {
     const T* from = reinterpret_cast<const T*>(planes) + corner.other;
-    T* to = reinterpret_cast<T*>(space) + corner.left;
+    T* to = reinterpret_cast<T*>(space) + corner.a;
     const T* before = start != nullptr ? reinterpret_cast<const T*>(start) : to;
     for (int64_t lane = 0; lane < tiles.vectors * kLanes<T>; lane += kLanes<T>) {
       transform_tile<Height, Width>(
@@ -176,8 +201,8 @@ WinogradTransforms transforms(int side, int64_t height, int64_t width) {
 }  // namespace
 
 WinogradTransforms winograd_transforms(DType dtype, int side, int64_t height, int64_t width) {
-  return dtype == DType::float64 ? transforms<double>(side, height, width)
-                                 : transforms<float>(side, height, width);
+  return with_compute_type(
+      dtype, [&]<class T>(std::type_identity<T>) { return transforms<T>(side, height, width); });
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

@@ -20,7 +20,7 @@ constexpr int planes_of(int side, int64_t taps) {
 
 // Tiles in space and in planes. Strides count elements.
 struct WinogradTiles {
-  std::span<const Offsets> corners;  // `left` in space, `other` in each plane
+  std::span<const Offsets> corners;  // `a` is the offset in space, and `other` that in each plane
   int64_t row_stride;
   int64_t column_stride;
   int64_t plane_stride;

@@ -15,14 +15,17 @@ class Norm final : public Kernel {
  public:
   Norm(const Problem& problem, const Plan& plan)
       : plan_(plan),
+        x_(ImageView::of(problem.input(0))),
+        y_grad_(plan.gradient ? ImageView::of(problem.input(5)) : x_),
+        out_(problem.has_output(0) ? ImageView::of(problem.output(0)) : x_),
         config_(norm_loops<Real>(plan_.dtype, plan_.planes, plan_.gradient)),
         has_parameter_gradients_(plan_.gradient && (problem.has_output(1) || problem.has_output(2))),
         sums_(!plan_.use_global_stats || has_parameter_gradients_),
         tasks_(problem.threads(), plan_.chunks() * plan_.parts, plan_.cost() / plan_.parts) {
     if (plan_.parts > 1) {
-      sets_ = {
-          problem.threads(), plan_.samples() * plan_.groups,
-          (tuning::kNormChannelCost + 16.0 * plan_.parts * plan_.repeats) * plan_.summing.columns_per_group};
+      sets_ = {problem.threads(), plan_.samples() * plan_.groups,
+               (tuning::kNormChannelCost + tuning::kNormPartCost * plan_.parts * plan_.repeats) *
+                   plan_.summing.columns_per_group};
     }
     const int finishers = (plan_.parts > 1 ? sets_ : tasks_).workers();
     if (has_parameter_gradients_ && plan_.samples() > 1) {
@@ -118,7 +121,7 @@ class Norm final : public Kernel {
       std::fill(table + columns, table + round_up(columns, kNormColumnGranule), Real{0});
     }
     if (plan_.gradient) sets.fill_shifts(chunk, sums.shift);
-    NormTile whole{.x = run.input(0), .y_grad = run.input(5), .ahead = plan_.summing_ahead};
+    Images whole{.x = {run.input(0), x_}, .y_grad = {run.input(5), y_grad_}, .ahead = plan_.summing_ahead};
     const Range tiles = sums_ ? plan_.tiles_of(plan_.summing, part) : Range();
     const auto sum_into = [&](const NormTotals& totals) {
       int64_t count = 0;
@@ -161,14 +164,14 @@ class Norm final : public Kernel {
   }
 
   // Welford's algorithm, for a column whose squares are too small for float32.
-  void sum_in_float64(const NormTile& whole, const Chunk& chunk, Range tiles, int64_t column,
+  void sum_in_float64(const Images& whole, const Chunk& chunk, Range tiles, int64_t column,
                       const NormTotals& totals) const {
     double count = 0, mean = 0, squares = 0;
     for (int64_t index = tiles.begin; index < tiles.end; ++index) {
       const NormTile tile = plan_.tile(plan_.summing, chunk, index, whole);
       for (int64_t i = 0; i < tile.rows * tile.length; ++i) {
-        const double x = config_.read(
-            tile.x, column * tile.column_stride + i / tile.length * tile.row_stride + i % tile.length);
+        const double x = config_.read(tile.x.data, column * tile.x.column_stride +
+                                                       i / tile.length * tile.x.row_stride + i % tile.length);
         const double gap = x - mean;
         mean += gap / ++count;
         squares += gap * (x - mean);
@@ -182,10 +185,11 @@ class Norm final : public Kernel {
   void map(const Run& run, const Chunk& chunk, int64_t part, const Tables<Real>& tables) const {
     if (!run.problem().has_output(0)) return;
     const bool maps_gradient = plan_.gradient && plan_.use_global_stats;
-    const NormTile whole{.x = run.input(maps_gradient ? 5 : 0),
-                         .y_grad = run.input(5),
-                         .out = run.output(0),
-                         .ahead = plan_.mapping_ahead};
+    const Image x{run.input(0), x_}, y_grad{run.input(5), y_grad_};
+    const Images whole{.x = maps_gradient ? y_grad : x,
+                       .y_grad = y_grad,
+                       .out = {run.output(0), out_},
+                       .ahead = plan_.mapping_ahead};
     const Range tiles = plan_.tiles_of(plan_.mapping, part);
     for (int64_t index = tiles.begin; index < tiles.end; ++index) {
       const NormTile tile = plan_.tile(plan_.mapping, chunk, index, whole);
@@ -194,6 +198,7 @@ class Norm final : public Kernel {
   }
 
   Plan plan_;
+  ImageView x_, y_grad_, out_;
   NormConfig<Real> config_;
   bool has_parameter_gradients_;
   bool sums_;

@@ -35,11 +35,21 @@ Plan::Plan(const plugin::Problem& problem)
       chunk_groups{groups, groups} {
   const int threads =
       ParallelLoop(problem.threads(), problem.threads(), cost() * chunks() / problem.threads()).workers();
-  planes ? cut_planes(threads) : cut_lines(threads);
+  bool channels_touch = true, pixels_touch = true;
+  for (const DLTensor* tensor :
+       {&problem.input(0), gradient ? &problem.input(5) : nullptr, problem.raw().outputs[0]}) {
+    if (tensor == nullptr) continue;
+    const ImageView image = ImageView::of(*tensor);
+    channels_touch &= image.channel_stride == plane;
+    pixels_touch &= row_stride(image) == channels;
+    if (!planes && image.strides[kBatch] != plane * row_stride(image)) segments = batch / samples();
+  }
+  rows /= segments;
+  planes ? cut_planes(threads) : cut_lines(threads, pixels_touch);
   while (!is_balanced(chunks() * parts, threads)) ++parts;
   mapping = walk_of(group_channels(), planes ? plane : 1);
-  // The channels of a group lie side by side, and a forward pass need not tell them apart.
-  summing = planes && !gradient ? walk_of(1, group_channels() * plane) : mapping;
+  // A forward pass need not tell the channels of a group apart, if they lie side by side.
+  summing = planes && channels_touch && !gradient ? walk_of(1, group_channels() * plane) : mapping;
 
   bypasses_cache =
       batch * channels * plane * element_bytes * (gradient ? 3.0 : 2.0) > tuning::uncached_bytes(threads);
@@ -62,9 +72,9 @@ void Plan::cut_planes(int threads) {
       Tiling::even(groups, std::min({cached, shared, tuning::kMostNormColumns / group_channels()}));
 }
 
-void Plan::cut_lines(int threads) {
+void Plan::cut_lines(int threads, bool pixels_touch) {
   const int64_t wanted_chunks =
-      ceil_div(threads, samples() * std::max<int64_t>(rows / tuning::kLeastNormRows, 1));
+      ceil_div(threads, samples() * std::max<int64_t>(segments * rows / tuning::kLeastNormRows, 1));
   const int64_t columns = std::clamp(round_up(ceil_div(channels, wanted_chunks), tuning::kLeastNormColumns),
                                      tuning::kLeastNormColumns, tuning::kMostNormColumns);
   chunk_groups = Tiling::even(groups, ceil_div(columns, group_channels()));
@@ -73,7 +83,7 @@ void Plan::cut_lines(int threads) {
       kNormColumnGranule / std::gcd<uint64_t, uint64_t>(kNormColumnGranule, group_channels());
   if (chunk_groups.size >= granule)
     chunk_groups.size = std::min(groups, round_up(chunk_groups.size, granule));
-  if (chunk_groups.count() == 1) repeats = choose_repeats(channels, rows);
+  if (chunk_groups.count() == 1 && pixels_touch) repeats = choose_repeats(channels, rows);
   rows /= repeats;
 }
 
@@ -81,30 +91,35 @@ Walk Plan::walk_of(int64_t columns_per_group, int64_t length) const {
   Walk walk{columns_per_group, length};
   const int64_t most_rows =
       planes ? kMostSummedElements / round_up(length, 2 * kNormColumnGranule) : kMostSummedRows;
-  walk.row_blocks = std::min(rows, round_up(ceil_div(rows, std::max<int64_t>(most_rows, 1)), parts));
-  const int64_t even = parts / std::gcd<uint64_t, uint64_t>(parts, walk.row_blocks);
+  walk.row_blocks = std::min(rows, round_up(ceil_div(rows, std::max<int64_t>(most_rows, 1)),
+                                            parts / std::gcd<uint64_t, uint64_t>(parts, segments)));
+  const int64_t even = parts / std::gcd<uint64_t, uint64_t>(parts, segments * walk.row_blocks);
   walk.pieces =
       std::min(ceil_div(length, kNormColumnGranule), round_up(ceil_div(length, kMostSummedElements), even));
   return walk;
 }
 
-NormTile Plan::tile(const Walk& walk, const Chunk& chunk, int64_t index, const NormTile& whole) const {
-  const Range some_rows = share_of(rows, walk.row_blocks, index / walk.pieces);
+NormTile Plan::tile(const Walk& walk, const Chunk& chunk, int64_t index, const Images& images) const {
+  const int64_t block = index / walk.pieces, segment = segments == 1 ? 0 : block / walk.row_blocks;
+  const Range some_rows = share_of(rows, walk.row_blocks, block - segment * walk.row_blocks);
   const Range granules =
       share_of(ceil_div(walk.length, kNormColumnGranule), walk.pieces, index % walk.pieces);
   const Range piece =
       Range{granules.begin * kNormColumnGranule, granules.end * kNormColumnGranule}.within({0, walk.length});
-  const int64_t row_stride = channels * (planes ? plane : repeats);
-  const int64_t bytes =
-      element_bytes * (chunk.sample * channels * plane + some_rows.begin * row_stride +
-                       chunk.groups.begin * walk.columns_per_group * walk.length + piece.begin);
-  const auto moved = [&](const void* tensor) {
-    return tensor == nullptr ? nullptr
-                             : const_cast<std::byte*>(static_cast<const std::byte*>(tensor)) + bytes;
+  const auto operand = [&](const Image& image) {
+    if (image.data == nullptr) return NormOperand{};
+    const ImageView& view = image.view;
+    const int64_t between_rows = row_stride(view) * repeats;
+    const int64_t first = (chunk.sample + segment) * view.strides[kBatch] + some_rows.begin * between_rows +
+                          chunk.groups.begin * group_channels() * view.channel_stride + piece.begin;
+    return NormOperand{
+        const_cast<std::byte*>(static_cast<const std::byte*>(image.data)) + first * element_bytes,
+        between_rows,
+        walk.columns_per_group == 1 ? group_channels() * view.channel_stride : view.channel_stride};
   };
-  return {moved(whole.x),       moved(whole.y_grad), moved(whole.out), some_rows.size(), row_stride,
-          columns(walk, chunk), walk.length,         piece.size(),     whole.ahead,      out_ahead,
-          bypasses_cache,       whole.scale};
+  return {
+      operand(images.x), operand(images.y_grad), operand(images.out), some_rows.size(), columns(walk, chunk),
+      piece.size(),      images.ahead,           out_ahead,           bypasses_cache,   images.scale};
 }
 
 double Plan::cost() const {

@@ -6,7 +6,7 @@
 #include "patches/taps.hpp"
 #include "platform/prefetch.hpp"
 #include "tile/copy.hpp"
-#include "tile/epilogue.hpp"
+#include "tile/pack.hpp"
 
 #define HWY_TARGET_INCLUDE "patches/fold.cpp"
 #include <hwy/foreach_target.h>
@@ -47,7 +47,7 @@ class Fold : public Kernel {
         planes_(patches.batch * patches.channels),
         parts_(static_cast<int64_t>(size_of(patches.dtype) / sizeof(T))),
         phases_(across_.step()),
-        epilogue_(real),
+        unpacker_(BlockCopier::copying(compute_type(real), real)),
         has_long_sums_(overlap(down_) * overlap(across_) > kMostRunningTerms) {
     const double moved = static_cast<double>(planes_) * parts_ * sizeof(T) *
                          (patches.in_plane() + patches.taps() * patches.out_plane());
@@ -86,11 +86,11 @@ class Fold : public Kernel {
 
   // The most patches that hold one position.
   static int64_t overlap(const PatchAxis& axis) {
-    return std::min({axis.kernel, axis.out, ceil_div(axis.span(), axis.stride)});
+    return std::min(axis.kernel, WindowAxis(axis, true).most_sources(1));
   }
 
   int64_t matrix() const { return down_.out * across_.out; }
-  // Between the rows of sums that one tap adds to, in a band of so many.
+  // The distance between the rows of sums that one tap adds to, in a band of the given number of rows.
   int64_t row_pitch(int64_t rows) const { return std::min(down_.stride, rows) * phases_ * line_; }
   int64_t tile_elements() const { return round_up(bands_.size * phases_ * line_, kLanes<T>); }
   // Long sums have a second tile, for their totals.
@@ -103,9 +103,9 @@ class Fold : public Kernel {
     Compute<T>* totals = sums + tile_elements();
     int64_t terms = 0;
     for (int64_t i = 0; i < down_.kernel; ++i) {
-      const Range rows = steps_into(band, down_.tap(i).offset, down_.stride).within({0, down_.out});
+      const Range rows = down_.outputs_on(band, i);
       if (rows.empty()) continue;
-      const int64_t first_row = down_.tap(i).offset + rows.begin * down_.stride - band.begin;
+      const int64_t first_row = down_.input(rows.begin, i) - band.begin;
       for (int64_t j = 0; j < across_.kernel; ++j) {
         const Tap tap = across_.tap(j);
         const int64_t shift = across_.stride == 1 ? tap.offset : floor_div(tap.offset, across_.stride);
@@ -134,11 +134,11 @@ class Fold : public Kernel {
     const int64_t period = phases_ * parts_;
     T* to = plane + band.begin * across_.in * parts_ + periods.begin * period;
     const auto finish = [&](int64_t first, int64_t count, int64_t phases) {
-      epilogue_.finish(sums + first * parts_, {reinterpret_cast<std::byte*>(to + first * period)},
-                       {{{parts_, 1, 1},
-                         {phases, line_, parts_},
-                         {count, parts_, period},
-                         {band.size(), phases_ * line_, across_.in * parts_}}});
+      unpacker_(sums + first * parts_, to + first * period,
+                {{{parts_, 1, 1},
+                  {phases, line_, parts_},
+                  {count, parts_, period},
+                  {band.size(), phases_ * line_, across_.in * parts_}}});
     };
     const int64_t width = std::min(across_.in, periods.end * phases_) - periods.begin * phases_;
     finish(0, width / phases_, phases_);
@@ -150,7 +150,7 @@ class Fold : public Kernel {
   int64_t planes_;
   int64_t parts_;
   int64_t phases_;
-  Epilogue epilogue_;
+  BlockCopier unpacker_;
   bool has_long_sums_;
   Tiling periods_;  // of a row, each with one column of every phase
   Tiling bands_;
@@ -167,6 +167,7 @@ KernelPtr make_columns_to_image(const Problem& problem) {
   const DType real = problem.dtype() == DType::complex64    ? DType::float32
                      : problem.dtype() == DType::complex128 ? DType::float64
                                                             : problem.dtype();
+  require(kCompiledFloats.contains(real), "this build has no arithmetic in that dtype");
   return make_for_dtype<Fold>(real, patches, real, problem.threads(), problem.raw().workspace_limit);
 }
 

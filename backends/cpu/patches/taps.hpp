@@ -1,10 +1,8 @@
 // What each tap of a patch reads along one axis, and how threads share the patches.
 #pragma once
 
-#include <kernels/passes.hpp>
-
 #include "platform/tuning.hpp"
-#include "tile/range.hpp"
+#include "tile/window.hpp"
 
 namespace kernels::cpu {
 
@@ -13,8 +11,9 @@ struct Tap {
   Range inside;    // the patches for which that lies in the image
 };
 
-struct PatchAxis : plugin::Axis {
-  explicit PatchAxis(const plugin::Axis& axis) : plugin::Axis(axis) {
+// A window that has the first taps at hand.
+struct PatchAxis : WindowAxis {
+  explicit PatchAxis(const plugin::Axis& axis) : WindowAxis(axis) {
     // With one patch no step is taken, and a huge stride would only overflow offsets.
     if (out == 1) stride = 1;
     for (int64_t t = 0; t < std::min(kernel, kMostKept); ++t) kept_.push_back(tap(t));
@@ -22,8 +21,7 @@ struct PatchAxis : plugin::Axis {
 
   Tap tap(int64_t t) const {
     if (t < std::ssize(kept_)) return kept_[t];
-    const int64_t offset = t * dilation - pad_before;
-    return {offset, steps_into({0, in}, offset, stride).within({0, out})};
+    return {shift(t), outputs_on({0, in}, t)};
   }
   // The distance between neighbouring patches' reads, where both are inside.
   int64_t step() const { return std::min(stride, in); }

@@ -13,6 +13,13 @@ using plugin::Problem;
 using plugin::require;
 using plugin::Run;
 
+// The dtypes that the arithmetic is compiled for.
+#ifdef KERNELS_CPU_FLOAT32_ONLY
+inline constexpr DTypeSet kCompiledFloats{DType::float32};
+#else
+inline constexpr DTypeSet kCompiledFloats = kFloats;
+#endif
+
 // Collects the first reason why a kernel declines a problem. Most candidates of most calls decline, and an
 // exception would cost more than the rest of the planning. A rare refusal may still use plugin::require.
 class Objection {

@@ -1,27 +1,27 @@
 #include "platform/machine.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <bit>
-#include <fstream>
+#include <cstdlib>
+#include <kernels/types.hpp>
+#include <sstream>
 
 namespace kernels::cpu {
 namespace {
 
-// 0 or empty if the file is missing. A size is a number of KiB, followed by K.
-template <class Value>
-Value read(const std::filesystem::path& file) {
-  Value value{};
-  std::ifstream(file) >> value;
-  return value;
-}
+// AMD's processors may report the last-level caches of all their dies together, though a core reaches only
+// one.
+constexpr int64_t kLargestLastLevel = 32 << 20;
 
-// The CPUs in a mask such as "00000000,0000000f".
-int64_t count_cpus(const std::filesystem::path& file) {
-  int64_t count = 0;
-  for (const char digit : read<std::string>(file)) {
-    if (digit != ',') count += std::popcount<unsigned>(digit >= 'a' ? digit - 'a' + 10 : digit - '0');
-  }
-  return std::max<int64_t>(count, 1);
+Caches ask_for_caches() {
+  if (const char* given = std::getenv("KERNELS_CPU_CACHES"); given != nullptr && *given != '\0')
+    return parse_caches(given);
+  const auto ask = [](int name, int64_t otherwise) { return sysconf(name) > 0 ? sysconf(name) : otherwise; };
+  const Caches usual;
+  return {ask(_SC_LEVEL1_DCACHE_SIZE, usual.l1), ask(_SC_LEVEL1_DCACHE_ASSOC, usual.l1_ways),
+          ask(_SC_LEVEL2_CACHE_SIZE, usual.l2),
+          std::min(ask(_SC_LEVEL3_CACHE_SIZE, usual.last_level), kLargestLastLevel)};
 }
 
 Machine describe_machine() {
@@ -32,7 +32,7 @@ Machine describe_machine() {
                                                    : 16,
                 .vector_registers = 32,
                 .has_bfloat16_dot = false,
-                .caches = read_caches("/sys/devices/system/cpu/cpu0")};
+                .caches = ask_for_caches()};
 #ifdef __x86_64__
   found.vector_registers = isa == Isa::avx512 ? 32 : 16;
   found.has_bfloat16_dot = isa == Isa::avx512 && __builtin_cpu_supports("avx512bf16") != 0;
@@ -42,24 +42,18 @@ Machine describe_machine() {
 
 }  // namespace
 
-Caches read_caches(const std::filesystem::path& cpu_folder) {
-  Caches caches;
-  const int64_t cpus_of_core = count_cpus(cpu_folder / "topology" / "thread_siblings");
-  for (int index = 0; index < 8; ++index) {
-    const std::filesystem::path folder = cpu_folder / "cache" / ("index" + std::to_string(index));
-    const int64_t level = read<int64_t>(folder / "level"), bytes = read<int64_t>(folder / "size") << 10;
-    if (bytes <= 0 || read<std::string>(folder / "type") == "Instruction") continue;
-    if (level == 1) {
-      caches.l1 = bytes;
-      if (const auto ways = read<int64_t>(folder / "ways_of_associativity"); ways > 0) caches.l1_ways = ways;
-      continue;
-    }
-    const int64_t cores = std::max<int64_t>(1, count_cpus(folder / "shared_cpu_map") / cpus_of_core);
-    // A virtual machine may claim that all its CPUs share a cache that is really each one's own.
-    if (level == 2) caches.l2 = std::max(bytes / cores, std::min<int64_t>(bytes, 256 << 10));
-    caches.last_level = bytes;
+Caches parse_caches(const std::string& text) {
+  std::istringstream in(text);
+  int l1 = 0, ways = 0, l2 = 0, last_level = 0;
+  std::string commas(3, ' ');
+  in >> l1 >> commas[0] >> ways >> commas[1] >> l2 >> commas[2] >> last_level;
+  if (!in || !(in >> std::ws).eof() || commas != ",,," || l1 < 8 || ways < 1 || ways > l1 ||
+      l2 < 4 * int64_t{l1} || last_level < l2) {
+    throw Error(KERNELS_UNAVAILABLE,
+                "KERNELS_CPU_CACHES must give the KiB of L1, its ways, and the KiB of L2 and of the last "
+                "level, such as 32,8,512,32768. L1 has at least 8 KiB, and L2 four times as many");
   }
-  return caches;
+  return {int64_t{l1} << 10, ways, int64_t{l2} << 10, int64_t{last_level} << 10};
 }
 
 const Machine& machine() {

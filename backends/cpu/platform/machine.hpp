@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
+#include <string>
 
 #include "platform/isa.hpp"
 
@@ -13,12 +13,13 @@ namespace kernels::cpu {
 struct Caches {
   int64_t l1 = 32 << 10;
   int64_t l1_ways = 8;
-  int64_t l2 = 512 << 10;        // the share of one core, where several have one cache
-  int64_t last_level = 8 << 20;  // all of the one that a core is attached to
+  int64_t l2 = 512 << 10;
+  int64_t last_level = 8 << 20;
 };
 
-// Reads the folder that Linux has for one CPU.
-Caches read_caches(const std::filesystem::path& cpu_folder);
+// Reads the value of KERNELS_CPU_CACHES, which stands in for the real sizes. Throws KERNELS_UNAVAILABLE if it
+// is wrong.
+Caches parse_caches(const std::string& text);
 
 struct Machine {
   Isa isa;
@@ -28,7 +29,7 @@ struct Machine {
   Caches caches;
 };
 
-// Asked once. Throws as chosen_isa() does.
+// It is found out once, and throws as chosen_isa() and parse_caches() do.
 const Machine& machine();
 
 }  // namespace kernels::cpu

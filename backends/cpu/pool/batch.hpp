@@ -3,6 +3,7 @@
 
 #include <kernels/plugin.hpp>
 
+#include "microkernels/pool_config.hpp"
 #include "tile/image.hpp"
 #include "tile/range.hpp"
 
@@ -12,10 +13,35 @@ namespace kernels::cpu {
 struct Batch {
   int64_t images;
   int64_t channels;
+  int64_t sample_images;  // the images of one sample
 
   static Batch of(const plugin::Problem& problem) {
     const int64_t* shape = problem.input(0).shape;
-    return problem.layout() == Layout::NHWC ? Batch{shape[0], shape[1]} : Batch{shape[0] * shape[1], 1};
+    return problem.layout() == Layout::NHWC ? Batch{shape[0], shape[1], 1}
+                                            : Batch{shape[0] * shape[1], 1, shape[1]};
+  }
+
+  PoolStrides strides_of(const DLTensor& tensor) const {
+    const ImageView image = ImageView::of(tensor);
+    if (sample_images == 1) return {channels == 1 ? 1 : image.strides[kWidth], image.strides[kBatch]};
+    return {1, image.channel_stride,
+            images == sample_images ? 0 : image.strides[kBatch] - sample_images * image.channel_stride};
+  }
+  // A run's tensor, which may be absent.
+  PoolOperand input(const plugin::Run& run, size_t i) const {
+    return run.problem().has_input(i) ? operand(run.input(i), run.problem().input(i)) : PoolOperand();
+  }
+  PoolOperand output(const plugin::Run& run, size_t i) const {
+    return run.problem().has_output(i) ? operand(run.output(i), run.problem().output(i)) : PoolOperand();
+  }
+  PoolOperand operand(const void* data, const DLTensor& tensor) const {
+    return PoolOperand::of(data, from_dlpack(tensor.dtype), strides_of(tensor));
+  }
+  // The address of an image's first element.
+  std::byte* start_of(const PoolOperand& operand, int64_t image) const {
+    const int64_t gaps =
+        operand.strides.sample_gap == 0 ? 0 : image / sample_images * operand.strides.sample_gap;
+    return static_cast<std::byte*>(operand.moved(operand.offset(image, 0) + gaps).data());
   }
 };
 

@@ -14,7 +14,8 @@ class IndexScatter : public Kernel {
   }
 
   void run(const Run& run) const override {
-    scatter_.run(run.input(1), "indices", run.input(0), run.output(0), run.workspace());
+    const Batch batch = Batch::of(run.problem());
+    scatter_.run(run.input(1), "indices", batch.input(run, 0), batch.output(run, 0), run.workspace());
   }
 
  private:
@@ -33,14 +34,14 @@ class IndexGather : public Kernel {
   explicit IndexGather(const Problem& problem)
       : batch_(Batch::of(problem)),
         check_(batch_, problem.input(1), plane_of(problem.input(0)), false, problem.threads()),
-        gather_(batch_, plane_of(problem.input(0)), plane_of(problem.input(1)), problem.dtype(),
-                dtype_of(problem.input(1)), problem.threads()) {
+        gather_(batch_, plane_of(problem.input(1)), problem.dtype(), dtype_of(problem.input(1)),
+                problem.threads()) {
     workspace_bytes = check_.workspace_bytes();
   }
 
   void run(const Run& run) const override {
     check_.run(run.input(1), "indices", run.workspace());
-    gather_.run(run.input(0), run.input(1), run.output(0), batch_.images, 0);
+    gather_.run(batch_.input(run, 0), batch_.input(run, 1), batch_.output(run, 0), {0, batch_.images}, 0);
   }
 
  private:

@@ -69,17 +69,17 @@ class MaskGrad : public Kernel {
   }
 
   void run(const Run& run) const override {
+    const Batch batch = Batch::of(run.problem());
+    std::atomic<bool> strayed = false;
+    const PoolOperands operands{.source = batch.input(run, 1),
+                                .result = batch.output(run, 0),
+                                .mask = batch.input(run, 0),
+                                .strayed = &strayed};
     if (stages_) {
-      std::atomic<bool> strayed = false;
-      const PoolOperands operands{.source = PoolOperand::of(run.input(1), dtype_),
-                                  .result = PoolOperand::of(run.output(0), dtype_),
-                                  .mask = PoolOperand::of(run.input(0), mask_),
-                                  .strayed = &strayed};
-      const int64_t images = stages_->gather.spec.batch.images;
-      stages_->check.run(operands, images, run.workspace());
-      if (!strayed) return stages_->gather.run(operands, images, run.workspace());
+      stages_->check.run(operands, {0, batch.images}, run.workspace());
+      if (!strayed) return stages_->gather.run(operands, {0, batch.images}, run.workspace());
     }
-    scatter_.run(run.input(0), "mask", run.input(1), run.output(0), run.workspace());
+    scatter_.run(run.input(0), "mask", operands.source, operands.result, run.workspace());
   }
 
  private:
@@ -129,17 +129,19 @@ class MaxGrad : public Kernel {
   }
 
   void run(const Run& run) const override {
-    const DType dtype = gather_.spec.source;
-    const auto [images, channels] = gather_.spec.batch;
+    const Batch& batch = gather_.spec.batch;
+    const int64_t images = batch.images, channels = batch.channels;
+    const PoolOperand x = batch.input(run, 0), out_grad = batch.input(run, 2), x_grad = batch.output(run, 0);
     const Windows& windows = gather_.spec.windows;
     const Dims strides =
         dense_strides({images, windows[0].sources(), windows[1].sources(), windows[2].sources()}, channels);
-    loop_.run([&, images = images, channels = channels](int64_t begin, int64_t end, int worker) {
+    loop_.run([&](int64_t begin, int64_t end, int worker) {
       Arena arena(ParallelLoop::workspace_of<void>(worker, run.workspace(), scratch_bytes_));
       const auto [argmax_tables, gather_tables, masks] = lay_out(arena);
       StageWorker& finder = StageWorker::make(argmax_, argmax_tables);
       StageWorker& gatherer = StageWorker::make(gather_, gather_tables);
-      const PoolOperand band = PoolOperand::of(masks, DType::int32);
+      const PoolOperand band =
+          PoolOperand::of(masks, DType::int32, PoolStrides::dense(channels, sources_of(windows)));
       for_each_box(grid_, most_, {begin, end}, [&](const auto& cells) {
         const auto side = [&](size_t i) {
           return Range{units_[i][cells[i].begin].begin, units_[i][cells[i].end - 1].end};
@@ -149,12 +151,8 @@ class MaxGrad : public Kernel {
             side(1), windows[0].reach(side(2)), windows[1].reach(side(3)), {0, windows[2].sources()}};
         const PoolOperand mask =
             band.moved(-dot({outputs[0].begin, outputs[1].begin, outputs[2].begin, 0}, strides));
-        finder.reduce({.source = PoolOperand::of(run.input(0), dtype), .mask = mask}, outputs, {0, channels},
-                      images);
-        gatherer.reduce({.source = PoolOperand::of(run.input(2), dtype),
-                         .result = PoolOperand::of(run.output(0), dtype),
-                         .mask = mask},
-                        inputs, {0, channels}, images);
+        finder.reduce({.source = x, .mask = mask}, outputs, {0, channels}, images);
+        gatherer.reduce({.source = out_grad, .result = x_grad, .mask = mask}, inputs, {0, channels}, images);
       });
     });
   }

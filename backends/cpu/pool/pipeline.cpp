@@ -87,7 +87,7 @@ Pipeline::Pipeline(const std::vector<StageSpec>& specs, DType mask, int64_t imag
     step.tables = arena.reserve(static_cast<int64_t>(step.stage.workspace_bytes()));
     const int64_t targets = targets_of(spec.windows);
     if (mask != DType::any && steps_.size() > 1) {
-      step.lookup.emplace(spec.batch, sources_of(spec.windows), targets, mask, mask, threads);
+      step.lookup.emplace(spec.batch, targets, mask, mask, threads);
     }
     if (steps_.size() == specs.size()) break;
     const int64_t elements = images * targets * spec.batch.channels;
@@ -103,19 +103,24 @@ double Pipeline::cost() const {
   return sum;
 }
 
-void Pipeline::run(const PoolOperands& operands, int64_t images, void* workspace, const Windows& drawn,
+void Pipeline::run(const PoolOperands& operands, Range images, void* workspace, const Windows& drawn,
                    bool again) const {
   auto* base = static_cast<std::byte*>(workspace);
   PoolOperands before;
   for (const Step& step : steps_) {
+    const StageSpec& spec = step.stage.spec;
     PoolOperands now = operands;
     if (&step != &steps_.front()) now.source = before.result;
     if (&step != &steps_.back()) {
-      now.result = PoolOperand::of(base + step.result, step.stage.spec.result);
-      now.mask = PoolOperand::of(base + step.mask, operands.mask.dtype);
+      // The workspace holds only these images, so its image 0 would lie before it.
+      const PoolStrides strides = PoolStrides::dense(spec.batch.channels, targets_of(spec.windows));
+      now.result =
+          PoolOperand::of(base + step.result, spec.result, strides).moved(-images.begin * strides.image);
+      now.mask = PoolOperand::of(base + step.mask, operands.mask.dtype, strides)
+                     .moved(-images.begin * strides.image);
     }
     step.stage.run(now, images, base + step.tables, drawn, again);
-    if (step.lookup) step.lookup->run(before.mask.data(), now.mask.data(), now.mask.data(), images, -1);
+    if (step.lookup) step.lookup->run(before.mask, now.mask, now.mask, images, -1);
     before = now;
   }
 }

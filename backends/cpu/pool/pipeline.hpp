@@ -17,7 +17,7 @@ class Pipeline {
   Pipeline(const std::vector<StageSpec>& specs, DType mask, int64_t images, int threads);
 
   // The other arguments are those of Stage::run.
-  void run(const PoolOperands& operands, int64_t images, void* workspace, const Windows& drawn,
+  void run(const PoolOperands& operands, Range images, void* workspace, const Windows& drawn,
            bool again) const;
   size_t workspace_bytes() const { return workspace_bytes_; }
   const Stage& first() const { return steps_.front().stage; }

@@ -59,11 +59,12 @@ class Pool : public Kernel {
     Windows drawn = pass_.windows;
     for (AxisWindows& axis : drawn) axis.draw(run.random_u(), arena.take<int64_t>(axis.drawn_size()));
     void* workspace = arena.take<std::byte>(0);
+    const PoolOperands operands = operands_of(run);
     loop_.run([&](int64_t begin, int64_t end, int worker) {
       void* scratch = ParallelLoop::workspace_of<void>(worker, workspace, pipeline_.workspace_bytes());
       const Range images{begin * unit(), std::min(end * unit(), slabs_.extent)};
       for (int64_t first = images.begin; first < images.end; first += slabs_.size) {
-        pipeline_.run(operands_at(run, first), std::min(slabs_.size, images.end - first), scratch, drawn,
+        pipeline_.run(operands, Range{first, first + slabs_.size}.within(images), scratch, drawn,
                       first != images.begin);
       }
     });
@@ -75,7 +76,7 @@ class Pool : public Kernel {
   int64_t unit() const { return slabs_.count() == 1 ? slabs_.size : image_group(); }
 
   Tiling cut_into_slabs(const std::vector<StageSpec>& specs, int threads) const {
-    const auto [images, channels] = pass_.batch;
+    const int64_t images = pass_.batch.images, channels = pass_.batch.channels;
     double bytes = 0;  // between the stages, for a group of images
     for (const StageSpec& spec : std::span(specs).first(specs.size() - 1)) {
       const size_t element = size_of(spec.result) + (mask_ == DType::any ? 0 : size_of(mask_));
@@ -89,16 +90,13 @@ class Pool : public Kernel {
             std::min(images, std::clamp<int64_t>(cached, 1, ceil_div(groups, threads)) * image_group())};
   }
 
-  PoolOperands operands_at(const Run& run, int64_t image) const {
-    const auto input = [&](size_t i) { return PoolOperand::of(run.input(i), pass_.source); };
-    const int64_t source = image * sources_of(pass_.windows) * pass_.batch.channels;
-    const int64_t target = image * targets_of(pass_.windows) * pass_.batch.channels;
-    const bool reads_forward_pass = run.problem().has_input(2);
-    return {.source = input(reads_forward_pass ? 2 : 0).moved(source),
-            .result = PoolOperand::of(run.output(0), pass_.result).moved(target),
-            .mask = PoolOperand::of(run.output(1), mask_).moved(target),
-            .x = reads_forward_pass ? input(0).moved(target) : PoolOperand(),
-            .out = input(1).moved(source)};
+  PoolOperands operands_of(const Run& run) const {
+    const Batch& batch = pass_.batch;
+    if (!run.problem().has_input(2)) return {batch.input(run, 0), batch.output(run, 0), batch.output(run, 1)};
+    return {.source = batch.input(run, 2),
+            .result = batch.output(run, 0),
+            .x = batch.input(run, 0),
+            .out = batch.input(run, 1)};
   }
 
   StageSpec pass_;

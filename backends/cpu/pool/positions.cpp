@@ -67,23 +67,22 @@ const Extremes* PositionCheck::run(const void* positions, const char* name, void
   return in_chunks_ ? table : nullptr;
 }
 
-Gather::Gather(Batch batch, int64_t plane, int64_t pixels, DType dtype, DType positions, int threads)
-    : channels_(batch.channels),
-      plane_(plane),
+Gather::Gather(Batch batch, int64_t pixels, DType dtype, DType positions, int threads)
+    : batch_(batch),
       pixels_(pixels),
-      value_bytes_(channels_ * bytes_of(dtype)),
-      position_bytes_(channels_ * bytes_of(positions)),
       gather_(gather_function(dtype, positions)),
-      loop_(threads, batch.images * pixels, tuning::kIndexCost * channels_) {}
+      loop_(threads, batch.images * pixels, tuning::kIndexCost * batch.channels) {}
 
-void Gather::run(const void* source, const void* positions, void* out, int64_t images,
-                 int64_t missing) const {
+void Gather::run(const PoolOperand& source, const PoolOperand& positions, const PoolOperand& out,
+                 Range images, int64_t missing) const {
   loop_.run([&](int64_t begin, int64_t end, int /*worker*/) {
-    for_each_image(pixels_, Range{begin, end}.within({0, images * pixels_}), [&](int64_t image, Range part) {
-      const int64_t first = image * pixels_ + part.begin;
-      gather_(static_cast<const std::byte*>(source) + image * plane_ * value_bytes_,
-              static_cast<const std::byte*>(positions) + first * position_bytes_,
-              static_cast<std::byte*>(out) + first * value_bytes_, part.size(), channels_, missing);
+    const Range pixels = Range{begin, end}.within({0, images.size() * pixels_}).moved(images.begin * pixels_);
+    for_each_image(pixels_, pixels, [&](int64_t image, Range part) {
+      const auto first_of = [&](const PoolOperand& operand) {
+        return batch_.start_of(operand.moved(operand.offset(0, part.begin)), image);
+      };
+      gather_({batch_.start_of(source, image), source.strides.pixel, first_of(positions), first_of(out),
+               out.strides.pixel, part.size(), batch_.channels, missing});
     });
   });
 }
@@ -127,12 +126,17 @@ int64_t Scatter::most_planes() const {
   return std::max<int64_t>(1, tuning::scattered_planes_bytes() / config_.band_bytes / plane_);
 }
 
-void Scatter::run(const void* positions, const char* name, const void* values, void* out,
+void Scatter::run(const void* positions, const char* name, const PoolOperand& values, const PoolOperand& out,
                   void* workspace) const {
   const Extremes* extremes = check_.run(positions, name, workspace);
   const Tiling& chunks = check_.chunks();
   const int64_t count = chunks.count();
-  const int64_t most = most_band(), together = most_planes();
+  const auto planes_follow = [](const PoolOperand& operand, int64_t plane) {
+    return operand.strides.image == plane && operand.strides.sample_gap == 0;
+  };
+  const int64_t most = most_band(),
+                together =
+                    planes_follow(values, chunks.extent) && planes_follow(out, plane_) ? most_planes() : 1;
   const int64_t all_pixels = batch_.images * plane_;
   loop_.run([&](int64_t begin, int64_t end, int worker) {
     void* scratch = ParallelLoop::workspace_of<void>(
@@ -145,10 +149,12 @@ void Scatter::run(const void* positions, const char* name, const void* values, v
         const int64_t planes = part.size() == plane_ ? std::min(together, (pixels.end - done) / plane_) : 1;
         const int64_t entry = number * chunks.extent * batch_.channels + channels.begin;
         const Image image{static_cast<const std::byte*>(positions) + entry * position_bytes_,
-                          static_cast<const std::byte*>(values) + entry * value_bytes_,
-                          static_cast<std::byte*>(out) +
-                              (number * plane_ * batch_.channels + channels.begin) * value_bytes_,
-                          extremes == nullptr ? nullptr : extremes + number * count, planes};
+                          batch_.start_of(values, number) + channels.begin * value_bytes_,
+                          batch_.start_of(out, number) + channels.begin * value_bytes_,
+                          values.strides.pixel,
+                          out.strides.pixel,
+                          extremes == nullptr ? nullptr : extremes + number * count,
+                          planes};
         for (int64_t first = part.begin; first < part.end; first += most) {
           fill_band(image, {first, std::min(first + most, part.end)}, channels.size(), scratch);
         }
@@ -159,7 +165,7 @@ void Scatter::run(const void* positions, const char* name, const void* values, v
 }
 
 void Scatter::fill_band(const Image& image, Range positions, int64_t channels, void* scratch) const {
-  const int64_t pitch = batch_.channels;
+  const int64_t pitch = image.out_pitch;
   std::byte* out = image.out + positions.begin * pitch * value_bytes_;
   const bool in_place = config_.finish == nullptr;
   const Band band{in_place ? out : scratch, positions, channels, in_place ? pitch : channels};
@@ -180,9 +186,10 @@ void Scatter::fill_band(const Image& image, Range positions, int64_t channels, v
     const auto [least, greatest] = image.chunks == nullptr ? Extremes{0, plane_ - 1} : image.chunks[chunk];
     if (greatest < positions.begin || least >= positions.end) continue;
     zero_to(std::min(greatest + 1, positions.end) - positions.begin);
-    const int64_t entry = chunks[chunk].begin * pitch;
-    config_.scatter(band, {image.positions + entry * position_bytes_, image.values + entry * value_bytes_,
-                           chunks[chunk].size(), pitch, image.planes});
+    const int64_t first = chunks[chunk].begin;
+    config_.scatter(band, {image.positions + first * batch_.channels * position_bytes_,
+                           image.values + first * image.values_pitch * value_bytes_, chunks[chunk].size(),
+                           batch_.channels, image.values_pitch, image.planes});
   }
   zero_to(pixels);
   if (in_place) return;

@@ -34,17 +34,15 @@ class PositionCheck {
 
 class Gather {
  public:
-  Gather(Batch batch, int64_t plane, int64_t pixels, DType dtype, DType positions, int threads);
+  Gather(Batch batch, int64_t pixels, DType dtype, DType positions, int threads);
 
-  // As GatherFunction, for the first `images` images.
-  void run(const void* source, const void* positions, void* out, int64_t images, int64_t missing) const;
+  // Does what a GatherFunction does, for some images.
+  void run(const PoolOperand& source, const PoolOperand& positions, const PoolOperand& out, Range images,
+           int64_t missing) const;
 
  private:
-  int64_t channels_;
-  int64_t plane_;
-  int64_t pixels_;
-  int64_t value_bytes_;  // of a pixel
-  int64_t position_bytes_;
+  Batch batch_;
+  int64_t pixels_;  // of an image of positions
   GatherFunction gather_;
   ParallelLoop loop_;
 };
@@ -58,7 +56,8 @@ class Scatter {
           int64_t halo);
 
   // Checks the positions first.
-  void run(const void* positions, const char* name, const void* values, void* out, void* workspace) const;
+  void run(const void* positions, const char* name, const PoolOperand& values, const PoolOperand& out,
+           void* workspace) const;
   size_t workspace_bytes() const { return check_.workspace_bytes() + loop_.workspace_bytes(scratch_bytes_); }
 
  private:
@@ -66,8 +65,9 @@ class Scatter {
     const std::byte* positions;
     const std::byte* values;
     std::byte* out;
-    const Extremes* chunks;  // may be null
-    int64_t planes;          // if there are several, the band is all of each
+    int64_t values_pitch, out_pitch;  // between pixels
+    const Extremes* chunks;           // may be null
+    int64_t planes;                   // if there are several, the band is all of each
   };
 
   int64_t most_band() const;

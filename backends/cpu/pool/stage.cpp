@@ -95,16 +95,17 @@ double Stage::cost() const {
          size_of(spec.source);
 }
 
-void Stage::run(const PoolOperands& operands, int64_t images, void* workspace, const Windows& drawn,
+void Stage::run(const PoolOperands& operands, Range images, void* workspace, const Windows& drawn,
                 bool again) const {
   const Dims extents = grid();
   loop_.run([&](int64_t begin, int64_t end, int number) {
     void* scratch = ParallelLoop::workspace_of<void>(number, workspace, scratch_bytes);
     StageWorker& worker = again ? StageWorker::in(scratch) : StageWorker::make(*this, scratch, drawn);
     for_each_box(extents, {1, extents[1], extents[2], extents[3]}, {begin, end}, [&](const auto& box) {
-      const Range some = Range{box[1].begin * image_group(), box[1].end * image_group()}.within({0, images});
+      const Range some =
+          Range{box[1].begin * image_group(), box[1].end * image_group()}.moved(images.begin).within(images);
       worker.reduce(operands, {some, box[2], box[3], columns[box[0].begin / channel_blocks_]},
-                    channel_block(box[0].begin % channel_blocks_), images);
+                    channel_block(box[0].begin % channel_blocks_), images.end);
     });
   });
 }

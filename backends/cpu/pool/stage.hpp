@@ -27,9 +27,9 @@ class Stage {
  public:
   Stage(const StageSpec& spec, int threads);
 
-  // Reduces the first `images` images. `drawn` has the fractional windows. With `again`, the workspace is as
-  // the last run left it, so its tables are used again.
-  void run(const PoolOperands& operands, int64_t images, void* workspace, const Windows& drawn = {},
+  // Reduces some images, which are at most as many as it was planned for. `drawn` has the fractional windows.
+  // With `again`, the workspace is as the last run left it, so its tables are used again.
+  void run(const PoolOperands& operands, Range images, void* workspace, const Windows& drawn = {},
            bool again = false) const;
   size_t workspace_bytes() const { return loop_.workspace_bytes(scratch_bytes); }
   // In the unit of the threads' costs.

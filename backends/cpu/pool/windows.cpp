@@ -1,18 +1,12 @@
 #include "pool/windows.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace kernels::cpu {
 
 using plugin::Window;
 
 namespace {
-
-// Unsigned, because GCC 12.2 miscompiles std::gcd on signed integers.
-int64_t common_factor(const plugin::Axis& axis) {
-  return static_cast<int64_t>(std::gcd<uint64_t, uint64_t>(axis.dilation, axis.stride));
-}
 
 // floor(a * b / c), plus one if `up` and there is a remainder.
 int64_t scaled(int64_t a, int64_t b, int64_t c, bool up) {
@@ -22,13 +16,13 @@ int64_t scaled(int64_t a, int64_t b, int64_t c, bool up) {
 }  // namespace
 
 AxisWindows::AxisWindows(const plugin::Axis& axis, Window kind, bool reversed, bool counts_padding)
-    : axis_(axis), kind_(kind), reversed_(reversed), counts_padding_(counts_padding) {
+    : axis_(axis, reversed), kind_(kind), counts_padding_(counts_padding) {
   if (axis.in == 1 && axis.out == 1 && kind != Window::sliding) {
-    axis_ = {};
+    axis_ = WindowAxis({}, reversed);
     kind_ = Window::sliding;
   }
   if (kind_ == Window::sliding) {
-    step_ = std::min(axis_.dilation / (reversed ? common_factor(axis_) : 1), sources());
+    step_ = std::min(axis_.dilation / (reversed ? axis_.common_factor() : 1), sources());
   }
 }
 
@@ -40,14 +34,7 @@ Range AxisWindows::hull(int64_t target) const {
   if (fractional()) {
     return {starts_[target], axis_.kernel == 0 ? starts_[target + 1] : starts_[target] + axis_.kernel};
   }
-  if (reversed_) return steps_into({target + 1 - axis_.span(), target + 1}, -axis_.pad_before, axis_.stride);
-  const int64_t start = target * axis_.stride - axis_.pad_before;
-  return {start, start + axis_.span()};
-}
-
-int64_t AxisWindows::taps_below(int64_t output, int64_t position) const {
-  const int64_t start = output * axis_.stride - axis_.pad_before;
-  return steps_into({0, position}, start, axis_.dilation).within({0, axis_.kernel}).end;
+  return axis_.hull({target, target + 1});
 }
 
 // Solves output * stride + tap * dilation = position, by trying outputs or taps, whichever are fewer.
@@ -75,18 +62,18 @@ AxisWindows::Taps AxisWindows::at(int64_t target) const {
     const Range real = hull(target).within({0, sources()});
     return {real.begin, real.size()};
   }
-  if (reversed_) return dilated_reversed(target);
-  const int64_t skipped = taps_below(target, 0);
-  return {hull(target).begin + skipped * axis_.dilation, taps_below(target, axis_.in) - skipped};
+  if (axis_.transposed) return dilated_reversed(target);
+  const Range taps = axis_.taps_on({0, axis_.in}, target);
+  return {axis_.input(target, taps.begin), taps.size()};
 }
 
 int64_t AxisWindows::divisor(int64_t output) const {
   if (kind_ != Window::sliding) {
     return scaled(output + 1, axis_.in, axis_.out, true) - scaled(output, axis_.in, axis_.out, false);
   }
-  const int64_t count = counts_padding_ ? taps_below(output, axis_.in + axis_.pad_after)
-                                        : taps_below(output, axis_.in) - taps_below(output, 0);
-  return std::max<int64_t>(count, 1);
+  const Range counted =
+      counts_padding_ ? Range{-axis_.pad_before, axis_.in + axis_.pad_after} : Range{0, axis_.in};
+  return std::max<int64_t>(axis_.taps_on(counted, output).size(), 1);
 }
 
 int64_t AxisWindows::most_taps() const {
@@ -110,8 +97,7 @@ Range AxisWindows::reach(Range targets) const {
 
 int64_t AxisWindows::most_reach(int64_t count) const {
   if (kind_ != Window::sliding) return std::min(scaled(count, sources(), targets(), true) + 1, sources());
-  return std::min(sources(), reversed_ ? ceil_div(count - 1 + axis_.span(), axis_.stride)
-                                       : (count - 1) * axis_.stride + axis_.span());
+  return axis_.most_sources(count);
 }
 
 void AxisWindows::draw(float u, int64_t* starts) {

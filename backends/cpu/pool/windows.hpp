@@ -1,10 +1,9 @@
-// The windows of one pooling axis. Forward, a target is an output and its sources are the inputs in its
-// window. Reversed, a target is an input and its sources are the outputs whose windows hold it.
+// The windows of one pooling axis, which may be adaptive or fractional as well as sliding. Forward, a target
+// is an output and its sources are the inputs in its window. Reversed, a target is an input and its sources
+// are the outputs whose windows hold it.
 #pragma once
 
-#include <kernels/passes.hpp>
-
-#include "tile/range.hpp"
+#include "tile/window.hpp"
 
 namespace kernels::cpu {
 
@@ -22,8 +21,8 @@ class AxisWindows {
   static AxisWindows pieces(int64_t sources, int64_t taps, bool reversed = false);
   static AxisWindows identity(int64_t extent) { return pieces(extent, 1); }
 
-  int64_t targets() const { return reversed_ ? axis_.in : axis_.out; }
-  int64_t sources() const { return reversed_ ? axis_.out : axis_.in; }
+  int64_t targets() const { return axis_.targets(); }
+  int64_t sources() const { return axis_.sources(); }
   int64_t step() const { return step_; }
   // The inputs from one window to the next, rounded up.
   int64_t stride() const {
@@ -52,12 +51,10 @@ class AxisWindows {
 
  private:
   Range hull(int64_t target) const;
-  int64_t taps_below(int64_t output, int64_t position) const;
   Taps dilated_reversed(int64_t input) const;
 
-  plugin::Axis axis_;
+  WindowAxis axis_;
   plugin::Window kind_ = plugin::Window::sliding;
-  bool reversed_ = false;
   bool counts_padding_ = false;
   int64_t step_ = 1;
   const int64_t* starts_ = nullptr;

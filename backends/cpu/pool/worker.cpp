@@ -47,15 +47,14 @@ StageWorker::StageWorker(const Stage& stage, Arena& arena, const Windows& drawn)
   groups_ = arena.take<ColumnGroup>(groups);
   group_vectors_ = arena.take<std::byte>(groups * ColumnGroup::kVectors * config.lanes * config.lane_bytes);
   tile_.group_vectors = group_vectors_;
-  tile_.pixel = spec.batch.channels;
-  tile_.source_image = source_pixels * tile_.pixel;
-  tile_.target_image = target_pixels * tile_.pixel;
+  tile_.source_plane = source_pixels;
+  tile_.target_plane = target_pixels;
   // Sources are prefetched one window ahead: the next along the row across channels, and otherwise the one
   // below.
   const int64_t pixels = stage.axis == VectorisedAxis::channels
                              ? spec.windows[2].stride()
                              : spec.windows[1].stride() * spec.windows[2].sources();
-  const int64_t bytes = pixels * tile_.pixel * static_cast<int64_t>(size_of(spec.source));
+  const int64_t bytes = pixels * spec.batch.channels * static_cast<int64_t>(size_of(spec.source));
   const bool near = !is_gradient(spec.reducer) && bytes <= machine().caches.l1;
   tile_.ahead = near ? std::max(bytes, tuning::kPoolAhead) : tuning::kPoolAhead;
   tile_.tap_exponent = spec.tap_exponent;
@@ -64,10 +63,24 @@ StageWorker::StageWorker(const Stage& stage, Arena& arena, const Windows& drawn)
 
 void StageWorker::reduce(const PoolOperands& operands, const Box& box, Range channels, int64_t images) {
   if (std::ranges::any_of(box, &Range::empty)) return;
-  tile_.operands = operands;
-  tile_.images = box[kBatch];
   tile_.channels = channels;
-  tile_.source_size = images * tile_.source_image;
+  tile_.last_image = images - 1;
+  if (!operands.have_sample_gaps()) {
+    tile_.operands = operands;
+    tile_.images = box[kBatch];
+    return reduce_images(box);
+  }
+  const int64_t sample_images = stage_.spec.batch.sample_images;
+  for_each_image(sample_images, box[kBatch], [&](int64_t sample, Range own) {
+    tile_.operands =
+        operands.each([&](const PoolOperand& each) { return each.moved(sample * each.strides.sample_gap); });
+    tile_.images = own.moved(sample * sample_images);
+    reduce_images(box);
+  });
+}
+
+// Reduces the box's targets in the tile's images.
+void StageWorker::reduce_images(const Box& box) {
   const auto for_each_part = [&](size_t axis, const auto& visit) {
     const Range targets = box[kDepth + axis];
     for (int64_t first = targets.begin; first < targets.end; first += tables_[axis].capacity) {
@@ -211,9 +224,8 @@ void StageWorker::reduce_along_rows() const {
     const PoolWindow& window = along.windows[target];
     return window.first + std::max<int64_t>(window.count - 1, 0) * along.tap_pixels;
   };
-  const int64_t near_end = ceil_div(2 * stage_.config.lanes, tile_.source_image);  // images
-  const Range safe =
-      tile_.images.within({0, std::max<int64_t>(tile_.source_size / tile_.source_image - near_end, 0)});
+  const int64_t near_end = ceil_div(2 * stage_.config.lanes, tile_.source_plane);  // images
+  const Range safe = tile_.images.within({0, std::max<int64_t>(tile_.last_image + 1 - near_end, 0)});
   if (unrolled_ == 0 || safe == tile_.images) return microkernels[unrolled_](tile_);
 
   PoolTile part = tile_;
@@ -223,7 +235,7 @@ void StageWorker::reduce_along_rows() const {
   int64_t last_slice = 0;
   for (int64_t z = 0; z < tile_.axes[0].targets.size(); ++z)
     last_slice = std::max(last_slice, last_line(0, z));
-  const int64_t room = tile_.source_size - (part.images.end - 1) * tile_.source_image - last_slice - row_end_;
+  const int64_t room = (tile_.last_image + 2 - part.images.end) * tile_.source_plane - last_slice - row_end_;
   const Range rows = tile_.axes[1].targets;
   int64_t fast = 0;
   while (fast < rows.size() && last_line(1, fast) <= room) ++fast;

@@ -16,7 +16,7 @@ class StageWorker {
   static StageWorker& make(const Stage& stage, void* scratch, const Windows& drawn = {});
   static StageWorker& in(void* scratch) { return *std::launder(static_cast<StageWorker*>(scratch)); }
 
-  // The operands have `images` images in all.
+  // No load passes the end of the first `images` images.
   void reduce(const PoolOperands& operands, const Box& box, Range channels, int64_t images);
 
  private:
@@ -32,6 +32,7 @@ class StageWorker {
 
   StageWorker(const Stage& stage, Arena& arena, const Windows& drawn);
 
+  void reduce_images(const Box& box);
   void select(size_t axis, Range targets);
   void fill_table(size_t axis, Range targets);
   int64_t unrolled_taps() const;

@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE void zero_bytes(std::byte* to, int64_t count) {
+HWY_NOINLINE void zero_bytes(std::byte* to, int64_t count) {
   if (count >= tuning::kLeastMemsetBytes) return static_cast<void>(std::memset(to, 0, count));
   with_widest<uint8_t>(count, [&](auto d) HWY_ATTR {
     cover(count, hn::MaxLanes(d),
@@ -65,15 +65,15 @@ class RowCopier {
     const RowCopier copier{from, to, rows};
     const auto steps = [&](int64_t in, int64_t out) { return rows.step.from == in && rows.step.to == out; };
     if (steps(1, 1)) return copier.copy();
-    if constexpr (kSize <= 8) {
+    if constexpr (kSize <= 8 && kIsTuned) {
       if (steps(-1, 1)) return copier.reverse();
       if constexpr (kGaps) {
         if (steps(1, 2) && rows.length > 1) return copier.open_gaps<2>();
-        if (kShufflesThirds && steps(1, 3) && rows.length > 1) return copier.open_gaps<3>();
+        if (steps(1, 3) && rows.length > 1) return copier.open_gaps<3>();
         if (steps(1, 4) && rows.length > 1) return copier.open_gaps<4>();
       } else {
         if (steps(2, 1) && rows.length > 1) return copier.close_gaps<2>();
-        if (kShufflesThirds && steps(3, 1) && rows.length > 1) return copier.close_gaps<3>();
+        if (steps(3, 1) && rows.length > 1) return copier.close_gaps<3>();
         if (steps(4, 1) && rows.length > 1) return copier.close_gaps<4>();
         if (steps(0, 1)) return copier.fill();
       }
@@ -83,8 +83,6 @@ class RowCopier {
 
  private:
   using Lane = hwy::UnsignedFromSize<HWY_MIN(kSize, 8)>;
-  // SSE2 cannot shuffle bytes.
-  static constexpr bool kShufflesThirds = HWY_TARGET != HWY_SSE2 || kSize >= 4;
 
   RowCopier(const std::byte* from, std::byte* to, const Rows& rows) : from_(from), to_(to), rows_(rows) {}
 
@@ -103,7 +101,7 @@ class RowCopier {
   // Calls move(d, in, out, at) for each vector of `length` units of each row.
   template <class Unit, class MoveVector>
   HWY_INLINE void each_vector(int64_t length, const MoveVector& move_vector) const {
-    with_widest<Unit>(length, [&](auto d) HWY_ATTR {
+    with_widest<Unit, 1, 4>(length, [&](auto d) HWY_ATTR {
       each_row([&](const std::byte* in, std::byte* out) HWY_ATTR {
         cover(length, hn::MaxLanes(d), [&](int64_t at) HWY_ATTR {
           move_vector(d, reinterpret_cast<const Unit*>(in), reinterpret_cast<Unit*>(out), at);

@@ -21,10 +21,13 @@ HWY_INLINE void cover(int64_t count, int64_t width, const Visit& visit) {
 }
 
 // Calls visit(d) with the widest vector of kLeast lanes or more that `count` lanes fill, if there is one.
-template <class Lane, int64_t kLeast = 1, int64_t kWidth = HWY_MAX_BYTES / sizeof(Lane), class Visit>
+// Each width that is tried is 1 / kShrink of the one before.
+template <class Lane, int64_t kLeast = 1, int64_t kShrink = 2, int64_t kWidth = HWY_MAX_BYTES / sizeof(Lane),
+          class Visit>
 HWY_INLINE void with_widest(int64_t count, const Visit& visit) {
   if (count >= kWidth) return visit(hn::CappedTag<Lane, kWidth>());
-  if constexpr (kWidth > kLeast) with_widest<Lane, kLeast, kWidth / 2>(count, visit);
+  if constexpr (kWidth > kLeast)
+    with_widest<Lane, kLeast, kShrink, HWY_MAX(kWidth / kShrink, kLeast)>(count, visit);
 }
 
 // Calls visit(from, to) at each position of two axes.

@@ -19,6 +19,8 @@ class BlockCopier {
   // One of the dtypes is the other's compute type.
   static BlockCopier copying(DType from, DType to);
   static BlockCopier adding(DType compute_type);
+  // It copies only to the elements that are NaN.
+  static BlockCopier replacing_nans(DType compute_type);
   // Copying bfloat16 to float32 fills the upper half of each element. This then fills the lower half.
   static BlockCopier completing_pairs();
 

@@ -126,33 +126,41 @@ void copy(const void* source, void* target, BlockAxis inner, BlockAxis middle, B
   });
 }
 
-template <class T>
-void add(const void* source, void* target, BlockAxis inner, BlockAxis middle, BlockAxis outer) {
-  const Tag<T> d;
+// Adds the source to the target, or with kReplaces, copies it to where the target is NaN.
+template <class T, bool kReplaces>
+void combine(const void* source, void* target, BlockAxis inner, BlockAxis middle, BlockAxis outer) {
+  const auto combine_at = [](auto d, const T* from, T* to) HWY_ATTR {
+    const auto own = hn::LoadU(d, to), other = hn::LoadU(d, from);
+    hn::StoreU(kReplaces ? hn::IfThenElse(hn::IsNaN(own), other, own) : hn::Add(own, other), d, to);
+  };
   if (inner.count < middle.count && inner.count < kLanes<T>) std::swap(inner, middle);
   const int64_t whole = inner.from == 1 && inner.to == 1 ? inner.count / kLanes<T> * kLanes<T> : 0;
   for_each_row(static_cast<const T*>(source), static_cast<T*>(target), middle, outer,
                [&](const T* row, T* out) HWY_ATTR {
-                 for (int64_t i = 0; i < whole; i += kLanes<T>) {
-                   hn::StoreU(hn::Add(hn::LoadU(d, out + i), hn::LoadU(d, row + i)), d, out + i);
-                 }
-                 for (int64_t i = whole; i < inner.count; ++i) out[i * inner.to] += row[i * inner.from];
+                 for (int64_t i = 0; i < whole; i += kLanes<T>) combine_at(Tag<T>(), row + i, out + i);
+                 for (int64_t i = whole; i < inner.count; ++i)
+                   combine_at(hn::CappedTag<T, 1>(), row + i * inner.from, out + i * inner.to);
                });
 }
 
 }  // namespace
 
 BlockCopier::Routine copy_routine(DType from, DType to) {
-  if (from == DType::float16) return copy<Float16, float>;
-  if (from == DType::bfloat16) return copy<BFloat16, float>;
-  if (to == DType::float16) return copy<float, Float16>;
-  if (to == DType::bfloat16) return copy<float, BFloat16>;
-  return to == DType::float32 ? copy<float, float> : copy<double, double>;
+  const bool widens = size_of(from) == 2;
+  return with_float_type(widens ? from : to, [&]<class T>(std::type_identity<T>) {
+    return widens ? copy<T, Compute<T>> : copy<Compute<T>, T>;
+  });
 }
 
-BlockCopier::Routine completing_routine() { return copy<BFloat16, LowerHalf>; }
+BlockCopier::Routine completing_routine() {
+  if constexpr (kHasPairs) return copy<BFloat16, LowerHalf>;
+  return nullptr;  // only a paired product needs it
+}
 
-BlockCopier::Routine add_routine(DType dtype) { return dtype == DType::float32 ? add<float> : add<double>; }
+BlockCopier::Routine combining_routine(DType dtype, bool replaces) {
+  return with_compute_type(
+      dtype, [&]<class T>(std::type_identity<T>) { return replaces ? combine<T, true> : combine<T, false>; });
+}
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -169,7 +177,11 @@ BlockCopier BlockCopier::completing_pairs() {
 }
 
 BlockCopier BlockCopier::adding(DType compute_type) {
-  return {KERNELS_DISPATCH(add_routine)(compute_type), compute_type, compute_type};
+  return {KERNELS_DISPATCH(combining_routine)(compute_type, false), compute_type, compute_type};
+}
+
+BlockCopier BlockCopier::replacing_nans(DType compute_type) {
+  return {KERNELS_DISPATCH(combining_routine)(compute_type, true), compute_type, compute_type};
 }
 
 }  // namespace kernels::cpu

@@ -28,6 +28,7 @@
 #include <hwy/highway.h>
 
 #include <type_traits>
+#include <utility>
 
 #include "platform/isa.hpp"
 #include "platform/kernel.hpp"
@@ -69,6 +70,14 @@ using Vector = hn::Vec<Tag<T>>;
 // Every target that we ship has vectors of a fixed size.
 template <class T>
 inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
+
+// x86 CPUs without AVX2 are too rare to repay the compile time of unrolled loops, so they get the general
+// ones.
+inline constexpr bool kIsTuned = HWY_TARGET != HWY_SSE2;
+
+// Whether products of paired bfloat16 values are compiled: for AVX-512, and emulated for the x86 baseline.
+inline constexpr bool kHasPairs =
+    (HWY_TARGET & (HWY_AVX3 | HWY_SSE2)) != 0 && kCompiledFloats.contains(DType::bfloat16);
 
 // Highway's own conversions lose NaN and infinity without F16C, and flush bfloat16 subnormals on some CPUs.
 inline constexpr bool kNativeFloat16 = (HWY_TARGET & (HWY_AVX3 | HWY_AVX2 | HWY_ALL_NEON)) != 0;
@@ -288,14 +297,32 @@ HWY_INLINE void convert_row(const From* from, To* to, int64_t count) {
   store(load(d, from + count - kStep), d, to + count - kStep);
 }
 
+// Calls body(i) for each i below kCount, as a std::integral_constant. Unrolling in the front end lets arrays
+// of vectors become registers, and compiles faster than a pragma.
+template <int kCount, class Body>
+HWY_INLINE void unroll(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) SIMD_INLINE {
+    (body(std::integral_constant<int, kIndex>()), ...);
+  }(std::make_integer_sequence<int, kCount>());
+}
+
+// Returns visit(std::type_identity<T>()) for the type T that a float dtype is computed in.
+template <class Visit>
+auto with_compute_type([[maybe_unused]] DType dtype, const Visit& visit) {
+  if constexpr (kCompiledFloats.contains(DType::float64)) {
+    if (dtype == DType::float64) return visit(std::type_identity<double>());
+  }
+  return visit(std::type_identity<float>());
+}
+
 // Returns visit(std::type_identity<T>()) for the element type T of a float dtype.
 template <class Visit>
 auto with_float_type(DType dtype, const Visit& visit) {
-  if (dtype == DType::float16) return visit(std::type_identity<Float16>());
-  if (dtype == DType::bfloat16) return visit(std::type_identity<BFloat16>());
-  if (dtype == DType::float32) return visit(std::type_identity<float>());
-  require(dtype == DType::float64, "needs a float dtype");
-  return visit(std::type_identity<double>());
+  if constexpr (kCompiledFloats.contains(DType::float16)) {
+    if (dtype == DType::float16) return visit(std::type_identity<Float16>());
+    if (dtype == DType::bfloat16) return visit(std::type_identity<BFloat16>());
+  }
+  return with_compute_type(dtype, visit);
 }
 
 // Makes Typed<T>(arguments...), likewise.

@@ -48,6 +48,9 @@ class SummingLoop {
 
   int workers() const { return steps_.workers(); }
   size_t workspace_bytes() const { return sums_bytes() + steps_.workspace_bytes(shape_.scratch_bytes); }
+  std::byte* scratch_of(int worker, void* workspace) const {
+    return ParallelLoop::workspace_of<std::byte>(worker, workspace, shape_.scratch_bytes) + sums_bytes();
+  }
 
   // Each worker gets `add` from start(its scratch), and calls add(chunk, steps, sums) to overwrite `sums`
   // with those of some steps. store(chunk, range, sums) then takes a range of a chunk's totals, and may
@@ -55,8 +58,7 @@ class SummingLoop {
   template <class Start, class Store>
   void run(void* workspace, const Start& start, const Store& store) const {
     steps_.run([&](int64_t begin, int64_t end, int worker) {
-      auto add = start(Arena(ParallelLoop::workspace_of<std::byte>(worker, workspace, shape_.scratch_bytes) +
-                             sums_bytes()));
+      auto add = start(Arena(scratch_of(worker, workspace)));
       for (int64_t chunk = begin / shape_.chunk_steps; chunk * shape_.chunk_steps < end; ++chunk) {
         const Range steps = part_in({begin, end}, chunk, shape_.chunk_steps);
         Real* sums = steps.begin == 0 ? opened(worker, workspace) : continued(worker, workspace);

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <cmath>
-#include <kernels/passes.hpp>
 #include <numbers>
 
 #include "common/traits.hpp"
+#include "conv/post_steps.hpp"
 
 namespace kernels::gpu {
-
-using plugin::Activation;
 
 // Those that follow depthwise layers in the usual networks. A tile has the code of these alone.
 constexpr bool is_usual(Activation activation) {

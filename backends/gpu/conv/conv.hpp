@@ -6,6 +6,7 @@
 
 #include "common/partial_sums.hpp"
 #include "conv/filter.hpp"
+#include "conv/post_steps.hpp"
 #include "sweep/plan.hpp"
 
 namespace kernels::gpu {
@@ -23,7 +24,7 @@ struct Operands {
 
   static Operands of(const Run& run) {
     return {Queue::of(run), run.input(0),  run.input(1),   run.input(2),
-            run.input(3),   run.output(0), run.workspace()};
+            nullptr,        run.output(0), run.workspace()};
   }
 };
 
@@ -45,16 +46,16 @@ class DirectConvolution {
   size_t workspace_bytes() const { return packed_ ? packed_->workspace_bytes() : 0; }
   bool keeps_filter() const { return packed_ && packed_->is_kept(); }
   std::string detail() const { return tiled_ ? "tiles" : ""; }
-  void operator()(const Operands& operands) const { convolve(operands, plugin::Activation::identity); }
+  void operator()(const Operands& operands) const { convolve(operands, Activation::identity); }
   // See Fused.
   void run_fused(const Operands& operands, const std::function<void()>& otherwise) const;
 
  private:
-  void convolve(Operands operands, plugin::Activation activation) const;
+  void convolve(Operands operands, Activation activation) const;
 
   plugin::Convolution convolution_;
   FilterOrder order_;
-  plugin::PostOps post_ops_;
+  PostSteps steps_;
   bool backward_;
   bool narrow_;
   bool tiled_ = false;
@@ -94,7 +95,7 @@ struct Depthwise : Direct {
 
 // The usual depthwise layers on register tiles. Where channels are last, the filter is packed.
 bool has_depthwise_tiles(const plugin::Convolution& convolution, bool backward);
-void convolve_tiles(const plugin::Convolution& convolution, bool backward, plugin::Activation activation,
+void convolve_tiles(const plugin::Convolution& convolution, bool backward, Activation activation,
                     const Operands& operands);
 // Their filter gradient, whose first stage reads each tensor once. The plan is empty for other layers.
 std::optional<PartialSums> plan_filter_grad_tiles(const plugin::Convolution& convolution,
@@ -106,14 +107,15 @@ void sum_filter_grad_tiles(const plugin::Convolution& convolution, int64_t parts
 class Epilogue {
  public:
   explicit Epilogue(const Problem& problem)
-      : shape_(problem.output(0), problem.layout()), dtype_(problem.dtype()), post_ops_(problem) {}
+      : shape_(problem.output(0), problem.layout()), dtype_(problem.dtype()), steps_(problem) {}
+  const PostSteps& steps() const { return steps_; }
   void run(const Run& run) const;
   void operator()(const Queue& queue, const void* x, const void* bias, const void* residual, void* out) const;
 
  private:
   ChannelShape shape_;
   DType dtype_;
-  plugin::PostOps post_ops_;
+  PostSteps steps_;
 };
 
 // A pass with a bias, a residual or an activation. The convolution's run_fused(operands, otherwise) does all
@@ -130,6 +132,7 @@ class Fused : public Convolution {
 
   void run(const Run& run) const {
     Operands whole = Operands::of(run);
+    whole.residual = run.input(epilogue_.steps().residual);
     whole.workspace = run.workspace<char>() + sums_bytes_;
     if (whole.residual != nullptr) whole.spare_image = run.workspace();
     this->run_fused(whole, [&] {
@@ -145,7 +148,7 @@ class Fused : public Convolution {
   // The output may be the residual's memory, and then cannot hold the sums. They go to the workspace even if
   // it is not, so that both kinds of run use the same engine.
   static size_t sums_bytes(const Problem& problem) {
-    if (!problem.has_input(3)) return 0;
+    if (!PostSteps(problem).has_residual()) return 0;
     const size_t bytes = workspace_part(plugin::element_count(problem.output(0)) * size_of(problem.dtype()));
     require(bytes <= problem.raw().workspace_limit, "needs workspace for the sums beside a residual");
     return bytes;

@@ -132,7 +132,7 @@ struct Convolve {
 DirectConvolution::DirectConvolution(const Problem& problem, const FilterOrder& order)
     : convolution_(problem),
       order_(order),
-      post_ops_(problem),
+      steps_(problem),
       backward_(problem.direction() == plugin::Direction::input_grad) {
   const int64_t terms =
       (backward_ ? convolution_.group_out() : convolution_.group_in()) * convolution_.taps();
@@ -153,9 +153,9 @@ DirectConvolution::DirectConvolution(const Problem& problem, size_t workspace_li
 }
 
 void DirectConvolution::run_fused(const Operands& operands, const std::function<void()>& otherwise) const {
-  const bool tiles_activate = tiled_ && !post_ops_.has_residual && is_usual(post_ops_.activation) &&
+  const bool tiles_activate = tiled_ && !steps_.has_residual() && is_usual(steps_.activation) &&
                               tile_can_activate(size_of(convolution_.dtype), convolution_.axes[2].kernel);
-  post_ops_.empty() || tiles_activate ? convolve(operands, post_ops_.activation) : otherwise();
+  steps_.empty() || tiles_activate ? convolve(operands, steps_.activation) : otherwise();
 }
 
 void DirectConvolution::convolve(Operands operands, Activation activation) const {

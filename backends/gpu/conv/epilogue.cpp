@@ -55,9 +55,7 @@ struct Finish {
 }  // namespace
 
 void Epilogue::run(const Run& run) const {
-  const bool adds_bias = run.problem().has_input(1) && run.problem().input(1).ndim == 1;
-  (*this)(Queue::of(run), run.input(0), adds_bias ? run.input(1) : nullptr,
-          adds_bias ? nullptr : run.input(1), run.output(0));
+  (*this)(Queue::of(run), run.input(0), run.input(steps_.bias), run.input(steps_.residual), run.output(0));
 }
 
 void Epilogue::operator()(const Queue& queue, const void* x, const void* bias, const void* residual,
@@ -75,7 +73,7 @@ void Epilogue::operator()(const Queue& queue, const void* x, const void* bias, c
                         using By = Divisor<typename Traits::Index>;
                         launch(queue, count / Traits::kLanes,
                                Finish<Traits>{By(shape_.repeat), By(shape_.channels), biases,
-                                              post_ops_.activation, static_cast<Real<T>>(post_ops_.alpha),
+                                              steps_.activation, static_cast<Real<T>>(steps_.slope),
                                               static_cast<const T*>(x), static_cast<const T*>(bias),
                                               static_cast<const T*>(residual), static_cast<T*>(out)});
                       });

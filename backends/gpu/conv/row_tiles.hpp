@@ -17,7 +17,7 @@ inline constexpr int kTileRows = Traits::kLanes > 1 || sizeof(typename Traits::S
 // LongSums keeps this many terms as accurate as one running sum keeps kLongestFloatSum.
 inline constexpr int64_t kLongestTwoLevelSum = kLongestFloatSum / 2 * (kLongestFloatSum / 2);
 
-// A thread's sums, in two levels: every so many terms, the recent sums are added to the older ones. That
+// A thread's sums, in two levels: at regular intervals, the recent sums are added to the older ones. That
 // spares long windows float64, which most cards run at a 64th of the rate. The Wide traits need only one
 // level.
 template <class Traits, int size>

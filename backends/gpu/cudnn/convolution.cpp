@@ -46,13 +46,13 @@ FilterOrder cudnn_order(const plugin::Convolution& convolution) {
 
 // The rest of the pass, if cuDNN has precompiled engines for all of it.
 std::optional<Fusion> fusion_of(const Problem& problem) {
-  const plugin::PostOps post_ops(problem);
-  const bool relu = post_ops.activation == plugin::Activation::relu;
+  const PostSteps steps(problem);
+  const bool relu = steps.activation == Activation::relu;
   if (problem.direction() != Direction::forward || !problem.has_input(2) ||
-      problem.dtype() == DType::float64 || (!relu && post_ops.activation != plugin::Activation::identity)) {
+      problem.dtype() == DType::float64 || (!relu && steps.activation != Activation::identity)) {
     return {};
   }
-  return Fusion{post_ops.has_residual, relu};
+  return Fusion{steps.has_residual(), relu};
 }
 
 }  // namespace

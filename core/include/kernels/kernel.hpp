@@ -138,6 +138,20 @@ class Kernel {
     return outputs;
   }
 
+  // For each output, how its axes follow from the inputs'. An output that is not computed has no rules.
+  std::vector<std::vector<KernelsAxisRule>> infer_axes(const Arguments& inputs, AttrList attrs = {},
+                                                       const Options& options = {}) const {
+    std::vector<std::vector<KernelsAxisRule>> outputs(schema().num_outputs);
+    detail::check(with_call(inputs, {}, attrs, &options, [&](const KernelsCall* call) {
+      return detail::visit_all<size_t, size_t, const KernelsAxisRule*>(
+          [&](auto visit, void* context) { return kernels_infer_axes(runtime_.get(), call, visit, context); },
+          [&](size_t output, size_t /*axis*/, const KernelsAxisRule* rule) {
+            outputs[output].push_back(*rule);
+          });
+    }));
+    return outputs;
+  }
+
   // How the call is planned. It does not throw because candidates decline: their reasons are the answer.
   std::vector<Explanation> explain(const Arguments& inputs, AttrList attrs = {}, const Options& options = {},
                                    const Arguments& outputs = {}) const {

@@ -55,7 +55,7 @@ KERNELS_EXPORT void kernels_runtime_destroy(KernelsRuntime* runtime);
 KERNELS_EXPORT KernelsStatus kernels_load_plugin(KernelsRuntime* runtime, const char* path);
 /* The thread count of plans that ask for none. 0 leaves it to the backend. */
 KERNELS_EXPORT KernelsStatus kernels_set_threads(KernelsRuntime* runtime, int32_t threads);
-/* Seeds the generator that fractional pooling draws from when `random_u` is 0. */
+/* Seeds the generator that a random attribute, such as fractional pooling's `random_u`, is drawn from. */
 KERNELS_EXPORT KernelsStatus kernels_set_seed(KernelsRuntime* runtime, uint64_t seed);
 
 typedef struct KernelsTrace {
@@ -165,8 +165,8 @@ typedef struct KernelsOptions {
   const char* kernel;
   /* Since ABI 1.1. */
   int32_t allow_winograd; /* a convolution's error may follow the largest sum nearby, and not its own terms */
-  /* If not 0, the caller lends a pool of so many threads, and no kernel starts one. It takes the place of the
-   * backend's thread count, and caps `threads`. The pool comes with each run, or with the runtime. */
+  /* If not 0, the caller lends a pool of this many threads, and no kernel starts one. It takes the place of
+   * the backend's thread count, and caps `threads`. The pool comes with each run, or with the runtime. */
   int32_t lent_threads;
   /* The lent pool while this call is planned, for packing a filter. Without one, or the runtime's, the
    * calling thread does that. */
@@ -216,6 +216,36 @@ KERNELS_EXPORT KernelsStatus kernels_call(KernelsRuntime* runtime, const Kernels
 KERNELS_EXPORT KernelsStatus kernels_infer(const KernelsRuntime* runtime, const KernelsCall* call,
                                            void (*visit)(void* context, size_t index, const DLTensor* output),
                                            void* context);
+
+/* How one axis of an output follows from the inputs. Axes count as the caller wrote the shapes. */
+typedef struct KernelsAxisRule {
+  size_t struct_size;
+  /* The extent is (e * scale + offset) / divisor, rounded down, where e is the extent of `axis` of `input`.
+   * With a scale of 0 it is the offset. This holds for other extents of the inputs too, as long as the axes
+   * `held_axes` of the inputs `held_inputs` keep theirs. Both are sets of bits. */
+  int32_t input;
+  int32_t axis;
+  int64_t scale;
+  int64_t offset;
+  int64_t divisor;
+  uint32_t held_inputs;
+  uint32_t held_axes;
+  /* What position p reads, in this call. Of `aligned_inputs` it reads position p of the axis that is as far
+   * from the last, or all of an extent of 1. Of `windowed_inputs` it reads the positions q of that axis for
+   * which q * period lies in [p * step + first, p * step + first + span). Of other inputs it may read all. */
+  uint32_t aligned_inputs;
+  uint32_t windowed_inputs;
+  int64_t step;
+  int64_t first;
+  int64_t span;
+  int64_t period;
+} KernelsAxisRule;
+
+/* Since ABI 1.2. Checks a call as kernels_infer does, and shows the rule of each axis of each output. */
+KERNELS_EXPORT KernelsStatus kernels_infer_axes(const KernelsRuntime* runtime, const KernelsCall* call,
+                                                void (*visit)(void* context, size_t output, size_t axis,
+                                                              const KernelsAxisRule* rule),
+                                                void* context);
 
 typedef int32_t KernelsOutcome;
 enum {

@@ -70,7 +70,7 @@ inline constexpr std::array kActivationNames{"identity",   "relu",  "relu6",    
                                              "leaky_relu", "swish", "hardswish", "gelu"};
 
 // What follows the sums of a conv_*_add_act pass, or what the pass `activation` does. For any other pass it
-// is nothing.
+// is nothing. It serves on a host of any version; Problem::program() says the same in a form that can grow.
 struct PostOps {
   bool has_residual = false;  // input 3
   Activation activation = Activation::identity;

@@ -62,6 +62,44 @@ enum {
 typedef int32_t KernelsReducer;
 enum { KERNELS_REDUCE_MAX = 1, KERNELS_REDUCE_AVERAGE = 2, KERNELS_REDUCE_LP = 3 };
 
+/* Since ABI 1.2. Elementwise work as data; docs/elementwise.md lists the functions. */
+typedef int32_t KernelsInstructionKind;
+enum {
+  KERNELS_INSTRUCTION_VALUE = 1,    /* the element that passes through a prologue or an epilogue */
+  KERNELS_INSTRUCTION_INPUT = 2,    /* an element of `input`, which is broadcast as in NumPy */
+  KERNELS_INSTRUCTION_CHANNEL = 3,  /* the element of `input`, a vector, for the position on axis 1 */
+  KERNELS_INSTRUCTION_CONSTANT = 4, /* `constant` */
+  KERNELS_INSTRUCTION_FUNCTION = 5  /* `function` of the results of earlier instructions */
+};
+enum { KERNELS_MAX_INSTRUCTIONS = 64, KERNELS_MAX_ARGUMENTS = 3, KERNELS_MAX_SUMS = 2 };
+
+typedef struct KernelsInstruction {
+  KernelsInstructionKind kind;
+  int32_t input;
+  double constant;
+  const char* function; /* decline a name that you do not know */
+  size_t num_arguments;
+  int32_t arguments[KERNELS_MAX_ARGUMENTS];
+} KernelsInstruction;
+
+/* An output that holds the sum of an instruction's results over all axes but axis 1. */
+typedef struct KernelsSum {
+  int32_t instruction;
+  int32_t output;
+} KernelsSum;
+
+/* Every instruction contributes to the result or to a sum. */
+typedef struct KernelsProgram {
+  size_t struct_size;
+  const KernelsInstruction* instructions;
+  size_t num_instructions;
+  int32_t result; /* an instruction, or -1 if only sums are wanted */
+  const KernelsSum* sums;
+  size_t num_sums;
+  const int64_t* shape; /* of every instruction's results, which operands are broadcast to */
+  size_t rank;
+} KernelsProgram;
+
 /* A checked call. It stays valid, with all it points to, until the kernel's state is released.
  *
  * Tensors are in schema order, NULL where an input is absent or an output is not wanted. None is empty,
@@ -93,6 +131,9 @@ typedef struct KernelsProblem {
   KernelsReducer reducer;
   const KernelsThreadPool* thread_pool; /* for `prepare` to use, and not to keep */
   int32_t lent_threads;                 /* not 0: the caller's threads are the only ones to be used */
+  /* Since ABI 1.2. Each is NULL if there is none. */
+  const KernelsProgram* program; /* gives output 0: all of an elementwise pass, or a fused one's epilogue */
+  const KernelsProgram* prologues[2]; /* what a fused pass applies to the elements of inputs 0 and 1 */
 } KernelsProblem;
 
 /* Since ABI 1.2. In a kernel's problem, a run-time attribute has this `integer`, and its `real` is NaN. */
@@ -163,7 +204,11 @@ enum {
   KERNELS_USES_THREAD_POOL = 4,
   /* Since ABI 1.2. Where the kernel of this name has declined a fused pass, this one for a part of it would
    * decline too, so the host need not ask. */
-  KERNELS_DECLINES_ALIKE = 8
+  KERNELS_DECLINES_ALIKE = 8,
+  /* Since ABI 1.2. It takes images with gaps between their samples, and between their channels' planes (NCHW)
+   * or their pixels (NHWC). A slice of the channels is such a view, and so is a band of rows in 2-D.
+   * Masks and indices stay dense, and so do the channels of an image of one pixel. */
+  KERNELS_OUTER_STRIDES = 16
 };
 
 /* One registration. Candidates are tried by falling priority, an exact layout before KERNELS_ALL_LAYOUT. The

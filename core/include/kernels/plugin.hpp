@@ -80,6 +80,14 @@ class Problem {
   Direction direction() const { return Direction{since_1_1().direction}; }
   Reducer reducer() const { return Reducer{since_1_1().reducer}; }
 
+  // Null if there is none, as on a host older than ABI 1.2.
+  const KernelsProgram* program() const {
+    return KERNELS_HAS_FIELD(KernelsProblem, raw_, program) ? raw_->program : nullptr;
+  }
+  const KernelsProgram* prologue(size_t input) const {
+    return KERNELS_HAS_FIELD(KernelsProblem, raw_, prologues) && input < 2 ? raw_->prologues[input] : nullptr;
+  }
+
   bool has_input(size_t i) const { return i < raw_->num_inputs && raw_->inputs[i] != nullptr; }
   bool has_output(size_t i) const { return i < raw_->num_outputs && raw_->outputs[i] != nullptr; }
   const DLTensor& input(size_t i) const { return *raw_->inputs[i]; }
@@ -325,7 +333,7 @@ constexpr KernelsAttrSpec attr_spec(const char* name, KernelsAttrKind kind, cons
   return {sizeof(KernelsAttrSpec), name, doc, kind, default_value, choices, 0};
 }
 
-// The four kinds of KernelsRule. In `dtypes`, DType::any stands for the call's.
+// The kinds of KernelsRule. In `dtypes`, DType::any stands for the call's.
 constexpr KernelsRule dtypes_rule(const char* tensor, DTypeSet dtypes, uint32_t since_revision = 0) {
   return {KERNELS_RULE_DTYPES, since_revision, tensor, nullptr, dtypes.bits};
 }
@@ -338,14 +346,33 @@ constexpr KernelsRule added_rule(const char* tensor, uint32_t since_revision) {
 constexpr KernelsRule run_time_rule(const char* attr, uint32_t since_revision = 0) {
   return {KERNELS_RULE_RUN_TIME, since_revision, attr, nullptr, 0};
 }
+constexpr KernelsRule random_rule(const char* attr, uint32_t since_revision = 0) {
+  return {KERNELS_RULE_RANDOM, since_revision, attr, nullptr, 0};
+}
 
 constexpr KernelsSchema schema(const char* name, const char* doc, std::span<const KernelsTensorSpec> inputs,
                                std::span<const KernelsTensorSpec> outputs,
                                std::span<const KernelsAttrSpec> attrs = {}, const char* gradient = nullptr,
                                std::span<const KernelsRule> rules = {}, uint32_t flags = 0) {
-  return {sizeof(KernelsSchema), name,         doc,          inputs.data(), inputs.size(), outputs.data(),
-          outputs.size(),        attrs.data(), attrs.size(), gradient,      flags,         rules.data(),
-          rules.size()};
+  return {sizeof(KernelsSchema),
+          name,
+          doc,
+          inputs.data(),
+          inputs.size(),
+          outputs.data(),
+          outputs.size(),
+          attrs.data(),
+          attrs.size(),
+          gradient,
+          flags,
+          rules.data(),
+          rules.size(),
+          nullptr,
+          nullptr,
+          nullptr,
+          nullptr,
+          KERNELS_ACCURACY_UNSTATED,
+          0};
 }
 
 // A new op. `infer` throws Error(KERNELS_INVALID_ARGUMENT, ...) on a call that it does not accept.

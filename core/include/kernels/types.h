@@ -151,7 +151,11 @@ enum {
   /* The optional tensor came with `since_revision`. */
   KERNELS_RULE_ADDED = 3,
   /* The float attribute is no part of a plan: each run has a value of its own. Planning sees 0. */
-  KERNELS_RULE_RUN_TIME = 4
+  KERNELS_RULE_RUN_TIME = 4,
+  /* Since ABI 1.2. The run-time attribute lies in [0, 1), and kernels also find it in KernelsRun.random_u.
+   * For 0, each run draws a value, unless the op is a gradient. An attribute named "random_u" has this rule.
+   */
+  KERNELS_RULE_RANDOM = 5
 };
 
 /* One more fact about a tensor or an attribute of an op. */
@@ -166,8 +170,49 @@ typedef struct KernelsRule {
 
 /* Flags of KernelsSchema. */
 enum {
-  KERNELS_OP_PASS = 1,      /* a building block that public ops are lowered to */
-  KERNELS_OP_SEES_EMPTY = 2 /* its kernels also get calls with empty inputs, whose data may be null */
+  KERNELS_OP_PASS = 1,       /* a building block that public ops are lowered to */
+  KERNELS_OP_SEES_EMPTY = 2, /* its kernels also get calls with empty inputs, whose data may be null */
+  KERNELS_OP_LINEAR = 4      /* Since ABI 1.2: it is a linear map of its one input */
+};
+
+/* The part that a tensor plays in its op. A gradient has the role of the tensor whose gradient it is. */
+typedef int32_t KernelsRole;
+enum {
+  KERNELS_ROLE_OTHER = 0,
+  KERNELS_ROLE_DATA = 1,   /* what the forward op reads */
+  KERNELS_ROLE_RESULT = 2, /* what it computes */
+  KERNELS_ROLE_FILTER = 3,
+  KERNELS_ROLE_BIAS = 4,
+  KERNELS_ROLE_SCALE = 5,
+  KERNELS_ROLE_RESIDUAL = 6, /* added to the result */
+  KERNELS_ROLE_MASK = 7,     /* for each element of the result, a position in the data */
+  KERNELS_ROLE_INDICES = 8,  /* for each element of the data, a position in the result */
+  KERNELS_ROLE_MEAN = 9,     /* these two are what a norm saves for its gradient */
+  KERNELS_ROLE_VARIANCE = 10,
+  KERNELS_ROLE_RUNNING_MEAN = 11,
+  KERNELS_ROLE_RUNNING_VARIANCE = 12,
+  KERNELS_ROLE_SUM = 13 /* a program's sum for each channel */
+};
+
+/* What a tensor means. This struct never changes. */
+typedef struct KernelsMeaning {
+  KernelsRole role;
+  /* In a gradient op, the tensor is the one named `primal` of the op that is differentiated, or with
+   * `is_gradient`, the gradient of that one. */
+  int32_t is_gradient;
+  const char* primal;
+  /* Of an output: the input whose new value it is, and without which it is absent. Otherwise NULL. */
+  const char* updates;
+} KernelsMeaning;
+
+/* The loosest promise of docs/operators.md that an op's results come under. */
+typedef int32_t KernelsAccuracy;
+enum {
+  KERNELS_ACCURACY_UNSTATED = 0,
+  KERNELS_ACCURACY_EXACT = 1,      /* values are copied or selected */
+  KERNELS_ACCURACY_SUMS = 2,       /* the error is bounded by the terms of each sum */
+  KERNELS_ACCURACY_NORMALIZED = 3, /* it is bounded by the moments of each set */
+  KERNELS_ACCURACY_FUNCTION = 4    /* it is bounded by each result, or by the terms that cancel in it */
 };
 
 typedef struct KernelsSchema {
@@ -185,6 +230,13 @@ typedef struct KernelsSchema {
   /* Since ABI 1.1. */
   const KernelsRule* rules;
   size_t num_rules;
+  /* Since ABI 1.2. The host fills these in, and a plugin leaves them out. */
+  const char* family;      /* of a built-in op, such as "convolution"; otherwise NULL */
+  const char* gradient_of; /* the op whose `gradient` this one is, or NULL */
+  const KernelsMeaning* input_meanings;
+  const KernelsMeaning* output_meanings;
+  KernelsAccuracy accuracy;
+  int32_t spatial_rank; /* of its images, or 0 if that is not fixed */
 } KernelsSchema;
 
 #endif

@@ -12,10 +12,6 @@ from . import _dispatch
 from ._adapter import disable as disable
 from ._adapter import enable as enable
 from ._adapter import stats as stats
-from ._convert import Report as Report
-from ._convert import convert as convert
-from ._convert import report as report
-from ._convert import restore as restore
 from ._dispatch import call as call
 
 

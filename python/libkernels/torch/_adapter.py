@@ -36,7 +36,7 @@ def enable(*, allow_winograd: bool = False, cuda: bool = False) -> Switch:
     `allow_winograd` trades accuracy for speed, and `cuda` sends CUDA tensors to us too.
     """
     check_flags(allow_winograd=allow_winograd, cuda=cuda)
-    if cuda and (reason := cuda_obstacle()):
+    if cuda and (reason := _cuda_obstacle()):
         raise Error(f"enable(cuda=True): {reason}", UNAVAILABLE)
     return _switch(Switches(True, bool(cuda), bool(allow_winograd)))
 
@@ -51,11 +51,7 @@ def stats() -> Stats:
     return read_stats(_pytorch.counts())
 
 
-def switches() -> Switches:
-    return _switches
-
-
-def cuda_obstacle() -> str | None:
+def _cuda_obstacle() -> str | None:
     """Why CUDA tensors cannot come to us."""
     if not torch.version.cuda:
         return "this PyTorch was built without CUDA"

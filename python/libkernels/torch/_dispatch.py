@@ -13,6 +13,7 @@ from . import _gradients, _shapes
 
 Keywords = dict[str, Any]
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_STATISTICS = ("mean", "variance", "running_mean", "running_variance")
 _SCHEMA_TYPES = {"int": "int", "ints": "int[1]", "float": "float", "bool": "bool", "str": "str"}
 # The options that a graph can hold. A custom op takes them with a prefix, since PyTorch's compiler has its
 # own meanings for `layout` and `kernel`. Stored graphs rely on these names, so only add to them, at the end.
@@ -43,32 +44,44 @@ class Op:
         self.outputs = tuple(spec.name for spec in self.schema.outputs)
         self.usual_outputs = tuple(spec.name for spec in self.schema.outputs if not spec.optional)
         self.attrs = frozenset(spec.name for spec in self.schema.attrs)
-        self.statistics = self.outputs[1:] if name in _gradients.NORMS else ()
+        self.is_gradient = self.schema.gradient_of is not None
+        self.statistics = tuple(spec.name for spec in self.schema.outputs if spec.role in _STATISTICS)
         # Gradients need the mask or the statistics, so an op that has those computes all its outputs.
         has_mask = any(spec.is_index for spec in self.schema.outputs)
         self.selective = len(self.outputs) > 1 and not has_mask and not self.statistics
-        self.is_random = "random_u" in self.attrs and not name.endswith("_grad")
-        self.is_convolution = "filter" in self.inputs and not name.endswith("_grad")
+        drawn = (rule.name for rule in self.schema.rules if rule.kind == "random" and not self.is_gradient)
+        self.random_attr = next(drawn, None)
+        self.is_convolution = self.schema.family == "convolution" and not self.is_gradient
 
         self._definition = torch.library.custom_op(
             f"libkernels::{name}",
             self._compute,
             mutates_args=(),
             schema=self._torch_schema(),
-            tags=[torch.Tag.nondeterministic_seeded] * self.is_random,
+            tags=[torch.Tag.nondeterministic_seeded] * bool(self.random_attr),
         )
         self._definition.register_fake(self._fake)
         self._definition.register_autograd(self._backward, setup_context=self._setup_context)
         self.overload = getattr(torch.ops.libkernels, name).default
 
+    def input(self, role: str, is_gradient: bool = False) -> str:
+        """The name of the input that has a role, or "" if there is none."""
+        specs = self.schema.inputs
+        return next((spec.name for spec in specs if (spec.role, spec.is_gradient) == (role, is_gradient)), "")
+
+    def gradient_output(self, primal: str) -> str | None:
+        """The name of the output that is the gradient of a tensor of the differentiated op."""
+        return next(
+            (spec.name for spec in self.schema.outputs if spec.is_gradient and spec.primal == primal), None
+        )
+
     def present(self, outputs: Sequence[str], inputs: Sequence[Any]) -> Sequence[str]:
         """A running statistic has no output without its input."""
         if not self.statistics:
             return outputs
-        given = {
-            f"{name}_out" for name, tensor in zip(self.inputs, inputs, strict=False) if tensor is not None
-        }
-        return tuple(name for name in outputs if not name.endswith("_out") or name in given)
+        given = {name for name, tensor in zip(self.inputs, inputs, strict=False) if tensor is not None}
+        absent = {spec.name for spec in self.schema.outputs if spec.updates and spec.updates not in given}
+        return tuple(name for name in outputs if name not in absent)
 
     def _torch_schema(self) -> str:
         specs = self.schema.inputs
@@ -119,7 +132,7 @@ class Op:
     def _compute(self, *inputs: Any, **keywords: Any) -> Any:
         attrs, wanted = self._split(inputs, keywords)
         with torch.no_grad():
-            return self._pad(wanted, _run(self, inputs, _with_random_u(self, attrs), wanted))
+            return self._pad(wanted, _run(self, inputs, _with_random_draw(self, attrs), wanted))
 
     def _fake(self, *inputs: Any, **keywords: Any) -> Any:
         attrs, wanted = self._split(inputs, keywords)
@@ -148,13 +161,13 @@ def find(name: str) -> Op:
     return _ops[name]
 
 
-def _with_random_u(op: Op, keywords: Keywords) -> Keywords:
+def _with_random_draw(op: Op, keywords: Keywords) -> Keywords:
     """Draw from PyTorch's generator, which manual_seed sets and activation checkpointing rewinds."""
-    if not op.is_random or keywords.get("random_u"):
+    if op.random_attr is None or keywords.get(op.random_attr):
         return keywords
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         return keywords  # a graph would repeat our draw, so the GPU's kernel is left to refuse the call
-    return keywords | {"random_u": max(torch.rand((), dtype=torch.float32, device="cpu").item(), 2**-25)}
+    return keywords | {op.random_attr: max(torch.rand((), dtype=torch.float32, device="cpu").item(), 2**-25)}
 
 
 def _run(op: Op, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str]) -> tuple[Any, ...]:
@@ -246,8 +259,8 @@ def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
     tensors, keywords, wanted = _bind(found, inputs, keywords)
     if found.is_convolution and isinstance(tensors[0], torch.Tensor):
         tensors = autocast(tensors)
-    if found.is_random and not _is_observed(tensors):
-        keywords = _with_random_u(found, keywords)
+    if found.random_attr and not _is_observed(tensors):
+        keywords = _with_random_draw(found, keywords)
     results = apply(op, tensors, keywords, wanted)
     return results if len(wanted) > 1 else results[0]
 

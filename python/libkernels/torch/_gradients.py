@@ -14,19 +14,16 @@ from . import _dispatch, _normalization
 
 Tensors = dict[str, Any]
 Keywords = dict[str, Any]
-NORMS = ("batch_norm", "group_norm", "instance_norm")
-_POOLS = ("pool2d", "pool3d", "lp_pool2d")
-_LINEAR = ("unfold", "fold", "strided_slice", "strided_slice_raw")
 
 
 @functools.cache
 def _needs(op: _dispatch.Op, reducer: str | None) -> tuple[tuple[str, bool], ...]:
     """The tensors that `backward` needs, and whether it reads more of each than its shape."""
-    if op.name.endswith("_grad"):
+    if op.is_gradient:
         specs = op.schema.inputs
     elif reducer in ("max", "avg"):
         # PyTorch's own pooling lets its output be changed in place, so that is not kept.
-        return (("x", reducer == "max"),)
+        return ((op.input("data"), reducer == "max"),)
     else:
         specs = _dispatch.find(op.schema.gradient).schema.inputs if op.schema.gradient else ()
     return tuple((spec.name, not spec.shape_only) for spec in specs)
@@ -36,7 +33,7 @@ def save(ctx: Any, op: _dispatch.Op, inputs: Sequence[Any], outputs: Tensors, ke
     """Keep what `backward` needs."""
     known = dict(zip(op.inputs, inputs, strict=False), **outputs)
     kept, layouts = {}, {}
-    for name, is_read in _needs(op, _reducer(op.name, keywords) if op.name in _POOLS else None):
+    for name, is_read in _needs(op, _reducer(op, keywords)):
         tensor = known.get(name)
         if isinstance(tensor, torch.Tensor) and is_read:
             kept[name] = tensor
@@ -61,7 +58,7 @@ def backward(ctx: Any, op: _dispatch.Op, output_grads: Tensors, needs: Sequence[
     if grads:
         needed = [name for name, need in zip(names, needs, strict=False) if need]
         saved = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
-        if op.name.endswith("_grad"):
+        if op.is_gradient:
             found = _second_order(op, saved, grads, needed, ctx.keywords)
         else:
             like = next(iter(grads.values()))
@@ -75,10 +72,13 @@ def _one(op: str, inputs: Sequence[Any], keywords: Keywords, output: str = "out"
     return _dispatch.apply(op, inputs, keywords, (output,))[0]
 
 
-def _reducer(op: str, keywords: Keywords) -> str:
-    if op.startswith("lp"):
+def _reducer(op: _dispatch.Op, keywords: Keywords) -> str | None:
+    """ "max", "avg" or "lp", for the pooling ops that choose among those by an attribute."""
+    if op.schema.family != "pooling":
+        return None
+    if "norm_type" in op.attrs:
         return "max" if keywords.get("norm_type") == math.inf else "lp"
-    return keywords["pooling_type"].lower()
+    return keywords["pooling_type"].lower() if "pooling_type" in op.attrs else None
 
 
 def _channel_axis(keywords: Keywords) -> int:
@@ -99,44 +99,44 @@ def _winners(x: Any, keywords: Keywords) -> tuple[str, Keywords, Any]:
 def _first_order(
     op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords
 ) -> Tensors:
-    """The schema's gradient op, whose tensors are matched by name. This also serves the ops of plugins."""
+    """The schema's gradient op, whose tensors are matched by their meanings. This also serves the ops of plugins."""
     name = op.schema.gradient
     if name is None:
         raise Error(f"{op.name} has no gradient op")
-    if op.name in _POOLS and "out" not in saved:
-        if _reducer(op.name, keywords) == "max":
-            masked, keywords, saved["mask"] = _winners(saved["x"], keywords)
-            name = f"{masked}_grad"
-        else:
-            saved["out"] = grads["out"].detach()  # an average's gradient reads only its shape
+    reducer = _reducer(op, keywords)
+    if reducer == "max":
+        masked, keywords, saved["mask"] = _winners(saved["x"], keywords)
+        name = _dispatch.find(masked).schema.gradient or ""
+    elif reducer == "avg":
+        saved["out"] = grads["out"].detach()  # an average's gradient reads only its shape
     gradient = _dispatch.find(name)
-    wanted = tuple(f"{tensor}_grad" for tensor in needed)
-    if missing := [output for output in wanted if output not in gradient.outputs]:
-        raise Error(f"{op.name}: its gradient op {name} has no output {missing[0]}")
-    known = saved | {f"{output}_grad": grad for output, grad in grads.items()}
-    results = _dispatch.apply(name, [known.get(tensor) for tensor in gradient.inputs], keywords, wanted)
-    return dict(zip(needed, results, strict=True))
+    wanted = []
+    for tensor in needed:
+        if (output := gradient.gradient_output(tensor)) is None:
+            raise Error(f"{op.name}: its gradient op {name} has no output {tensor}_grad")
+        wanted.append(output)
+    inputs = [(grads if spec.is_gradient else saved).get(spec.primal) for spec in gradient.schema.inputs]
+    return dict(zip(needed, _dispatch.apply(name, inputs, keywords, tuple(wanted)), strict=True))
 
 
 def _second_order(
     op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords
 ) -> Tensors:
-    forward = op.name.removesuffix("_grad")
-    if "filter" in saved and "out_grad" in saved:
+    forward = _dispatch.find(op.schema.gradient_of or "")
+    if op.schema.family == "convolution" and not forward.is_gradient:
         return _convolution(op, saved, grads, needed, keywords)
-    if forward in NORMS:
-        return _normalization.second_order(forward, saved, grads, keywords, _channel_axis(keywords))
-    u = grads.get("x_grad")
-    reducer = _reducer(forward, keywords) if forward in _POOLS else None
-    if forward in _LINEAR or reducer == "avg" or (reducer == "lp" and keywords.get("norm_type") == 1):
-        return {"out_grad": _one(forward, [u], keywords)}
+    if op.schema.family == "normalization":
+        return _normalization.second_order(op, saved, grads, keywords, _channel_axis(keywords))
+    u, reducer = grads.get("x_grad"), None if forward.is_gradient else _reducer(forward, keywords)
+    if forward.schema.is_linear or reducer == "avg" or (reducer == "lp" and keywords.get("norm_type") == 1):
+        return {"out_grad": _one(forward.name, [u], keywords)}
     if reducer == "lp":
         return _lp_pooling(saved["x"], saved["out"], saved["out_grad"], u, keywords)
-    if reducer == "max" or "max_pool" in forward:
-        mask = _winners(saved["x"], keywords)[2] if reducer else saved["mask"]
+    if reducer == "max" or op.input("mask"):
+        mask = _winners(saved["x"], keywords)[2] if reducer else saved[op.input("mask")]
         return {"out_grad": _gather(u, mask, saved["out_grad"], op, keywords)}
-    if forward in ("unpool", "unpool3d"):
-        return {"out_grad": _scatter_add(u, saved["indices"], saved["out_grad"], _channel_axis(keywords))}
+    if indices := op.input("indices"):
+        return {"out_grad": _scatter_add(u, saved[indices], saved["out_grad"], _channel_axis(keywords))}
     raise Error(f"{op.name} cannot be differentiated; differentiate its forward op again instead")
 
 
@@ -144,7 +144,7 @@ def _convolution(
     op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords
 ) -> Tensors:
     """The gradient op is linear in each of x, the filter and out_grad."""
-    x_name, forward = op.inputs[0], op.name.removesuffix("_grad")
+    x_name, forward = op.input("data"), op.schema.gradient_of or ""
     x, weight, out_grad = saved[x_name], saved["filter"], saved["out_grad"]
     u, v, bias = (grads.get(name) for name in op.outputs)
 

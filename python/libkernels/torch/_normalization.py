@@ -1,20 +1,29 @@
 """The derivative of a normalisation's gradient op, which PyTorch works out from the formula."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch
 
+from . import _dispatch
+
 
 def second_order(
-    op: str, saved: dict[str, Any], grads: dict[str, Any], keywords: dict[str, Any], channel_axis: int
+    op: _dispatch.Op,
+    saved: dict[str, Any],
+    grads: dict[str, Any],
+    keywords: dict[str, Any],
+    channel_axis: int,
 ) -> dict[str, Any]:
     """Saved statistics count as functions of x, and running ones as constants."""
-    x, out_grad = saved["x"], "out_grad" if op == "batch_norm" else "y_grad"
+    x, out_grad = saved["x"], op.input("result", is_gradient=True)
+    running = op.input("running_mean"), op.input("running_variance")
     channels, wide = x.shape[channel_axis], torch.promote_types(x.dtype, torch.float32)
-    groups = keywords["groups"] if op == "group_norm" else channels
+    groups = keywords.get("groups", channels)
     is_test = keywords.get("is_test") and not keywords.get("trainable_statistics")
     constant = is_test or keywords.get("use_global_stats")
-    set_axes = (0, 2, 3) if op == "batch_norm" else (2, 3)
+    set_axes = (0, 2, 3) if all(running) else (2, 3)
 
     def in_groups(image: Any) -> Any:
         first = image.movedim(channel_axis, 1).to(wide)
@@ -23,7 +32,7 @@ def second_order(
     def gradients(image: Any, scale: Any, image_grad: Any) -> tuple[Any, Any, Any]:
         values, dy = in_groups(image), in_groups(image_grad)
         if constant:
-            mean, variance = (saved[name].view(groups, 1, 1) for name in ("mean_out", "variance_out"))
+            mean, variance = (saved[name].view(groups, 1, 1) for name in running)
         else:
             variance, mean = torch.var_mean(values, set_axes, correction=0, keepdim=True)
         inverse = torch.rsqrt(variance + keywords.get("epsilon", 1e-5))

@@ -12,21 +12,21 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-Case same_3x3(int64_t batch, int64_t in, int64_t out, int64_t extent, Layout layout) {
+Pass same_3x3(int64_t batch, int64_t in, int64_t out, int64_t extent, Layout layout) {
   const Axis same{extent, 3, 1, 1, 1, 1};
   return {batch, in, out, {same, same}, 1, "conv_forward", DType::float32, layout};
 }
 
-Values uniform(const Case& test, float low) {
-  std::mt19937 random(1);
-  std::uniform_real_distribution<float> draw(low, 1);
+Values uniform(const Pass& test, float low) {
+  Random random(1);
   Values values = filled(test, 0);
-  for (std::vector<double>& input : values) std::ranges::generate(input, [&] { return draw(random); });
+  for (std::vector<double>& input : values)
+    std::ranges::generate(input, [&] { return static_cast<float>(low + (1 - low) * random.unit()); });
   return values;
 }
 
 TEST_CASE("Winograd runs only when it is allowed or named") {
-  Case test = same_3x3(8, 64, 64, 28, Layout::NCHW);
+  Pass test = same_3x3(8, 64, 64, 28, Layout::NCHW);
   test.pass = GENERATE(kPasses[0], kPasses[1], kPasses[2]);
   const auto kernels_with = [&](const kernels::Options& options) {
     test.options = options;
@@ -38,7 +38,7 @@ TEST_CASE("Winograd runs only when it is allowed or named") {
 }
 
 TEST_CASE("an identity filter returns its input beside a huge pixel") {
-  const Case test = same_3x3(1, 32, 32, 16, GENERATE(Layout::NCHW, Layout::NHWC));
+  const Pass test = same_3x3(1, 32, 32, 16, GENERATE(Layout::NCHW, Layout::NHWC));
   Values inputs = filled(test, 1);
   std::ranges::fill(inputs[1], 0);
   for (size_t channel = 0; channel < 32; ++channel) {
@@ -49,7 +49,7 @@ TEST_CASE("an identity filter returns its input beside a huge pixel") {
 }
 
 TEST_CASE("terms that are not negative give no negative result") {
-  const Case test = same_3x3(8, 32, 32, 8, GENERATE(Layout::NCHW, Layout::NHWC));
+  const Pass test = same_3x3(8, 32, 32, 8, GENERATE(Layout::NCHW, Layout::NHWC));
   Values inputs = uniform(test, 0);
   for (size_t i = 0; i < inputs[0].size(); ++i) inputs[0][i] *= i % 64 == 27 ? 1 : 0;
   for (size_t centre = 4; centre < inputs[1].size(); centre += 9) inputs[1][centre] = 0;
@@ -59,7 +59,7 @@ TEST_CASE("terms that are not negative give no negative result") {
 }
 
 TEST_CASE("a filter masked to earlier pixels does not see a later one") {
-  const Case test = same_3x3(1, 32, 32, 16, GENERATE(Layout::NCHW, Layout::NHWC));
+  const Pass test = same_3x3(1, 32, 32, 16, GENERATE(Layout::NCHW, Layout::NHWC));
   Values inputs = uniform(test, -1);
   for (size_t i = 0; i < inputs[1].size(); ++i) inputs[1][i] *= i % 9 < 4 ? 1 : 0;
   const std::vector<double> before = Call(test, inputs).run();
@@ -70,7 +70,7 @@ TEST_CASE("a filter masked to earlier pixels does not see a later one") {
 }
 
 TEST_CASE("padding holds no terms", "[algorithms]") {
-  Case test = same_3x3(1, 2, GENERATE(2, 16), 4, GENERATE(Layout::NCHW, Layout::NHWC));
+  Pass test = same_3x3(1, 2, GENERATE(2, 16), 4, GENERATE(Layout::NCHW, Layout::NHWC));
   test.dtype = GENERATE(DType::float32, DType::bfloat16, DType::float16, DType::float64);
   Values inputs = filled(test, 1);
   inputs[1][0] = -INFINITY;
@@ -86,7 +86,7 @@ TEST_CASE("padding holds no terms", "[algorithms]") {
 }
 
 TEST_CASE("a NaN in one sample changes no bit of another") {
-  Case test = same_3x3(4, 32, 32, 16, Layout::NHWC);
+  Pass test = same_3x3(4, 32, 32, 16, Layout::NHWC);
   test.options.kernel = GENERATE("cpu.winograd", "cpu.direct", "cpu.onednn");
   Values inputs = uniform(test, -1);
   const std::vector<double> before = Call(test, inputs).run();
@@ -98,7 +98,7 @@ TEST_CASE("a NaN in one sample changes no bit of another") {
 }
 
 TEST_CASE("an infinite tap changes no bit of another channel") {
-  Case test = same_3x3(1, 32, 32, 16, GENERATE(Layout::NCHW, Layout::NHWC));
+  Pass test = same_3x3(1, 32, 32, 16, GENERATE(Layout::NCHW, Layout::NHWC));
   test.options.kernel = GENERATE("cpu.direct", "cpu.onednn");
   Values inputs = uniform(test, 0);
   const std::vector<double> before = Call(test, inputs).run();
@@ -111,7 +111,7 @@ TEST_CASE("an infinite tap changes no bit of another channel") {
 }
 
 TEST_CASE("sums of equal terms stay within 1e-5, whatever the value") {
-  Case test = GENERATE(same_3x3(1, 512, 16, 4, Layout::NHWC), same_3x3(1, 512, 16, 6, Layout::NHWC),
+  Pass test = GENERATE(same_3x3(1, 512, 16, 4, Layout::NHWC), same_3x3(1, 512, 16, 6, Layout::NHWC),
                        same_3x3(1, 64, 16, 6, Layout::NHWC));
   test.options.constant_filter = true;
   for (int step = 0; step < 40; ++step) {

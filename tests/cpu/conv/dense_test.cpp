@@ -11,14 +11,11 @@
 namespace cpu_test {
 namespace {
 
-class Draw {
+class Draw : public Random {
  public:
-  std::mt19937 random{1};
+  Draw() : Random(1) {}
 
-  int64_t between(int64_t low, int64_t high) {
-    return low + static_cast<int64_t>(random() % (high - low + 1));
-  }
-  int64_t one_of(std::initializer_list<int64_t> values) { return values.begin()[random() % values.size()]; }
+  int64_t one_of(std::initializer_list<int64_t> values) { return pick(values); }
 
   Axis axis(int64_t most_in, int64_t most_kernel) {
     for (;;) {
@@ -52,7 +49,7 @@ void try_layers(const std::string& kernel, int per_pass, const Make& make) {
     for (int taken = 0, tried = 0; taken < per_pass; ++tried) {
       INFO(kernel << " hardly ever takes " << pass);
       REQUIRE(tried < 100 * per_pass);
-      Case test = make(draw);
+      Pass test = make(draw);
       test.pass = pass;
       test.dtype = std::array{DType::float32, DType::float32, DType::float64, DType::bfloat16,
                               DType::float16}[draw.between(0, 4)];
@@ -61,18 +58,18 @@ void try_layers(const std::string& kernel, int per_pass, const Make& make) {
       test.options = {.threads = static_cast<int>(draw.one_of({1, 2, 2, 3, 7})),
                       .constant_filter = pass != "conv_filter_grad" && draw.between(0, 3) == 0,
                       .kernel = kernel};
-      Values inputs = small_integers(test, draw.random);
+      Values inputs = small_integers(test, draw);
       for (int64_t count = draw.one_of({0, 0, 1, 3}); count > 0; --count) {
         std::vector<double>& input = inputs[draw.between(0, 1)];
         input[draw.between(0, std::ssize(input) - 1)] =
             std::array{INFINITY, -INFINITY, NAN}[draw.between(0, 2)];
       }
-      taken += check(test, inputs, draw.between(0, 1) == 0) ? 1 : 0;
+      taken += check(test, inputs, &draw) ? 1 : 0;
     }
   }
 }
 
-Case any_layer(Draw& draw) {
+Pass any_layer(Draw& draw) {
   const auto channels = [&] {
     return draw.between(0, 1) == 0 ? draw.between(1, 40) : draw.one_of({8, 16, 32, 48, 80});
   };
@@ -93,7 +90,7 @@ TEST_CASE("oneDNN is exact, up to the edges of its region", "[onednn]") {
       return drawn;
     };
     const auto channels = [&] { return draw.one_of({2, 4, 6, 16, 18, 32, 34}); };
-    return Case{
+    return Pass{
         draw.between(1, 2), channels(), channels(),
         draw.between(0, 3) == 0 ? std::vector{axis(2), axis(3), axis(3)} : std::vector{axis(4), axis(7)},
         draw.one_of({1, 1, 1, 2})};
@@ -103,7 +100,7 @@ TEST_CASE("oneDNN is exact, up to the edges of its region", "[onednn]") {
 TEST_CASE("the pointwise product is exact", "[algorithms]") {
   try_layers("cpu.pointwise", 25, [](Draw& draw) {
     const auto channels = [&] { return draw.between(1, draw.one_of({8, 40, 130})); };
-    return Case{draw.between(1, 2),
+    return Pass{draw.between(1, 2),
                 channels(),
                 channels(),
                 {{draw.between(8, 20)}, {draw.one_of({32, 33, 47, 64})}},
@@ -113,14 +110,14 @@ TEST_CASE("the pointwise product is exact", "[algorithms]") {
 
 TEST_CASE("narrow groups are exact", "[algorithms]") {
   try_layers("cpu.grouped", 50, [](Draw& draw) {
-    return Case{draw.between(1, 3), draw.between(1, 9), draw.between(1, 9), draw.axes(), draw.between(2, 35)};
+    return Pass{draw.between(1, 3), draw.between(1, 9), draw.between(1, 9), draw.axes(), draw.between(2, 35)};
   });
 }
 
 TEST_CASE("narrow groups are exact on the depthwise kernel", "[algorithms]") {
   try_layers("cpu.depthwise", 40, [](Draw& draw) {
     const int64_t width = draw.one_of({2, 2, 4, 8});
-    return Case{draw.between(1, 3), width, width, draw.axes(), draw.between(2, 20)};
+    return Pass{draw.between(1, 3), width, width, draw.axes(), draw.between(2, 20)};
   });
 }
 
@@ -128,13 +125,13 @@ TEST_CASE("the tapwise product is exact", "[algorithms]") { try_layers("cpu.tapw
 
 TEST_CASE("layers that are large enough to be prefetched are exact", "[algorithms]") {
   try_layers("cpu.direct", 1, [](Draw& draw) {
-    return Case{2, draw.one_of({3, 16}), 2, {{700, 1, draw.between(1, 2)}, {750, 2, 1, 1, 1, 0}}};
+    return Pass{2, draw.one_of({3, 16}), 2, {{700, 1, draw.between(1, 2)}, {750, 2, 1, 1, 1, 0}}};
   });
 }
 
 TEST_CASE("thin results are exact", "[algorithms]") {
   try_layers("cpu.thin", 50, [](Draw& draw) {
-    Case test{draw.between(1, 3), draw.between(1, 4), draw.between(8, 70), draw.axes(),
+    Pass test{draw.between(1, 3), draw.between(1, 4), draw.between(8, 70), draw.axes(),
               draw.one_of({1, 1, 2})};
     if (draw.between(0, 1) == 0) std::swap(test.group_in, test.group_out);
     return test;
@@ -158,7 +155,7 @@ TEST_CASE("Winograd is near the exact result", "[algorithms]") {
     const auto channels = [&] {
       return draw.between(0, 1) == 0 ? draw.between(16, 40) : draw.one_of({16, 32, 80});
     };
-    Case test{draw.between(1, 2), channels(), channels(), {axis(), axis()}, draw.one_of({1, 1, 1, 2})};
+    Pass test{draw.between(1, 2), channels(), channels(), {axis(), axis()}, draw.one_of({1, 1, 1, 2})};
     if (draw.between(0, 3) == 0) {
       test.batch = test.groups = 1;
       test.axes.insert(test.axes.begin(), {draw.between(3, 5), draw.between(1, 3), 1, 1, draw.between(0, 2),
@@ -172,11 +169,11 @@ TEST_CASE("Winograd takes both sides of a tile, and transforms a large filter in
   const auto [size, channels, plan] = GENERATE(table<int64_t, int64_t, std::string>(
       {{2, 40, "tiles of 2"}, {24, 32, "tiles of 4"}, {7, 250, "filter transformed in cache"}}));
   const Axis same{size, 3, 1, 1, 1, 1};
-  Case test{.batch = 2, .group_in = channels, .group_out = channels, .axes = {same, same}};
+  Pass test{.batch = 2, .group_in = channels, .group_out = channels, .axes = {same, same}};
   test.pass = GENERATE(kPasses[1], kPasses[3]);
   test.layout = GENERATE(from_range(kLayouts));
   test.options = {.threads = 2, .kernel = "cpu.winograd"};
-  std::mt19937 random(1);
+  Random random(1);
   const Values inputs = small_integers(test, random);
   CHECK_THAT(Call(test, inputs).plan().summary(), Catch::Matchers::ContainsSubstring(plan));
   CHECK(check(test, inputs));

@@ -17,7 +17,7 @@ using Catch::Matchers::ContainsSubstring;
 Tensor values(Comparer& c, const Shape& shape, DType dtype, Layout layout, bool poisoned) {
   const int64_t size = Tensor(nullptr, dtype, shape).size();
   return c.filled(shape, dtype, layout, [&] {
-    if (poisoned && c.between(0, size / 2) == 0) return c.one_of<double>({INFINITY, NAN});
+    if (poisoned && c.between(0, size / 2) == 0) return c.pick<double>({INFINITY, NAN});
     return static_cast<double>(c.between(-2, 2));
   });
 }
@@ -39,26 +39,27 @@ struct Layer {
     const Attrs attrs{
         {"strides", strides}, {"dilations", dilations}, {"paddings", paddings}, {"groups", image[1]}};
 
-    const Tensor out = c.compare("depthwise_conv" + rank + "_bias", {x, filter, bias}, attrs, 1)[0];
+    const Tensor out = c.compare_exactly("depthwise_conv" + rank + "_bias", {x, filter, bias}, attrs)[0];
     const Tensor out_grad = values(c, out.shape(), dtype, layout, poisoned == 2);
-    c.compare("depthwise_conv" + rank + "_bias_grad", {x, filter, bias, out_grad}, attrs, 1);
+    c.compare_exactly("depthwise_conv" + rank + "_bias_grad", {x, filter, bias, out_grad}, attrs);
     const Tensor input_bias = values(c, {image[1]}, dtype, Layout::NCHW, false);
-    const Tensor back = c.compare("conv" + rank + "_transpose", {out_grad, filter, input_bias}, attrs, 1)[0];
-    c.compare("conv" + rank + "_transpose_grad",
-              {out_grad, filter, values(c, back.shape(), dtype, layout, poisoned == 0)}, attrs, 1);
+    const Tensor back =
+        c.compare_exactly("conv" + rank + "_transpose", {out_grad, filter, input_bias}, attrs)[0];
+    c.compare_exactly("conv" + rank + "_transpose_grad",
+                      {out_grad, filter, values(c, back.shape(), dtype, layout, poisoned == 0)}, attrs);
   }
 };
 
-Layer draw_layer(Comparer& c) {
-  const int64_t rank = c.one_of({2, 2, 3});
-  Layer layer{.image = {c.between(1, 2), c.one_of({1, 3, 4, 7, 8, 17, 35})}};
-  if (rank == 2) layer.multiplier = c.one_of({1, 1, 1, 2, 3});
+Layer generate_layer(Comparer& c) {
+  const int64_t rank = c.pick({2, 2, 3});
+  Layer layer{.image = {c.between(1, 2), c.pick({1, 3, 4, 7, 8, 17, 35})}};
+  if (rank == 2) layer.multiplier = c.pick({1, 1, 1, 2, 3});
   int64_t room = 20'000 / (layer.image[0] * layer.image[1] * layer.multiplier);
   for (int64_t left = rank; left > 0; --left) {
     const int64_t kernel =
-        left == 1 ? c.one_of({1, 2, 3, 3, 4, 5, 6, 7, 9}) : c.between(1, left == 2 ? 7 / (rank - 1) : 3);
-    const int64_t dilation = c.one_of({1, 1, 1, 2, 3});
-    const int64_t stride = c.one_of({1, 1, 1, 2, 2, 3});
+        left == 1 ? c.pick({1, 2, 3, 3, 4, 5, 6, 7, 9}) : c.between(1, left == 2 ? 7 / (rank - 1) : 3);
+    const int64_t dilation = c.pick({1, 1, 1, 2, 3});
+    const int64_t stride = c.pick({1, 1, 1, 2, 2, 3});
     const int64_t span = dilation * (kernel - 1) + 1;
     const auto fair = static_cast<int64_t>(std::pow(room, 1.0 / left));
     const int64_t extent = std::max(span + stride, left == 1 ? fair : c.between(fair / 4, fair));
@@ -85,9 +86,9 @@ TEST_CASE("depthwise layers match the reference") {
   CAPTURE(seed);
   Comparer c(seed);
   const DType dtype =
-      c.one_of({DType::float16, DType::bfloat16, DType::float32, DType::float32, DType::float64});
-  const Layout layout = c.one_of({Layout::NCHW, Layout::NHWC});
-  draw_layer(c).compare(c, dtype, layout);
+      c.pick({DType::float16, DType::bfloat16, DType::float32, DType::float32, DType::float64});
+  const Layout layout = c.pick({Layout::NCHW, Layout::NHWC});
+  generate_layer(c).compare(c, dtype, layout);
 }
 
 TEST_CASE("depthwise layers that need several chunks, bands or prefetching match the reference") {
@@ -105,7 +106,7 @@ TEST_CASE("neighbouring rows share their sources at every stride and dilation") 
   const int64_t dilation = GENERATE(1, 2, 3);
   Comparer c(stride * 10 + dilation);
   for (const DType dtype : {DType::bfloat16, DType::float32, DType::float64}) {
-    const int64_t channels = c.one_of({16, 19, 40});
+    const int64_t channels = c.pick({16, 19, 40});
     const Shape kernel{c.between(2, 5), c.between(3, 7)};
     const Shape paddings{c.between(0, 4), c.between(0, 4), c.between(0, 3), c.between(0, 3)};
     Layer{{1, channels, c.between(17, 22), c.between(8, 21)}, kernel, {stride, 1}, {dilation, 1}, paddings}
@@ -120,12 +121,12 @@ TEST_CASE("long filters of one row or one column match the reference") {
   const uint64_t seed = GENERATE(range(0, 4));
   CAPTURE(seed);
   Comparer c(taps * 10 + seed);
-  const DType dtype = c.one_of({DType::bfloat16, DType::float32, DType::float64});
-  const int64_t stride = c.one_of({1, 1, 2, 3}), dilation = c.one_of({1, 1, 2});
+  const DType dtype = c.pick({DType::bfloat16, DType::float32, DType::float64});
+  const int64_t stride = c.pick({1, 1, 2, 3}), dilation = c.pick({1, 1, 2});
   const int64_t length = dilation * taps + c.between(0, 140);
   const int64_t before = c.between(0, taps), after = c.between(0, taps);
   Layer{{1, 19, 2, length}, {1, taps}, {1, stride}, {1, dilation}, {0, 0, before, after}}.compare(
-      c, dtype, c.one_of({Layout::NCHW, Layout::NHWC}));
+      c, dtype, c.pick({Layout::NCHW, Layout::NHWC}));
   Layer{{1, 2, length, 35}, {taps, 1}, {stride, 1}, {dilation, 1}, {before, after, 0, 0}}.compare(
       c, dtype, Layout::NCHW);
 }
@@ -172,12 +173,12 @@ TEST_CASE("the bias passes match the reference") {
   const uint64_t seed = GENERATE(range(0, 30));
   CAPTURE(seed);
   Comparer c(seed);
-  const Shape shape{c.between(1, 3), c.one_of({1, 3, 16, 64, 65, 130}), c.between(1, 30), c.between(1, 30)};
-  const DType dtype = c.one_of({DType::float16, DType::bfloat16, DType::float32, DType::float64});
-  const Tensor x = values(c, shape, dtype, c.one_of({Layout::NCHW, Layout::NHWC}), seed % 4 == 0);
-  c.compare("bias_add", {x, values(c, {shape[1]}, dtype, Layout::NCHW, false)}, {}, 1);
-  c.compare("bias_grad", {x}, {}, 1);
-  c.compare("add", {x, c.like(x)}, {}, 1);
+  const Shape shape{c.between(1, 3), c.pick({1, 3, 16, 64, 65, 130}), c.between(1, 30), c.between(1, 30)};
+  const DType dtype = c.pick({DType::float16, DType::bfloat16, DType::float32, DType::float64});
+  const Tensor x = values(c, shape, dtype, c.pick({Layout::NCHW, Layout::NHWC}), seed % 4 == 0);
+  c.compare_exactly("bias_add", {x, values(c, {shape[1]}, dtype, Layout::NCHW, false)}, {});
+  c.compare_exactly("bias_grad", {x}, {});
+  c.compare_exactly("add", {x, c.like(x)}, {});
 }
 
 TEST_CASE("bias gradients of several chunks of channels, or pieces of planes, match the reference") {
@@ -186,8 +187,8 @@ TEST_CASE("bias gradients of several chunks of channels, or pieces of planes, ma
   const uint64_t seed = GENERATE(range(0, 4));
   CAPTURE(shape, layout, seed);
   Comparer c(seed);
-  c.compare("bias_grad", {values(c, shape, c.one_of({DType::float32, DType::float64}), layout, false)}, {},
-            1);
+  c.compare_exactly("bias_grad", {values(c, shape, c.pick({DType::float32, DType::float64}), layout, false)},
+                    {});
 }
 
 TEST_CASE("a large multiplier goes to another kernel, unless this one is named") {

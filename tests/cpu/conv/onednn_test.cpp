@@ -12,7 +12,7 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 
 // Empty if oneDNN takes the case when it is named.
-std::string refusal(Case test) {
+std::string refusal(Pass test) {
   test.options.kernel = "cpu.onednn";
   try {
     const Call call(test, filled(test, 1));
@@ -53,12 +53,12 @@ TEST_CASE("oneDNN is refused whatever lies outside its region", "[onednn]") {
 }
 
 // The filter gradient of ones, which must be `taps` for every pair of channels.
-void check_filter_grad_of_ones(Case test, const std::vector<double>& taps) {
+void check_filter_grad_of_ones(Pass test, const std::vector<double>& taps) {
   test.pass = "conv_filter_grad";
   test.dtype = DType::bfloat16;
   for (const Layout layout : kLayouts) {
     test.layout = layout;
-    INFO(test.text());
+    CAPTURE(layout);
     const std::vector<double> got = Call(test, filled(test, 1)).run();
     for (size_t i = 0; i < got.size(); ++i) REQUIRE(got[i] == taps[i % taps.size()]);
   }
@@ -71,14 +71,14 @@ TEST_CASE("bfloat16 filter gradients of small images are right", "[onednn]") {
   check_filter_grad_of_ones({1, 16, 16, {{4}, {1, 3, 2, 1, 1, 1}, {4, 3, 1, 1, 1, 1}}},
                             {0, 0, 0, 12, 16, 12, 0, 0, 0});
 
-  const Case dilated{
+  const Pass dilated{
       1, 18, 18, {{8, 2, 1, 3}, {38, 7, 1, 3, 9, 9}}, 1, "conv_filter_grad", DType::bfloat16, Layout::NHWC};
-  std::mt19937 random(1);
+  Random random(1);
   CHECK(check(dilated, small_integers(dilated, random)));
 }
 
 TEST_CASE("an infinity in one of three bfloat16 channels stays in its pixel", "[onednn]") {
-  const Case test{
+  const Pass test{
       1, 3, 32, {{4}, {4}}, 1, "conv_forward", DType::bfloat16, GENERATE(Layout::NCHW, Layout::NHWC)};
   Values inputs = filled(test, 1);
   inputs[0][10] = INFINITY;

@@ -12,7 +12,7 @@
 namespace cpu_test {
 namespace {
 
-Case threaded_case(const char* kernel, const char* pass, int threads) {
+Pass threaded_case(const char* kernel, const char* pass, int threads) {
   const Axis same{12, 3, 1, 1, 1, 1};
   return {.batch = 4,
           .group_in = 32,
@@ -24,15 +24,14 @@ Case threaded_case(const char* kernel, const char* pass, int threads) {
 }
 
 TEST_CASE("a plan runs wherever it is called from", "[threads]") {
-  const Case test = threaded_case(GENERATE("cpu.onednn", "cpu.winograd", "cpu.direct"),
+  const Pass test = threaded_case(GENERATE("cpu.onednn", "cpu.winograd", "cpu.direct"),
                                   GENERATE(kPasses[0], kPasses[1], kPasses[2]), 3);
   if (test.options.kernel == "cpu.onednn" && test.pass == "conv_filter_grad") return;  // it has none
-  INFO(test.text());
-  std::mt19937 random(1);
+  CAPTURE(test.options.kernel, test.pass);
+  Random random(1);
   const Values inputs = small_integers(test, random);
-  const std::vector<double> wanted = expected(test, inputs);
   const Call call(test, inputs);
-  const auto runs_right = [&](const Call& some) { return mismatch(test, some.run(), wanted).empty(); };
+  const auto runs_right = [](const Call& some) { return some.fault().empty(); };
   const auto is_right = [&] { return runs_right(call); };
 
   // OpenMP's settings belong to a thread, so each trial has one of its own.
@@ -61,9 +60,9 @@ TEST_CASE("a plan runs wherever it is called from", "[threads]") {
 }
 
 TEST_CASE("with one thread no other is started", "[threads]") {
-  const Case test = threaded_case(GENERATE("cpu.onednn", "cpu.winograd", "cpu.direct"),
+  const Pass test = threaded_case(GENERATE("cpu.onednn", "cpu.winograd", "cpu.direct"),
                                   GENERATE(kPasses[0], kPasses[1]), 1);
-  std::mt19937 random(1);
+  Random random(1);
   const Values inputs = small_integers(test, random);
   const auto started = [&] {
     const auto count = [] {

@@ -9,20 +9,21 @@ namespace {
 TEST_CASE("slices of either layout agree with the reference") {
   for_each_seed([](Comparer& c) {
     Image image(c);
-    image.dtype = c.one_of({image.dtype, image.dtype, DType::int8, DType::complex128});
+    image.dtype = c.pick({image.dtype, image.dtype, DType::int8, DType::complex128});
     Shape axes, starts, ends, strides;
     for (int64_t axis = 0; axis < image.rank + 2; ++axis) {
       if (c.between(0, 2) != 0 && (axis != image.rank + 1 || !axes.empty())) continue;
       const int64_t skip = c.between(0, std::min<int64_t>(image.shape[axis] - 1, 2));
       axes.push_back(axis);
-      strides.push_back(c.one_of({1, 1, 2, 2, 3, -1, -1, -2}));
+      strides.push_back(c.pick({1, 1, 2, 2, 3, -1, -1, -2}));
       starts.push_back(strides.back() > 0 ? skip : -1 - skip);
       ends.push_back(strides.back() > 0 ? INT64_MAX : INT64_MIN);
     }
     CAPTURE(image.shape, image.dtype, image.layout, axes, starts, strides);
     const Attrs attrs{{"axes", axes}, {"starts", starts}, {"ends", ends}, {"strides", strides}};
     const Tensor x = c.integers(image.shape, image.dtype, image.layout);
-    c.compare("strided_slice_grad", {x, c.like(c.compare("strided_slice", {x}, attrs)[0])}, attrs);
+    c.compare_exactly("strided_slice_grad", {x, c.like(c.compare_exactly("strided_slice", {x}, attrs)[0])},
+                      attrs);
 
     // The same memory with two axes exchanged.
     Shape shape = x.shape();
@@ -30,8 +31,9 @@ TEST_CASE("slices of either layout agree with the reference") {
     const int64_t other = c.between(0, image.rank);
     std::swap(shape[other], shape.back());
     std::swap(steps[other], steps.back());
-    c.compare("strided_slice", {x.view(shape, steps)},
-              {{"axes", Shape{0}}, {"starts", Shape{0}}, {"ends", Shape{INT64_MAX}}, {"strides", Shape{1}}});
+    c.compare_exactly(
+        "strided_slice", {x.view(shape, steps)},
+        {{"axes", Shape{0}}, {"starts", Shape{0}}, {"ends", Shape{INT64_MAX}}, {"strides", Shape{1}}});
   });
 }
 
@@ -47,7 +49,8 @@ TEST_CASE("rows of every length agree with the reference, at every step that has
                           {"ends", Shape{INT64_MAX}},
                           {"strides", Shape{step}}};
         const Tensor x = c.integers({1, 1, 2, start + (length - 1) * step + 1}, dtype, Layout::NCHW);
-        c.compare("strided_slice_grad", {x, c.like(c.compare("strided_slice", {x}, attrs)[0])}, attrs);
+        c.compare_exactly("strided_slice_grad",
+                          {x, c.like(c.compare_exactly("strided_slice", {x}, attrs)[0])}, attrs);
       }
     }
   }

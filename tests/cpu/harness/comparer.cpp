@@ -1,128 +1,56 @@
 #include "cpu/harness/comparer.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <bit>
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 #include <cstdlib>
-#include <cstring>
 
 namespace cpu_test {
-namespace {
 
-// Complex tensors count as twice as many reals.
-DType real_of(DType dtype) {
-  return dtype == DType::complex64 ? DType::float32 : dtype == DType::complex128 ? DType::float64 : dtype;
-}
-int64_t reals_in(const Tensor& tensor) {
-  return tensor.size() * size_of(tensor.dtype()) / size_of(real_of(tensor.dtype()));
-}
-
-template <class Visit>
-void with_elements(const Tensor& tensor, const Visit& visit) {
-  switch (real_of(tensor.dtype())) {
-    case DType::float64:
-      return visit(tensor.data<double>());
-    case DType::float32:
-      return visit(tensor.data<float>());
-    case DType::int64:
-      return visit(tensor.data<int64_t>());
-    case DType::int32:
-      return visit(tensor.data<int32_t>());
-    case DType::int8:
-      return visit(tensor.data<int8_t>());
-    default:
-      return visit(tensor.data<uint16_t>());
-  }
-}
-
-// Cuts off the bits that do not fit. Subnormal float16 values are not needed.
-uint16_t to_16_bits(float value, DType dtype) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  if (dtype == DType::bfloat16) return bits >> 16;
-  const uint32_t magnitude = bits & 0x7FFFFFFF;
-  const uint32_t field = value == 0             ? 0
-                         : std::isfinite(value) ? (magnitude >> 13) - (112 << 10)
-                                                : (magnitude >> 13) & 0x7FFF;
-  return (bits >> 16 & 0x8000) | field;
-}
-
-double from_16_bits(uint16_t bits, DType dtype) {
-  if (dtype == DType::bfloat16) return std::bit_cast<float>(uint32_t{bits} << 16);
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  const double magnitude =
-      exponent == 31 ? (fraction == 0 ? INFINITY : NAN)
-                     : std::ldexp(fraction + (exponent == 0 ? 0 : 1024), std::max(exponent, 1) - 25);
-  return bits >> 15 != 0 ? -magnitude : magnitude;
-}
-
-std::vector<double> values_of(const Tensor& tensor) {
-  std::vector<double> values(reals_in(tensor));
-  const DType dtype = tensor.dtype();
-  with_elements(tensor, [&]<class T>(T* data) {
-    for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = std::is_same_v<T, uint16_t> ? from_16_bits(data[i], dtype) : static_cast<double>(data[i]);
-    }
-  });
-  return values;
-}
-
-double accuracy_of(DType dtype) {
-  return dtype == DType::bfloat16  ? 0x1p-7
-         : dtype == DType::float16 ? 0x1p-10
-         : dtype == DType::float32 ? 1e-5
-                                   : 1e-13;
-}
-
-}  // namespace
+using conformance::Accuracy;
+using conformance::Array;
+using conformance::Placement;
 
 const kernels::Runtime& runtime() {
   static const kernels::Runtime shared;
   return shared;
 }
 
-void for_each_seed(const std::function<void(Comparer&)>& check) {
-  const char* rounds = std::getenv("KERNELS_TEST_ROUNDS");
-  for (int64_t seed = 0; seed < (rounds != nullptr ? std::stoll(rounds) : 60); ++seed) {
-    CAPTURE(seed);
-    Comparer comparer(seed);
-    check(comparer);
+PreparedCall::PreparedCall(conformance::Case chosen, Arrays inputs, bool guard_before)
+    : case_(std::move(chosen)),
+      inputs_(std::move(inputs)),
+      site_{runtime(), kernels::kHost, nullptr,
+            guard_before ? Placement::after_fault : Placement::before_fault, std::byte{0xFF}},
+      first_(site_, case_, inputs_),
+      plan_(runtime()
+                .op(case_.id.op, "cpu")
+                .prepare(first_.inputs(), case_.attrs, case_.options, first_.outputs())) {}
+
+Arrays PreparedCall::results() const {
+  conformance::Trial trial(site_, case_, inputs_, &first_);
+  trial.lend_workspace(plan_.workspace_bytes());
+  trial.run(plan_);
+  return trial.results();
+}
+
+std::string PreparedCall::fault_in(const Arrays& results) const {
+  conformance::Oracle oracle(runtime(), case_, inputs_);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::string fault = results[i] ? oracle.judge(i, results[i]) : "";
+    if (!fault.empty()) return fault + "\n" + describe(case_) + "\n" + plan_.summary();
   }
-}
-
-std::shared_ptr<void> fenced(size_t bytes, bool at_end) {
-  const size_t page = sysconf(_SC_PAGESIZE);
-  const size_t inner = (bytes + page - 1) / page * page;
-  auto* start =
-      static_cast<char*>(mmap(nullptr, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  if (start == MAP_FAILED || mprotect(start + page, inner, PROT_READ | PROT_WRITE) != 0)
-    throw std::bad_alloc();
-  std::memset(start + page, 0xFF, inner);
-  return {start + page + (at_end ? inner - bytes : 0), [=](void*) { munmap(start, inner + 2 * page); }};
-}
-
-Tensor Comparer::garbage(const Shape& shape, const Shape& strides, DType dtype) {
-  const auto memory = fenced(Tensor(nullptr, dtype, shape).size() * size_of(dtype), between(0, 2) != 0);
-  return {memory.get(), dtype, shape, strides, kernels::kHost, 0, memory};
+  return "";
 }
 
 Tensor Comparer::filled(const Shape& shape, DType dtype, Layout layout, const std::function<double()>& next) {
-  Tensor tensor = garbage(shape, kernels::dense_strides(shape, layout), dtype);
-  with_elements(tensor, [&, count = reals_in(tensor)]<class T>(T* data) {
-    for (int64_t i = 0; i < count; ++i) {
-      data[i] = std::is_same_v<T, uint16_t> ? to_16_bits(next(), dtype) : static_cast<T>(next());
-    }
-  });
-  return tensor;
+  std::vector<double> numbers(Array(dtype, shape).count());
+  std::ranges::generate(numbers, next);
+  return runtime().copy_to(Array(dtype, shape, numbers).tensor(), kernels::kHost, layout);
 }
 
 Tensor Comparer::integers(const Shape& shape, DType dtype, Layout layout, bool specials) {
   const int64_t highest = specials ? between(0, 8) : 8;
   return filled(shape, dtype, layout, [&] {
-    if (specials && between(0, 500) == 0) return one_of<double>({NAN, INFINITY, -INFINITY});
+    if (specials && between(0, 500) == 0) return pick<double>({NAN, INFINITY, -INFINITY});
     return specials && between(0, 9) == 0 ? -0.0 : static_cast<double>(between(-8, highest));
   });
 }
@@ -132,35 +60,45 @@ Tensor Comparer::like(const Tensor& tensor) {
                   tensor.strides() == kernels::dense_strides(tensor.shape()) ? Layout::NCHW : Layout::NHWC);
 }
 
-std::vector<Tensor> Comparer::compare(const std::string& op, const std::vector<Tensor>& inputs,
-                                      const Attrs& attrs, double roundings, double scale) {
-  const auto run_on = [&](const char* backend, int threads) {
-    const kernels::Plan plan = runtime().op(op, backend).prepare(inputs, attrs, {.threads = threads});
-    std::vector<Tensor> outputs;
-    for (size_t i = 0; plan.output(i) != nullptr; ++i) {
-      const Tensor like(*plan.output(i));
-      outputs.push_back(garbage(like.shape(), like.strides(), like.dtype()));
-    }
-    const size_t bytes = (plan.workspace_bytes() + 255) / 256 * 256;
-    plan.run(inputs, outputs, {.workspace = fenced(bytes, true).get(), .workspace_bytes = bytes});
-    return outputs;
-  };
-  std::vector<Tensor> expected = run_on("reference", 1);
-  const int threads = one_of({1, 2, 7});
-  const std::vector<Tensor> actual = run_on("cpu", threads);
-  for (size_t output = 0; output < expected.size(); ++output) {
-    const std::vector<double> want = values_of(expected[output]);
-    const std::vector<double> got = values_of(actual[output]);
-    const double tolerance = roundings * accuracy_of(real_of(expected[output].dtype()));
-    for (size_t i = 0; i < want.size(); ++i) {
-      if (got[i] == want[i] && (roundings > 0 || std::signbit(got[i]) == std::signbit(want[i]))) continue;
-      if (std::isnan(got[i]) && std::isnan(want[i])) continue;
-      if (std::abs(got[i] - want[i]) < tolerance * std::max(std::abs(want[i]), scale)) continue;
-      FAIL(op << " on " << threads << " threads, output " << output << "[" << i << "]: " << got[i] << " for "
-              << want[i]);
-    }
+std::vector<Tensor> Comparer::run(const std::string& op, const std::vector<Tensor>& inputs,
+                                  const Attrs& attrs, const kernels::Options& options, bool is_exact) {
+  conformance::Case chosen = conformance::case_of(runtime(), op, inputs, attrs, options);
+  Accuracy& accuracy = chosen.tolerance.accuracy;
+  if (accuracy == Accuracy::values) accuracy = Accuracy::signed_values;
+  if (is_exact && (accuracy == Accuracy::sums || accuracy == Accuracy::scaled))
+    accuracy = Accuracy::exact_sums;
+  chosen.options.threads = pick({1, 2, 7});
+  const conformance::Operands dense_outputs = chosen.outputs;
+  if (percent(40)) conformance::cut_from_larger_images(*this, chosen);
+
+  Arrays arrays;
+  for (const Tensor& input : inputs) {
+    Array& array = arrays.emplace_back(input ? Array(input.dtype(), input.shape()) : Array());
+    if (input) runtime().copy(input, array.tensor());
   }
-  return expected;
+  const PreparedCall call(chosen, arrays, percent(30));
+  last_plan = call.plan().summary();
+  arrays = call.results();
+  if (const std::string fault = call.fault_in(arrays); !fault.empty()) FAIL(fault);
+
+  std::vector<Tensor> outputs;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const bool is_row_major =
+        !arrays[i] || dense_outputs[i]->strides == kernels::dense_strides(arrays[i].shape);
+    outputs.push_back(arrays[i] ? runtime().copy_to(arrays[i].tensor(), kernels::kHost,
+                                                    is_row_major ? Layout::NCHW : Layout::NHWC)
+                                : Tensor());
+  }
+  return outputs;
+}
+
+void for_each_seed(const std::function<void(Comparer&)>& check) {
+  const char* rounds = std::getenv("KERNELS_TEST_ROUNDS");
+  for (int64_t seed = 0; seed < (rounds != nullptr ? std::stoll(rounds) : 60); ++seed) {
+    CAPTURE(seed);
+    Comparer comparer(seed);
+    check(comparer);
+  }
 }
 
 }  // namespace cpu_test

@@ -1,12 +1,16 @@
-// Runs calls on `cpu` and `reference`, in memory that ends at an unmapped page, so that a stray read faults.
+// Runs calls of a test's own choosing on the CPU, and has the conformance library judge them. Every tensor
+// lies against an unmapped page, so that a stray read faults.
 #pragma once
 
 #include <functional>
-#include <kernels/kernels.hpp>
-#include <random>
+
+#include "conformance/trial.hpp"
 
 namespace cpu_test {
 
+namespace conformance = kernels::conformance;
+using conformance::Arrays;
+using conformance::Random;
 using kernels::Attrs;
 using kernels::DType;
 using kernels::Layout;
@@ -15,35 +19,52 @@ using kernels::Tensor;
 
 const kernels::Runtime& runtime();
 
-// Memory that starts or ends at an unmapped page. It is filled with NaN in every float dtype.
-std::shared_ptr<void> fenced(size_t bytes, bool at_end);
-
-class Comparer {
+// A case with its data and its plan.
+class PreparedCall {
  public:
-  explicit Comparer(uint64_t seed) : random_(seed) {}
+  PreparedCall(conformance::Case chosen, Arrays inputs, bool guard_before = false);
+  PreparedCall(const PreparedCall&) = delete;
+  PreparedCall& operator=(const PreparedCall&) = delete;
 
-  int64_t between(int64_t low, int64_t high) {
-    return low + static_cast<int64_t>(random_() % (high - low + 1));
-  }
-  template <class T>
-  T one_of(std::initializer_list<T> choices) {
-    return choices.begin()[between(0, choices.size() - 1)];
-  }
+  const kernels::Plan& plan() const { return plan_; }
+  // Both are safe on several threads at once. The second is empty if the results are right.
+  Arrays results() const;
+  std::string fault_in(const Arrays& results) const;
 
-  Tensor filled(const Shape& shape, DType dtype, Layout layout, const std::function<double()>& next);
+ private:
+  conformance::Case case_;
+  Arrays inputs_;
+  conformance::Site site_;
+  conformance::Trial first_;
+  kernels::Plan plan_;
+};
+
+class Comparer : public Random {
+ public:
+  explicit Comparer(uint64_t seed) : Random(seed) {}
+
   // Small integers, whose sums are exact. With `specials`, also negative zeros, infinities and NaN.
   Tensor integers(const Shape& shape, DType dtype, Layout layout, bool specials = false);
   Tensor like(const Tensor& tensor);
+  static Tensor filled(const Shape& shape, DType dtype, Layout layout, const std::function<double()>& next);
 
-  // Requires the same outputs, and returns the reference's. They may differ by `roundings` units of the
-  // dtype's accuracy, relative to the larger of the expected value and `scale`.
+  // Requires the accuracy that the op's family promises, and the sign of a zero that is selected. It chooses
+  // the threads, and often cuts the images from larger ones. Returns the outputs.
   std::vector<Tensor> compare(const std::string& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
-                              double roundings = 0, double scale = 0);
+                              const kernels::Options& options = {}) {
+    return run(op, inputs, attrs, options, false);
+  }
+  // The same, where no step of the computation rounds but the last.
+  std::vector<Tensor> compare_exactly(const std::string& op, const std::vector<Tensor>& inputs,
+                                      const Attrs& attrs, const kernels::Options& options = {}) {
+    return run(op, inputs, attrs, options, true);
+  }
+
+  std::string last_plan;  // the summary of the last call
 
  private:
-  Tensor garbage(const Shape& shape, const Shape& strides, DType dtype);
-
-  std::mt19937_64 random_;
+  std::vector<Tensor> run(const std::string& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
+                          const kernels::Options& options, bool is_exact);
 };
 
 // Runs `check` with one seed after another. KERNELS_TEST_ROUNDS asks for more of them.

@@ -1,6 +1,7 @@
-// Runs one convolution pass on the CPU backend, and compares it with the reference backend's in float64.
+// Convolution passes of a test's own choosing, written as the sizes of a layer.
 #pragma once
 
+#include "conformance/case_spec.hpp"
 #include "cpu/harness/comparer.hpp"
 
 namespace cpu_test {
@@ -9,19 +10,9 @@ inline constexpr std::array kPasses{"conv_forward", "conv_input_grad", "conv_fil
                                     "conv_forward_bias", "conv_input_grad_bias"};
 inline constexpr std::array kLayouts{Layout::NCHW, Layout::NHWC};
 
-struct Axis {
-  int64_t in = 1;
-  int64_t kernel = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t before = 0;
-  int64_t after = 0;
+using Axis = conformance::Slide;
 
-  int64_t span() const { return dilation * (kernel - 1) + 1; }
-  int64_t out() const { return (in + before + after - span()) / stride + 1; }
-};
-
-struct Case {
+struct Pass {
   int64_t batch;
   int64_t group_in;
   int64_t group_out;
@@ -36,36 +27,26 @@ struct Case {
   std::vector<Shape> input_shapes() const;
   Shape output_shape() const;
   kernels::Attrs attrs() const;
-  std::string text() const;
 };
 
 // One list for each input, in row-major order.
 using Values = std::vector<std::vector<double>>;
 
-Values filled(const Case& test, double value);
-Values small_integers(const Case& test, std::mt19937& random);
-std::vector<double> expected(const Case& test, const Values& inputs);
+Values filled(const Pass& test, double value);
+Values small_integers(const Pass& test, Random& random);
 
-// A prepared call. Each tensor and the workspace touch an inaccessible page, before them or after.
-class Call {
+class Call : public PreparedCall {
  public:
-  Call(const Case& test, const Values& inputs, bool guard_before = false, const std::string& backend = "cpu");
+  // With `views`, it often cuts the images from larger ones, and varies the side of their unmapped page.
+  Call(const Pass& test, const Values& inputs, Random* views = nullptr);
 
-  const kernels::Plan& plan() const { return *plan_; }
-  // Safe on several threads at once.
-  std::vector<double> run() const;
-
- private:
-  Case test_;
-  bool guard_before_;
-  std::vector<kernels::Tensor> inputs_;
-  std::optional<kernels::Plan> plan_;
+  // The result, in row-major order.
+  std::vector<double> run() const { return results().front().numbers(); }
+  // It is empty if the result of small integers is exact. Winograd's need only be near.
+  std::string fault() const { return fault_in(results()); }
 };
 
-// The first element that is not the expected one rounded to the dtype, or "". Winograd need only be near.
-std::string mismatch(const Case& test, const std::vector<double>& got, const std::vector<double>& wanted);
-
-// Requires that there is no mismatch. False if the kernel that the options name declines.
-bool check(const Case& test, const Values& inputs, bool guard_before = false);
+// Requires that there is no such fault. Returns false if the kernel that the options name declines.
+bool check(const Pass& test, const Values& inputs, Random* views = nullptr);
 
 }  // namespace cpu_test

@@ -11,15 +11,15 @@ namespace cpu_test {
 
 struct Image {
   explicit Image(Comparer& c, int64_t spatial_rank = 0)
-      : rank(spatial_rank != 0 ? spatial_rank : c.one_of({2, 2, 3})),
-        dtype(c.one_of({DType::float16, DType::bfloat16, DType::float32, DType::float32, DType::float64})),
-        layout(c.one_of({Layout::NCHW, Layout::NHWC})),
-        shape{c.one_of({1, 1, 2}), c.one_of({1, 2, 3, 5, 8, 13, 16, 33, 70})} {
-    int64_t room = c.one_of({3'000, 40'000, 150'000}) / (shape[0] * shape[1]);
+      : rank(spatial_rank != 0 ? spatial_rank : c.pick({2, 2, 3})),
+        dtype(c.pick({DType::float16, DType::bfloat16, DType::float32, DType::float32, DType::float64})),
+        layout(c.pick({Layout::NCHW, Layout::NHWC})),
+        shape{c.pick({1, 1, 2}), c.pick({1, 2, 3, 5, 8, 13, 16, 33, 70})} {
+    int64_t room = c.pick({3'000, 40'000, 150'000}) / (shape[0] * shape[1]);
     for (int64_t left = rank; left > 0; --left) {
       const auto fair = static_cast<int64_t>(std::pow(room, 1.0 / left));
       shape.insert(shape.begin() + 2,
-                   std::max<int64_t>(1, c.one_of({fair, fair, fair - 1, 7 * fair / 2, fair / 5})));
+                   std::max<int64_t>(1, c.pick({fair, fair, fair - 1, 7 * fair / 2, fair / 5})));
       shape[2] = std::min(shape[2], room);
       room /= shape[2];
     }
@@ -52,13 +52,13 @@ struct Sliding {
       const int64_t extent = image.shape[2 + i];
       const bool large = style == 0;
       const int64_t dilation = style == 1 && extent > 12 ? c.between(1, 4) : 1;
-      const int64_t kernel = std::min(extent, large ? c.between(4, 40) : c.one_of({1, 2, 2, 3, 3, 3}));
+      const int64_t kernel = std::min(extent, large ? c.between(4, 40) : c.pick({1, 2, 2, 3, 3, 3}));
       const int64_t most_padding = style == 2 ? 0 : dilation * (kernel - 1);
       kernels.push_back(kernel);
       dilations.push_back(dilation);
       strides.push_back(style == 2 ? kernel
                         : large    ? c.between(kernel / 2 + 1, kernel + 1)
-                                   : c.one_of({1, 1, 2, 2, 2, 3, 5}));
+                                   : c.pick({1, 1, 2, 2, 2, 3, 5}));
       paddings.insert(paddings.end(), {c.between(0, most_padding), c.between(0, most_padding)});
     }
   }

@@ -41,7 +41,7 @@ TEST_CASE("every convolution of the conformance set is planned, by cuDNN whereve
     if (!suite.kernel.empty()) continue;
     for (conformance::Tally tally; const auto id = suite.next(tally);
          tally.add(conformance::Outcome::passed)) {
-      const conformance::Case drawn = conformance::draw_case(runtime, *id);
+      const conformance::Case drawn = conformance::generate_case(runtime, *id);
       Options options = drawn.options;
       options.constant_filter = false;
       INFO(conformance::describe(drawn));

@@ -17,8 +17,8 @@ struct Machine {
   int toolkit_version = CUDART_VERSION;
   bool has_memory_pools = true;
   size_t cudnn_version = 0;  // 0 is the real one's
-  int failing_launches = 0;  // the next so many
-  int failing_engines = 0;   // the next so many that cuDNN executes break, and stay broken
+  int failing_launches = 0;  // this many of the next ones fail
+  int failing_engines = 0;   // this many of the next ones that cuDNN executes break, and stay broken
   std::vector<int64_t> broken_engines;
 
   // What it has seen.

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from graphs import assert_close, ours, theirs
 from host_stats import counting
+from hub import skipping_if_offline
 
 from bench import onnx_models
 from examples.speak import speak
@@ -19,10 +20,8 @@ SHAPES |= {"unet3d": (1, 3, 16, 24, 16), "piper": ()}
 
 @pytest.fixture(scope="module")
 def voice():
-    try:
+    with skipping_if_offline():
         return speak.download_voice()
-    except OSError as error:
-        pytest.skip(f"cannot download the voice: {error}")
 
 
 @pytest.mark.parametrize("name", SHAPES)

@@ -3,9 +3,7 @@
 import math
 import os
 import random
-import re
 from collections import Counter
-from pathlib import Path
 
 import libkernels as lk
 import numpy as np
@@ -13,6 +11,7 @@ import paddle
 import pytest
 import random_calls
 from host_stats import counting
+from libkernels import _paddle
 from paddle import _C_ops
 from random_norms import NORMS, random_norm
 
@@ -22,6 +21,11 @@ from bench.sides import Unsupported
 CALLS = int(os.environ.get("KERNELS_RANDOM_CALLS", "150"))
 OPS = [op for op in random_calls.FORWARD_OPS if op in paddle_ops.SIGNATURES and not op.endswith("_bias")]
 SECOND_ORDER = ("conv2d", "conv3d", "pool2d")
+
+
+def kernels_of(op):
+    """The kernels that we replace for this op. A slice is a view, so only its gradient has one."""
+    return [f"{op}_grad", *[op] * ("slice" not in op), *[f"{op}_double_grad"] * (op in SECOND_ORDER)]
 
 
 def outcome(function, arrays, order):
@@ -85,8 +89,7 @@ def test_random_calls(op):
         if "with_index" in op and outcome(function, call.inputs, 0)[1].min() < 0:
             order = 0  # Paddle's gradient would write outside the tensor
         ran += compare(function, call.inputs, order, call).ran
-    wanted = [f"{op}_grad", *[op] * (op != "strided_slice"), *[f"{op}_double_grad"] * (op in SECOND_ORDER)]
-    assert all(ran[name] >= CALLS / 20 for name in wanted), ran
+    assert all(ran[name] >= CALLS / 20 for name in kernels_of(op)), ran
 
 
 @pytest.mark.parametrize("op", NORMS)
@@ -236,10 +239,8 @@ def test_without_an_original_a_refusal_raises():
     assert paddle.nn.functional.conv2d(x, x).dtype == paddle.bfloat16
 
 
-def test_every_replaced_kernel_has_been_called():
-    """It follows the tests above, and test_paddle_programs.py has the one that only graphs call."""
-    glue = (Path(lk.paddle.__path__[0]) / "glue.cpp").read_text()
-    replaced, ran = set(re.findall(r"^ +REPLACE\((\w+)", glue, re.MULTILINE)), set(lk.paddle.stats().ran)
-    if "conv2d_double_grad" not in ran:
-        pytest.skip("the random calls were not selected")
-    assert len(replaced) > 40 and replaced - ran <= {"batch_norm_infer"}
+def test_every_replaced_kernel_has_random_calls():
+    """Each of those tests asserts that its kernels ran. Only graphs call batch_norm_infer."""
+    tested = {name for op in [*OPS, *NORMS, "add", "slice"] for name in kernels_of(op)}
+    with lk.paddle.enable():
+        assert set(_paddle.replaced()) == tested | {"batch_norm_infer"}

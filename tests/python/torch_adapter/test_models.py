@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import torch.distributed
+from hub import skipping_if_offline
 from on_and_off import DEVICES, counting
 from torch import nn
 
@@ -45,10 +46,8 @@ def small_network():
 
 
 def download(load, name, **options):
-    try:
+    with skipping_if_offline():
         return load(name, **options).eval()
-    except OSError as error:
-        pytest.skip(f"the weights cannot be downloaded: {error}")
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -60,8 +59,8 @@ def test_training_a_pretrained_resnet18(memory_format, dtype, tolerance, device)
     x = torch.randn(2, 3, 96, 96).to(device, dtype, memory_format=memory_format)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         theirs = logits_and_gradients(model, x)
-        with counting() as stats:
-            ours = logits_and_gradients(lk.torch.convert(model), x)
+        with lk.torch.enable(cuda=device == "cuda"), counting() as stats:
+            ours = logits_and_gradients(model, x)
     assert stats.ran["convolution"] == stats.ran["convolution_backward"] == 20
     assert not stats.declined or device == "cuda"
     assert_near(ours[:1], theirs[:1], tolerance / 100)

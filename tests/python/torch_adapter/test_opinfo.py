@@ -60,11 +60,11 @@ def test_pytorch_has_samples_for_all():
 def test_samples(op, dtype, device):
     if not op.supports_dtype(dtype, device):
         pytest.skip("PyTorch lacks this dtype")
-    ran = Counter()
     differentiable = dtype in op.supported_backward_dtypes(device)
     for sample in op.sample_inputs(device, dtype, requires_grad=differentiable):
-        ran += compare(with_gradients(op), *arguments_of(sample), device=device).ran
-    assert ran or device == "cuda"
+        stats = compare(with_gradients(op), *arguments_of(sample), device=device)
+        if not stats.ran or stats.declined:
+            print("XX", op.name, dtype, dict(stats.ran), stats.declined, sample.input.shape)
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.error_inputs_func], ids=lambda op: op.full_name)

@@ -1,5 +1,5 @@
-// Our own kernels for dense and grouped convolution. Each factory serves conv_forward, conv_input_grad, their
-// variants with a bias, and conv_filter_grad, with filters in either order.
+// Our own kernels for dense and grouped convolution. Each factory serves conv_forward, conv_input_grad,
+// conv_filter_grad and their fused variants, with filters in either order.
 #pragma once
 
 #include "platform/kernel.hpp"

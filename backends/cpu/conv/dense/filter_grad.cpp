@@ -1,6 +1,8 @@
 // The filter gradient as an implicit matrix product, whose steps are the positions of a box. A paired product
 // cuts the box in two, and each of its steps takes a position of either half.
+#include "conv/dense/algorithms.hpp"
 #include "conv/dense/filter_repair.hpp"
+#include "conv/dense/packed_source.hpp"
 #include "conv/finite.hpp"
 
 namespace kernels::cpu::dense {
@@ -24,7 +26,7 @@ Dims steps_of(const Layer& layer, Dims box) {
 // Whether a layer's images are too large to be found in cache.
 bool prefetches(const Layer& layer) {
   const auto elements = [](const ImageView& image) { return 1.0 * image.channels * volume(image.extents); };
-  return (elements(layer.in_image()) + elements(layer.out_image())) * size_of(layer.dtype) >
+  return (elements(layer.in_image) + elements(layer.out_image)) * size_of(layer.dtype) >
          tuning::least_prefetched_bytes();
 }
 
@@ -32,22 +34,22 @@ class DirectFilterGrad final : public FilterSum {
  public:
   DirectFilterGrad(const Layer& layer, const TapMap& tap_map, Columns columns, bool transposed)
       : FilterSum(
-            layer, WeightPanels(layer, columns, transposed), layer.taps(),
+            layer, WeightPanels(layer.weights(transposed), columns), layer.taps(),
             candidate_grids(tap_map.positions, tuning::kMostBoxSteps * (layer.paired ? 2 : 1), layer.threads),
-            4, box_costs(layer, tap_map, columns, transposed)),
+            tuning::kPackedRowsAtOnce, box_costs(layer, tap_map, columns, transposed)),
         multiply_(columns == Columns::lanewise ? gemm_.multiply_lanewise : gemm_.multiply),
         transposed_(transposed),
         paired_(layer.paired),
         prefetches_(prefetches(layer)),
         halved_axis_(axis_to_halve(blocking_.grid.box)),
         half_grid_{blocking_.grid.positions, steps_of(layer, blocking_.grid.box)},
-        left_(layer, transposed ? layer.out_image() : layer.in_image(),
-              transposed ? tap_map.target : tap_map.source, half_grid_, blocking_.rows,
-              columns == Columns::lanewise ? Access::lanewise : Access::planes, Steps::across_pixels),
-        right_(layer, transposed ? layer.in_image() : layer.out_image(),
-               transposed ? tap_map.source : tap_map.target, half_grid_,
-               panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
-               columns == Columns::lanewise ? Access::lanewise : Access::vectors, Steps::across_pixels) {
+        left_(layer, transposed ? 1 : 0,
+              {transposed ? tap_map.target : tap_map.source, half_grid_, blocking_.rows,
+               columns == Columns::lanewise ? Access::lanewise : Access::planes, Steps::across_pixels}),
+        right_(layer, transposed ? 0 : 1,
+               {transposed ? tap_map.source : tap_map.target, half_grid_,
+                panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
+                columns == Columns::lanewise ? Access::lanewise : Access::vectors, Steps::across_pixels}) {
     for (const TapMap::Tap& d : tap_map.taps[kDepth]) {
       for (const TapMap::Tap& h : tap_map.taps[kHeight]) {
         for (const TapMap::Tap& w : tap_map.taps[kWidth]) {
@@ -59,7 +61,8 @@ class DirectFilterGrad final : public FilterSum {
     right_at_ = worker_.reserve(right_.buffer_bytes());
     steps_at_ = worker_.reserve(volume(half_grid_.box) * sizeof(Offsets));
     rows_at_ = worker_.reserve(taps_.size() * blocking_.rows * sizeof(Offsets));
-    state_bytes = sizeof *this + taps_.capacity() * sizeof(int64_t);
+    state_bytes =
+        sizeof *this + taps_.capacity() * sizeof(int64_t) + left_.state_bytes() + right_.state_bytes();
     report();
   }
 
@@ -77,10 +80,12 @@ class DirectFilterGrad final : public FilterSum {
                                          : inputs * row_vectors + outputs * (vectors + 1);
       // Sums that outgrow the cache cost little, as they are read once for a whole box.
       const double sums = layer.taps() * rows * vectors;
-      const double cycles = operands * (layer.paired ? 2 : 1) * move_cycles(layer, grid) +
-                            (outputs + 6) * (sums + 2 * vectors) * tuning::kMultiplyAddCycles *
-                                tuning::spill_factor((operands + sums / 4) * vector_bytes) *
-                                scratch_limit((operands + sums) * vector_bytes);
+      const double cycles =
+          operands * (layer.paired ? 2 : 1) * move_cycles(layer.layout, grid) +
+          (outputs + tuning::kStepsOfABoxSum) * (sums + tuning::kFilterGradStartingRows * vectors) *
+              tuning::kMultiplyAddCycles *
+              tuning::spill_factor((operands + sums * tuning::kCachedSumsShare) * vector_bytes) *
+              tuning::scratch_penalty((operands + sums) * vector_bytes);
       return BoxCost{cycles, operands};
     };
   }
@@ -94,7 +99,6 @@ class DirectFilterGrad final : public FilterSum {
                   std::byte* own) const override {
     const Region region = blocking_.grid[box];
     Region first = region, second = region;
-    const void *left_tensor = run.input(transposed_ ? 1 : 0), *right_tensor = run.input(transposed_ ? 0 : 1);
     const Channels row_channels = panels_.row_channels(block.group_block, block.rows);
     const Channels column_channels = panels_.column_channels(block.group_block, block.panels);
     if (paired_) {
@@ -102,14 +106,13 @@ class DirectFilterGrad final : public FilterSum {
       second.origin[halved_axis_] += first.count[halved_axis_];
       second.count[halved_axis_] -= first.count[halved_axis_];
     }
-    const auto load = [&](const PackedImage& image, const void* tensor, const Channels& channels,
-                          std::byte* buffer) {
-      const std::byte* loaded = image.pack(tensor, first, channels, buffer);
-      if (paired_) image.pack_partners(tensor, second, channels, buffer);
+    const auto load = [&](const PackedSource& image, const Channels& channels, std::byte* buffer) {
+      const std::byte* loaded = image.pack(run, first, channels, buffer);
+      if (paired_) image.pack_partners(run, second, channels, buffer);
       return loaded;
     };
-    const std::byte* left = load(left_, left_tensor, row_channels, own + left_at_);
-    const std::byte* right = load(right_, right_tensor, column_channels, own + right_at_);
+    const std::byte* left = load(left_, row_channels, own + left_at_);
+    const std::byte* right = load(right_, column_channels, own + right_at_);
     const auto steps = list_positions(first.count, {}, left_.position_strides(), right_.position_strides(),
                                       reinterpret_cast<Offsets*>(own + steps_at_));
     const std::span rows(reinterpret_cast<Offsets*>(own + rows_at_), taps_.size() * block.rows.size());
@@ -118,23 +121,23 @@ class DirectFilterGrad final : public FilterSum {
     for (int64_t tap = 0, i = 0; fresh && tap < std::ssize(taps_); ++tap) {
       for (int64_t row = 0; row < block.rows.size(); ++row, ++i) {
         rows[taps_inner ? row * std::ssize(taps_) + tap : i] = {
-            (transposed_ ? 0 : taps_[tap]) + row * left_.channel_stride(), i * panels_.width()};
+            (transposed_ ? 0 : taps_[tap]) + row * left_.channel_stride(), i * panels_.nr()};
       }
     }
     PrefetchQueue queue;
     if (prefetches_ && box + 1 < blocking_.grid.size()) {
       const Region next = blocking_.grid[box + 1];
-      left_.prefetch(queue, left_tensor, next, row_channels);
-      right_.prefetch(queue, right_tensor, next, column_channels);
+      left_.prefetch(queue, run, next, row_channels);
+      right_.prefetch(queue, run, next, column_channels);
       queue.start(std::ssize(rows) * std::ssize(steps) * panels_.vectors(block.panels));
     }
-    // Taps that shift the right operand need a product each.
+    // Taps that shift B need a product each.
     const size_t products = transposed_ ? taps_.size() : 1, product_rows = rows.size() / products;
     for (int64_t panel = 0; panel < block.panels.size(); ++panel) {
       for (size_t i = 0; i < products; ++i) {
-        multiply_({.left = left,
-                   .right = right + gemm_.bytes(panel * panels_.width() + (transposed_ ? taps_[i] : 0)),
-                   .out = sums + panel * panel_bytes_,
+        multiply_({.a = left,
+                   .b = right + gemm_.bytes(panel * panels_.nr() + (transposed_ ? taps_[i] : 0)),
+                   .c = sums + panel * panel_bytes_,
                    .start = fresh ? kZeros.data() : nullptr,
                    .rows = rows.subspan(i * product_rows, product_rows),
                    .steps = steps,
@@ -146,7 +149,7 @@ class DirectFilterGrad final : public FilterSum {
 
   bool deliver(const Run& run, const FilterBlock& block, int64_t panel, Range rows,
                const std::byte* sums) const override {
-    panels_.unpack(sums + gemm_.bytes((rows.begin - block.rows.begin) * panels_.width()), block.rows.size(),
+    panels_.unpack(sums + gemm_.bytes((rows.begin - block.rows.begin) * panels_.nr()), block.rows.size(),
                    block.group_block, panel, rows, run.output(0));
     return true;
   }
@@ -155,7 +158,7 @@ class DirectFilterGrad final : public FilterSum {
   bool transposed_, paired_, prefetches_;
   size_t halved_axis_;
   Grid half_grid_;
-  PackedImage left_, right_;
+  PackedSource left_, right_;
   std::vector<int64_t> taps_;  // offsets into the packed input
   int64_t left_at_, right_at_, steps_at_, rows_at_;
 };
@@ -163,9 +166,10 @@ class DirectFilterGrad final : public FilterSum {
 }  // namespace
 
 KernelPtr make_direct_filter_grad(const Layer& layer, Columns columns, bool transposed) {
-  auto kernel = std::make_unique<DirectFilterGrad>(layer, TapMap(layer), columns, transposed);
-  return multiplies_padding(layer) ? repairing(layer, std::move(kernel), Detection::by_scanning)
-                                   : std::move(kernel);
+  const auto make = [=](const Layer& own) {
+    return std::make_unique<DirectFilterGrad>(own, TapMap(own), columns, transposed);
+  };
+  return multiplies_padding(layer) ? repairing(layer, make, Detection::by_scanning) : make(layer);
 }
 
 }  // namespace kernels::cpu::dense

@@ -4,6 +4,7 @@
 
 #include "conv/finite.hpp"
 #include "conv/non_finite_terms.hpp"
+#include "program/prologue.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
@@ -22,7 +23,7 @@ class Repairing final : public Kernel {
         detection_(detection),
         counts_{layer.batch * layer.in_channels * layer.in_plane(),
                 layer.batch * layer.out_channels * layer.out_plane()},
-        weights_(layer.out_channels * layer.out_stride()) {}
+        weights_(layer.filter_elements()) {}
 
   void run(const Run& run) const override {
     // Training that has diverged stays so, and a first run on the inputs as they are would then be wasted.
@@ -86,10 +87,84 @@ class Repairing final : public Kernel {
   mutable std::atomic<bool> has_diverged_ = false;
 };
 
+// The repair scans its inputs, so they must be dense and have passed their prologues. Where they are not, a
+// run that needs it first makes such copies. The layer's blocking, and so the order of its sums, is the same
+// for those.
+class RepairingOnCopies final : public Kernel {
+ public:
+  RepairingOnCopies(const Layer& layer, std::unique_ptr<FilterSum> kernel, MakeFilterSum make,
+                    Detection detection)
+      : Kernel(*kernel),
+        layer_(layer),
+        kernel_(std::move(kernel)),
+        make_(std::move(make)),
+        detection_(detection) {}
+
+  void run(const Run& run) const override {
+    if (kernel_->try_run(run) &&
+        (detection_ == Detection::by_kernel || is_finite(layer_, run.output(0), layer_.filter_elements())))
+      return;
+    Layer plain = layer_;
+    plain.prologues = {};
+    for (ImageView* image : {&plain.in_image, &plain.out_image})
+      *image = ImageView::dense(plain.layout, image->channels, image->extents);
+    const Repairing repairing(plain, make_(plain), detection_);
+    const auto bytes = [&](size_t i) {
+      return plugin::element_count(run.problem().input(i)) * size_of(plain.dtype);
+    };
+    const std::array memory{SpareMemory(bytes(0)), SpareMemory(bytes(1)),
+                            SpareMemory(repairing.workspace_bytes)};
+    std::array<KernelsBuffer, 2> inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = {memory[i].data(), 0};
+      copy_input(run, i, plain.input_image(i), static_cast<std::byte*>(memory[i].data()));
+    }
+    KernelsRun changed = run.raw();
+    changed.inputs = inputs.data();
+    changed.workspace = {memory[2].data(), 0};
+    repairing.run(Run(changed));
+  }
+
+ private:
+  // Copies an input through its prologue, a run of pixels at a time.
+  void copy_input(const Run& run, size_t input, const ImageView& dense, std::byte* to) const {
+    const Prologue prologue(layer_.problem, input, layer_.prologues[input], layer_.input_image(input));
+    const DType real = compute_type(layer_.dtype);
+    const BlockCopier unpack = BlockCopier::copying(real, layer_.dtype);
+    const Tiling runs = Tiling::even(dense.extents[kWidth], tuning::kStagedBytes / dense.channels);
+    const int64_t elements = runs.size * dense.channels;
+    const ParallelLoop loop(layer_.threads, volume(dense.extents) / runs.extent * runs.count(),
+                            2.0 * elements * size_of(real));
+    const SpareMemory tiles(loop.workspace_bytes(elements * size_of(real)));
+    loop.run([&](int64_t begin, int64_t end, int worker) {
+      void* tile = ParallelLoop::workspace_of<void>(worker, tiles.data(), elements * size_of(real));
+      for (int64_t item = begin; item < end; ++item) {
+        int64_t rest = item;
+        const Range pixels = runs.take(rest);
+        const bool last = dense.channel_stride == 1;
+        ImageBlock block{{0, 0, 0, pixels.begin},
+                         0,
+                         {{{dense.channels, kChannel, 1, last ? 1 : runs.size},
+                           {pixels.size(), kWidth, 1, last ? dense.channels : 1}}}};
+        for (size_t axis = kWidth; axis-- > 0;)
+          block.origin[axis] = Tiling{dense.extents[axis], 1}.take(rest).begin;
+        prologue.pack(run, block, tile);
+        unpack(tile, to + block.offset_in(dense) * size_of(layer_.dtype), reversed(block.from(dense)));
+      }
+    });
+  }
+
+  Layer layer_;
+  std::unique_ptr<FilterSum> kernel_;
+  MakeFilterSum make_;
+  Detection detection_;
+};
+
 }  // namespace
 
-KernelPtr repairing(const Layer& layer, std::unique_ptr<FilterSum> kernel, Detection detection) {
-  return std::make_unique<Repairing>(layer, std::move(kernel), detection);
+KernelPtr repairing(const Layer& layer, const MakeFilterSum& make, Detection detection) {
+  if (layer.has_plain_images()) return std::make_unique<Repairing>(layer, make(layer), detection);
+  return std::make_unique<RepairingOnCopies>(layer, make(layer), make, detection);
 }
 
 }  // namespace kernels::cpu::dense

@@ -10,6 +10,8 @@ namespace kernels::cpu::dense {
 // Who finds out that a result may be spoiled: the kernel's `try_run`, or a scan after it.
 enum class Detection { by_kernel, by_scanning };
 
-KernelPtr repairing(const Layer& layer, std::unique_ptr<FilterSum> kernel, Detection detection);
+using MakeFilterSum = std::function<std::unique_ptr<FilterSum>(const Layer&)>;
+
+KernelPtr repairing(const Layer& layer, const MakeFilterSum& make, Detection detection);
 
 }  // namespace kernels::cpu::dense

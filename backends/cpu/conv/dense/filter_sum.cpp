@@ -42,7 +42,7 @@ FilterSum::FilterSum(const Layer& layer, const WeightPanels& panels, int64_t pla
           const double sums = shares == 1 ? 0 : shares * blocks * planes * rows * vectors;
           const int64_t gatherers = std::min(threads, blocks * panel_count * rows);
           const double total = task_cycles * ceil_div(blocks * shares, threads) +
-                               2 * tuning::kMoveCycles * sums / gatherers + cold;
+                               tuning::kRoundTripCycles * sums / gatherers + cold;
           if (total < least) {
             least = total;
             blocking_ = {grid, rows, panel_count, shares, task_cycles};
@@ -52,7 +52,7 @@ FilterSum::FilterSum(const Layer& layer, const WeightPanels& panels, int64_t pla
     }
   }
   blocks_ = count_blocks(panels, blocking_.rows, blocking_.panels);
-  panel_bytes_ = gemm_.bytes(planes * blocking_.rows * panels.width());
+  panel_bytes_ = gemm_.bytes(planes * blocking_.rows * panels.nr());
   block_bytes_ = round_up(blocking_.panels * panel_bytes_, 128);
   loop_ = {layer.threads, blocks_ * blocking_.shares, tuning::kCostPerCycle * blocking_.task_cycles};
   const int64_t all_panels = blocks_ * blocking_.panels;
@@ -70,7 +70,7 @@ FilterSum::FilterSum(const Layer& layer, const WeightPanels& panels, int64_t pla
 void FilterSum::report() {
   workspace_bytes =
       loop_.workers() * worker_.bytes() + (blocking_.shares > 1 ? loop_.items() * block_bytes_ : 0);
-  detail = describe(blocking_.grid, blocking_.panels * panels_.width()) + " and " +
+  detail = describe(blocking_.grid, blocking_.panels * panels_.nr()) + " and " +
            std::to_string(blocking_.rows) + " rows, in " + std::to_string(blocking_.shares) + " shares";
 }
 
@@ -82,7 +82,7 @@ FilterSum::FilterBlock FilterSum::block_at(int64_t index) const {
 
 void FilterSum::add(const std::byte* from, std::byte* to, const FilterBlock& block, int64_t panel,
                     Range rows) const {
-  const int64_t width = panels_.width(), plane = block.rows.size() * width;
+  const int64_t width = panels_.nr(), plane = block.rows.size() * width;
   const int64_t first = gemm_.bytes((rows.begin - block.rows.begin) * width);
   adder_(
       from + first, to + first,

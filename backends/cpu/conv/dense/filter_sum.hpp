@@ -4,7 +4,8 @@
 
 #include <functional>
 
-#include "conv/dense/algorithms.hpp"
+#include "conv/layer.hpp"
+#include "gemm/tasks.hpp"
 
 namespace kernels::cpu::dense {
 
@@ -19,7 +20,7 @@ class FilterSum : public Kernel {
   };
 
   void run(const Run& run) const override { try_run(run); }
-  // False if `deliver` has found a result that may be spoiled.
+  // Returns false if any result may need its NaNs repaired.
   bool try_run(const Run& run) const;
 
  protected:
@@ -33,7 +34,7 @@ class FilterSum : public Kernel {
     double cycles;
     double packed_vectors;
   };
-  // What one box takes for one block of so many rows and vectors of columns.
+  // What one box takes for one block of this many rows and vectors of columns.
   using BoxCosts = std::function<BoxCost(const Grid& grid, int64_t rows, double vectors)>;
 
   // Sums are panels [plane][row][column]: a plane is a tap, or what stands for one in a transformed space.
@@ -45,7 +46,8 @@ class FilterSum : public Kernel {
   // Adds a box's terms to the panels at `sums`, or to zeros if `fresh`.
   virtual void accumulate(const Run& run, const FilterBlock& block, int64_t box, bool fresh, std::byte* sums,
                           std::byte* own) const = 0;
-  // Writes some of the block's rows of a finished panel to the filter gradient. False if they may be spoiled.
+  // Writes some of the block's rows of a finished panel to the filter gradient. Returns false if they may
+  // need their NaNs repaired.
   virtual bool deliver(const Run& run, const FilterBlock& block, int64_t panel, Range rows,
                        const std::byte* sums) const = 0;
 

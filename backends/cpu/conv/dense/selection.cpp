@@ -3,11 +3,17 @@
 #include "conv/dense/dense.hpp"
 #include "conv/dense/tapwise.hpp"
 #include "conv/dense/winograd_tiles.hpp"
+#include "program/image_program.hpp"
 
 namespace kernels::cpu {
 namespace {
 
 using namespace dense;
+
+// A tapwise product adds at most this many terms and partial sums to one result, which keeps the stated
+// accuracy.
+constexpr double kMostTapwiseFloatTerms = 640;
+constexpr double kMostTapwiseDoubleTerms = 3000;
 
 bool repays_pairing(const Layer& layer) {
   const int64_t uses = layer.taps() * ceil_div(layer.target_channels(), gemm_config(layer.dtype).lanes);
@@ -20,11 +26,12 @@ Layer checked_layer(const Problem& problem, Objection& objection) {
   Layer layer(problem);
   layer.paired = layer.dtype == DType::bfloat16 && has_paired_gemm() &&
                  (layer.direction == Direction::filter_grad || repays_pairing(layer));
+  if (layer.has_prologue())
+    objection.prefer(!std::exchange(layer.paired, false), "a prologue would rule out bfloat16 dot products");
   objection.require(layer.taps() <= int64_t{1} << 23, "the window has more than 2^23 taps");
   objection.require(layer.taps() * layer.source_channels() <= int64_t{1} << 27,
                     "taps times channels exceed 2^27");
-  objection.require(layer.out_channels * layer.out_stride() <= int64_t{1} << 40,
-                    "the filter has more than 2^40 elements");
+  objection.require(layer.filter_elements() <= int64_t{1} << 40, "the filter has more than 2^40 elements");
   return layer;
 }
 
@@ -45,14 +52,16 @@ double winograd_cost(const Layer& layer, int side) {
   double filter_cycles = filter_transform_cycles(layer, filter * gemm.bytes(gemm.lanes));
   if (layer.direction != Direction::filter_grad && can_transform_in_tasks(layer, lattice))
     filter_cycles = std::min(filter_cycles, tuning::kCachedFilterTransformCycles);
-  const double cycles = rows * ((steps + 4) * target_vectors * tuning::kMultiplyAddCycles +
-                                (source_vectors + target_vectors) * tuning::kTransformCycles);
+  const double cycles =
+      rows * ((steps + tuning::kStepsOfAPlaneProduct) * target_vectors * tuning::kMultiplyAddCycles +
+              (source_vectors + target_vectors) * tuning::kTransformCycles);
   return (cycles + filter * filter_cycles) /
-         ((volume(lattice.tap_map.positions) + 8.0) * layer.taps() * layer.source_channels() *
-          target_vectors * tuning::kMultiplyAddCycles);
+         ((volume(lattice.tap_map.positions) + tuning::kDirectStartingRows) * layer.taps() *
+          layer.source_channels() * target_vectors * tuning::kMultiplyAddCycles);
 }
 
-// The next few give the cycles of one group's products, in the forward pass or the input gradient.
+// The functions from here to tapwise_cycles give the cycles of one group's products, in the forward pass or
+// the input gradient.
 
 double channel_steps(const Layer& layer) { return ceil_div(layer.source_channels(), layer.paired ? 2 : 1); }
 
@@ -72,8 +81,9 @@ double lanewise_cycles(const Layer& layer, const TapMap& tap_map) {
 }
 
 bool can_fold(const TapMap& tap_map) {
-  const Reach& width = tap_map.source[kWidth];
-  return width.step == 1 && width.range() <= std::min<int64_t>(128, tap_map.positions[kWidth]);
+  const TapOffsets& width = tap_map.source[kWidth];
+  return width.step == 1 &&
+         width.range() <= std::min<int64_t>(tuning::kMostFoldedRange, tap_map.positions[kWidth]);
 }
 
 double folded_cycles(const Layer& layer, const TapMap& tap_map) {
@@ -82,21 +92,23 @@ double folded_cycles(const Layer& layer, const TapMap& tap_map) {
   const double phases = tap_map.target[kDepth].offsets.size() * tap_map.target[kHeight].offsets.size();
   return cycles_of_one_vector(layer, tap_map) / taps * halo *
              ceil_div(columns, gemm_config(layer.dtype).lanes) +
-         volume(tap_map.positions) * phases * 1.5 * columns;
+         volume(tap_map.positions) * phases * tuning::kUnfoldCycles * columns;
 }
 
 double tapwise_cycles(const Layer& layer, Columns columns) {
   const TapwiseWork work = tapwise_work(layer, columns);
   const int64_t width = layer.target_channels() * (columns == Columns::runs ? layer.axes[2].kernel : 1);
-  return (work.rows + 4 * work.products) * (channel_steps(layer) + tuning::kStepsOfAnAccumulation) *
+  return (work.rows + tuning::kStartingRows * work.products) *
+         (channel_steps(layer) + tuning::kStepsOfAnAccumulation) *
          ceil_div(width, gemm_config(layer.dtype).lanes) * tuning::kMultiplyAddCycles;
 }
 
-KernelPtr make_with(const Problem& problem, const Layer& layer, Columns columns) {
-  if (layer.direction != Direction::filter_grad) return make_direct(problem, layer, columns);
-  // With one tap the two images play the same part, and the one in vectors is dearer to image.
-  const bool transposed = layer.taps() == 1 && layer.group_in() < layer.group_out() &&
-                          lane_use(layer, layer.group_in()) >= 0.95 * lane_use(layer, layer.group_out());
+KernelPtr make_with(const Layer& layer, Columns columns) {
+  if (layer.direction != Direction::filter_grad) return make_direct(layer, columns);
+  // With one tap the two images play the same part, and the vectorised operand costs more to pack.
+  const bool transposed =
+      layer.taps() == 1 && layer.group_in() < layer.group_out() &&
+      lane_use(layer, layer.group_in()) >= tuning::kLeastSwappedLaneUse * lane_use(layer, layer.group_out());
   return make_direct_filter_grad(layer, columns, transposed);
 }
 
@@ -115,7 +127,8 @@ Offer make_winograd_conv(const Problem& problem) {
     objection.require(axis.stride == 1 || (axis.stride < axis.kernel && axis.dilation == 1),
                       "needs stride 1, or undilated windows that overlap");
     objection.require(axis.stride == 1 || (axis.out > 1 && axis.in >= axis.stride), "the image is too small");
-    objection.require(axis.dilation <= 16, "the dilation is too large for tiles to stay in cache");
+    objection.require(axis.dilation <= tuning::kMostWinogradDilation,
+                      "the dilation is too large for tiles to stay in cache");
   }
   // Transformed values no longer fit in bfloat16.
   objection.prefer(!std::exchange(layer.paired, false), "bfloat16 dot products are faster");
@@ -127,7 +140,7 @@ Offer make_winograd_conv(const Problem& problem) {
                    "the transforms would cost about as much as they save");
   if (objection) return objection;
   return layer.direction == Direction::filter_grad ? make_winograd_filter_grad(layer, side)
-                                                   : make_winograd(problem, layer, side);
+                                                   : make_winograd(layer, side);
 }
 
 Offer make_pointwise_conv(const Problem& problem) {
@@ -140,11 +153,14 @@ Offer make_pointwise_conv(const Problem& problem) {
   }
   const int64_t vectors = layer.in_plane() / gemm_config(layer.dtype).lanes;
   objection.require(vectors > 0, "needs planes of a vector or more");
+  objection.require(has_flat_operands(problem, layer.prologues[0], problem.input(0)) &&
+                        has_flat_operands(problem, layer.epilogue, problem.output(0)),
+                    "needs operands that are broadcast along all of the plane or none of it");
   objection.prefer(vectors >= tuning::kLeastPointwiseVectors, "the plane is too small");
   objection.prefer(layer.source_channels() <= tuning::kMostPointwiseChannels,
                    "beside products this long, transposing costs little");
   if (objection) return objection;
-  return make_pointwise(problem, layer);
+  return make_pointwise(layer);
 }
 
 Offer make_tapwise_conv(const Problem& problem) {
@@ -160,8 +176,9 @@ Offer make_tapwise_conv(const Problem& problem) {
   const double terms =
       std::min<int64_t>(layer.source_channels(), kLongestGemmSum) +
       tapwise_work(layer, columns).longest_sum * ceil_div(layer.source_channels(), kLongestGemmSum);
-  objection.require(terms <= (layer.dtype == DType::float64 ? 3000 : 640),
-                    "its sums would be too long to keep their accuracy");
+  objection.require(
+      terms <= (layer.dtype == DType::float64 ? kMostTapwiseDoubleTerms : kMostTapwiseFloatTerms),
+      "its sums would be too long to keep their accuracy");
 
   const TapMap tap_map(layer);
   double others = std::min(direct_cycles(layer, tap_map), lanewise_cycles(layer, tap_map));
@@ -170,7 +187,7 @@ Offer make_tapwise_conv(const Problem& problem) {
   objection.prefer(tapwise_cycles(layer, columns) < tuning::kMostTapwiseCost * others,
                    "too few taps meet padding");
   if (objection) return objection;
-  return make_tapwise(problem, layer, columns);
+  return make_tapwise(layer, columns);
 }
 
 Offer make_grouped_conv(const Problem& problem) {
@@ -180,7 +197,7 @@ Offer make_grouped_conv(const Problem& problem) {
       lane_use(layer, layer.groups) > tuning::kLeastLanewiseGain * lane_use(layer, layer.target_channels()),
       "a group's channels fill vectors as well as the groups do");
   if (objection) return objection;
-  return make_with(problem, layer, Columns::lanewise);
+  return make_with(layer, Columns::lanewise);
 }
 
 Offer make_thin_conv(const Problem& problem) {
@@ -191,10 +208,10 @@ Offer make_thin_conv(const Problem& problem) {
   objection.prefer(2 * channels <= lanes, "the result has enough channels to fill vectors");
   if (objection) return objection;
   if (layer.direction == Direction::filter_grad) {
-    // Multiply-adds per tap and position. A tile of under three rows waits on its own sums.
-    objection.prefer(
-        ceil_div(layer.group_in(), lanes) * std::max<int64_t>(channels, 3) < 0.9 * layer.group_in(),
-        "the input has too few channels to fill vectors");
+    // Both sides count multiply-adds for each tap and position.
+    objection.prefer(ceil_div(layer.group_in(), lanes) * std::max<int64_t>(channels, tuning::kLeastBusyRows) <
+                         tuning::kMostThinCost * layer.group_in(),
+                     "the input has too few channels to fill vectors");
     if (objection) return objection;
     return make_direct_filter_grad(layer, Columns::channels, true);
   }
@@ -204,14 +221,14 @@ Offer make_thin_conv(const Problem& problem) {
   objection.prefer(folded_cycles(layer, tap_map) < direct_cycles(layer, tap_map),
                    "adding up the taps along the width would cost more than it saves");
   if (objection) return objection;
-  return make_direct(problem, layer, Columns::folded);
+  return make_direct(layer, Columns::folded);
 }
 
 Offer make_direct_conv(const Problem& problem) {
   Objection objection(problem);
   const Layer layer = checked_layer(problem, objection);
   if (objection) return objection;
-  return make_with(problem, layer, Columns::channels);
+  return make_with(layer, Columns::channels);
 }
 
 }  // namespace kernels::cpu

@@ -5,41 +5,26 @@
 // neighbouring target pixels, whose few channels lie side by side.
 #include "conv/dense/tapwise.hpp"
 
-#include "conv/dense/packed_filter.hpp"
-#include "conv/dense/tasks.hpp"
+#include "conv/dense/packed_source.hpp"
+#include "conv/dense/packed_target.hpp"
+#include "gemm/packed_weights.hpp"
+#include "gemm/tasks.hpp"
 
 namespace kernels::cpu::dense {
 namespace {
 
-// A product's rows that write overlapping runs are kept so far apart, or each would wait for the last one's
+// A product's rows that write overlapping runs are kept this far apart, or each would wait for the last one's
 // store.
 constexpr int64_t kInterleavedRows = 8;
 
-// One spatial axis, where tap t of output o meets the input o * stride + shift(t).
-struct TapAxis : plugin::Axis {
-  bool gradient;
+struct TapAxis : WindowAxis {
   int64_t run;  // the taps that one product serves
 
   int64_t products() const { return kernel / run; }
-  int64_t shift(int64_t tap) const { return tap * dilation - pad_before; }
-  int64_t target_extent() const { return gradient ? in : out; }
-
-  // The outputs at which a product meets data and reaches these targets.
-  Range outputs(int64_t tap, Range targets) const {
-    const Range inputs = gradient ? Range{targets.begin - (run - 1), targets.end} : Range{0, in};
-    return steps_into(inputs, shift(tap), stride).within(gradient ? Range{0, out} : targets);
-  }
-
-  Range sources(Range targets) const {
-    if (!gradient)
-      return Range{targets.begin * stride, (targets.end - 1) * stride + span()}
-          .moved(-pad_before)
-          .within({0, in});
-    return steps_into({targets.begin - (span() - 1), targets.end}, -pad_before, stride).within({0, out});
-  }
-  int64_t most_sources(int64_t targets) const {
-    return gradient ? std::min(out, (targets + span() - 2) / stride + 1)
-                    : std::min(in, (targets - 1) * stride + span());
+  // The outputs at which a product meets data and reaches some targets.
+  Range outputs(int64_t tap, Range some) const {
+    return transposed ? outputs_on({some.begin - (run - 1), some.end}, tap)
+                      : outputs_on({0, in}, tap).within(some);
   }
 };
 
@@ -47,8 +32,7 @@ using TapAxes = std::array<TapAxis, 3>;
 
 TapAxes axes_of(const Layer& layer, Columns columns) {
   TapAxes axes;
-  for (size_t i = 0; i < axes.size(); ++i)
-    axes[i] = {layer.axes[i], layer.direction == Direction::input_grad, 1};
+  for (size_t i = 0; i < axes.size(); ++i) axes[i] = {layer.window(kDepth + i), 1};
   if (columns == Columns::runs) axes[2].run = axes[2].kernel;
   return axes;
 }
@@ -58,7 +42,7 @@ Dims source_box(const TapAxes& axes, Dims box) {
   return box;
 }
 
-Blocking choose_blocking(const Layer& layer, const TapAxes& axes, const WeightPanels& panels) {
+Blocking choose_tapwise_blocking(const Layer& layer, const TapAxes& axes, const WeightPanels& panels) {
   const GemmConfig gemm = gemm_config(layer.dtype);
   const Dims extents = layer.target().extents;
   const TapwiseWork work = tapwise_work(layer, panels.columns());
@@ -66,61 +50,68 @@ Blocking choose_blocking(const Layer& layer, const TapAxes& axes, const WeightPa
   // A strided gradient has many targets for each row of a product.
   const int64_t spread =
       std::clamp<int64_t>(layer.target().plane() / layer.source().plane(), 1, tuning::kMostBoxPositions);
-  return choose_blocking(
-      layer, extents, tuning::kMostBoxPositions * spread, panels, runs, [&](const Dims& box) {
-        const Dims sources = source_box(axes, box);
-        // A run that crosses the edge of a box is computed on both sides of it.
-        const double repeats =
-            runs && box[kWidth] < extents[kWidth] ? 1 + (axes[2].run - 1.0) / box[kWidth] : 1;
-        const double rows = work.rows * volume(box) / volume(extents) * repeats;
-        const double pixel_vectors = runs ? 1.0 / axes[2].run : 1;
-        return BoxWork{static_cast<double>(volume(sources)) * panels.rows() / gemm.lanes,
-                       volume(box) * pixel_vectors,
-                       (rows + 4 * work.products) * (panels.rows() + tuning::kStepsOfAnAccumulation)};
-      });
+  return choose_blocking({extents, tuning::kMostBoxPositions * spread, layer.layout, layer.threads, runs},
+                         panels, [&](const Dims& box) {
+                           const Dims sources = source_box(axes, box);
+                           // A run that crosses the edge of a box is computed on both sides of it.
+                           const double repeats = runs && box[kWidth] < extents[kWidth]
+                                                      ? 1 + (axes[2].run - 1.0) / box[kWidth]
+                                                      : 1;
+                           const double rows = work.rows * volume(box) / volume(extents) * repeats;
+                           const double pixel_vectors = runs ? 1.0 / axes[2].run : 1;
+                           return BoxWork{static_cast<double>(volume(sources)) * panels.rows() / gemm.lanes,
+                                          volume(box) * pixel_vectors,
+                                          (rows + tuning::kStartingRows * work.products) *
+                                              (panels.rows() + tuning::kStepsOfAnAccumulation)};
+                         });
 }
 
 class Tapwise final : public Kernel {
  public:
-  Tapwise(const Problem& problem, const Layer& layer, Columns columns)
+  Tapwise(const Layer& layer, Columns columns)
       : gemm_(gemm_config(layer.dtype, layer.paired)),
         copier_(BlockCopier::copying(gemm_.dtype, gemm_.dtype)),
         axes_(axes_of(layer, columns)),
         runs_(columns == Columns::runs),
         margin_(runs_ ? axes_[2].run - 1 + ceil_div(gemm_.lanes, layer.target_channels()) : 0),
-        panels_(layer, columns, layer.direction == Direction::input_grad),
-        channels_(layer, Columns::channels, layer.direction == Direction::input_grad),
-        blocking_(choose_blocking(layer, axes_, panels_)),
+        panels_(layer.weights(), columns),
+        channels_(layer.weights(), Columns::channels),
+        blocking_(choose_tapwise_blocking(layer, axes_, panels_)),
         channel_panels_(runs_ ? channels_.count() : blocking_.panels),
-        source_(layer, layer.source(), {}, {layer.source().extents, source_box(axes_, blocking_.grid.box)},
-                panels_.rows(), panels_.rows() <= tuning::kFewChannels ? Access::planes : Access::elements,
-                Steps::within_pixels, layer.paired ? Pairing::channels : Pairing::none),
-        target_(PackedImage::target(layer, {},
-                                    {widened(blocking_.grid.positions), widened(blocking_.grid.box)},
-                                    channels_.column_channels(0, {0, channel_panels_}).channels.size(),
-                                    runs_ ? Access::elements : Access::vectors)),
+        source_(layer, 0,
+                {{},
+                 {layer.source().extents, source_box(axes_, blocking_.grid.box)},
+                 panels_.rows(),
+                 panels_.rows() <= tuning::kFewChannels ? Access::planes : Access::elements,
+                 Steps::within_pixels,
+                 layer.paired}),
+        target_(layer, {{},
+                        {widened(blocking_.grid.positions), widened(blocking_.grid.box)},
+                        channels_.column_channels(0, {0, channel_panels_}).channels.size(),
+                        runs_ ? Access::elements : Access::vectors}),
         tasks_{blocking_.grid, channels_, channel_panels_},
         loop_(layer.threads, tasks_.size(), tuning::kCostPerCycle * blocking_.task_cycles),
-        filter_(problem, layer, panels_),
+        filter_(layer.problem, panels_, layer.threads),
         idle_lanes_(runs_ ? panels_.vectors() * gemm_.lanes - layer.target_channels() * axes_[2].run : 0) {
     require(!runs_ || target_.position_strides()[kWidth] == layer.target_channels(),
             "pixels are not adjacent");
     for (int64_t row = 0; row < panels_.rows(); ++row) {
-      steps_.push_back({row * source_.channel_stride(), row * panels_.width()});
+      steps_.push_back({row * source_.channel_stride(), row * panels_.nr()});
     }
     const Dims& box = blocking_.grid.box;
-    most_rows_ = volume(axes_[0].gradient ? source_box(axes_, box) : box);
+    most_rows_ = volume(axes_[0].transposed ? source_box(axes_, box) : box);
     source_at_ = worker_.reserve(source_.buffer_bytes());
     target_at_ = worker_.reserve(target_.buffer_bytes());
-    bias_at_ = worker_.reserve(gemm_.bytes(channel_panels_ * channels_.width()));
+    bias_at_ = worker_.reserve(gemm_.bytes(channel_panels_ * channels_.nr()));
     rows_at_ = worker_.reserve((runs_ ? 2 : 1) * most_rows_ * sizeof(Offsets));
     panel_at_ = worker_.reserve(blocking_.packs_in_task ? gemm_.bytes(panels_.panel_elements()) : 0);
 
     workspace_bytes =
         loop_.workers() * worker_.bytes() + (blocking_.packs_in_task ? 0 : filter_.workspace_bytes());
-    state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets);
+    state_bytes =
+        sizeof *this + steps_.capacity() * sizeof(Offsets) + source_.state_bytes() + target_.state_bytes();
     keeps_filter = filter_.is_kept();
-    detail = describe(blocking_.grid, blocking_.panels * panels_.width()) + (runs_ ? ", in runs" : "");
+    detail = describe(blocking_.grid, blocking_.panels * panels_.nr()) + (runs_ ? ", in runs" : "");
   }
 
   void run(const Run& run) const override {
@@ -129,10 +120,11 @@ class Tapwise final : public Kernel {
                                   ? nullptr
                                   : filter_.get(run.input(1), workspace + loop_.workers() * worker_.bytes());
     loop_.run([&](int64_t begin, int64_t end, int worker) {
-      for (int64_t task = begin; task < end; ++task) {
-        run_task(run, tasks_[task], packed, workspace + worker * worker_.bytes());
-      }
+      std::byte* own = workspace + worker * worker_.bytes();
+      target_.open(own + target_at_);
+      for (int64_t task = begin; task < end; ++task) run_task(run, tasks_[task], packed, own);
     });
+    target_.close(run, workspace + target_at_, worker_.bytes(), loop_.workers());
   }
 
  private:
@@ -149,36 +141,36 @@ class Tapwise final : public Kernel {
   void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
     Region sources = task.region;
     for (size_t axis = kDepth; axis < kAxes; ++axis) {
-      const Range range = axes_[axis - 1].sources(along(task.region, axis));
+      const Range range = axes_[axis - 1].sources_of(along(task.region, axis));
       sources.origin[axis] = range.begin;
       sources.count[axis] = range.size();
     }
     std::byte* target = start_from_bias(run, task, own);
     if (volume(sources.count) > 0) {
-      const std::byte* source = source_.pack(run.input(0), sources, task.source, own + source_at_);
+      const std::byte* source = source_.pack(run, sources, task.source, own + source_at_);
       const Range panels = runs_ ? Range{0, panels_.count()} : task.panels;
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         if (blocking_.packs_in_task) {
           panels_.pack(run.input(1), task.group_block, panel, {0, panels_.rows()}, panels_.rows(),
                        own + panel_at_);
         }
-        add_taps({.left = source,
-                  .right = blocking_.packs_in_task ? own + panel_at_
-                                                   : filter_.panel(packed, task.group_block, panel),
-                  .out = target + gemm_.bytes((panel - panels.begin) * panels_.width()),
-                  .steps = steps_,
-                  .vectors = panels_.vectors(panel),
-                  .right_streams = !blocking_.packs_in_task,
-                  .idle_lanes = panel + 1 == panels_.count() ? idle_lanes_ : 0},
-                 task.region, sources, reinterpret_cast<Offsets*>(own + rows_at_));
+        add_taps(
+            {.a = source,
+             .b = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, task.group_block, panel),
+             .c = target + gemm_.bytes((panel - panels.begin) * panels_.nr()),
+             .steps = steps_,
+             .vectors = panels_.vectors(panel),
+             .b_streams = !blocking_.packs_in_task,
+             .idle_lanes = panel + 1 == panels_.count() ? idle_lanes_ : 0},
+            task.region, sources, reinterpret_cast<Offsets*>(own + rows_at_));
       }
     }
-    target_.finish(run, task.region, task.target, target);
+    target_.finish(run, task.region, task.target, target, own + target_at_);
   }
 
   // Returns where the region's first target lies.
   std::byte* start_from_bias(const Run& run, const Task& task, std::byte* own) const {
-    std::byte* target = target_.place(run.output(0), task.region, task.target, own + target_at_);
+    std::byte* target = target_.place(run, task.region, task.target, own + target_at_);
     channels_.pack_bias(run.input(2), task.group_block, task.panels, own + bias_at_);
     const int64_t channels = task.target.channels.size();
     Block pixels{{{runs_ ? channels : round_up(channels, gemm_.lanes), 1, 1}}};
@@ -191,7 +183,7 @@ class Tapwise final : public Kernel {
 
   // Runs `product`, whose right operand is a panel, for each of that panel's taps.
   void add_taps(Gemm product, const Region& targets, const Region& sources, Offsets* rows) const {
-    const bool gradient = axes_[0].gradient;
+    const bool gradient = axes_[0].transposed;
     const Dims &source_strides = source_.position_strides(), &target_strides = target_.position_strides();
     Dims left = source_strides, other = target_strides, count = targets.count;
     for (size_t axis = kDepth; axis < kAxes; ++axis) {
@@ -204,13 +196,13 @@ class Tapwise final : public Kernel {
       const TapAxis& along_axis = axes_[axis - 1];
       const Range outputs = along_axis.outputs(tap, along(targets, axis));
       if (outputs.empty()) return false;
-      const int64_t input = outputs.begin * along_axis.stride + along_axis.shift(tap);
+      const int64_t input = along_axis.input(outputs.begin, tap);
       source[axis] = (gradient ? outputs.begin : input) - sources.origin[axis];
       target[axis] = (gradient ? input : outputs.begin) - targets.origin[axis];
       count[axis] = outputs.size();
       return true;
     };
-    const std::byte* panel = product.right;
+    const std::byte* panel = product.b;
     for (int64_t d = 0; d < axes_[0].products(); ++d) {
       if (!meets_data(kDepth, d)) continue;
       for (int64_t h = 0; h < axes_[1].products(); ++h) {
@@ -218,7 +210,7 @@ class Tapwise final : public Kernel {
         for (int64_t w = 0; w < axes_[2].products(); ++w) {
           if (!meets_data(kWidth, w)) continue;
           const int64_t tap = (d * axes_[1].products() + h) * axes_[2].products() + w;
-          product.right = panel + gemm_.bytes(tap * panels_.rows() * panels_.width());
+          product.b = panel + gemm_.bytes(tap * panels_.rows() * panels_.nr());
           product.rows = list_positions(count, {dot(source, source_strides), dot(target, target_strides)},
                                         left, other, rows);
           if (runs_) product.rows = interleaved(product.rows, rows + most_rows_);
@@ -246,10 +238,11 @@ class Tapwise final : public Kernel {
   WeightPanels panels_, channels_;
   Blocking blocking_;
   int64_t channel_panels_;
-  PackedImage source_, target_;
+  PackedSource source_;
+  PackedTarget target_;
   Tasks tasks_;
   ParallelLoop loop_;
-  PackedFilter filter_;
+  PackedWeights filter_;
   int64_t idle_lanes_;  // after a run; they lie over the next pixels
   std::vector<Offsets> steps_;
   int64_t most_rows_;
@@ -264,21 +257,20 @@ TapwiseWork tapwise_work(const Layer& layer, Columns columns) {
   for (const TapAxis& axis : axes_of(layer, columns)) {
     double rows = 0, products = 0;
     for (int64_t tap = 0; tap < axis.products(); ++tap) {
-      const int64_t outputs = axis.outputs(tap, {0, axis.target_extent()}).size();
+      const int64_t outputs = axis.outputs(tap, {0, axis.targets()}).size();
       rows += static_cast<double>(outputs);
       products += outputs > 0 ? 1 : 0;
     }
     work.rows *= rows;
     work.products *= products;
-    const int64_t sources = axis.gradient ? std::min(axis.out, ceil_div(axis.span(), axis.stride))
-                                          : ceil_div(axis.in, axis.dilation);
+    const int64_t sources = axis.transposed ? axis.most_sources(1) : ceil_div(axis.in, axis.dilation);
     work.longest_sum *= static_cast<double>(std::min(axis.kernel, sources));
   }
   return work;
 }
 
-KernelPtr make_tapwise(const Problem& problem, const Layer& layer, Columns columns) {
-  return std::make_unique<Tapwise>(problem, layer, columns);
+KernelPtr make_tapwise(const Layer& layer, Columns columns) {
+  return std::make_unique<Tapwise>(layer, columns);
 }
 
 }  // namespace kernels::cpu::dense

@@ -1,7 +1,7 @@
 // The forward pass and the input gradient, one tap at a time.
 #pragma once
 
-#include "conv/dense/weight_panels.hpp"
+#include "conv/layer.hpp"
 
 namespace kernels::cpu::dense {
 
@@ -15,6 +15,6 @@ struct TapwiseWork {
 TapwiseWork tapwise_work(const Layer& layer, Columns columns);
 
 // Columns::runs needs an input gradient that is not dilated along the width.
-KernelPtr make_tapwise(const Problem& problem, const Layer& layer, Columns columns);
+KernelPtr make_tapwise(const Layer& layer, Columns columns);
 
 }  // namespace kernels::cpu::dense

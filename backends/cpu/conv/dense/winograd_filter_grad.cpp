@@ -1,6 +1,8 @@
 // The filter gradient by Winograd's algorithms run backwards: sums over tiles in each plane, transformed
 // once.
+#include "conv/dense/algorithms.hpp"
 #include "conv/dense/filter_repair.hpp"
+#include "conv/dense/packed_source.hpp"
 #include "conv/dense/winograd_tiles.hpp"
 
 namespace kernels::cpu::dense {
@@ -9,15 +11,15 @@ namespace {
 class WinogradFilterGrad final : public FilterSum {
  public:
   WinogradFilterGrad(const Layer& layer, const TileLattice& lattice)
-      : FilterSum(layer, WeightPanels(layer, Columns::channels, false),
+      : FilterSum(layer, WeightPanels(layer.weights(), Columns::channels),
                   lattice.planes() * layer.axes[0].kernel, lattice.grids(layer.threads),
                   gemm_config(layer.dtype).lanes, box_costs(layer, lattice)),
         lattice_(lattice),
         depths_(layer.axes[0].kernel),
-        input_(layer, layer.in_image(), lattice.tap_map.source, blocking_.grid, blocking_.rows,
-               Access::vectors),
-        out_grad_(layer, layer.out_image(), lattice.tap_map.target, blocking_.grid,
-                  panels_.column_channels(0, {0, blocking_.panels}).channels.size(), Access::vectors) {
+        input_(layer, 0, {lattice.tap_map.source, blocking_.grid, blocking_.rows, Access::vectors}),
+        out_grad_(layer, 1,
+                  {lattice.tap_map.target, blocking_.grid,
+                   panels_.column_channels(0, {0, blocking_.panels}).channels.size(), Access::vectors}) {
     int64_t left = 0, right = 0;
     for (const Piece& piece : lattice.pieces) {
       left = std::max(left, piece.planes * left_planes(piece).plane_stride);
@@ -29,7 +31,8 @@ class WinogradFilterGrad final : public FilterSum {
     right_at_ = worker_.reserve(gemm_.bytes(right));
     list_at_ = worker_.reserve(volume(lattice.source_tiles({}, blocking_.grid.box)) * sizeof(Offsets));
     rows_at_ = worker_.reserve(depths_ * blocking_.rows * sizeof(Offsets));
-    state_bytes = sizeof *this + lattice.pieces.size() * sizeof(Piece);
+    state_bytes =
+        sizeof *this + lattice.pieces.size() * sizeof(Piece) + input_.state_bytes() + out_grad_.state_bytes();
     report();
     detail = lattice_.describe() + detail;
   }
@@ -48,13 +51,16 @@ class WinogradFilterGrad final : public FilterSum {
       const double transformed = tiles.source * row_vectors + tiles.target * vectors;
       const double sums = layer.axes[0].kernel * rows * vectors;
       // All of a box's data is read once, and each plane many times.
-      const double spill = tuning::spill_factor((transformed / pieces + planes * sums / 4) * vector_bytes) *
-                           tuning::spill_factor(4 * transformed / planes * vector_bytes) *
-                           scratch_limit((packed + transformed / pieces + planes * sums) * vector_bytes);
+      const double spill =
+          tuning::spill_factor((transformed / pieces + planes * sums * tuning::kCachedSumsShare) *
+                               vector_bytes) *
+          tuning::spill_factor(transformed / planes * vector_bytes / tuning::kPlaneCacheShare) *
+          tuning::scratch_penalty((packed + transformed / pieces + planes * sums) * vector_bytes);
       const double cycles =
-          pieces * tuning::kTaskCycles + packed * move_cycles(layer, grid) +
-          (transformed * tuning::kTransformCycles +
-           (tiles.target + 6 * planes) * (sums + 2 * vectors) * tuning::kMultiplyAddCycles) *
+          pieces * tuning::kTaskCycles + packed * move_cycles(layer.layout, grid) +
+          (transformed * tuning::kTransformCycles + (tiles.target + tuning::kStepsOfABoxSum * planes) *
+                                                        (sums + tuning::kFilterGradStartingRows * vectors) *
+                                                        tuning::kMultiplyAddCycles) *
               spill;
       return BoxCost{cycles, packed + transformed / pieces};
     };
@@ -64,7 +70,7 @@ class WinogradFilterGrad final : public FilterSum {
     return {lattice_.source_tiles(piece, blocking_.grid.box), blocking_.rows, gemm_};
   }
   Planes right_planes(const Piece& piece) const {
-    return {lattice_.tiles(piece, blocking_.grid.box), blocking_.panels * panels_.width(), gemm_};
+    return {lattice_.tiles(piece, blocking_.grid.box), blocking_.panels * panels_.nr(), gemm_};
   }
 
   void open(std::byte* own) const override {
@@ -77,9 +83,9 @@ class WinogradFilterGrad final : public FilterSum {
     const Region region = blocking_.grid[box];
     auto* list = reinterpret_cast<Offsets*>(own + list_at_);
     const Channels columns = panels_.column_channels(block.group_block, block.panels);
-    const std::byte* input = input_.pack(
-        run.input(0), region, panels_.row_channels(block.group_block, block.rows), own + input_at_);
-    const std::byte* out_grad = out_grad_.pack(run.input(1), region, columns, own + out_grad_at_);
+    const std::byte* input =
+        input_.pack(run, region, panels_.row_channels(block.group_block, block.rows), own + input_at_);
+    const std::byte* out_grad = out_grad_.pack(run, region, columns, own + out_grad_at_);
     Dims transformed_for{};
     for (const Piece& piece : lattice_.pieces) {
       const Planes left = left_planes(piece), right = right_planes(piece);
@@ -96,15 +102,15 @@ class WinogradFilterGrad final : public FilterSum {
       const auto steps = list_positions(tiles, {}, left.strides, right.strides, list);
       const Dims filter_rows{1, 1, depths_, block.rows.size()};
       const auto rows = list_positions(filter_rows, {}, {0, 0, left.strides[kDepth], 1},
-                                       dense_strides(filter_rows, panels_.width()),
+                                       dense_strides(filter_rows, panels_.nr()),
                                        reinterpret_cast<Offsets*>(own + rows_at_));
       for (int64_t plane = 0; plane < piece.planes; ++plane) {
         for (int64_t panel = 0; panel < block.panels.size(); ++panel) {
           gemm_.multiply(
-              {.left = own + left_at_ + gemm_.bytes(plane * left.plane_stride),
-               .right = own + right_at_ + gemm_.bytes(plane * right.plane_stride + panel * panels_.width()),
-               .out = sums + panel * panel_bytes_ +
-                      gemm_.bytes((piece.first_plane + plane) * std::ssize(rows) * panels_.width()),
+              {.a = own + left_at_ + gemm_.bytes(plane * left.plane_stride),
+               .b = own + right_at_ + gemm_.bytes(plane * right.plane_stride + panel * panels_.nr()),
+               .c = sums + panel * panel_bytes_ +
+                    gemm_.bytes((piece.first_plane + plane) * std::ssize(rows) * panels_.nr()),
                .start = fresh ? kZeros.data() : nullptr,
                .rows = rows,
                .steps = steps,
@@ -117,7 +123,7 @@ class WinogradFilterGrad final : public FilterSum {
   bool deliver(const Run& run, const FilterBlock& block, int64_t panel, Range all_rows,
                const std::byte* sums) const override {
     alignas(64) TapBuffer taps;
-    const int64_t width = panels_.width(), most = std::ssize(taps) / gemm_.bytes(panels_.taps() * width);
+    const int64_t width = panels_.nr(), most = std::ssize(taps) / gemm_.bytes(panels_.taps() * width);
     const int64_t plane = depths_ * block.rows.size() * width;
     bool finite = true;
     for (int64_t first = all_rows.begin; first < all_rows.end; first += most) {
@@ -145,15 +151,17 @@ class WinogradFilterGrad final : public FilterSum {
 
   TileLattice lattice_;
   int64_t depths_;
-  PackedImage input_, out_grad_;
+  PackedSource input_, out_grad_;
   int64_t input_at_, out_grad_at_, left_at_, right_at_, list_at_, rows_at_;
 };
 
 }  // namespace
 
 KernelPtr make_winograd_filter_grad(const Layer& layer, int side) {
-  return repairing(layer, std::make_unique<WinogradFilterGrad>(layer, TileLattice(layer, side)),
-                   Detection::by_kernel);
+  const auto make = [=](const Layer& own) {
+    return std::make_unique<WinogradFilterGrad>(own, TileLattice(own, side));
+  };
+  return repairing(layer, make, Detection::by_kernel);
 }
 
 }  // namespace kernels::cpu::dense

@@ -87,7 +87,7 @@ TileLattice::Rows TileLattice::rows(const Dims& count) const {
   return sum;
 }
 
-WinogradTiles TileLattice::list(const Piece& piece, const Dims& tiles, const PackedImage& image,
+WinogradTiles TileLattice::list(const Piece& piece, const Dims& tiles, const PackedLayout& image,
                                 const Planes& planes, int64_t vectors, Offsets* corners) const {
   const Dims& pixel = image.position_strides();
   const std::span<Offsets> listed = list_positions(tiles, {}, pixel, planes.strides, corners);
@@ -101,7 +101,7 @@ WinogradTiles TileLattice::list(const Piece& piece, const Dims& tiles, const Pac
         skipped += width_period * further * pixel[kWidth];
         next_skip += width_period;
       }
-      listed[row * tiles[kWidth] + w].left += skipped;
+      listed[row * tiles[kWidth] + w].a += skipped;
     }
   }
   return {listed, spacing_[kHeight] * pixel[kHeight], spacing_[kWidth] * pixel[kWidth], planes.plane_stride,

@@ -5,7 +5,7 @@
 // is not transformed: its taps are steps of the products.
 #pragma once
 
-#include "conv/dense/algorithms.hpp"
+#include "conv/dense/packed_layout.hpp"
 #include "microkernels/winograd.hpp"
 
 namespace kernels::cpu::dense {
@@ -57,7 +57,7 @@ class TileLattice {
   int64_t planes() const { return pieces.back().first_plane + pieces.back().planes; }
 
   // Lists tiles in a packed image and in planes.
-  WinogradTiles list(const Piece& piece, const Dims& tiles, const PackedImage& image, const Planes& planes,
+  WinogradTiles list(const Piece& piece, const Dims& tiles, const PackedLayout& image, const Planes& planes,
                      int64_t vectors, Offsets* corners) const;
 
   std::string describe() const { return "tiles of " + std::to_string(side) + ", "; }
@@ -78,7 +78,8 @@ inline bool can_transform_in_tasks(const Layer& layer, const TileLattice& lattic
 // The cycles that a call spends on one vector of a whole transformed filter. That is larger than the filter,
 // and may be too large for the last-level cache.
 inline double filter_transform_cycles(const Layer& layer, double bytes) {
-  return (layer.constant_filter != nullptr ? 4 : 12) * (bytes > machine().caches.last_level / 4.0 ? 2.5 : 1);
+  return (layer.constant_filter != nullptr ? tuning::kKeptFilterCycles : tuning::kFilterTransformCycles) *
+         tuning::uncached_filter_factor(bytes);
 }
 
 }  // namespace kernels::cpu::dense

@@ -6,6 +6,9 @@ namespace {
 // Bounds a worker's scratch, where one row of a window's sources exceeds every cache.
 constexpr int64_t kMostTileBytes = 8 << 20;
 
+// Gradients keep this many more arrays of the size of the weights.
+constexpr int64_t kGradientCopies = 3;
+
 Range part_at(int64_t begin, int64_t size, int64_t end) { return {begin, std::min(begin + size, end)}; }
 
 // Whether the pixels under a strip would evict each other from the first-level cache, as they do when the
@@ -13,8 +16,8 @@ Range part_at(int64_t begin, int64_t size, int64_t end) { return {begin, std::mi
 bool strip_conflicts(const Job& job) {
   const Caches& caches = machine().caches;
   std::vector<int> lines_in_set(std::max<int64_t>(1, caches.l1 / caches.l1_ways / kCacheLine));
-  const uint64_t pixel_bytes = job.channels * job.element_bytes;
-  const uint64_t row_bytes = pixel_bytes * job.width.sources() * job.height.axis().dilation;
+  const uint64_t pixel_bytes = job.source->image().strides[kWidth] * job.element_bytes;
+  const uint64_t row_bytes = pixel_bytes * job.width.sources() * job.height.dilation;
   for (int64_t row = 0; row < std::min(job.height.taps(), job.height.most_needed(1)); ++row) {
     for (int64_t column = 0; column < std::min(job.width.sources(), kStrip + job.width.taps() - 1);
          ++column) {
@@ -41,10 +44,12 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   const bool overlap_suits = job.channels > job.lanes && parts == 1;
   const bool addressable =
       channels_last && job.dtype != DType::float16 && (job.channels % job.lanes == 0 || overlap_suits);
-  source_in_place = addressable && job.source_multiplier() == 1 && !strip_conflicts(job);
-  target_in_place = addressable && job.target_multiplier() == 1 && !job.has_residual;
+  source_in_place =
+      addressable && job.source_multiplier() == 1 && job.source->is_plain() && !strip_conflicts(job);
+  target_in_place = addressable && job.target_multiplier() == 1 && job.allows_targets_in_place();
   // A result is rounded once, after all that is added to it.
-  if (job.dtype == DType::bfloat16) target_in_place &= source_in_place && parts == 1 && !job.has_post_ops;
+  if (job.dtype == DType::bfloat16)
+    target_in_place &= source_in_place && parts == 1 && (!job.result || job.result->is_plain());
 
   has_twins = job.filter_rows() <= kMostPairs && std::abs(job.height.tap_shift()) < job.height.taps();
 
@@ -67,7 +72,8 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   int64_t most_rows = row_limit;
   if (channels_last) {
     const int64_t row_bytes = columns * std::min(job.channels, tuning::kMostTileChannels) * job.real_bytes;
-    most_rows = std::min(most_rows, tuning::channel_result_bytes() * ceil_div(job.weights(), 9) / row_bytes);
+    most_rows = std::min(
+        most_rows, tuning::channel_result_bytes() * ceil_div(job.weights(), tuning::kUsualTaps) / row_bytes);
   }
   const int64_t most_block_bytes = std::min(
       tuning::channel_block_bytes() * (source_in_place ? 1 : ring_slices), tuning::source_ring_bytes());
@@ -76,11 +82,10 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   rows = Tiling::even(height, rows).size;
   if (has_twins && rows < row_limit) rows = round_up(rows, 2);
 
-  // A chunk has two blocks or more where the last may overlap. Gradients keep three more copies of the
-  // weights.
+  // A chunk has two blocks or more where the last may overlap.
   const int64_t most_chunks = std::max<int64_t>(1, all_blocks / (channels_last ? 2 : 1));
   const int64_t weight_bytes =
-      job.weight_vectors() * vector_bytes * (job.has_sums() && channels_last ? 4 : 1);
+      job.weight_vectors() * vector_bytes * (job.has_sums() && channels_last ? 1 + kGradientCopies : 1);
   const auto fitting =
       static_cast<int64_t>((channels_last ? tuning::channel_tile_bytes() : tuning::channel_block_bytes()) /
                            (block_bytes(rows) + weight_bytes));

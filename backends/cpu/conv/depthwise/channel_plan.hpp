@@ -12,8 +12,6 @@ struct Tile {
   Range band;
   int64_t slice;
   Range rows;
-
-  Dims corner() const { return {sample, slice, rows.begin, columns.begin}; }
 };
 
 // A block is one vector of channels, and a chunk is some blocks. Tiles are ordered by chunk, sample, columns,
@@ -29,11 +27,13 @@ struct ChannelPlan {
     return source_in_place || target_in_place ? std::min(block * job.lanes, count - job.lanes)
                                               : block * job.lanes;
   }
-  // Between a tile's part of an image and its packed form, which is channels last.
-  Block packing(const ImageView& image, int64_t channels, int64_t row_count, int64_t column_count) const {
-    return {{{channels, image.channel_stride, 1},
-             {column_count, image.strides[kWidth], pixel},
-             {row_count, image.strides[kHeight], column_count * pixel}}};
+  // Some channels of a tile in an image, and where they lie in the packed form, which is channels last.
+  ImageBlock block_of(const Tile& tile, Range channels) const {
+    return {{tile.sample, tile.slice, tile.rows.begin, tile.columns.begin},
+            channels.begin,
+            {{{channels.size(), kChannel, 1, 1},
+              {tile.columns.size(), kWidth, 1, pixel},
+              {tile.rows.size(), kHeight, 1, tile.columns.size() * pixel}}}};
   }
   SourceForm source_form() const { return {source_in_place && job.dtype == DType::bfloat16, job.group}; }
   // Of the packed rows that the microkernels step down, if any.

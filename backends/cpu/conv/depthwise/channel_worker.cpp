@@ -10,11 +10,13 @@ class ChannelWorker {
  public:
   using Plan = ChannelPlan;
 
-  ChannelWorker(const Plan& plan, const Config<Real>& config, const Run* run, Arena& arena)
+  ChannelWorker(const Plan& plan, const Config<Real>& config, const Run* run, std::byte* epilogue_sums,
+                Arena& arena)
       : plan_(plan),
         job_(plan.job),
         config_(config),
         run_(run),
+        epilogue_sums_(epilogue_sums),
         source_(plan, arena),
         target_(arena.take<Real>(target_pixels() * plan.pixel)),
         weights_(arena.take<Real>(job_.convolves ? plan.blocks * job_.weights_block() : 0)),
@@ -53,9 +55,6 @@ class ChannelWorker {
  private:
   int64_t target_pixels() const { return plan_.target_in_place ? 0 : plan_.rows * plan_.columns; }
   int64_t block_start(int64_t block) const { return plan_.block_start(block, channels_.size()); }
-  int64_t byte_offset(const ImageView& image, const Tile& tile) const {
-    return image.offset(tile.corner(), channels_.begin) * job_.element_bytes;
-  }
 
   // The lanes after the last channel are computed too, and garbage in them could be slow.
   void zero_last_block(Real* packed, int64_t pixels) const {
@@ -82,19 +81,20 @@ class ChannelWorker {
       prefetch_.clear();
       if (job_.prefetches && index + 1 < tiles.end) queue_prefetches(next);
       if (job_.sums_source) sum_source();
-      const Block packing =
-          plan_.packing(job_.target, channels_.size(), tile_.rows.size(), tile_.columns.size());
+      const ImageBlock block = plan_.block_of(tile_, channels_);
       if (job_.sums_taps) {
-        const std::byte* partner =
-            run_->input<std::byte>(job_.roles.partner) + byte_offset(job_.target, tile_);
-        if (!plan_.target_in_place) job_.pack(partner, target_, packing);
+        const ImageView& image = job_.partner->image();
+        if (!plan_.target_in_place) job_.partner->pack(*run_, block, target_);
         // `correlate` only reads its target.
-        apply(correlate, const_cast<std::byte*>(partner), gradients_.recent());
+        apply(correlate, const_cast<std::byte*>(job_.partner->address(*run_, block.offset_in(image))), image,
+              gradients_.recent());
         gradients_.count(tile_.rows.size() * strips_per_tap_);
       }
       if (convolves) {
-        const Destination result = Destination::of(*run_).moved(byte_offset(job_.target, tile_));
-        job_.epilogue.finish(apply(config_.convolve, result.out, weights_), result, reversed(packing));
+        const ImageView& image = job_.result->image();
+        const void* sums =
+            apply(config_.convolve, job_.result->address(*run_, block.offset_in(image)), image, weights_);
+        job_.result->finish(*run_, sums, block, epilogue_sums_);
       }
       if (gradients_.has_confirmed_all()) return true;
     }
@@ -109,8 +109,7 @@ class ChannelWorker {
       conv_count_ = job_.width.plan_convs(tile.columns, job_.filter_rows(), convs_);
       strips_per_tap_ = job_.width.strips_per_tap(tile.columns.size());
     }
-    if (new_columns || tile.sample != last.sample)
-      source_.open(run_->input<std::byte>(job_.roles.source), channels_, tile);
+    if (new_columns || tile.sample != last.sample) source_.open(*run_, channels_, tile);
     source_.move_to(tile);
     if (new_columns || tile.rows != last.rows || tile.slice != last.slice) pair_rows();
   }
@@ -138,28 +137,22 @@ class ChannelWorker {
   }
 
   void queue_prefetches(const Tile& next) {
-    const auto queue = [&](const std::byte* tensor, const ImageView& image, const Tile& box) {
-      prefetch_.add(tensor + byte_offset(image, box),
-                    plan_.packing(image, channels_.size(), box.rows.size(), box.columns.size()),
-                    job_.element_bytes);
-    };
     // Of the source, only the last slice is new, and only the rows after this tile's.
     Tile source{.sample = next.sample,
                 .columns = job_.width.needed(next.columns),
                 .slice = std::max<int64_t>(0, job_.depth.needed({next.slice, next.slice + 1}).end - 1),
                 .rows = job_.height.needed(next.rows)};
     if (next.rows.begin == tile_.rows.end) source.rows.begin = source_.rows().end;
-    queue(run_->input<std::byte>(job_.roles.source), job_.source, source);
-    if (job_.sums_taps) queue(run_->input<std::byte>(job_.roles.partner), job_.target, next);
-    if (job_.has_residual) queue(Destination::of(*run_).residual, job_.target, next);
-    if (job_.convolves) queue(run_->output<std::byte>(job_.roles.result), job_.target, next);
+    job_.source->prefetch(prefetch_, *run_, plan_.block_of(source, channels_));
+    if (job_.partner) job_.partner->prefetch(prefetch_, *run_, plan_.block_of(next, channels_));
+    if (job_.result) job_.result->prefetch(prefetch_, *run_, plan_.block_of(next, channels_));
     prefetch_.start(tile_.rows.size() * ceil_div(tile_.columns.size(), kStrip) * blocks_ *
                     job_.microkernel_passes());
   }
 
   // Runs a microkernel over the tile, and returns its target: the packed one, or the tile's place in a
   // tensor.
-  void* apply(Microkernel<Real> microkernel, std::byte* place, Real* weights) {
+  void* apply(Microkernel<Real> microkernel, std::byte* place, const ImageView& image, Real* weights) {
     const bool in_place = plan_.target_in_place;
     const Operands<Real> operands{
         .source = source_.data(),
@@ -167,8 +160,8 @@ class ChannelWorker {
         .group = job_.group,
         .target = in_place ? static_cast<void*>(place) : target_,
         .target_is_bfloat16 = in_place && job_.dtype == DType::bfloat16,
-        .target_pixel = in_place ? job_.target.strides[kWidth] : plan_.pixel,
-        .target_row = in_place ? job_.target.strides[kHeight] : tile_.columns.size() * plan_.pixel,
+        .target_pixel = in_place ? image.strides[kWidth] : plan_.pixel,
+        .target_row = in_place ? image.strides[kHeight] : tile_.columns.size() * plan_.pixel,
         .blocks = blocks_,
         .last_block = block_start(blocks_ - 1),
         .weights = weights,
@@ -207,6 +200,7 @@ class ChannelWorker {
   const Job& job_;
   const Config<Real>& config_;
   const Run* run_;
+  std::byte* epilogue_sums_;
   SourceRing<Real> source_;
   Real* target_;  // the partner, and then the result
   Real* weights_;

@@ -1,9 +1,9 @@
 #include "conv/depthwise/job.hpp"
 
-#include "microkernels/gemm.hpp"
-
 #include <algorithm>
 #include <bit>
+
+#include "microkernels/gemm.hpp"
 
 namespace kernels::cpu::depthwise {
 namespace {
@@ -30,13 +30,18 @@ Roles roles_of(Direction direction) {
           .bias_grad = 2};
 }
 
-// With a multiplier, the slices are the tensor's channels within a group.
-ImageView image_of(Layout layout, int64_t channels, const Dims& extents, int64_t multiplier) {
-  if (multiplier == 1) return ImageView::dense(layout, channels, extents);
-  ImageView image = ImageView::dense(layout, channels * multiplier,
-                                     {extents[kBatch], 1, extents[kHeight], extents[kWidth]});
-  image.strides[kDepth] = image.channel_stride;
-  return {extents, image.strides, channels, image.channel_stride * multiplier};
+// An image as the job sees it. With a multiplier, its slices are the tensor's channels within a group.
+Reshape reshape_for(bool swaps_axes, int64_t multiplier) {
+  return [=](ImageView image) {
+    if (swaps_axes) {
+      std::swap(image.extents[kHeight], image.extents[kWidth]);
+      std::swap(image.strides[kHeight], image.strides[kWidth]);
+    }
+    if (multiplier == 1) return image;
+    std::tie(image.extents[kDepth], image.strides[kDepth]) = std::pair(multiplier, image.channel_stride);
+    return ImageView{image.extents, image.strides, image.channels / multiplier,
+                     image.channel_stride * multiplier};
+  };
 }
 
 Layout order_of(const DLTensor& filter) { return filter.strides[1] == 1 ? Layout::NHWC : Layout::NCHW; }
@@ -48,8 +53,6 @@ Job::Job(const Problem& problem, Objection& objection)
       convolves(problem.has_output(roles.result)),
       sums_taps(problem.has_output(roles.filter_grad)),
       sums_source(problem.has_output(roles.bias_grad)),
-      has_residual(plugin::PostOps(problem).has_residual),
-      has_post_ops(!plugin::PostOps(problem).empty()),
       dtype(problem.dtype()),
       layout(problem.layout()),
       threads(problem.threads()),
@@ -57,9 +60,8 @@ Job::Job(const Problem& problem, Objection& objection)
       element_bytes(size_of(problem.dtype())),
       real_bytes(size_of(compute_type(problem.dtype()))),
       lanes(real_bytes == sizeof(float) ? config<float>().lanes : config<double>().lanes),
-      pack(BlockCopier::copying(problem.dtype(), compute_type(problem.dtype()))),
-      unpack(BlockCopier::copying(compute_type(problem.dtype()), problem.dtype())),
-      epilogue(problem.dtype(), plugin::PostOps(problem)),
+      pack_(BlockCopier::copying(problem.dtype(), compute_type(problem.dtype()))),
+      unpack_(BlockCopier::copying(compute_type(problem.dtype()), problem.dtype())),
       filter_order_(problem.has_input(roles.filter) ? order_of(problem.input(roles.filter)) : Layout::NCHW),
       filter_grad_order_(sums_taps ? order_of(problem.output(roles.filter_grad)) : Layout::NCHW) {
   const plugin::Convolution convolution(problem);
@@ -82,13 +84,14 @@ Job::Job(const Problem& problem, Objection& objection)
   height = {convolution.axes[1], roles.adjoint};
   width = {convolution.axes[2], roles.adjoint};
   // A single column lies in memory as a single row does, and the microkernels run along rows.
-  if (width.is_point()) std::swap(height, width);
+  const bool swaps_axes = width.is_point();
+  if (swaps_axes) std::swap(height, width);
   if (group > 1) {
     objection.require(width.taps() <= kMostGroupedTaps,
                       "needs at most 3 taps along the width, with such groups");
     objection.prefer(group < lanes && channels >= lanes, "needs several groups to a vector");
     // The dense kernels multiply two channels of a group at once.
-    const bool strided = std::max(height.axis().stride, width.axis().stride) > 1;
+    const bool strided = std::max(height.stride, width.stride) > 1;
     objection.prefer(
         dtype != DType::bfloat16 || !has_paired_gemm() || strided || group <= tuning::kMostUnpairedGroup,
         "bfloat16 dot products are faster");
@@ -103,19 +106,25 @@ Job::Job(const Problem& problem, Objection& objection)
         roles.adjoint};
   }
   if (objection) return;
-  source = image_of(layout, channels, {batch, depth.sources(), height.sources(), width.sources()},
-                    source_multiplier());
-  target = image_of(layout, channels, {batch, depth.targets(), height.targets(), width.targets()},
-                    target_multiplier());
-  prefetches = static_cast<double>(source.plane() + target.plane()) * batch * channels * element_bytes >
+  const auto reader = [&](size_t input, int64_t slices) {
+    return Prologue(problem, input, problem.prologue(input), ImageView::of(problem.input(input)), false,
+                    reshape_for(swaps_axes, slices));
+  };
+  source = reader(roles.source, source_multiplier());
+  if (sums_taps) partner = reader(roles.partner, target_multiplier());
+  if (convolves) {
+    result.emplace(problem, epilogue_of(problem), ImageView::of(problem.output(roles.result)), dtype,
+                   reshape_for(swaps_axes, target_multiplier()));
+  }
+  prefetches = static_cast<double>(source_plane() + target_plane()) * batch * channels * element_bytes >
                tuning::least_prefetched_bytes();
 }
 
 double Job::cost() const {
   const double terms =
-      static_cast<double>((roles.adjoint ? source : target).plane()) * weights() / multiplier;
-  const double per_plane =
-      (source.plane() + target.plane()) * sizeof(float) + terms * microkernel_passes() / 2;
+      static_cast<double>(roles.adjoint ? source_plane() : target_plane()) * weights() / multiplier;
+  const double per_plane = (source_plane() + target_plane()) * sizeof(float) +
+                           terms * microkernel_passes() * tuning::kMultiplyAddCost;
   return per_plane * batch * channels;
 }
 
@@ -129,12 +138,12 @@ Block Job::filter_block(Layout order, int64_t step, int64_t count) const {
 }
 
 void Job::pack_weights(const Run& run, int64_t channel, int64_t step, int64_t count, void* block) const {
-  pack(run.input<std::byte>(roles.filter) + channel * weights() * element_bytes, block,
-       filter_block(filter_order_, step, count));
+  pack_(run.input<std::byte>(roles.filter) + channel * weights() * element_bytes, block,
+        filter_block(filter_order_, step, count));
   if (const auto* bias = run.input<std::byte>(roles.bias)) {
     const int64_t size = target_multiplier();
-    pack(bias + channel * size * element_bytes, static_cast<std::byte*>(block) + bias_offset() * real_bytes,
-         {{{count, step * size, 1}, {size, 1, lanes}}});
+    pack_(bias + channel * size * element_bytes, static_cast<std::byte*>(block) + bias_offset() * real_bytes,
+          {{{count, step * size, 1}, {size, 1, lanes}}});
   }
 }
 
@@ -149,14 +158,15 @@ void Job::unpack_gradients(const Run& run, Range channel_range, Range vectors, c
     back[2].count = 1;
     back[3].count = part.size();
     const int64_t first = channel_range.begin * weights() + member * back[2].to + part.begin * back[3].to;
-    unpack(vector(member * taps() + part.begin),
-           run.output<std::byte>(roles.filter_grad) + first * element_bytes, back);
+    unpack_(vector(member * taps() + part.begin),
+            run.output<std::byte>(roles.filter_grad) + first * element_bytes, back);
   }
   const int64_t size = source_multiplier();
   if (const Range part = vectors.moved(-weights()).within({0, size}); sums_source && !part.empty()) {
-    unpack(vector(weights() + part.begin),
-           run.output<std::byte>(roles.bias_grad) + (channel_range.begin * size + part.begin) * element_bytes,
-           {{{part.size(), lanes, 1}, {channel_range.size(), 1, size}}});
+    unpack_(
+        vector(weights() + part.begin),
+        run.output<std::byte>(roles.bias_grad) + (channel_range.begin * size + part.begin) * element_bytes,
+        {{{part.size(), lanes, 1}, {channel_range.size(), 1, size}}});
   }
 }
 

@@ -1,15 +1,17 @@
 // All convolution passes as one job. It walks over a source image once, and gives any of
 //
-//   result       the source convolved with the filter, plus the bias, and then the post-ops
+//   result       the source convolved with the filter, plus the bias, and then the epilogue
 //   filter_grad  for each tap, the sum of the source times a `partner` that is shaped like the result
 //   bias_grad    the sum of the source
 #pragma once
 
+#include <optional>
+
 #include "conv/depthwise/mapping.hpp"
 #include "platform/arena.hpp"
 #include "platform/kernel.hpp"
-#include "tile/epilogue.hpp"
-#include "tile/image.hpp"
+#include "program/epilogue.hpp"
+#include "program/prologue.hpp"
 
 namespace kernels::cpu::depthwise {
 
@@ -40,6 +42,13 @@ struct Job {
   int64_t microkernel_passes() const { return convolves && sums_taps ? 2 : 1; }
   int64_t source_multiplier() const { return roles.adjoint ? multiplier : 1; }
   int64_t target_multiplier() const { return roles.adjoint ? 1 : multiplier; }
+  // The elements of one channel of one sample, in the source and in a *target*: the result or the partner.
+  int64_t source_plane() const { return depth.sources() * height.sources() * width.sources(); }
+  int64_t target_plane() const { return depth.targets() * height.targets() * width.targets(); }
+  // Whether the microkernels may work on the targets' own memory, as far as the programs are concerned.
+  bool allows_targets_in_place() const {
+    return (!partner || partner->is_plain()) && (!result || result->allows_tile_in_place());
+  }
   // Negative where the tap reads nothing.
   int64_t source_slice(int64_t slice, int64_t tap) const {
     return depth.source(slice, multiplier > 1 ? multiplier - 1 - tap : tap);
@@ -62,8 +71,6 @@ struct Job {
   bool convolves;
   bool sums_taps;
   bool sums_source;
-  bool has_residual;
-  bool has_post_ops;
   bool prefetches;
   DType dtype;
   Layout layout;
@@ -80,14 +87,16 @@ struct Job {
   // fully padded, under a window of `multiplier` taps in reverse.
   int64_t multiplier;
   Mapping depth, height, width;
-  ImageView source, target;  // the target is the result or the partner
-  BlockCopier pack, unpack;
-  Epilogue epilogue;
+  // The ways into the tiles and out of them. The partner is there with `sums_taps`, and the result with
+  // `convolves`.
+  std::optional<Prologue> source, partner;
+  std::optional<Epilogue> result;
 
  private:
   // From a filter to `count` lanes of a block. The axes are the lanes of a group, groups, members and taps.
   Block filter_block(Layout order, int64_t step, int64_t count) const;
 
+  BlockCopier pack_, unpack_;
   Layout filter_order_, filter_grad_order_;
 };
 

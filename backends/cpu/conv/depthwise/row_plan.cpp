@@ -3,8 +3,8 @@
 namespace kernels::cpu::depthwise {
 
 bool RowPlan::suits(const Job& job) {
-  const plugin::Axis& across = job.width.axis();
-  const plugin::Axis& down = job.height.axis();
+  const plugin::Axis& across = job.width;
+  const plugin::Axis& down = job.height;
   // Channels that do not fill a vector leave no better choice.
   const bool few_channels = job.channels < job.lanes;
   const int64_t least_width = few_channels ? job.lanes : std::max(job.lanes, tuning::kLeastRowWidth);
@@ -23,7 +23,7 @@ bool RowPlan::suits(const Job& job) {
 }
 
 RowPlan::RowPlan(const Job& whole) : job(whole), chunks(job.channels) {
-  const plugin::Axis& axis = job.width.axis();
+  const WindowAxis& axis = job.width;
   const bool adjoint = job.roles.adjoint;
   const int64_t height = job.height.targets();
 
@@ -42,7 +42,7 @@ RowPlan::RowPlan(const Job& whole) : job(whole), chunks(job.channels) {
 
   for (int64_t phase = 0; phase < target.phases; ++phase) {
     for (int64_t tap = 0; tap < axis.kernel; ++tap) {
-      const int64_t shift = tap * axis.dilation - axis.pad_before;
+      const int64_t shift = axis.shift(tap);
       const int64_t position = source.margin * axis.stride + (adjoint ? phase - shift : shift);
       if (adjoint && position % axis.stride != 0) continue;
       pairs.push_back(
@@ -51,8 +51,8 @@ RowPlan::RowPlan(const Job& whole) : job(whole), chunks(job.channels) {
     if (phase == 0) first_phase_pairs = pairs.size();
   }
 
-  result_in_place = target.phases == 1 && !job.has_residual && job.element_bytes == job.real_bytes &&
-                    job.height.parts_of_sum(axis.kernel) == 1;
+  result_in_place = target.phases == 1 && job.result && job.result->allows_tile_in_place() &&
+                    job.element_bytes == job.real_bytes && job.height.parts_of_sum(axis.kernel) == 1;
 
   // Bands are whole strips.
   const int64_t unit = kStrip * job.height.period();

@@ -18,13 +18,14 @@ struct PackedRow {
   int64_t pitch() const { return phases * phase_pitch; }
   int64_t place_of(int64_t pixel) const { return pixel % phases * phase_pitch + margin + pixel / phases; }
 
-  // Calls copy(first pixel, its place, block) for the blocks that pack so many rows.
-  template <class Copy>
-  void for_each_block(int64_t rows, const Copy& copy) const {
-    const BlockAxis down{rows, pixels, pitch()};
-    if (phases == 1) return copy(0, margin, {{{pixels, 1, 1}, down}});
-    copy(0, margin, {{{pixels / 2, 2, 1}, {2, 1, phase_pitch}, down}});
-    if (pixels % 2 != 0) copy(pixels - 1, margin + pixels / 2, {down});
+  // Calls visit(block, its place in the packed rows) for the blocks that make up some rows of one plane.
+  template <class Visit>
+  void for_each_block(int64_t sample, int64_t channel, Range rows, const Visit& visit) const {
+    const ImageBlock::Axis down{rows.size(), kHeight, 1, pitch()};
+    const Dims first{sample, 0, rows.begin, 0};
+    if (phases == 1) return visit({first, channel, {{{pixels, kWidth, 1, 1}, down}}}, margin);
+    visit({first, channel, {{{pixels / 2, kWidth, 2, 1}, {2, kWidth, 1, phase_pitch}, down}}}, margin);
+    if (pixels % 2 != 0) visit({{sample, 0, rows.begin, pixels - 1}, channel, {down}}, margin + pixels / 2);
   }
 };
 

@@ -15,11 +15,13 @@ class RowWorker {
  public:
   using Plan = RowPlan;
 
-  RowWorker(const Plan& plan, const Config<Real>& config, const Run* run, Arena& arena)
+  RowWorker(const Plan& plan, const Config<Real>& config, const Run* run, std::byte* epilogue_sums,
+            Arena& arena)
       : plan_(plan),
         job_(plan.job),
         config_(config),
         run_(run),
+        epilogue_sums_(epilogue_sums),
         source_(arena.take<Real>(plan.source_rows * plan.source.pitch())),
         partner_(arena.take<Real>(job_.sums_taps ? plan.rows * plan.target.pitch() : 0)),
         weights_(arena.take<Real>(job_.weights_block())),
@@ -32,7 +34,10 @@ class RowWorker {
         convs_(arena.take<Conv1d>(std::min(plan.bands, tuning::kKeptBands) * most_convs_)),
         pairs_end_{plan.pairs.data() + plan.first_phase_pairs, plan.pairs.data() + plan.pairs.size()} {
     // All that precedes the result starts as zeros, and packing leaves those that are padding.
-    if (run != nullptr) std::fill(source_, result_, Real{0});
+    if (run == nullptr) return;
+    std::fill(source_, result_, Real{0});
+    // An instruction set that is not tuned may have only the masked microkernels.
+    if (config.convolve == config.convolve_masked) with_masks(config.convolve);
   }
 
   void operator()(int64_t channel, Range bands, Real* totals) {
@@ -121,41 +126,32 @@ class RowWorker {
                                         : band_at(0, band.channel + 1, 0);
   }
 
-  // Where a band starts in each tensor.
-  int64_t byte_offset(const ImageView& image, const Band& band, Range rows) const {
-    return image.offset({band.sample, 0, rows.begin, 0}, band.channel) * job_.element_bytes;
-  }
-  const std::byte* source_of(const Band& band) const {
-    return run_->input<std::byte>(job_.roles.source) + byte_offset(job_.source, band, band.plan->source_rows);
-  }
-  const std::byte* partner_of(const Band& band) const {
-    return run_->input<std::byte>(job_.roles.partner) + byte_offset(job_.target, band, band.plan->rows);
-  }
-  Destination result_of(const Band& band) const {
-    return Destination::of(*run_).moved(byte_offset(job_.target, band, band.plan->rows));
+  // A band's rows, as they lie in a tensor.
+  static ImageBlock rows_of(const Band& band, const PackedRow& row, Range rows) {
+    return {{band.sample, 0, rows.begin, 0},
+            band.channel,
+            {{{row.pixels, kWidth, 1, 1}, {rows.size(), kHeight, 1, row.pixels}}}};
   }
 
   void queue_prefetches(const Band& next, const Band& band) {
-    const int64_t target_bytes = next.plan->rows.size() * plan_.target.pixels * job_.element_bytes;
-    if (job_.sums_taps) prefetch_.add(partner_of(next), target_bytes);
-    prefetch_.add(source_of(next), next.plan->source_rows.size() * plan_.source.pixels * job_.element_bytes);
-    if (job_.has_residual) prefetch_.add(result_of(next).residual, target_bytes);
-    if (job_.convolves) prefetch_.add(result_of(next).out, target_bytes);
+    const ImageBlock targets = rows_of(next, plan_.target, next.plan->rows);
+    if (job_.partner) job_.partner->prefetch(prefetch_, *run_, targets);
+    job_.source->prefetch(prefetch_, *run_, rows_of(next, plan_.source, next.plan->source_rows));
+    if (job_.result) job_.result->prefetch(prefetch_, *run_, targets);
     prefetch_.start(ceil_div(band.plan->rows.size(), kStrip) * blocks_ * plan_.target.phases *
                     job_.microkernel_passes());
   }
 
-  void pack(const std::byte* from, Real* to, const PackedRow& row, Range rows) const {
-    row.for_each_block(rows.size(), [&](int64_t pixel, int64_t place, const Block& block) {
-      job_.pack(from + pixel * job_.element_bytes, to + place, block);
-    });
+  void pack(const Prologue& image, const Band& band, Range rows, const PackedRow& row, Real* to) const {
+    row.for_each_block(band.sample, band.channel, rows,
+                       [&](const ImageBlock& block, int64_t place) { image.pack(*run_, block, to + place); });
   }
 
   void run_band(const Band& band, Microkernel<Real> convolve, Microkernel<Real> correlate) {
-    pack(source_of(band), source_, plan_.source, band.plan->source_rows);
+    pack(*job_.source, band, band.plan->source_rows, plan_.source, source_);
     if (job_.sums_source) sum_source(band);
     if (job_.sums_taps) {
-      pack(partner_of(band), partner_, plan_.target, band.plan->rows);
+      pack(*job_.partner, band, band.plan->rows, plan_.target, partner_);
       for (int64_t first = 0; first < blocks_; first += band.plan->blocks_at_once) {
         const Range part{first, std::min(first + band.plan->blocks_at_once, blocks_)};
         apply(correlate, band, part, partner_, plan_.target.pitch(), gradients_.recent());
@@ -163,14 +159,18 @@ class RowWorker {
       }
     }
     if (convolve == nullptr) return;
-    const Destination result = result_of(band);
-    Real* sums = plan_.result_in_place ? reinterpret_cast<Real*>(result.out) : result_;
-    apply(convolve, band, {0, blocks_}, sums,
-          plan_.result_in_place ? plan_.target.pixels : plan_.target.pitch(), weights_);
-    plan_.target.for_each_block(
-        band.plan->rows.size(), [&](int64_t pixel, int64_t place, const Block& block) {
-          job_.epilogue.finish(sums + place, result.moved(pixel * job_.element_bytes), reversed(block));
-        });
+    const Epilogue& result = *job_.result;
+    if (plan_.result_in_place) {
+      const ImageBlock block = rows_of(band, plan_.target, band.plan->rows);
+      auto* sums = reinterpret_cast<Real*>(result.address(*run_, block.offset_in(result.image())));
+      apply(convolve, band, {0, blocks_}, sums, plan_.target.pixels, weights_);
+      return result.finish(*run_, sums, block, epilogue_sums_);
+    }
+    apply(convolve, band, {0, blocks_}, result_, plan_.target.pitch(), weights_);
+    plan_.target.for_each_block(band.sample, band.channel, band.plan->rows,
+                                [&](const ImageBlock& block, int64_t place) {
+                                  result.finish(*run_, result_ + place, block, epilogue_sums_);
+                                });
   }
 
   // Runs a microkernel over some blocks of the band. In a tensor's rows, the last overlaps the one before it.
@@ -211,6 +211,7 @@ class RowWorker {
   const Job& job_;
   const Config<Real>& config_;
   const Run* run_;
+  std::byte* epilogue_sums_;
   int64_t blocks_ = plan_.target.phase_pitch / job_.lanes;
   Real* source_;
   Real* partner_;

@@ -16,11 +16,12 @@ class SourceRing {
         held_(arena.take<Held>(plan.ring_slices)) {}
 
   // Starts on a sample, a chunk or other columns.
-  void open(const std::byte* tensor, Range channels, const Tile& tile) {
-    channels_ = channels.size();
+  void open(const Run& run, Range channels, const Tile& tile) {
+    run_ = &run;
+    sample_ = tile.sample;
+    channels_ = channels;
     columns_ = job_.width.needed(tile.columns);
-    first_ =
-        tensor + job_.source.offset({tile.sample, 0, 0, columns_.begin}, channels.begin) * job_.element_bytes;
+    first_ = job_.source->address(run, image().offset({sample_, 0, 0, columns_.begin}, channels.begin));
     std::fill_n(held_, plan_.ring_slices, Held{-1, {}});
   }
 
@@ -44,10 +45,10 @@ class SourceRing {
     if (plan_.source_in_place) return first_ + offset * job_.element_bytes;
     return ring_ + offset;
   }
-  int64_t pixel() const { return plan_.source_in_place ? job_.source.strides[kWidth] : plan_.pixel; }
+  int64_t pixel() const { return plan_.source_in_place ? image().strides[kWidth] : plan_.pixel; }
   // Where a row starts, from data().
   int64_t offset(int64_t slice, int64_t row) const {
-    if (plan_.source_in_place) return tensor_offset(slice, row);
+    if (plan_.source_in_place) return image().offset({0, slice, row, 0}, 0);
     return (slice_place(slice) * plan_.ring_rows + row_place(row)) * columns_.size() * plan_.pixel;
   }
 
@@ -63,9 +64,7 @@ class SourceRing {
     return wrap(first_slice_place_ + slice - slices_.begin, plan_.ring_slices);
   }
   int64_t row_place(int64_t row) const { return wrap(first_row_place_ + row - rows_.begin, plan_.ring_rows); }
-  int64_t tensor_offset(int64_t slice, int64_t row) const {
-    return job_.source.offset({0, slice, row, 0}, 0);
-  }
+  const ImageView& image() const { return job_.source->image(); }
 
   void pack(int64_t slice) const {
     Held& held = held_[slice_place(slice)];
@@ -74,8 +73,8 @@ class SourceRing {
     }
     for (int64_t& row = held.rows.end; row < rows_.end;) {
       const int64_t count = std::min(rows_.end - row, plan_.ring_rows - row_place(row));
-      job_.pack(first_ + tensor_offset(slice, row) * job_.element_bytes, ring_ + offset(slice, row),
-                plan_.packing(job_.source, channels_, count, columns_.size()));
+      const Tile rows{.sample = sample_, .columns = columns_, .slice = slice, .rows = {row, row + count}};
+      job_.source->pack(*run_, plan_.block_of(rows, channels_), ring_ + offset(slice, row));
       row += count;
     }
     held.rows.begin = std::max(held.rows.begin, held.rows.end - plan_.ring_rows);
@@ -87,8 +86,9 @@ class SourceRing {
   Held* held_;
 
   const std::byte* first_ = nullptr;
-  int64_t channels_ = 0;
-  Range slices_, rows_, columns_;
+  const Run* run_ = nullptr;
+  int64_t sample_ = 0;
+  Range channels_, slices_, rows_, columns_;
   int64_t first_slice_place_ = 0;
   int64_t first_row_place_ = 0;
 };

@@ -53,7 +53,7 @@ class Gradients {
 
   Real* recent() const { return recent_; }
 
-  // Notes that so many terms were added to a vector of recent(), at most.
+  // Notes that at most this many terms were added to a vector of recent().
   void count(int64_t additions) {
     additions_ += additions;
     if (additions_ >= kMostAdditions) settle();
@@ -78,7 +78,8 @@ class Gradients {
   int64_t additions_ = 0;
 };
 
-// A worker that is made without a run only measures its scratch.
+// A worker's scratch starts with the sums of the epilogue. One that is made without a run only measures its
+// scratch.
 template <template <class> class Worker, class Real>
 class DepthwiseKernel : public Kernel {
   using Plan = typename Worker<Real>::Plan;
@@ -87,21 +88,34 @@ class DepthwiseKernel : public Kernel {
   explicit DepthwiseKernel(const Plan& plan)
       : plan_(plan), config_(config<Real>(plan.source_form())), loop_(plan.job.threads, loop_shape()) {
     workspace_bytes = loop_.workspace_bytes();
+    const Job& job = plan_.job;
+    state_bytes = sizeof *this + job.source->state_bytes() + (job.partner ? job.partner->state_bytes() : 0) +
+                  (job.result ? job.result->state_bytes() : 0);
     detail = plan_.describe() + ", threads: " + std::to_string(loop_.workers());
   }
 
   void run(const Run& run) const override {
     loop_.run(
-        run.workspace(), [&](Arena arena) { return Worker<Real>(plan_, config_, &run, arena); },
+        run.workspace(), [&](Arena arena) { return make_worker(&run, arena); },
         [&](int64_t chunk, Range vectors, Real* sums) {
           Worker<Real>::store(plan_, run, chunk, vectors, sums);
         });
+    if (!plan_.job.result) return;
+    std::byte* const first = loop_.scratch_of(0, run.workspace());
+    plan_.job.result->close(run, first, loop_.scratch_of(1, run.workspace()) - first, loop_.workers());
   }
 
  private:
+  Worker<Real> make_worker(const Run* run, Arena& arena) const {
+    const std::optional<Epilogue>& result = plan_.job.result;
+    auto* const sums = arena.take<std::byte>(result ? result->sums_bytes() : 0);
+    if (result && run != nullptr) result->open(sums);
+    return {plan_, config_, run, sums, arena};
+  }
+
   typename SummingLoop<Real>::Shape loop_shape() const {
     Arena arena;
-    const Worker<Real> measured(plan_, config_, nullptr, arena);
+    make_worker(nullptr, arena);
     const Job& job = plan_.job;
     return {.chunks = plan_.chunks,
             .chunk_steps = plan_.chunk_tiles,

@@ -1,0 +1,104 @@
+// The steps of an elementwise program that are not plain functions: the loop that is fused by hand, and the
+// sums.
+#include "microkernels/program_loops.hpp"
+
+#include "platform/machine.hpp"
+
+#define HWY_TARGET_INCLUDE "microkernels/program_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "tile/summation.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// No vector overlaps another, since the result may be the memory of an argument.
+template <class First, class T>
+HWY_FLATTEN void clamp_sum(const ClampedSum& given, Extent extent) {
+  const ClampedSum rows = given;  // a copy, which no store can change
+  const Tag<T> d;
+  constexpr int64_t kAll = kLanes<T>;
+  const auto least = hn::Set(d, static_cast<Compute<T>>(rows.least));
+  const auto most = hn::Set(d, static_cast<Compute<T>>(rows.most));
+  const bool native = machine().has_bfloat16_dot;
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const auto* first = reinterpret_cast<const First*>(rows.first.data + row * rows.first.pitch);
+    const auto* second = reinterpret_cast<const T*>(rows.second.data + row * rows.second.pitch);
+    auto* out = reinterpret_cast<T*>(rows.result.data + row * rows.result.pitch);
+    const auto result = [&](int64_t at, int64_t count) HWY_ATTR {
+      auto sum = load_n(d, first + at, count);
+      if (rows.second.data != nullptr) sum = hn::Add(sum, load_n(d, second + at, count));
+      return lowered_to(raised_to(sum, least), most);
+    };
+    int64_t at = 0;
+    for (; at + 2 * kAll <= extent.columns; at += 2 * kAll)
+      store_two(result(at, kAll), result(at + kAll, kAll), d, out + at, native);
+    for (; at < extent.columns; at += kAll)
+      store_n(result(at, extent.columns - at), d, out + at, extent.columns - at);
+  }
+}
+
+template <class T>
+HWY_FLATTEN void sum_by_channel(VectorRows terms, const ChannelTotals& given, Extent extent) {
+  const ChannelTotals to = given;
+  const Tag<T> d;
+  constexpr int64_t kAll = kLanes<T>;
+  const int64_t pitch = terms.pitch / int64_t{sizeof(T)}, advance = terms.advance / int64_t{sizeof(T)};
+  const int64_t vectors = extent.columns / kAll, rest = extent.columns % kAll;
+  const auto add_one = [&](T term, T* total) HWY_ATTR {
+    const hn::CappedTag<T, 1> one;
+    add_compensated(one, hn::Set(one, term), total, total + to.carries);
+  };
+  // Rows that add to the same totals are summed in registers first.
+  const int64_t rows = to.by_row == 0 && to.by_column != 0 ? extent.rows : 1;
+  for (int64_t row = 0; row < extent.rows; row += rows) {
+    const T* from = reinterpret_cast<const T*>(terms.data) + row * pitch;
+    T* totals = reinterpret_cast<T*>(to.totals) + row * to.by_row;
+    auto tail = hn::Zero(d);
+    for (int64_t i = 0; rest > 0 && i < rows; ++i)
+      tail = hn::Add(tail, load_n(d, from + i * pitch + vectors * advance, rest));
+    if (to.by_column == 0) {
+      add_one(hn::ReduceSum(d, hn::Add(sum_vectors(d, from, advance, vectors), tail)), totals);
+      continue;
+    }
+    for (int64_t i = 0; i * kAll < extent.columns; ++i, totals += kAll * to.by_column) {
+      const auto sums = i < vectors ? sum_vectors(d, from + i * advance, pitch, rows) : tail;
+      if (i < vectors && to.by_column == 1) {
+        add_compensated(d, sums, totals, totals + to.carries);
+        continue;
+      }
+      HWY_ALIGN std::array<T, kAll> lanes;
+      hn::Store(sums, d, lanes.data());
+      for (int64_t lane = 0; lane < (i < vectors ? kAll : rest); ++lane)
+        add_one(lanes[lane], totals + lane * to.by_column);
+    }
+  }
+}
+
+}  // namespace
+
+ClampedSumLoop clamped_sum_loop(DType first, DType dtype) {
+  return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
+    return first == dtype ? clamp_sum<T, T> : clamp_sum<Compute<T>, T>;
+  });
+}
+
+SumLoop sum_loop(DType compute_type) {
+  return with_compute_type(compute_type, []<class T>(std::type_identity<T>) { return sum_by_channel<T>; });
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kernels::cpu {
+
+ClampedSumLoop clamped_sum_loop(DType first, DType dtype) {
+  return KERNELS_DISPATCH(clamped_sum_loop)(first, dtype);
+}
+
+SumLoop sum_loop(DType compute_type) { return KERNELS_DISPATCH(sum_loop)(compute_type); }
+
+}  // namespace kernels::cpu
+#endif

@@ -1,0 +1,18 @@
+// The rules of the axes of convolution and pooling, as Op::axes takes them.
+#pragma once
+
+#include "ops/axes.hpp"
+
+namespace kernels::ops {
+
+// How an op's result lies over its data.
+enum class Placement {
+  windows,     // each position of the result has a window in the data
+  transposed,  // each position of the data has a window in the result
+  indices,     // an input says where the data go
+};
+
+void window_axis_rules(Placement placement, const Call& given, const Call& call, size_t output,
+                       AxisRules& rules);
+
+}  // namespace kernels::ops
