@@ -24,6 +24,7 @@ constexpr Function kFunctions[] = {
     {"multiply", [](double x, double y, double) { return x * y; }},
     {"divide", [](double x, double y, double) { return x / y; }},
     {"negate", [](double x, double, double) { return -x; }},
+    {"abs", [](double x, double, double) { return std::abs(x); }},
     {"maximum", [](double x, double y, double) { return y > x || std::isnan(y) ? y : x; }},
     {"minimum", [](double x, double y, double) { return y < x || std::isnan(y) ? y : x; }},
     {"select", [](double x, double y, double z) { return x > 0 ? y : z; }},

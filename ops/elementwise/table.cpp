@@ -8,7 +8,7 @@ namespace {
 constexpr Function kFunctions[] = {
     {"add", 2},        {"subtract", 2}, {"multiply", 2},  {"divide", 2}, {"negate", 1},  {"maximum", 2},
     {"minimum", 2},    {"select", 3},   {"relu", 1},      {"relu6", 1},  {"sigmoid", 1}, {"tanh", 1},
-    {"leaky_relu", 2}, {"swish", 1},    {"hardswish", 1}, {"gelu", 1},
+    {"leaky_relu", 2}, {"swish", 1},    {"hardswish", 1}, {"gelu", 1},   {"abs", 1},
 };
 
 // An op of the input x, and its gradient op.
@@ -23,6 +23,7 @@ struct UnaryOp {
 
 std::vector<UnaryOp> unary_ops() {
   return {
+      {"abs", "|x|.", "abs(x)", "x", "out_grad * select(x, 1, select(-x, -1, 0))"},
       {"sigmoid", "1 / (1 + exp(-x)).", "sigmoid(x)", "out", "out_grad * out * (1 - out)"},
   };
 }

@@ -49,6 +49,7 @@ FunctionLoop find_function(std::string_view name) {
       row<T>("multiply", [](V x, V y) HWY_ATTR { return hn::Mul(x, y); }),
       row<T>("divide", [](V x, V y) HWY_ATTR { return hn::Div(x, y); }),
       row<T>("negate", [](V x) HWY_ATTR { return hn::Neg(x); }),
+      row<T>("abs", [](V x) HWY_ATTR { return hn::Abs(x); }),
       row<T>("maximum", [](V x, V y) HWY_ATTR { return hn::IfThenElse(hn::IsNaN(y), y, raised_to(x, y)); }),
       row<T>("minimum", [](V x, V y) HWY_ATTR { return hn::IfThenElse(hn::IsNaN(y), y, lowered_to(x, y)); }),
       row<T>("select",
