@@ -1,7 +1,6 @@
 """PyTorch's own samples for each op that reaches us, forward and backward, with our kernels on and off."""
 
 import warnings
-from collections import Counter
 
 import pytest
 import torch
@@ -26,6 +25,14 @@ FUNCTIONS += ["unfold", "batch_norm", "group_norm", "instance_norm"]
 NAMES = {f"nn.functional.{function}" for function in FUNCTIONS}
 NAMES |= {"native_batch_norm", "_native_batch_norm_legit", "max_pool2d_with_indices_backward"}
 OPS = [op for op in op_db if op.name in NAMES | {"nn.functional.fold", "native_group_norm"}]
+# Every other sample must run on our kernels.
+REASONS = {"an empty tensor", "divisor_override", "an eps that is not positive"}
+
+
+def never_reaches_us(op, sample):
+    """PyTorch answers these before it dispatches to a kernel that we replace. A global average is its `mean`."""
+    is_global = "adaptive_avg" in op.name and set(_pytree.tree_leaves(sample.args)) == {1}
+    return is_global or sample.input.numel() == 0
 
 
 def with_gradients(op):
@@ -63,8 +70,9 @@ def test_samples(op, dtype, device):
     differentiable = dtype in op.supported_backward_dtypes(device)
     for sample in op.sample_inputs(device, dtype, requires_grad=differentiable):
         stats = compare(with_gradients(op), *arguments_of(sample), device=device)
-        if not stats.ran or stats.declined:
-            print("XX", op.name, dtype, dict(stats.ran), stats.declined, sample.input.shape)
+        if device == "cpu":
+            assert {reason for _, reason in stats.declined} <= REASONS, sample
+            assert stats.ran or stats.declined or never_reaches_us(op, sample), sample
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.error_inputs_func], ids=lambda op: op.full_name)
