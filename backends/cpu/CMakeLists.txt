@@ -45,7 +45,7 @@ target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_common)
 # The largest loops are laid out by hand. These passes of GCC's would take a quarter of their compile time without
 # improving them.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set(idle_passes -fno-tree-vrp -fno-thread-jumps -fno-tree-pta -fno-gcse -fno-tree-pre -fno-code-hoisting -fno-ipa-icf
+  set(idle_passes -fno-tree-vrp -fno-thread-jumps -fno-gcse -fno-tree-pre -fno-code-hoisting -fno-ipa-icf
     -fno-tree-vectorize -fno-ipa-modref -fno-partial-inlining)
 endif()
 
@@ -75,7 +75,9 @@ function(group_vector_code target name pattern options)
   endif()
 endfunction()
 group_vector_code(kernels_cpu_common max_pooling "/pool_(max|max_grad)[.]cpp$" "${idle_passes}")
-group_vector_code(kernels_cpu_common other_pooling "/pool_(average|norm)[.]cpp$" "${idle_passes}")
+# The gradient of an average tests for a partial vector at each store, unless jumps are threaded.
+string(REPLACE "-fno-tree-vrp;-fno-thread-jumps;" "" fewer_idle_passes "${idle_passes}")
+group_vector_code(kernels_cpu_common other_pooling "/pool_(average|norm)[.]cpp$" "${fewer_idle_passes}")
 group_vector_code(kernels_cpu_common convolution_loops "/(depthwise_loops|winograd)[.]cpp$" "${idle_passes}")
 group_vector_code(kernels_cpu_common other_loops "." "")
 group_vector_code(kernels_backend_cpu family_loops "." "")

@@ -14,7 +14,7 @@ namespace {
 
 template <class T>
 struct L2 : ReducerOf<T> {
-  static constexpr bool kUnrolls = kIsUsualType<T>;
+  static constexpr bool kUnrolls = sizeof(T) < sizeof(double);  // float64 would gain little
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
@@ -89,7 +89,7 @@ HWY_INLINE void sum_gradient(const Taps& taps, const PoolOperands& operands, con
 // For at most kMostPlainTerms windows to an input.
 template <class T>
 struct L2Grad : ReducerOf<T> {
-  static constexpr bool kUnrolls = kIsUsualType<T>;
+  static constexpr bool kUnrolls = sizeof(T) < sizeof(double);  // float64 would gain little
   static constexpr bool kGradient = true;
 
   template <class Taps>

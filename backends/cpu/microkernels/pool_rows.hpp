@@ -13,10 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 
-// The dtypes that most networks use, for which more loops are unrolled.
-template <class T>
-inline constexpr bool kIsUsualType = std::is_same_v<T, float> || std::is_same_v<T, BFloat16>;
-
 // What a reducer gets unless it says otherwise.
 template <class T>
 struct ReducerOf {
@@ -36,13 +32,11 @@ struct ReducerOf {
 };
 
 // The shapes that are unrolled: 2x2, 2x2x2 and 3x3, and what their gradients and fractional windows consist
-// of. In the dtypes that few networks use, a forward pass has only 2x2 and 3x3.
+// of.
 template <class Reducer>
 constexpr bool is_unrolled(int lines, int taps) {
   if (!Reducer::kUnrolls || lines == 3 || taps == 3) return Reducer::kUnrolls && lines == taps;
-  if (Reducer::kGradient) return lines <= 2;
-  if (!kIsUsualType<typename Reducer::Source>) return lines == 2 && taps == 2;
-  return Reducer::kFractional || (lines > 1 && taps == 2);
+  return Reducer::kGradient ? lines <= 2 : Reducer::kFractional || (lines > 1 && taps == 2);
 }
 
 // A row of targets. Its windows share their lines, which are the rows of sources that they cross.

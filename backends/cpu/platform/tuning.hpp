@@ -229,8 +229,9 @@ inline constexpr int64_t kMostTileRows = 64;
 // These limits are for the kernel whose vectors run along rows. A band's source and result may exceed the
 // first-level cache a little. A strided band spends most of its time copying, which is faster well inside
 // that cache.
+// It still needs 22 KiB to repay the cost of starting a band.
 inline int64_t row_band_bytes(bool strided) {
-  return strided ? machine().caches.l1 / 3 : machine().caches.l1 * 3 / 2;
+  return strided ? std::max<int64_t>(machine().caches.l1 / 3, 22 << 10) : machine().caches.l1 * 3 / 2;
 }
 // A worker keeps the plans of this many bands of a plane. A plane with more is so large that planning takes
 // little of its time.

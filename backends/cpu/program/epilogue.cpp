@@ -47,7 +47,7 @@ void Epilogue::close(const plugin::Run& run, std::byte* sums, int64_t pitch, int
 
 void Epilogue::prefetch(PrefetchQueue& queue, const plugin::Run& run, const ImageBlock& block) const {
   if (program_) program_->prefetch_operands(queue, run, block);
-  queue.add(address(run, block.offset_in(image_)), block.from(image_), element_bytes_);
+  queue.add(address(run, 0), image_, block, element_bytes_);
 }
 
 }  // namespace kernels::cpu

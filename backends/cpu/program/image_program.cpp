@@ -134,8 +134,7 @@ void ImageProgram::prefetch_operands(PrefetchQueue& queue, const plugin::Run& ru
   for (size_t i = kFirstOperandStream; i < views_.size(); ++i) {
     if ((whole_operands_ >> i & 1U) == 0) continue;
     const CompiledProgram::Stream& stream = compiled_.streams[i];
-    queue.add(run.input<std::byte>(stream.operand->input) + block.offset_in(views_[i]) * stream.element_bytes,
-              block.from(views_[i]), stream.element_bytes);
+    queue.add(run.input<std::byte>(stream.operand->input), views_[i], block, stream.element_bytes);
   }
 }
 

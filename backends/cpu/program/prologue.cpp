@@ -14,7 +14,7 @@ Prologue::Prologue(const plugin::Problem& problem, size_t input, const KernelsPr
 }
 
 void Prologue::prefetch(PrefetchQueue& queue, const plugin::Run& run, const ImageBlock& block) const {
-  queue.add(address(run, block.offset_in(image_)), block.from(image_), element_bytes_);
+  queue.add(address(run, 0), image_, block, element_bytes_);
   if (program_) program_->prefetch_operands(queue, run, block);
 }
 

@@ -6,7 +6,7 @@
 #include "platform/parallel.hpp"
 #include "platform/prefetch.hpp"
 #include "platform/tuning.hpp"
-#include "tile/block.hpp"
+#include "tile/image_block.hpp"
 
 namespace kernels::cpu {
 
@@ -24,6 +24,19 @@ class PrefetchQueue {
 
   // Adds the `from` side of a block.
   void add(const std::byte* first, Block block, int64_t element_bytes);
+
+  // Adds a block of the image that starts at `data`. Small tiles are mostly whole rows, which are one run.
+  void add(const std::byte* data, const ImageView& image, const ImageBlock& block, int64_t element_bytes) {
+    const std::byte* first = data + block.offset_in(image) * element_bytes;
+    int64_t elements = 1;
+    for (const ImageBlock::Axis& axis : block.axes) {
+      if (axis.count == 1) continue;
+      if (axis.count < 1 || axis.step * image.stride(axis.coordinate) != elements)
+        return add(first, block.from(image), element_bytes);
+      elements *= axis.count;
+    }
+    if (elements * element_bytes >= tuning::kLeastPrefetchedRunBytes) add(first, elements * element_bytes);
+  }
 
   // Spreads what was added over so much work, in the units of advance().
   void start(int64_t work) {
