@@ -46,7 +46,7 @@ target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_common)
 # improving them.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(idle_passes -fno-tree-vrp -fno-thread-jumps -fno-gcse -fno-tree-pre -fno-code-hoisting -fno-ipa-icf
-    -fno-tree-vectorize -fno-ipa-modref -fno-partial-inlining -fno-tree-pta -fno-schedule-insns2 -fstack-reuse=none)
+    -fno-tree-vectorize -fno-ipa-modref -fno-partial-inlining -fno-tree-pta -fstack-reuse=none)
 endif()
 
 # Highway includes a file of vector code once for each instruction set, which CMake's own unity build cannot hold. So a
