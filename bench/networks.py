@@ -74,7 +74,8 @@ def measure(
     # A GPU's step can be bound by the host's calls, and those pass through our adapter once it is registered.
     # So there PyTorch has a process to itself.
     shares = {contest.host: theirs, "kernels": ours} if device == "gpu" else {contest.host: ours + theirs}
-    first, seconds = {}, {}
+    first: dict[str, Any] = {}
+    seconds: dict[str, float] = {}
     for worker, share in shares.items():
         results, timings = workers[worker].ask("invoke", _time_sides, contest, device, threads, share)
         first |= results

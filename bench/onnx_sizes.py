@@ -32,7 +32,7 @@ def stream(name: str) -> Iterator[dict[str, Any]]:
 def time_sides(
     name: str, shape: tuple[int, ...], threads: int, sides: list[str]
 ) -> tuple[dict[str, Any], dict[str, float]]:
-    """Return each side's first result, and its mean seconds on a new size and, as "SIDE again", on its repetition."""
+    """Return each side's first result, and its mean seconds on a new size and ("SIDE again") on a repeat."""
     model, _ = onnx_models.load(name, shape, any_size=True)
     runs = {side: run for side, run in onnx_networks.runners(model, threads).items() if side in sides}
     inputs = stream(name)

@@ -13,7 +13,10 @@ target_link_libraries(kernels
   PUBLIC kernels_plugin
   PRIVATE spdlog::spdlog_header_only Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/api_runtime.cpp PROPERTIES COMPILE_DEFINITIONS KERNELS_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/log.cpp PROPERTIES COMPILE_OPTIONS ${KERNELS_UNOPTIMISED})
+# Unoptimised, spdlog's templates are much larger, so only a build that is meant to be quick leaves them so.
+if(CMAKE_UNITY_BUILD)
+  set_source_files_properties(src/log.cpp PROPERTIES COMPILE_OPTIONS ${KERNELS_UNOPTIMISED})
+endif()
 
 # Plugins are never unmapped and keep pointers into the library, so it is never unmapped either.
 target_link_options(kernels PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete")

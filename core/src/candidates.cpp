@@ -21,7 +21,9 @@ LayoutChoice choose_layout(const ops::Call& call) {
     for (size_t i = 0; i < tensors.size(); ++i) {
       const ops::MaybeValue& tensor = tensors[i];
       if (!tensor || (specs[i].flags & (ops::kImage | ops::kShapeOnly)) != ops::kImage) continue;
-      const auto lies_in = [&](Layout layout) { return tensor->is_dense(layout) || tensor->outer_strides(layout); };
+      const auto lies_in = [&](Layout layout) {
+        return tensor->is_dense(layout) || tensor->outer_strides(layout);
+      };
       const int vote = int{lies_in(Layout::NHWC)} - int{lies_in(Layout::NCHW)};
       saved_by_nhwc += vote * static_cast<double>(tensor->dense_bytes());
       if (first == nullptr) first = &*tensor;

@@ -8,7 +8,10 @@ _STATUSES = "ok declined invalid_argument not_found unavailable out_of_memory ba
 UNAVAILABLE = _STATUSES.split().index("unavailable")
 _ATTRIBUTE_KINDS = ("", "int", "ints", "float", "bool", "str")
 _RULE_KINDS = ("", "dtypes", "may_alias", "added", "run_time", "random")
-_ROLES = "other data result filter bias scale residual mask indices mean variance running_mean running_variance sum"
+_ROLES = (
+    "other data result filter bias scale residual mask indices "
+    "mean variance running_mean running_variance sum"
+)
 _ACCURACIES = ("unstated", "exact", "sums", "normalized", "function")
 _OUTCOMES = ("lowered", "chosen", "declined", "not tried", "packed")
 

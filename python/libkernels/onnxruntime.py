@@ -35,7 +35,7 @@ def session(
     allow_winograd: bool = False,
     **keywords: Any,
 ) -> Any:
-    """An `onnxruntime.InferenceSession`, with its arguments, in which we take what we can of the CPU's nodes."""
+    """An `onnxruntime.InferenceSession`, with its arguments, in which we take the CPU nodes that we can."""
     import onnxruntime
 
     check_flags(allow_winograd=allow_winograd)

@@ -19,9 +19,9 @@ function(repeat_cpu_test name cases variable)
   set_tests_properties("cpu_test: ${name}" PROPERTIES LABELS cpu_test ENVIRONMENT "${variable}")
 endfunction()
 if(NOT KERNELS_HWY_SINGLE_TARGET)
-  foreach(isa baseline avx2)
-    repeat_cpu_test("held to ${isa}" "~[threads]~[onednn]" KERNELS_MAX_CPU_ISA=${isa})
-  endforeach()
+  repeat_cpu_test("held to avx2" "~[threads]~[onednn]" KERNELS_MAX_CPU_ISA=avx2)
+  # Nothing is tuned on the baseline, so its choice of kernels is not pinned.
+  repeat_cpu_test("held to baseline" "~[threads]~[onednn]~[selection]" KERNELS_MAX_CPU_ISA=baseline)
 endif()
 # The kernels' choices and tilings follow the caches, so they are also checked with those of other CPUs.
 set(caches_of_zen_3 32,8,512,32768)

@@ -44,8 +44,10 @@ TEST_CASE("ptxas reports no arrays in local memory, and next to no spills") {
       if (line.find("spill") == std::string::npos) continue;
       INFO(function);
       const bool is_depthwise = file.path().filename().string().starts_with("depthwise");
-      // The filter gradient of a 7x7 window in packs of channels holds 98 sums, and has three resident blocks.
-      const bool has_most_sums = function.find("CorrelateTiles") != std::string::npos && function.find("Lb1ELi7E") != std::string::npos;
+      // The filter gradient of a 7x7 window in packs of channels holds 98 sums, and has three resident
+      // blocks.
+      const bool has_most_sums = function.find("CorrelateTiles") != std::string::npos &&
+                                 function.find("Lb1ELi7E") != std::string::npos;
       CHECK(std::stoi(line) <= (has_most_sums ? 144 : is_depthwise ? 64 : 0));  // bytes of stack frame
       ++functions;
     }

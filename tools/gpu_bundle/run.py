@@ -118,8 +118,8 @@ def benchmark(runner: Runner, until: float, sets: str, columns: str, *filters: s
     runner.write()
 
 
-# The most telling work comes first. Each stage must end by this share of the time that the start has left, and
-# may use what those before it did not.
+# The most telling work comes first. Each stage must end by this share of the time that the start has left,
+# and may use what those before it did not.
 STAGES: list[tuple[str, float, Callable[[Runner, float], None]]] = [
     ("tests", 0.2, first_tests),
     ("networks", 0.4, lambda *at: benchmark(*at, "inference,networks", ALL_COLUMNS, "--layer", NETWORKS)),

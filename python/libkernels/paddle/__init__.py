@@ -1,6 +1,6 @@
 """Runs unchanged Paddle programs on our kernels: eager mode, `to_static` and `paddle.inference`."""
 
-# Importing Paddle under `python -m libkernels` imports the adapter, which must not be half way through its own.
+# Importing Paddle under `python -m libkernels` imports the adapter, which must not be half imported then.
 import paddle as _paddle  # noqa: F401
 
 from ._adapter import disable as disable

@@ -99,7 +99,7 @@ def _winners(x: Any, keywords: Keywords) -> tuple[str, Keywords, Any]:
 def _first_order(
     op: _dispatch.Op, saved: Tensors, grads: Tensors, needed: list[str], keywords: Keywords
 ) -> Tensors:
-    """The schema's gradient op, whose tensors are matched by their meanings. This also serves the ops of plugins."""
+    """The schema's gradient op, whose tensors are matched by their meanings. It serves plugins' ops too."""
     name = op.schema.gradient
     if name is None:
         raise Error(f"{op.name} has no gradient op")

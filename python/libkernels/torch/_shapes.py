@@ -46,7 +46,7 @@ def empty_outputs(
 
 
 def _extent(rule: AxisRule, inputs: Sequence[Any]) -> Any:
-    """An output's extent in terms of the inputs' sizes. int() ties the graph to those that the rule needs fixed."""
+    """An output's extent from the inputs' sizes. int() ties the graph to those that the rule holds fixed."""
     for index, tensor in enumerate(inputs):
         for axis in range(tensor.ndim if tensor is not None and rule.held_inputs >> index & 1 else 0):
             if rule.held_axes >> axis & 1:

@@ -30,7 +30,7 @@ def add_identity_convolution(graph, source, target, like):
 
 
 def wrapped(case):
-    """The case with a convolution before its first input and after its first output; other inputs are constants."""
+    """The case with a convolution at its first input and its first output. Other inputs are constants."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph, (inputs, outputs) = model.graph, case.data_sets[0]

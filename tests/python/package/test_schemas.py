@@ -14,7 +14,7 @@ def test_each_tensor_of_a_gradient_op_names_its_primal_and_has_its_role(schema):
     assert (gradient.gradient_of, gradient.family) == (schema.name, schema.family)
     roles = {spec.name: spec.role for spec in schema.inputs + schema.outputs}
     for spec in gradient.inputs + gradient.outputs:
-        assert spec.name == "reserve_space" or spec.role == roles[spec.primal], spec  # Paddle's, and never read
+        assert spec.name == "reserve_space" or spec.role == roles[spec.primal], spec  # it is never read
     assert all(spec.is_gradient for spec in gradient.outputs)
 
 

@@ -30,7 +30,7 @@ REASONS = {"an empty tensor", "divisor_override", "an eps that is not positive"}
 
 
 def never_reaches_us(op, sample):
-    """PyTorch answers these before it dispatches to a kernel that we replace. A global average is its `mean`."""
+    """PyTorch answers these without a kernel that we replace. A global average is its `mean`."""
     is_global = "adaptive_avg" in op.name and set(_pytree.tree_leaves(sample.args)) == {1}
     return is_global or sample.input.numel() == 0
 
