@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,8 @@ def tidy(files: list[str], build: Path, jobs: int) -> bool:
         for entry in json.loads((build / "compile_commands.json").read_text())
         if Path(entry["file"]).resolve() in wanted and "nvcc" not in entry["command"]
     }
+    for entry in entries.values():  # Clang does not know the flags that switch off passes of GCC's
+        entry["command"] = re.sub(r" -f(no-|stack-reuse)\S*", "", entry["command"])
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(jobs) as pool:
         Path(database, "compile_commands.json").write_text(json.dumps(list(entries.values())))
         # clang-tidy comes without an omp.h, and cannot parse the argument of the malloc attribute in GCC's.

@@ -138,6 +138,7 @@ Descriptor describe(const Session& session, const Graph& graph) {
     if (graph.fusion->relu) addends.emplace_back();
   }
   std::vector<Descriptor> results;
+  results.reserve(addends.size() + 1);
   for (int64_t i = 0; i < std::ssize(addends); ++i) results.push_back(like_output(kFirstVirtual + i));
   results.push_back(like_output(kOutput));
   std::vector operations{describe_convolution(graph, results[0])};

@@ -98,7 +98,7 @@ class Problem {
   double real(std::string_view name) const {
     const KernelsAttr& found = attr(name);
     if (found.kind == KERNELS_ATTR_FLOAT && found.integer == KERNELS_GIVEN_AT_RUN_TIME &&
-        found.real != found.real) {
+        found.real != found.real) {  // NOLINT(misc-redundant-expression): this tests for NaN
       throw Error(
           KERNELS_FAILED,
           std::string(name) + " is a run-time attribute: read it with run.real, not from the problem");
