@@ -69,7 +69,7 @@ class ProgramWriter {
 
   std::string operand() {
     if (operands.size() == most_operands_ || c_.percent(15)) return c_.pick<std::string>({"1", "-1", "0"});
-    const std::string name = prefix_ + std::to_string(operands.size());
+    std::string name = prefix_ + std::to_string(operands.size());
     const bool is_wide = size_of(like_.dtype()) == 2 && !operands.empty() && c_.percent(25);
     const DType dtype = is_wide ? DType::float32 : like_.dtype();
     Shape shape = like_.shape();
