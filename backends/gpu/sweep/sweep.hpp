@@ -242,7 +242,7 @@ struct Sweep {
   }
 
   static GPU_INLINE bool is_finite(const Moments& sums) {
-    // NOLINTNEXTLINE(misc-redundant-expression): the sides are equal only for some template arguments
+    // NOLINTNEXTLINE(misc-redundant-expression): x - x is zero only for a finite x
     return (sums.first - sums.first) + (sums.second - sums.second) == 0;
   }
 
