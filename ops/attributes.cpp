@@ -19,6 +19,8 @@ const char* describe_kind(KernelsAttrKind kind) {
       return "a bool";
     case KERNELS_ATTR_STRING:
       return "a string";
+    case KERNELS_ATTR_FLOATS:
+      return "a list of real numbers";
     default:
       return "a value of an unknown kind";
   }
@@ -37,6 +39,14 @@ Number parse_number(const KernelsAttrSpec& spec, std::string_view text) {
   return number;
 }
 
+template <class Number>
+std::vector<Number> parse_list(const KernelsAttrSpec& spec) {
+  std::vector<Number> list;
+  for (const std::string& word : split(spec.default_value, "[], "))
+    list.push_back(parse_number<Number>(spec, word));
+  return list;
+}
+
 // The schema's spelling of a string.
 std::string choose(const KernelsAttrSpec& spec, std::string_view text) {
   if (spec.choices == nullptr) return std::string(text);
@@ -49,13 +59,21 @@ std::string choose(const KernelsAttrSpec& spec, std::string_view text) {
 }
 
 Attr convert(const KernelsAttrSpec& spec, const KernelsAttr& given) {
-  if (given.kind == KERNELS_ATTR_INTS) {
+  const bool takes_reals = spec.kind == KERNELS_ATTR_FLOATS;
+  if (given.kind == KERNELS_ATTR_INTS || given.kind == KERNELS_ATTR_FLOATS) {
     if (given.count > kLongestList) {
       refuse(spec.name, " has ", given.count, " entries; the limit is ", kLongestList);
     }
     if (given.count > 0 && given.ints == nullptr) refuse(spec.name, " is a null list");
-    if (spec.kind == KERNELS_ATTR_INTS) return {spec.name, Shape(given.ints, given.ints + given.count)};
+    const std::span list(given.ints, given.count);
+    if (takes_reals && given.kind == KERNELS_ATTR_FLOATS) return {spec.name, as_reals(list)};
+    if (takes_reals) return {spec.name, std::vector<double>(list.begin(), list.end())};
+    if (spec.kind == KERNELS_ATTR_INTS && spec.kind == given.kind)
+      return {spec.name, Shape(list.begin(), list.end())};
+  } else if (given.kind == KERNELS_ATTR_FLOAT && takes_reals) {
+    return {spec.name, std::vector{given.real}};
   } else if (given.kind == KERNELS_ATTR_INT) {
+    if (takes_reals) return {spec.name, std::vector{static_cast<double>(given.integer)}};
     if (spec.kind == KERNELS_ATTR_INT) return {spec.name, given.integer};
     if (spec.kind == KERNELS_ATTR_INTS) return {spec.name, Shape{given.integer}};
     if (spec.kind == KERNELS_ATTR_FLOAT) return {spec.name, static_cast<double>(given.integer)};
@@ -93,11 +111,10 @@ std::optional<Attr> parse_default(const KernelsAttrSpec& spec) {
       if (text == "auto") attr.kind = kAutomatic;
       return attr;
     }
-    case KERNELS_ATTR_INTS: {
-      Shape list;
-      for (const std::string& word : split(text, "[], ")) list.push_back(parse_number<int64_t>(spec, word));
-      return Attr(spec.name, list);
-    }
+    case KERNELS_ATTR_INTS:
+      return Attr(spec.name, parse_list<int64_t>(spec));
+    case KERNELS_ATTR_FLOATS:
+      return Attr(spec.name, parse_list<double>(spec));
     case KERNELS_ATTR_FLOAT:
       return Attr(spec.name, parse_number<double>(spec, text));
     case KERNELS_ATTR_BOOL:

@@ -47,6 +47,11 @@ void follow(KernelsAxisRule& rule, size_t input, size_t axis, int64_t scale, int
 
 void fix(KernelsAxisRule& rule, int64_t extent) { follow(rule, 0, 0, 0, extent); }
 
+void align(KernelsAxisRule& rule, size_t axis) {
+  follow(rule, 0, axis);
+  rule.aligned_inputs = 1;
+}
+
 void hold(KernelsAxisRule& rule, size_t input, uint32_t axes) {
   rule.held_inputs = 1U << input;
   rule.held_axes = axes;

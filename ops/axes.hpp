@@ -19,6 +19,9 @@ void fix(KernelsAxisRule& rule, int64_t extent);
 // Makes a rule depend on some axes of one input.
 void hold(KernelsAxisRule& rule, size_t input, uint32_t axes);
 
+// Makes an axis follow the same axis of input 0, and read only its own position there.
+void align(KernelsAxisRule& rule, size_t axis);
+
 inline constexpr uint32_t kSpatialAxes = ~uint32_t{3};
 
 // The set of the call's inputs that are images.

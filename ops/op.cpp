@@ -46,7 +46,7 @@ void check_inputs(Call& call) {
 void apply_data_format(Call& call) {
   if (!call.has_attr("data_format")) return;
   const std::string& format = call.attr("data_format").text;
-  call.channels_last = std::ranges::any_of(std::array{"NHWC", "NDHWC", "NLC"}, [&](const char* name) {
+  call.channels_last = std::ranges::any_of(std::array{"NHWC", "NDHWC", "NLC", "NWC"}, [&](const char* name) {
     return equal_ignoring_case(format, name);
   });
   if (call.attr("data_format").kind == KERNELS_ATTR_STRING) call.set({"data_format", "NCHW"});
@@ -55,6 +55,12 @@ void apply_data_format(Call& call) {
       call.inputs[i] = call.input(i).channels_to_front();
     }
   }
+}
+
+int64_t resolved_axis(const Call& call, std::string_view attr, int64_t axis) {
+  const int64_t rank = std::max<int64_t>(std::ssize(call.input(0).shape), 1);
+  if (axis < -rank || axis >= rank) refuse(attr, ": ", call.describe_input(0), " has no axis ", axis);
+  return axis < 0 ? axis + rank : axis;
 }
 
 }  // namespace
@@ -104,7 +110,19 @@ const OpTable& builtin_ops() {
     add_family("patches", {add_patch_ops});
     add_family("slice", {add_slice_ops});
     add_family("normalization", {add_normalization_ops});
-    add_family("elementwise", {add_elementwise_ops, add_elementwise_passes});
+    const size_t released = ops->size();
+    add_family("normalization", {add_layer_norm_ops});
+    add_family("elementwise", {add_elementwise_ops, add_binary_ops, add_elementwise_passes});
+    add_family("cast", {add_cast_ops});
+    add_family("reduction", {add_reduction_ops});
+    add_family("softmax", {add_softmax_ops});
+    add_family("matmul", {add_matmul_ops});
+    add_family("resampling", {add_resampling_ops});
+    add_family("rearranging", {add_rearranging_ops, add_padding_ops});
+    for (size_t i = released; i < ops->size(); ++i) {
+      Op& op = (*ops)[i];
+      op.yields_name = !op.pass && op.feature == nullptr;
+    }
     describe_ops(*ops);
     return ops.release();
   }();
@@ -121,6 +139,34 @@ Call bind(const Op& op, std::vector<MaybeValue> inputs, std::span<const KernelsA
   bind_attrs(call, attrs);
   apply_data_format(call);
   return call;
+}
+
+const char* numbered_name(const char* prefix, size_t number) {
+  static auto* const names = new std::deque<std::string>();
+  return names->emplace_back(prefix + std::to_string(number)).c_str();
+}
+
+size_t read_axis(Call& call, const char* name) {
+  const int64_t axis = resolved_axis(call, name, call.attr(name).integer);
+  call.set({name, axis});
+  return static_cast<size_t>(axis);
+}
+
+Shape read_axes(Call& call, const char* name) {
+  const Shape& given = call.attr(name).ints;
+  Shape axes;
+  for (const int64_t axis : given) {
+    const int64_t resolved = resolved_axis(call, cat(name, " ", given), axis);
+    if (std::ranges::count(axes, resolved) > 0) refuse(name, " ", given, " repeats axis ", resolved);
+    axes.push_back(resolved);
+  }
+  call.set({name, axes});
+  return axes;
+}
+
+Results same_shapes(Call& call) {
+  expect_shapes(call, std::vector(call.inputs.size(), call.input(0).shape));
+  return {{call.input(0).shape}};
 }
 
 void expect_shapes(const Call& call, const std::vector<Shape>& shapes) {

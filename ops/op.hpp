@@ -63,6 +63,11 @@ struct Result {
   Shape shape;
   DType dtype = DType::any;     // any: the call's
   const char* lacks = nullptr;  // why the call has no such output; it completes "there is no ... without"
+  // How the runtime lays it out, if not in the memory order of the input that its spec names.
+  std::optional<size_t> like = {};
+  bool is_row_major = false;
+
+  static Result row_major(Shape shape) { return {.shape = std::move(shape), .is_row_major = true}; }
 };
 using Results = std::vector<Result>;
 
@@ -109,6 +114,8 @@ struct Op {
   // Improves the rules of an output's axes, in N, C, spatial order. They arrive as axes.hpp describes.
   // `given` is the call before inference, and `call` after it.
   std::function<void(const Call& given, const Call& call, size_t output, AxisRules&)> axes = nullptr;
+  // What a call uses that kernels of revision 0 cannot know of, where no rule can say so. Null if nothing.
+  const char* (*feature)(const Call&) = nullptr;
 
   // Set by add_op() and describe_ops().
   KernelsSchema schema = {};
@@ -117,6 +124,8 @@ struct Op {
   const char* random_attr = nullptr;
   std::vector<std::optional<Attr>> defaults = {};
   std::vector<const char*> run_time_attrs = {};
+  // Plugins were once free to use its name, so one may still define an op in its place. No lowering emits it.
+  bool yields_name = false;
 };
 
 // A deque, because schemas point into their ops.
@@ -124,16 +133,26 @@ using OpTable = std::deque<Op>;
 void add_op(OpTable& table, Op op);
 
 const OpTable& builtin_ops();
-void add_convolution_ops(OpTable& table);
-void add_convolution_passes(OpTable& table);
-void add_elementwise_ops(OpTable& table);
-void add_elementwise_passes(OpTable& table);
-void add_normalization_ops(OpTable& table);
-void add_pooling_ops(OpTable& table);
-void add_pooling_passes(OpTable& table);
-void add_unpool_ops(OpTable& table);
-void add_patch_ops(OpTable& table);
-void add_slice_ops(OpTable& table);
+// Each of these runs once, so it is compiled for size.
+[[gnu::cold]] void add_convolution_ops(OpTable& table);
+[[gnu::cold]] void add_convolution_passes(OpTable& table);
+[[gnu::cold]] void add_elementwise_ops(OpTable& table);
+[[gnu::cold]] void add_elementwise_passes(OpTable& table);
+[[gnu::cold]] void add_binary_ops(OpTable& table);
+[[gnu::cold]] void add_cast_ops(OpTable& table);
+[[gnu::cold]] void add_layer_norm_ops(OpTable& table);
+[[gnu::cold]] void add_matmul_ops(OpTable& table);
+[[gnu::cold]] void add_padding_ops(OpTable& table);
+[[gnu::cold]] void add_rearranging_ops(OpTable& table);
+[[gnu::cold]] void add_reduction_ops(OpTable& table);
+[[gnu::cold]] void add_resampling_ops(OpTable& table);
+[[gnu::cold]] void add_softmax_ops(OpTable& table);
+[[gnu::cold]] void add_normalization_ops(OpTable& table);
+[[gnu::cold]] void add_pooling_ops(OpTable& table);
+[[gnu::cold]] void add_pooling_passes(OpTable& table);
+[[gnu::cold]] void add_unpool_ops(OpTable& table);
+[[gnu::cold]] void add_patch_ops(OpTable& table);
+[[gnu::cold]] void add_slice_ops(OpTable& table);
 
 // Shorthand for schemas.
 using plugin::alias_rule;
@@ -146,6 +165,12 @@ inline constexpr uint32_t kShapeOnly = KERNELS_TENSOR_SHAPE_ONLY;
 inline constexpr uint32_t kImage = KERNELS_TENSOR_IMAGE;
 inline constexpr uint32_t kFilter = KERNELS_TENSOR_FILTER;
 inline constexpr uint32_t kIndex = KERNELS_TENSOR_INDEX;
+inline constexpr auto kAnyRankFormat =
+    attr_spec("data_format", KERNELS_ATTR_STRING, "NCHW", "The order of x's shape, at any rank.",
+              "NCHW|NHWC|NCDHW|NDHWC|NCL|NLC|NCW|NWC|NC|AnyLayout");
+
+// `prefix` and a number, as a name that lasts as long as the schemas that point to it.
+const char* numbered_name(const char* prefix, size_t number);
 
 template <class T>
 std::vector<T> concat(std::vector<T> first, const std::vector<T>& second) {
@@ -162,6 +187,14 @@ Call bind(const Op& op, std::vector<MaybeValue> inputs, std::span<const KernelsA
 
 // Refuses an output, in N, C, spatial order, that cannot take its result.
 void check_output(const Call& call, size_t index, const Result& result);
+
+// The attribute of this name, as an axis of input 0 or a list of distinct ones. Both make it non-negative. An
+// input of rank 0 counts as having one axis.
+size_t read_axis(Call& call, const char* name);
+Shape read_axes(Call& call, const char* name);
+
+// Op::infer of an op whose inputs and output all have one shape.
+Results same_shapes(Call& call);
 
 // Refuses a present input whose shape is not the one listed for it.
 void expect_shapes(const Call& call, const std::vector<Shape>& shapes);

@@ -132,6 +132,7 @@ const char* run_time_attr(const Op& op, const char* name) {
 }
 
 std::string feature_newer_than(const Call& call, uint32_t revision) {
+  if (const char* what = revision == 0 && call.op->feature ? call.op->feature(call) : nullptr) return what;
   for (size_t i = 0; i < call.attrs.size(); ++i) {
     const KernelsAttrSpec& spec = call.op->attrs[i];
     if (spec.since_revision <= revision) continue;

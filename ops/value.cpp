@@ -148,6 +148,17 @@ std::vector<size_t> Value::axes_by_stride() const {
   return order;
 }
 
+std::optional<Shape> broadcast(Shape shape, const Shape& other) {
+  if (other.size() > shape.size()) shape.insert(shape.begin(), other.size() - shape.size(), 1);
+  for (size_t axis = 0; axis < other.size(); ++axis) {
+    int64_t& extent = shape[shape.size() - other.size() + axis];
+    if (extent == 1) extent = other[axis];
+    if (other[axis] != 1 && other[axis] != extent) return std::nullopt;
+  }
+  checked_product(shape);
+  return shape;
+}
+
 Shape permute(const Shape& items, const std::vector<size_t>& order) {
   Shape result(order.size());
   std::transform(order.begin(), order.end(), result.begin(), [&](size_t axis) { return items[axis]; });
@@ -156,6 +167,49 @@ Shape permute(const Shape& items, const std::vector<size_t>& order) {
 
 Value Value::permuted(const std::vector<size_t>& order) const {
   return {dtype, permute(shape, order), permute(strides, order), slot, byte_offset, constant};
+}
+
+Value Value::narrowed(size_t axis, int64_t first, int64_t count) const {
+  Value part = *this;
+  part.shape[axis] = count;
+  if (!part.empty()) part.byte_offset += first * strides[axis] * static_cast<int64_t>(size_of(dtype));
+  return part;
+}
+
+Value Value::reversed(size_t axis) const {
+  if (shape[axis] <= 1) return *this;
+  Value mirror = narrowed(axis, shape[axis] - 1, shape[axis]);
+  mirror.strides[axis] = -strides[axis];
+  return mirror;
+}
+
+std::optional<Value> Value::reshaped(const Shape& extents) const {
+  Value view{dtype, extents, dense_strides(extents), slot, byte_offset, constant};
+  if (count() <= 1) return view;
+  // From the innermost axis outwards, each new axis takes its positions from a run of old axes that continue
+  // each other.
+  size_t next = rank();
+  int64_t left = 1, stride = 0;
+  for (size_t axis = extents.size(); axis-- > 0;) {
+    while (left % extents[axis] != 0) {
+      if (shape[--next] == 1) continue;
+      if (left == 1) stride = strides[next];
+      if (strides[next] != __int128_t{stride} * left) return std::nullopt;
+      left *= shape[next];
+    }
+    view.strides[axis] = stride;
+    left /= extents[axis];
+    if (left > 1) stride *= extents[axis];
+  }
+  return view;
+}
+
+Value Value::expanded(const Shape& extents) const {
+  Value view{dtype, extents, Shape(extents.size()), slot, byte_offset, constant};
+  for (size_t axis = 0; axis < rank(); ++axis) {
+    if (shape[axis] != 1) view.strides[extents.size() - rank() + axis] = strides[axis];
+  }
+  return view;
 }
 
 Value Value::channels_to_front() const {

@@ -54,6 +54,13 @@ struct Value {
   std::vector<size_t> axes_by_stride() const;
   // Axis i of the result is axis order[i] of this one.
   Value permuted(const std::vector<size_t>& order) const;
+  // The positions [first, first + count) of an axis.
+  Value narrowed(size_t axis, int64_t first, int64_t count) const;
+  Value reversed(size_t axis) const;
+  // The same elements in row-major order under another shape, unless no strides can say that.
+  std::optional<Value> reshaped(const Shape& extents) const;
+  // Broadcast as in NumPy, with strides of 0.
+  Value expanded(const Shape& extents) const;
   // Between [N, spatial..., C] and [N, C, spatial...].
   Value channels_to_front() const;
   Value channels_to_back() const;
@@ -67,6 +74,9 @@ struct Value {
 bool may_overlap(const Value& a, const Value& b, int64_t distance);
 
 using MaybeValue = std::optional<Value>;
+
+// The shape that two are broadcast to as in NumPy, if there is one.
+std::optional<Shape> broadcast(Shape shape, const Shape& other);
 
 Shape permute(const Shape& items, const std::vector<size_t>& order);
 

@@ -1,4 +1,5 @@
 #include <cstring>
+#include "reference/numbers.hpp"
 #include "reference/passes.hpp"
 #include "reference/tensors.hpp"
 
@@ -22,6 +23,18 @@ void index_gather(const Run& run) {
   for_each_element(indices, [&](int64_t b, int64_t c, int64_t i) {
     if (indices(b, c, i) >= 0) std::memcpy(out(b, c, i), source(b, c, indices(b, c, i)), size_of(out.dtype));
   });
+}
+
+void convert(const Run& run) {
+  const Elements x = input(run, 0);
+  const Elements out = output(run, 0);
+  for (size_t i = 0; i < out.items.size(); ++i) {
+    if (kIntegers.contains(x.dtype)) {
+      store_integer(out.items[i], out.dtype, load_integer(x.items[i], x.dtype));
+    } else {
+      store(out.items[i], out.dtype, load(x.items[i], x.dtype));
+    }
+  }
 }
 
 void strided_copy(const Run& run) {

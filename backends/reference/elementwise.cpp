@@ -36,6 +36,16 @@ constexpr Function kFunctions[] = {
     {"swish", [](double x, double, double) { return x * sigmoid(x); }},
     {"hardswish", [](double x, double, double) { return x * (relu6(x + 3) / 6); }},
     {"gelu", [](double x, double, double) { return x * (std::erfc(-x / std::numbers::sqrt2) / 2); }},
+    {"exp", [](double x, double, double) { return std::exp(x); }},
+    {"expm1", [](double x, double, double) { return std::expm1(x); }},
+    {"log", [](double x, double, double) { return std::log(x); }},
+    {"softplus",
+     [](double x, double, double) { return (x > 0 ? x : 0) + std::log1p(std::exp(-std::abs(x))); }},
+    {"sqrt", [](double x, double, double) { return std::sqrt(x); }},
+    {"erf", [](double x, double, double) { return std::erf(x); }},
+    {"sin", [](double x, double, double) { return std::sin(x); }},
+    {"cos", [](double x, double, double) { return std::cos(x); }},
+    {"pow", [](double x, double y, double) { return std::pow(x, y); }},
 };
 
 // The results of one instruction, for all elements in row-major order.
@@ -97,6 +107,12 @@ void elementwise(const Run& run) {
   size_t elements = 1;
   for (const int64_t extent : shape) elements *= extent;
   write_outputs(run, shape, Column(elements));
+}
+
+std::vector<double> program_results(const Run& run) {
+  const KernelsProgram& program = *run.problem().program();
+  const Column zeros(plugin::element_count(run.problem().input(0)));
+  return evaluate(run, program, plugin::shape_of(program), zeros)[program.result];
 }
 
 Values read_after_prologue(const Run& run, size_t index) {

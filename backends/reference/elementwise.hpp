@@ -5,6 +5,9 @@
 
 namespace kernels::reference {
 
+// The results of the problem's program, in row-major order.
+std::vector<double> program_results(const plugin::Run& run);
+
 // An input after its prologue, if it has one. The prologue's results are rounded to the input's dtype.
 Values read_after_prologue(const plugin::Run& run, size_t index);
 

@@ -54,6 +54,14 @@ void put(std::byte* address, T value) {
   std::memcpy(address, &value, sizeof value);
 }
 
+template <class Integer>
+Integer truncated(double value) {
+  using Limits = std::numeric_limits<Integer>;
+  if (std::isnan(value)) return 0;
+  if (value <= static_cast<double>(Limits::min())) return Limits::min();
+  return value >= static_cast<double>(Limits::max()) ? Limits::max() : static_cast<Integer>(value);
+}
+
 Error no_arithmetic(DType dtype) {
   return {KERNELS_FAILED, std::string("no arithmetic in ") + name_of(dtype)};
 }
@@ -76,7 +84,20 @@ double load(const std::byte* address, DType dtype) {
 }
 
 int64_t load_integer(const std::byte* address, DType dtype) {
-  return dtype == DType::int32 ? get<int32_t>(address) : get<int64_t>(address);
+  switch (dtype) {
+    case DType::bool_:
+      return get<uint8_t>(address) != 0 ? 1 : 0;
+    case DType::uint8:
+      return get<uint8_t>(address);
+    case DType::int8:
+      return get<int8_t>(address);
+    case DType::int16:
+      return get<int16_t>(address);
+    case DType::int32:
+      return get<int32_t>(address);
+    default:
+      return get<int64_t>(address);
+  }
 }
 
 void store(std::byte* address, DType dtype, double value) {
@@ -89,13 +110,34 @@ void store(std::byte* address, DType dtype, double value) {
       return put(address, static_cast<float>(value));
     case DType::float64:
       return put(address, value);
+    case DType::bool_:
+      return put(address, value != 0);
+    case DType::uint8:
+      return put(address, truncated<uint8_t>(value));
+    case DType::int8:
+      return put(address, truncated<int8_t>(value));
+    case DType::int16:
+      return put(address, truncated<int16_t>(value));
     case DType::int32:
-      return put(address, static_cast<int32_t>(value));
+      return put(address, truncated<int32_t>(value));
     case DType::int64:
-      return put(address, static_cast<int64_t>(value));
+      return put(address, truncated<int64_t>(value));
     default:
       throw no_arithmetic(dtype);
   }
+}
+
+void store_integer(std::byte* address, DType dtype, int64_t value) {
+  if (dtype == DType::bool_) return put(address, value != 0);
+  if (dtype == DType::float64) return put(address, static_cast<double>(value));
+  if (kIntegers.contains(dtype)) {
+    std::memcpy(address, &value, size_of(dtype));
+    return;
+  }
+  // Of the bits that a double cannot hold, a narrower float needs to know only whether any is set.
+  constexpr int64_t kLowBits = 0xFFF, kExactBelow = int64_t{1} << 53;
+  const bool is_rounded = (value >= kExactBelow || value < -kExactBelow) && (value & kLowBits) != 0;
+  store(address, dtype, static_cast<double>(is_rounded ? (value & ~kLowBits) | 0x800 : value));
 }
 
 }  // namespace kernels::reference

@@ -9,10 +9,12 @@ namespace kernels::reference {
 // `dtype` is a floating-point type.
 double load(const std::byte* address, DType dtype);
 
-// `dtype` is int32 or int64.
+// `dtype` is one of kIntegers.
 int64_t load_integer(const std::byte* address, DType dtype);
 
-// `dtype` is a floating-point type or int32. Rounds once: to the nearest, and ties to even.
+// Both take any real dtype, and round once to a float: to the nearest, and ties to even. To an integer, the
+// first drops the fraction, stops at the dtype's limits and gives 0 for NaN. The second keeps the low bits.
 void store(std::byte* address, DType dtype, double value);
+void store_integer(std::byte* address, DType dtype, int64_t value);
 
 }  // namespace kernels::reference

@@ -9,6 +9,18 @@ namespace kernels::reference {
 using plugin::Run;
 
 void elementwise(const Run& run);
+void convert(const Run& run);
+
+// It also serves its fused pass.
+void reduce(const Run& run);
+void softmax_forward(const Run& run);
+void softmax_backward(const Run& run);
+void matrix_product(const Run& run);
+
+void resample(const Run& run);
+void resample_grad(const Run& run);
+void pad_copy(const Run& run);
+void pad_fold(const Run& run);
 
 // These three also serve their fused passes.
 void conv_forward(const Run& run);

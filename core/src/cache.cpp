@@ -105,6 +105,7 @@ class KeyWriter {
     add(static_cast<uint64_t>(attr.kind));
     switch (attr.kind) {
       case KERNELS_ATTR_INTS:
+      case KERNELS_ATTR_FLOATS:
         if (!fits(attr.count) || (attr.ints == nullptr && attr.count > 0)) return false;
         add(attr.count);
         next_ = copy_words(attr.ints, attr.count, next_);

@@ -126,7 +126,7 @@ void read_op(const KernelsOp& given, ops::OpTable& table) {
           }
         }
         for (const KernelsAttrSpec& attr : op.attrs) {
-          if (attr.kind < KERNELS_ATTR_INT || attr.kind > KERNELS_ATTR_STRING) {
+          if (attr.kind < KERNELS_ATTR_INT || attr.kind > KERNELS_ATTR_FLOATS) {
             refuse(attr.name, " has the unknown kind ", attr.kind);
           }
         }

@@ -48,7 +48,10 @@ Registry Registry::with(const Plugin& plugin) const {
   next.id_ = next_id();
   for (const Backend& backend : plugin.backends) next.add(backend);
   for (const ops::Op& op : plugin.ops) {
-    if (!next.ops_.emplace(op.name, OpEntry{&op, {}}).second) refuse("op ", op.name, " is already defined");
+    OpEntry& entry = next.ops_[op.name];
+    if (entry.op != nullptr && (!entry.op->yields_name || !entry.kernels.empty()))
+      refuse("op ", op.name, " is already defined");
+    entry.op = &op;
   }
   for (const ops::Op& op : plugin.ops) {
     if (!op.gradient.empty()) {

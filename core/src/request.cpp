@@ -55,15 +55,17 @@ uint32_t wanted_outputs(const Request& request, const ops::Op& op, uint32_t aske
   return asked != 0 ? asked : usual;
 }
 
-// Dense, in the memory order of the input that the schema names, or of the first there is.
-Value lay_out(const ops::Call& call, size_t index, const Shape& shape, DType dtype) {
+// Dense, in the memory order of the input that the result or the schema names, or of the first there is.
+Value lay_out(const ops::Call& call, size_t index, const ops::Result& result, DType dtype) {
+  const Shape& shape = result.shape;
   const auto first = std::find_if(call.inputs.begin(), call.inputs.end(),
                                   [](const auto& input) { return input.has_value(); });
-  const auto named = static_cast<size_t>(call.op->outputs[index].like);
+  const auto named = result.like.value_or(static_cast<size_t>(call.op->outputs[index].like));
   const Value& like =
       call.input(call.inputs[named] ? named : static_cast<size_t>(first - call.inputs.begin()));
   const Layout layout = like.memory_order(is_image(call.op->outputs[index]));
-  return {dtype, shape, dense_strides(shape, like.rank() == shape.size() ? layout : Layout::NCHW),
+  return {dtype, shape,
+          dense_strides(shape, like.rank() == shape.size() && !result.is_row_major ? layout : Layout::NCHW),
           kFirstOutputSlot + index};
 }
 
@@ -75,7 +77,7 @@ void bind_output(Request& request, size_t index, const ops::Result& result) {
   ops::MaybeValue& given = request.tensors[kFirstOutputSlot + index];
   const Shape shape = call.as_written(spec, result.shape);
   if (!given) {
-    const Value laid_out = lay_out(call, index, result.shape, dtype);
+    const Value laid_out = lay_out(call, index, result, dtype);
     in_context([&] { return cat(spec.name, " ", shape); }, [&] { laid_out.dense_bytes(); });
     given = permuted ? laid_out.channels_to_back() : laid_out;
   }

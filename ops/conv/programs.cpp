@@ -82,10 +82,10 @@ void add_applying_pass(OpTable& table, plugin::Direction direction, const ApplyP
             },
         .needs = {{passes.plain, "elementwise"}, {passes.with_bias, "elementwise"}},
         .main_parts = {passes.plain, passes.with_bias}};
-  add_operands(op, 'x', kEpilogueOperands, "An operand of the epilogue.");
+  add_operands(op, "x", kEpilogueOperands, "An operand of the epilogue.");
   for (const KernelsTensorSpec& operand : std::span(op.inputs).last(kEpilogueOperands))
     op.rules.push_back(alias_rule(op.outputs[0].name, operand.name));
-  add_operands(op, 'p', kPrologueOperands, "An operand of the prologue.");
+  add_operands(op, "p", kPrologueOperands, "An operand of the prologue.");
   add_sums(op);
   add_convolution_pass(table, direction, std::move(op));
 }
@@ -114,8 +114,8 @@ void add_filter_grad_pass(OpTable& table) {
           },
       .needs = {{"conv_filter_grad", "elementwise"}},
       .main_parts = {"conv_filter_grad"}};
-  add_operands(op, 'p', kPrologueOperands, "An operand of prologue.");
-  add_operands(op, 'g', kPrologueOperands, "An operand of grad_prologue.");
+  add_operands(op, "p", kPrologueOperands, "An operand of prologue.");
+  add_operands(op, "g", kPrologueOperands, "An operand of grad_prologue.");
   add_convolution_pass(table, plugin::Direction::filter_grad, std::move(op));
 }
 

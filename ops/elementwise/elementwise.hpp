@@ -26,11 +26,19 @@ Program parse_program(const Call& call, std::string_view text, const Scope& scop
 // The text of a program that calls input i `names[i]`, and its value `value_name`.
 std::string program_text(const Program& program, const Names& names, const std::string& value_name);
 
+// The shortest text that reads back as the same number.
+std::string exact_text(double number);
+
 // Gives a program the shape that it works on, and refuses operands that do not fit that.
 void fit_program(const Call& call, Program& program, const Shape& shape);
 
+// The shape that a set of a call's inputs are broadcast to. Refuses those that do not fit together.
+Shape broadcast_shape(const Call& call, uint32_t inputs);
+// The result of that shape, in the memory order of the largest input.
+Result broadcast_result(const Call& call, const Shape& shape);
+
 // Optional inputs named `prefix`0, `prefix`1 and so on. In a call of 16-bit floats they may be float32.
-void add_operands(Op& op, char prefix, size_t count, const char* doc);
+void add_operands(Op& op, const char* prefix, size_t count, const char* doc);
 // The outputs sum0 and sum1, and their results.
 void add_sums(Op& op);
 Results sum_results(const Call& call, const Shape& shape);
@@ -39,6 +47,11 @@ Results sum_results(const Call& call, const Shape& shape);
 // dtype, and is the program's value if it has one. `outputs` are numbered as the program numbers them.
 void emit_program(const Program& program, const Call& call, const Value& first,
                   const std::vector<MaybeValue>& outputs, Lowering& lowering);
+// Emits what writes a program's result to `out`, summed over the axes along which `out` is broadcast.
+void emit_summed_program(const Program& program, const Call& call, const Value& first, const Value& out,
+                         Lowering& lowering);
+// Emits what fills a tensor of floats with one value.
+void emit_fill(double value, const Value& out, Lowering& lowering);
 // Op::lower of an op that is its main program.
 void lower_to_program(const Call& call, Lowering& lowering);
 // Op::axes of such an op.

@@ -131,8 +131,11 @@ class Parser {
   int32_t variable(std::string_view name) {
     if (const auto found = variables_.find(name); found != variables_.end()) return found->second;
     if (name == "value" && scope_.has_value) return program_.add({.kind = KERNELS_INSTRUCTION_VALUE});
-    if (call_.has_attr(name) && call_.attr(name).kind == KERNELS_ATTR_FLOAT)
-      return constant(call_.attr(name).real);
+    if (call_.has_attr(name) && call_.attr(name).kind == KERNELS_ATTR_FLOAT) {
+      // It has the precision of the steps, so that every backend compares with the same number.
+      const double number = call_.attr(name).real;
+      return constant(call_.dtype == DType::float64 ? number : static_cast<float>(number));
+    }
     return operand(KERNELS_INSTRUCTION_INPUT, name);
   }
 
@@ -175,13 +178,12 @@ class Parser {
   int depth_ = 0;
 };
 
-// The shortest text that reads back as the same number.
+}  // namespace
+
 std::string exact_text(double number) {
   std::array<char, 32> text;
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number).ptr};
 }
-
-}  // namespace
 
 Program parse_program(const Call& call, std::string_view text, const Scope& scope) try {
   if (text.size() > kLongestProgram) refuse("it is longer than ", kLongestProgram, " bytes");

@@ -20,6 +20,21 @@ int64_t channels_of(const Shape& shape, const char* user) {
   return shape[1];
 }
 
+// The inputs and the text that a pass with the operands x0, x1 and so on needs for one of a call's programs.
+std::pair<std::vector<MaybeValue>, std::string> as_pass(const Program& program, const Call& call,
+                                                        const Value& first) {
+  const uint32_t read =
+      program.inputs(KERNELS_INSTRUCTION_INPUT) | program.inputs(KERNELS_INSTRUCTION_CHANNEL);
+  std::vector<MaybeValue> inputs{first};
+  Names names(call.inputs.size());
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (!has_input(read, i)) continue;
+    if (&call.input(i) != &first) inputs.push_back(call.inputs[i]);
+    names[i] = cat("x", &call.input(i) == &first ? 0 : inputs.size() - 1);
+  }
+  return {inputs, program_text(program, names, "x0")};
+}
+
 }  // namespace
 
 void fit_program(const Call& call, Program& program, const Shape& shape) {
@@ -42,11 +57,27 @@ void fit_program(const Call& call, Program& program, const Shape& shape) {
   }
 }
 
-void add_operands(Op& op, char prefix, size_t count, const char* doc) {
-  // Never destroyed, like the schemas that point to them.
-  static auto* const names = new std::deque<std::string>();
+Shape broadcast_shape(const Call& call, uint32_t inputs) {
+  Shape shape;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (!call.inputs[i] || !has_input(inputs, i)) continue;
+    const std::optional<Shape> joint = broadcast(shape, call.input(i).shape);
+    if (!joint) refuse(call.describe_input(i), " cannot be broadcast with ", shape);
+    shape = *joint;
+  }
+  return shape;
+}
+
+Result broadcast_result(const Call& call, const Shape& shape) {
+  const auto size = [](const MaybeValue& input) {
+    return std::pair(input ? input->count() : -1, input ? input->rank() : 0);
+  };
+  return {.shape = shape, .like = std::ranges::max_element(call.inputs, {}, size) - call.inputs.begin()};
+}
+
+void add_operands(Op& op, const char* prefix, size_t count, const char* doc) {
   for (size_t i = 0; i < count; ++i) {
-    const char* name = names->emplace_back(prefix + std::to_string(i)).c_str();
+    const char* name = numbered_name(prefix, i);
     // The first input of an op gives the call its dtype.
     if (!op.inputs.empty()) op.rules.push_back(dtypes_rule(name, {DType::any, DType::float32}));
     op.inputs.push_back(tensor_spec(name, doc, op.inputs.empty() ? kImage : kImage | kOptional));
@@ -77,17 +108,28 @@ void emit_program(const Program& program, const Call& call, const Value& first,
                   const std::vector<MaybeValue>& outputs, Lowering& lowering) {
   Program wanted = program;
   wanted.keep_what_writes(outputs);
-  const uint32_t read = wanted.inputs(KERNELS_INSTRUCTION_INPUT) | wanted.inputs(KERNELS_INSTRUCTION_CHANNEL);
-  std::vector<MaybeValue> inputs{first};
-  Names names(call.inputs.size());
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (!has_input(read, i)) continue;
-    if (&call.input(i) != &first) inputs.push_back(call.inputs[i]);
-    names[i] = cat("x", &call.input(i) == &first ? 0 : inputs.size() - 1);
-  }
+  const auto [inputs, text] = as_pass(wanted, call, first);
   std::vector<MaybeValue> written{wanted.result < 0 ? std::nullopt : outputs[0]};
   for (const KernelsSum& sum : wanted.sums) written.push_back(outputs[sum.output]);
-  lowering.emit("elementwise", inputs, written, {{"program", program_text(wanted, names, "x0")}});
+  lowering.emit("elementwise", inputs, written, {{"program", text}});
+}
+
+void emit_summed_program(const Program& program, const Call& call, const Value& first, const Value& out,
+                         Lowering& lowering) {
+  Shape kept = out.shape, axes;
+  kept.insert(kept.begin(), program.shape.size() - kept.size(), 1);
+  for (size_t axis = 0; axis < kept.size(); ++axis) {
+    if (kept[axis] != program.shape[axis]) axes.push_back(static_cast<int64_t>(axis));
+  }
+  const MaybeValue target = out.reshaped(kept);
+  const auto [inputs, text] = as_pass(program, call, first);
+  if (axes.empty()) return lowering.emit("elementwise", inputs, {target}, {{"program", text}});
+  if (program.instructions.size() == 1) return lowering.emit("reduce", inputs, {target}, {{"axes", axes}});
+  lowering.emit("reduce_program", inputs, {target}, {{"axes", axes}, {"program", text}});
+}
+
+void emit_fill(double value, const Value& out, Lowering& lowering) {
+  lowering.emit("elementwise", {out}, {out}, {{"program", exact_text(value)}});
 }
 
 void lower_to_program(const Call& call, Lowering& lowering) {

@@ -1,4 +1,4 @@
-// The pass `elementwise`, and the four older passes, each of which is one fixed program on images.
+// The pass `elementwise`, and the three older passes, each of which is one fixed program on images.
 #include <kernels/passes.hpp>
 
 #include "ops/elementwise/elementwise.hpp"
@@ -9,34 +9,16 @@ namespace {
 
 constexpr size_t kMostOperands = 12;
 
-// The shape that all inputs are broadcast to, but for those that the program reads by channel alone.
-Shape broadcast_shape(const Call& call, const Program& program) {
-  const uint32_t skipped =
-      program.inputs(KERNELS_INSTRUCTION_CHANNEL) & ~program.inputs(KERNELS_INSTRUCTION_INPUT);
-  Shape shape;
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (!call.inputs[i] || (skipped >> i & 1U) != 0) continue;
-    const Shape& own = call.input(i).shape;
-    const Shape before = shape;
-    if (own.size() > shape.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
-    for (size_t axis = 0; axis < own.size(); ++axis) {
-      int64_t& extent = shape[shape.size() - own.size() + axis];
-      if (extent == 1) extent = own[axis];
-      if (own[axis] != 1 && own[axis] != extent)
-        refuse(call.describe_input(i), " cannot be broadcast with ", before);
-    }
-  }
-  checked_product(shape);
-  return shape;
-}
-
 Results infer_elementwise(Call& call) {
   Program& program = call.programs.main = parse_program(call, call.attr("program").text, {"program"});
   if (program.empty()) refuse("program: it assigns neither out nor a sum");
-  const Shape shape = broadcast_shape(call, program);
+  const uint32_t only_by_channel =
+      program.inputs(KERNELS_INSTRUCTION_CHANNEL) & ~program.inputs(KERNELS_INSTRUCTION_INPUT);
+  const Shape shape = broadcast_shape(call, ~only_by_channel);
   fit_program(call, program, shape);
-  return concat({{shape, DType::any, program.result < 0 ? "a statement for it in the program" : nullptr}},
-                sum_results(call, shape));
+  Result out = broadcast_result(call, shape);
+  if (program.result < 0) out.lacks = "a statement for it in the program";
+  return concat({out}, sum_results(call, shape));
 }
 
 // Completes a pass whose inputs are images of one shape, or have an entry for each channel.
@@ -87,7 +69,7 @@ void add_elementwise_passes(OpTable& table) {
              .pass = true,
              .accuracy = KERNELS_ACCURACY_FUNCTION,
              .axes = elementwise_axis_rules};
-  add_operands(general, 'x', kMostOperands, "An operand, of rank 0 to 16.");
+  add_operands(general, "x", kMostOperands, "An operand, of rank 0 to 16.");
   add_sums(general);
   for (const KernelsTensorSpec& operand : general.inputs)
     general.rules.push_back(alias_rule("out", operand.name));
@@ -105,12 +87,6 @@ void add_elementwise_passes(OpTable& table) {
                   .inputs = {image("out_grad")},
                   .outputs = {tensor_spec("bias_grad", "One sum per channel.")},
                   .meanings = {{"bias_grad", KERNELS_ROLE_SUM}}});
-  add_fixed_pass(table, [](const Call&) -> std::string { return "a + b"; },
-                 {.name = "add",
-                  .doc = "Adds two images.",
-                  .inputs = {image("a"), image("b")},
-                  .outputs = {image("out")},
-                  .meanings = {{"a", KERNELS_ROLE_DATA}, {"b", KERNELS_ROLE_DATA}}});
   add_fixed_pass(table, [](const Call& call) { return activated(call, "x"); },
                  {.name = "activation",
                   .doc = "Applies an activation function to each element.",

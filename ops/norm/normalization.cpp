@@ -1,5 +1,7 @@
 // Batch, group and instance norm, and the two passes that they share. They differ in which elements form a
 // set, and in how they lay out the sets' statistics.
+#include "ops/norm/normalization.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -23,10 +25,6 @@ constexpr auto kVarianceOut =
 constexpr std::array kGradients{tensor_spec("x_grad", "The gradient of x.", kImage),
                                 tensor_spec("scale_grad", "[C]"), tensor_spec("bias_grad", "[C]")};
 
-constexpr auto kEpsilon = attr_spec("epsilon", KERNELS_ATTR_FLOAT, "1e-5", "Added to the variance.");
-constexpr auto kAnyRankFormat =
-    attr_spec("data_format", KERNELS_ATTR_STRING, "NCHW", "The order of x's shape, at any rank.",
-              "NCHW|NHWC|NCDHW|NDHWC|NCL|NLC|NC|AnyLayout");
 constexpr auto kGroups =
     attr_spec("groups", KERNELS_ATTR_INT, nullptr, "The groups of channels; it divides C.");
 constexpr auto kMomentum =
@@ -46,8 +44,6 @@ MaybeValue input_named(const Call& call, std::string_view name) {
   const size_t index = index_of(call.op->inputs, name);
   return index < call.inputs.size() ? call.inputs[index] : std::nullopt;
 }
-
-DType statistics_dtype(const Call& call) { return size_of(call.dtype) == 2 ? DType::float32 : call.dtype; }
 
 // What tells the three norms apart.
 struct Sets {
@@ -109,7 +105,6 @@ void check_input(const Call& call, size_t index, const Sets& sets) {
   const Value& input = call.input(index);
   const Shape& x = call.input(0).shape;
   const bool is_image = (spec.flags & kImage) != 0;
-  const bool is_parameter = role == KERNELS_ROLE_SCALE || role == KERNELS_ROLE_BIAS;
   const bool is_saved = role == KERNELS_ROLE_MEAN || role == KERNELS_ROLE_VARIANCE;
   const Shape shape = is_image ? x : is_saved ? sets.statistics : Shape{x[1]};
   if (input.shape != shape) {
@@ -117,9 +112,7 @@ void check_input(const Call& call, size_t index, const Sets& sets) {
     refuse(call.describe_input(index), " must have shape ", call.as_written(spec, shape), " for ",
            call.describe_input(0), fits_last_axis ? ". Is data_format=\"NHWC\" missing?" : "");
   }
-  if (!is_image && input.dtype != statistics_dtype(call) && !(is_parameter && input.dtype == call.dtype)) {
-    refuse(spec.name, " must be ", statistics_dtype(call), " where x is ", call.dtype, ", not ", input.dtype);
-  }
+  if (!is_image) check_statistics_dtype(call, index);
 }
 
 Result result_of(const Call& call, size_t index, const Sets& sets) {
@@ -133,10 +126,7 @@ Result result_of(const Call& call, size_t index, const Sets& sets) {
     return {{x[1]}, dtype, input_with(call, meaning.role) != nullptr ? nullptr : running};
   }
   if (meaning.is_gradient == 0) return {sets.statistics, dtype};
-  // The gradient of an absent parameter may have either dtype.
-  const Value* parameter = input_with(call, meaning.role);
-  const MaybeValue& given = call.outputs[index];
-  return {{x[1]}, parameter ? parameter->dtype : given && given->dtype == call.dtype ? call.dtype : dtype};
+  return {{x[1]}, parameter_gradient_dtype(call, index)};
 }
 
 // The inputs that hold the mean and the variance that a call normalises by, if it is given them.
@@ -148,9 +138,7 @@ std::array<const char*, 2> given_statistics(const Call& call, const Sets& sets) 
 }
 
 Results infer_norm(const Sets& sets, Call& call) {
-  const double epsilon = call.attr("epsilon").real;
-  if (!(epsilon >= 0) || std::isinf(epsilon))
-    refuse("epsilon is ", epsilon, "; it must be finite and at least 0");
+  check_epsilon(call);
   for (size_t i = 1; i < call.inputs.size(); ++i) {
     if (call.inputs[i] && call.op->input_meanings[i].role != KERNELS_ROLE_OTHER) check_input(call, i, sets);
   }
@@ -368,6 +356,31 @@ void add_passes(OpTable& table) {
 }
 
 }  // namespace
+
+void check_epsilon(const Call& call) {
+  const double epsilon = call.attr("epsilon").real;
+  if (!(epsilon >= 0) || std::isinf(epsilon))
+    refuse("epsilon is ", epsilon, "; it must be finite and at least 0");
+}
+
+DType statistics_dtype(const Call& call) { return size_of(call.dtype) == 2 ? DType::float32 : call.dtype; }
+
+void check_statistics_dtype(const Call& call, size_t input) {
+  const KernelsRole role = call.op->input_meanings[input].role;
+  const DType dtype = call.input(input).dtype;
+  const bool is_parameter = role == KERNELS_ROLE_SCALE || role == KERNELS_ROLE_BIAS;
+  if (dtype == statistics_dtype(call) || (is_parameter && dtype == call.dtype)) return;
+  refuse(call.op->inputs[input].name, " must be ", statistics_dtype(call), " where x is ", call.dtype,
+         ", not ", dtype);
+}
+
+// The gradient of an absent parameter may have either dtype.
+DType parameter_gradient_dtype(const Call& call, size_t output) {
+  if (const Value* parameter = input_with(call, call.op->output_meanings[output].role))
+    return parameter->dtype;
+  const MaybeValue& given = call.outputs[output];
+  return given && given->dtype == call.dtype ? call.dtype : statistics_dtype(call);
+}
 
 void add_normalization_ops(OpTable& table) {
   for (const auto add : {add_batch_norm, add_group_norm, add_instance_norm, add_passes}) add(table);

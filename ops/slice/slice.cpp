@@ -38,20 +38,9 @@ void select(Selection& selection, size_t axis, int64_t extent, int64_t start, in
 
 // A list of axes of x, made non-negative.
 Shape axis_list(Call& call, const char* name) {
-  const Shape& given = call.attr(name).ints;
-  const auto rank = static_cast<int64_t>(call.input(0).rank());
-  Shape axes;
-  for (const int64_t axis : given) {
-    if (axis < -rank || axis >= rank) {
-      refuse(name, " ", given, ": ", call.describe_input(0), " has no axis ", axis);
-    }
-    const int64_t resolved = axis < 0 ? axis + rank : axis;
-    if (std::count(axes.begin(), axes.end(), resolved) > 0) {
-      refuse(name, " ", given, " repeats axis ", resolved);
-    }
-    axes.push_back(resolved);
-  }
-  call.set({name, axes});
+  Shape axes = read_axes(call, name);
+  if (call.input(0).rank() == 0 && !axes.empty())
+    refuse(name, " ", axes, ": ", call.describe_input(0), " has no axis 0");
   return axes;
 }
 
@@ -167,8 +156,6 @@ void lower_scatter(const Call& call, Lowering& lowering) {
   lowering.emit("strided_copy", call.inputs, {selection.view_of(call.output(0))}, {});
 }
 
-Results same_shape(Call& call) { return {{call.input(0).shape}}; }
-
 void add_slice(OpTable& table, const std::string& name, const char* doc, const AttrSpecs& attrs) {
   add_op(table, {.name = name,
                  .doc = doc,
@@ -190,7 +177,7 @@ void add_slice(OpTable& table, const std::string& name, const char* doc, const A
                  .infer =
                      [](Call& call) {
                        expect_shapes(call, {call.input(0).shape, resolve(call)});
-                       return same_shape(call);
+                       return Results{{call.input(0).shape}};
                      },
                  .lower = lower_slice_grad,
                  .needs = {{"strided_scatter", "strided_copy"}},
@@ -219,13 +206,13 @@ void add_slice_ops(OpTable& table) {
                  .doc = "Copies between any two views of one shape.",
                  .inputs = {tensor_spec("x", "Any view.")},
                  .outputs = {out},
-                 .infer = same_shape,
+                 .infer = same_shapes,
                  .pass = true});
   add_op(table, {.name = "fill_zero",
                  .doc = "Writes zeros.",
                  .inputs = {tensor_spec("like", "Gives the shape.", kShapeOnly)},
                  .outputs = {out},
-                 .infer = same_shape,
+                 .infer = same_shapes,
                  .pass = true});
   add_op(table,
          {.name = "strided_scatter",

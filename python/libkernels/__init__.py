@@ -1,4 +1,4 @@
-"""Convolution, pooling, normalisation, patch, slice and elementwise operators for any DLPack array.
+"""The operators of convolutional networks, from convolution to softmax, for any DLPack array.
 
 Every op is a function of this package: `conv2d(x, w, strides=2)` is `call("conv2d", x, w, strides=2)`.
 The modules `torch`, `paddle` and `onnxruntime` put the kernels beneath those hosts, and load at first use.

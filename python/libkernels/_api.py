@@ -2,6 +2,7 @@
 
 import operator
 import os
+import sys
 from typing import Any
 
 from . import _core, _functions, _records
@@ -65,7 +66,12 @@ def load_plugin(path: str | bytes | os.PathLike[Any]) -> None:
     """Load a plugin, all of it or none. Its ops become functions of this package."""
     if not isinstance(path, str | bytes | os.PathLike) or b"\0" in os.fsencode(path):
         raise Error(f"load_plugin: {path!r} is not a path")
+    built_in = [name for name in ops() if schema(name).family]
     _core.load_plugin(os.fsencode(path))
+    # The plugin may have taken the name of a built-in op, whose function is then out of date.
+    for name in built_in:
+        if not schema(name).family:
+            vars(sys.modules["libkernels"]).pop(name, None)
 
 
 def seed(value: int) -> None:

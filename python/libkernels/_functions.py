@@ -2,13 +2,21 @@
 
 import inspect
 import keyword
+import math
 from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
 
 from ._records import AttrSpec, Schema, TensorSpec
 
-_TYPES = {"int": "int", "ints": "int | Sequence[int]", "float": "float", "bool": "bool", "str": "str"}
+_TYPES = {
+    "int": "int",
+    "ints": "int | Sequence[int]",
+    "float": "float",
+    "bool": "bool",
+    "str": "str",
+    "floats": "float | Sequence[float]",
+}
 
 
 class _Text(str):
@@ -38,7 +46,7 @@ def signature(schema: Schema) -> inspect.Signature:
         if _usable(attr.name) and attr.name not in names:
             automatic = attr.default is None and not attr.required
             annotation = _Text(_TYPES[attr.kind] + " | None" * automatic)
-            default = Parameter.empty if attr.required else attr.default
+            default = Parameter.empty if attr.required else _spelled(attr.default)
             parameters.append(
                 Parameter(attr.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
             )
@@ -86,6 +94,11 @@ def publish(function: Callable[..., Any], schema: Schema, module: str) -> Callab
 def stub(schema: Schema) -> str:
     body = "\n".join(f"    {line}".rstrip() for line in f'"""{docstring(schema)}\n"""'.split("\n"))
     return f"def {schema.name}{signature(schema)}:\n{body}\n"
+
+
+def _spelled(default: Any) -> Any:
+    """A signature's text has no name for infinity."""
+    return _Text(str(default).replace("inf", "1e999")) if default in (math.inf, -math.inf) else default
 
 
 def _usable(name: str) -> bool:

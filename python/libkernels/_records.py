@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 _STATUSES = "ok declined invalid_argument not_found unavailable out_of_memory bad_plugin failed"
 UNAVAILABLE = _STATUSES.split().index("unavailable")
-_ATTRIBUTE_KINDS = ("", "int", "ints", "float", "bool", "str")
+_ATTRIBUTE_KINDS = ("", "int", "ints", "float", "bool", "str", "floats")
 _RULE_KINDS = ("", "dtypes", "may_alias", "added", "run_time", "random")
 _ROLES = (
     "other data result filter bias scale residual mask indices "
@@ -59,7 +59,7 @@ class TensorSpec(NamedTuple):
 class AttrSpec(NamedTuple):
     name: str
     doc: str
-    kind: str  # "int", "ints", "float", "bool" or "str"
+    kind: str  # "int", "ints", "float", "floats", "bool" or "str"
     required: bool
     default: Any  # None where it is required, or worked out from the tensors
     choices: tuple[str, ...]
@@ -197,8 +197,9 @@ def _read_attribute(name: str, doc: str | None, kind: int, text: str | None, cho
     default: Any = text
     if text is not None and word == "float":
         default = float(text)
-    elif text is not None and word == "ints" and not text.lstrip("-").isdigit():
-        default = [int(entry) for entry in text.strip("[] ").replace(",", " ").split()]
+    elif text is not None and (word == "floats" or (word == "ints" and not text.lstrip("-").isdigit())):
+        number = float if word == "floats" else int
+        default = [number(entry) for entry in text.strip("[] ").replace(",", " ").split()]
     elif text is not None and word != "str":
         default = None if text == "auto" else json.loads(text) if word == "bool" else int(text)
     return AttrSpec(

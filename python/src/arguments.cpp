@@ -1,6 +1,7 @@
 #include "arguments.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <utility>
 
@@ -26,6 +27,13 @@ bool is_list(nb::handle value) { return PyTuple_Check(value.ptr()) || PyList_Che
 // A tuple, so that converting one item cannot change the others.
 nb::tuple items_of(nb::handle sequence) {
   return nb::borrow<nb::tuple>(take(PySequence_Tuple(sequence.ptr())));
+}
+
+double real_of(nb::handle value, std::string_view name) {
+  const double real = PyFloat_AsDouble(value.ptr());
+  if (real != -1 || PyErr_Occurred() == nullptr) return real;
+  PyErr_Clear();
+  refuse(name, " must hold real numbers, but has a ", class_name(value));
 }
 
 int32_t flag_of(nb::handle value, std::string_view name) {
@@ -131,10 +139,13 @@ void Arguments::take_attribute(const char* name, nb::handle value, bool may_conv
     constexpr size_t kLongest = 1 << 16;
     if (nb::len(value) > kLongest) refuse(name, " has more than ", std::to_string(kLongest), " entries");
     const nb::tuple items = items_of(value);
-    attr.kind = KERNELS_ATTR_INTS;
+    const size_t index = index_of(name, schema_.attrs, schema_.num_attrs);
+    const bool has_reals = index < schema_.num_attrs && schema_.attrs[index].kind == KERNELS_ATTR_FLOATS;
+    attr.kind = has_reals ? KERNELS_ATTR_FLOATS : KERNELS_ATTR_INTS;
     attr.count = items.size();
     integers_.reserve(KERNELS_MAX_ATTRS);
-    for (const nb::handle item : items) integers_.push_back(integer_of(item, name));
+    for (const nb::handle item : items)
+      integers_.push_back(has_reals ? std::bit_cast<int64_t>(real_of(item, name)) : integer_of(item, name));
   } else if (PyFloat_Check(value.ptr())) {
     attr.kind = KERNELS_ATTR_FLOAT;
     attr.real = PyFloat_AsDouble(value.ptr());
@@ -143,7 +154,7 @@ void Arguments::take_attribute(const char* name, nb::handle value, bool may_conv
   } else if (PyIndex_Check(value.ptr()) != 0) {
     attr.integer = integer_of(value, name);
   } else if (!value.is_none()) {
-    refuse(name, " is a ", class_name(value), ", but an attribute is a number, a str or a list of integers");
+    refuse(name, " is a ", class_name(value), ", but an attribute is a number, a str or a list of numbers");
   }
   attrs_[call_.num_attrs++] = attr;
 }

@@ -70,9 +70,11 @@ class Queries(unittest.TestCase):
     def test_describe_shows_rules_and_flags(self):
         wide = {"kind": "dtypes", "name": "mask", "since_revision": 1, "dtypes": ["int64"]}
         self.assertIn(wide, query("describe", "max_pool2d_with_index")["rules"])
-        add = query("describe", "add")
-        self.assertEqual((add["rules"][0]["other"], add["pass"], add["sees_empty"]), ("a", True, False))
-        self.assertRegex(run("describe", "add").stdout, r"It is a pass(.|\n)*\nout .* the very memory of a\.")
+        add = query("describe", "bias_add")
+        self.assertEqual((add["rules"][0]["other"], add["pass"], add["sees_empty"]), ("x", True, False))
+        self.assertRegex(
+            run("describe", "bias_add").stdout, r"It is a pass(.|\n)*\nout .* the very memory of x\."
+        )
 
     def test_explain_reads_shapes_as_people_write_them(self):
         for words in (
@@ -148,7 +150,7 @@ class Queries(unittest.TestCase):
             "conv_foward": "conv_forward",
         }.items():
             self.refuses(["describe", typed], f'Did you mean "{meant}"?')
-        for typed in ("pad3d", "pad", "addmm", "relu", "pool_min", "gelu", "load", "x"):
+        for typed in ("einsum", "dropout", "addmm", "pool_min", "gather", "x"):
             self.assertEqual(run("describe", typed).stderr, f'kernelctl: unknown op "{typed}".\n')
         for typed in ("float8", "f8", "fp8"):
             self.refuses(["explain", "unfold", "1,1,4,4", "--dtype", typed], f'"{typed}". Known: bool')

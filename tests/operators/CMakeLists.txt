@@ -4,7 +4,7 @@ endif()
 
 kernels_add_test(operators_test
   SOURCES conformance_test.cpp contract_cases.cpp diverged_test.cpp errors_test.cpp formulas_test.cpp gradients_test.cpp
-    fused_test.cpp known_cases_test.cpp normalization_test.cpp support.cpp
+    functions_test.cpp fused_test.cpp known_cases_test.cpp normalization_test.cpp support.cpp
   LIBRARIES kernels_conformance
   PLUGINS reference cpu onednn gpu)
 
@@ -23,7 +23,7 @@ function(repeat_held_to isa onednn_isa case)
     ENVIRONMENT "KERNELS_MAX_CPU_ISA=${isa};ONEDNN_MAX_CPU_ISA=${onednn_isa}")
 endfunction()
 repeat_held_to(avx2 AVX2 "Known cases on cpu")
-foreach(case "[normalization],[fused]" "Cases of the accuracy contract on cpu" "Every kernel agrees with the reference on cpu"
+foreach(case "[normalization],[fused],Functions keep their accuracy over their whole range on cpu" "Cases of the accuracy contract on cpu" "Every kernel agrees with the reference on cpu"
     "Every kernel passes the corner cases on dirty memory on cpu")
   repeat_held_to(avx2 AVX2 "${case}")
   repeat_held_to(baseline SSE41 "${case}")

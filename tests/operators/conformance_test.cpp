@@ -39,7 +39,7 @@ void check_every_op(const std::string& backend) {
     CHECK(run_suite(suite).passed == cases);
     ++ops;
   }
-  CHECK(ops == ops_of(backend).size());
+  CHECK(ops == runtime().ops().size());
 }
 
 void check_every_kernel(const std::string& backend, const Mode& mode = kStrict,

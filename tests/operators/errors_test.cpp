@@ -28,6 +28,33 @@ std::vector<BadCall> bad_calls() {
   const Attrs max{{"pooling_type", "max"}};
   const Attrs two{{"kernel_size", 2}};
   return {
+      {"y [3] cannot be broadcast with [1,2,4,4]", "multiply", {x, {3}}, x},
+      {"out_grad [1,2,3,3]", "add_grad", {x, x, pooled}, x},
+      {"alpha [3] must have shape [2]", "prelu", {x, {3}}, x},
+      {"min must not exceed max", "clip", {x}, x, {{"min", 2}, {"max", 1}}},
+      {"float128", "cast", {x}, x, {{"out_dtype", "float128"}}},
+      {"x [1,2,4,4] has no axis 4", "sum", {x}, x, {{"dims", 4}}},
+      {"repeats axis 3", "mean", {x}, x, {{"dims", {3, -1}}}},
+      {"has no maximum", "max", {{2, 0}}, {2}, {{"dims", 1}}},
+      {"has no axis -5", "softmax", {x}, x, {{"axis", -5}}},
+      {"scale [2] must have shape [4]", "layer_norm", {x, {2}}, x, {{"begin_norm_axis", -1}}},
+      {"4 columns meet 3 rows", "matmul", {x, {3, 4}}, x},
+      {"leading axes", "matmul", {x, {3, 4, 4}}, x},
+      {"rank 0", "matmul", {x, {}}, x},
+      {"out_h is 0", "bilinear_interp", {x}, x},
+      {"got both", "nearest_interp", {x}, x, {{"scale", 2}, {"out_h", 4}, {"out_w", 4}}},
+      {"scale has 3 entries", "nearest_interp", {x}, x, {{"scale", {2.0, 2.0, 2.0}}}},
+      {"into 0", "bilinear_interp", {x}, x, {{"scale", 0.2}}},
+      {"finite", "bilinear_interp", {x}, x, {{"scale", kNaN}}},
+      {"x1 [1,2,3,3] must match x0 [1,2,4,4]", "concat", {x, pooled}, x, {{"axis", 2}}},
+      {"3 equal parts", "split", {x}, x, {{"sections", 3}, {"axis", 2}}},
+      {"sections [5,-1]", "split", {x}, x, {{"sections", {5, -1}}, {"axis", 2}}},
+      {"each axis", "transpose", {x}, x, {{"axis", {1, 0}}}},
+      {"numbers of elements", "reshape", {x}, x, {{"shape", {5, -1}}}},
+      {"multiple of 4", "pixel_shuffle", {x}, x, {{"upscale_factor", 2}}},
+      {"needs 8", "pad", {x}, x, {{"paddings", {1, 1}}}},
+      {"at least 5", "pad3d", {x}, x, {{"paddings", {4, 0, 0, 0}}, {"mode", "reflect"}}},
+      {"wrap", "pad3d", {x}, x, {{"paddings", {1, 0, 0, 0}}, {"mode", "wrap"}}},
       {"stride", "conv2d", {x, filter}, x, {{"stride", 1}}},
       {"FULL", "conv2d", {x, filter}, x, {{"padding_algorithm", "FULL"}}},
       {"CHWN", "conv2d", {x, filter}, x, {{"data_format", "CHWN"}}},
@@ -119,10 +146,13 @@ void check_errors(const std::string& backend) {
 }
 
 void check_lookups(const std::string& backend) {
-  for (const std::string& op : ops_of(backend)) {
+  for (const std::string& op : runtime().ops()) {
     DTypeSet expected = kFloats;
     if (op.starts_with("unfold") || op.starts_with("fold")) expected = kFloats | kComplexes;
-    if (op.starts_with("strided_slice")) expected = kFloats | kComplexes | kIntegers;
+    const std::string_view family = runtime().schema(op).family;
+    if (family == "slice" || (family == "rearranging" && op != "pad3d_grad"))
+      expected = kFloats | kComplexes | kIntegers;
+    if (family == "cast") expected = kFloats | kIntegers;
     for (const Layout layout : {Layout::ALL_LAYOUT, Layout::NCHW, Layout::NHWC}) {
       INFO(op << " under " << name_of(layout));
       CHECK(runtime().dtypes(op, backend, layout) == expected.list());

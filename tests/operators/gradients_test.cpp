@@ -17,8 +17,9 @@ constexpr double kStep = 1e-6;
 Array spread_values(Random& random, const Shape& shape, bool positive = false) {
   Numbers numbers = Array(DType::float64, shape).numbers();
   for (int64_t i = 0; i < std::ssize(numbers); ++i) {
-    numbers[i] = (0.25 + static_cast<double>(i) / static_cast<double>(numbers.size())) *
-                 (positive ? 1 : random.pick({1, -1}));
+    numbers[i] =
+        (0.25 + (static_cast<double>(i) + 0.1 + 0.8 * random.unit()) / static_cast<double>(numbers.size())) *
+        (positive ? 1 : random.pick({1, -1}));
     std::swap(numbers[i], numbers[random.between(0, i)]);
   }
   return {DType::float64, shape, numbers};
@@ -107,13 +108,15 @@ Named check_gradient(const Target& target, Random& random, const std::string& op
 Named generate_inputs(Random& random, Case drawn) {
   drawn.damage = conformance::Damage::none;
   const Arrays generated = make_inputs(runtime(), drawn);
+  const bool needs_positives =
+      std::set<std::string>{"lp_pool2d", "log", "sqrt", "rsqrt", "pow"}.contains(drawn.id.op);
   Named tensors;
   for (size_t i = 0; i < generated.size(); ++i) {
     if (!generated[i]) continue;
     const std::string& name = drawn.inputs[i]->name;
-    tensors[name] = name == "indices" ? generated[i]
-                                      : spread_values(random, generated[i].shape,
-                                                      drawn.id.op == "lp_pool2d" || name == "variance");
+    tensors[name] = name == "indices"
+                        ? generated[i]
+                        : spread_values(random, generated[i].shape, needs_positives || name == "variance");
   }
   return tensors;
 }
@@ -121,9 +124,10 @@ Named generate_inputs(Random& random, Case drawn) {
 void check_gradients(const std::string& backend) {
   Random random(1);
   std::set<std::string> covered;
-  for (const std::string& op : ops_of(backend)) {
-    if (op.starts_with("fused")) covered.insert(op);  // it has no gradient
-    if (op.ends_with("_grad") || op.starts_with("fused")) continue;
+  for (const std::string& op : runtime().ops()) {
+    if (runtime().schema(op).gradient_of != nullptr) continue;
+    covered.insert(op);
+    if (runtime().schema(op).gradient == nullptr) continue;
     for (int64_t index = 0, left = 16; left > 0; ++index) {
       const Case drawn = conformance::generate_case(runtime(), {op, DType::float64, 1, index});
       const auto is_large = [](const auto& operand) { return operand && operand->size() > 3000; };
@@ -140,7 +144,7 @@ void check_gradients(const std::string& backend) {
       }
     }
   }
-  CHECK(covered.size() == ops_of(backend).size());
+  CHECK(covered.size() == runtime().ops().size());
 }
 
 TEST_ON_EVERY_BACKEND("Gradients match finite differences", check_gradients)

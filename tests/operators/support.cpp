@@ -35,14 +35,6 @@ const std::vector<std::string>& runnable_backends() {
   return found;
 }
 
-std::vector<std::string> ops_of(const std::string& backend) {
-  std::vector<std::string> ops = runtime().ops();
-  std::erase_if(ops, [&](const std::string& op) {
-    return backend == "gpu" && runtime().schema(op).family == std::string_view("elementwise");
-  });
-  return ops;
-}
-
 Tensor Target::place(Array array) const {
   return array ? runtime().copy_to(array.tensor(), runtime().device(backend), layout) : Tensor();
 }

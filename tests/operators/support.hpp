@@ -29,9 +29,6 @@ std::string available(const std::string& backend);
 // The bundled backends that can run here.
 const std::vector<std::string>& runnable_backends();
 
-// The public ops that a backend must have. That is all of them, but the GPU lacks the elementwise family.
-std::vector<std::string> ops_of(const std::string& backend);
-
 // Where calls run, and how their images lie in memory.
 struct Target {
   std::string backend = "reference";

@@ -120,7 +120,7 @@ TEST_CASE("a wrong lowering is an error that names the cause") {
                error_of([&] { l.emit("add", {l.input(0)}, {l.output(0)}); });
                lower_residual(problem, l);
              }),
-             ContainsSubstring("(b) is missing"));
+             ContainsSubstring("(y) is missing"));
 }
 
 }  // namespace

@@ -36,6 +36,12 @@ void print(std::ostream& out, const Attr& attr) {
     case KERNELS_ATTR_INTS:
       out << to_text(attr.ints);
       break;
+    case KERNELS_ATTR_FLOATS:
+      out << '[';
+      for (const char* separator = ""; const double real : attr.reals())
+        out << std::exchange(separator, ",") << real;
+      out << ']';
+      break;
     case KERNELS_ATTR_FLOAT:
       out << attr.real;
       break;

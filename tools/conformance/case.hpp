@@ -64,6 +64,7 @@ enum class Damage {
 // What the result owes the reference's.
 enum class Accuracy {
   bits,           // a copy
+  converted,      // a copy into another dtype, where any NaN stands for another
   values,         // a maximum: any NaN stands for another, and -0 for 0
   signed_values,  // likewise, but a zero has its sign
   exact_sums,     // of small integers
@@ -81,6 +82,12 @@ struct Tolerance {
   bool is_convolution = false;  // which a device may compute by transforms that spread a NaN
   bool has_activation = false;  // other than the identity
   int more_roundings = 0;       // a bias, a residual, an activation or a second-order sum follows a pass
+  bool is_matrix_product = false;
+  bool has_coordinates = false;  // which are float32 unless the data is float64
+
+  // Whether a vendor's library or the hardware's dot products may compute it.
+  bool has_products() const { return is_convolution || is_matrix_product; }
+  bool is_exact() const { return accuracy == Accuracy::bits || accuracy == Accuracy::converted; }
 };
 
 // One tensor of a call. The shape is the call's, so it follows `data_format`.

@@ -83,6 +83,12 @@ Shape generate_any_shape(Random& random) {
   return shape;
 }
 
+Shape generate_broadcast_shape(Random& random, Shape shape) {
+  for (int64_t& extent : shape) extent = random.percent(55) ? 1 : extent;
+  if (random.percent(50)) shape.erase(shape.begin(), shape.begin() + random.between(0, std::ssize(shape)));
+  return shape;
+}
+
 Shape generate_extents(Random& random, size_t rank) {
   Shape extents(rank);
   for (int64_t& extent : extents) extent = random.between(1, 9);

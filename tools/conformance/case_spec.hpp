@@ -13,7 +13,8 @@ enum class Emphasis { usual, corners, long_sums };
 
 struct CaseSpec {
   Shape x;
-  Shape filter;  // these two belong to convolutions
+  std::vector<Shape> others;  // of the inputs that follow x and are data too
+  Shape filter;               // these two belong to convolutions
   Shape bias;
   Shape statistics;  // these two belong to normalisations
   bool has_global_statistics = false;
@@ -56,6 +57,8 @@ int64_t generate_channels(Random& random);
 int64_t generate_batch(Random& random);
 // A shape of any rank, for the ops that have no images.
 Shape generate_any_shape(Random& random);
+// A shape that can be broadcast to this one.
+Shape generate_broadcast_shape(Random& random, Shape shape);
 Shape generate_extents(Random& random, size_t rank);
 // The same window on every axis, padded to keep the size or not at all.
 Slides square_slides(Random& random, size_t rank, int64_t kernel, int64_t stride);

@@ -278,11 +278,12 @@ class Examination {
   Arrays results_;
 };
 
-// Outside strict mode, a convolution on a device may spread a NaN. cuDNN's may always do so, and are held to
-// the bound on random data alone. `kernels` is the plan's summary.
+// Outside strict mode, a convolution on a device may spread a NaN. NVIDIA's libraries may always do so, and
+// are held to the bound on random data alone. `kernels` is the plan's summary.
 Case fitted_to(DLDevice device, const std::string& kernels, Case drawn) {
-  if (!drawn.tolerance.is_convolution || device.device_type == kDLCPU) return drawn;
-  if (drawn.id.mode.strict && !mentions(kernels, "gpu.cudnn")) return drawn;
+  if (!drawn.tolerance.has_products() || device.device_type == kDLCPU) return drawn;
+  if (drawn.id.mode.strict && !mentions(kernels, "gpu.cudnn") && !mentions(kernels, "gpu.cublas"))
+    return drawn;
   drawn.id.mode.strict = false;
   drawn.outliers.reset();
   for (auto& input : drawn.inputs) {

@@ -42,6 +42,7 @@ Attr guess_attr(Random& random, const KernelsAttrSpec& spec) {
       return {spec.name, values};
     }
     case KERNELS_ATTR_FLOAT:
+    case KERNELS_ATTR_FLOATS:
       return {spec.name, random.pick({0.25, 0.5, 1.0, 2.0})};
     case KERNELS_ATTR_BOOL:
       return {spec.name, random.percent(50)};

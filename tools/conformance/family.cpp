@@ -8,6 +8,7 @@ namespace {
 Shape forward_shape(const Runtime& runtime, const Case& drawn, const CaseSpec& spec) {
   std::vector<Tensor> inputs{Tensor(nullptr, drawn.id.dtype, spec.x)};
   if (!spec.filter.empty()) inputs.emplace_back(nullptr, drawn.id.dtype, spec.filter);
+  for (const Shape& other : spec.others) inputs.emplace_back(nullptr, drawn.id.dtype, other);
   if (has_input(*drawn.forward, KERNELS_ROLE_INDICES)) inputs.emplace_back(nullptr, DType::int32, spec.x);
   return runtime.op(drawn.forward->name).infer(inputs, spec.attrs).at(0).shape();
 }
@@ -35,6 +36,7 @@ Operand generate_input(Random& random, const Case& drawn, const CaseSpec& spec, 
     case KERNELS_ROLE_INDICES:
       return holding(spec.x, Fill::positions, random.pick({DType::int32, DType::int64}));
     default:
+      if (index > 0 && index <= spec.others.size()) return holding(spec.others[index - 1], terms);
       return holding(spec.x, is_special ? *spec.x_fill : terms);
   }
 }
@@ -57,6 +59,7 @@ void Family::generate_inputs(const Runtime& runtime, Random& random, const CaseS
   for (size_t i = 0; i < schema.num_inputs; ++i) {
     std::optional<Operand>& input = drawn.inputs.emplace_back();
     const bool is_needed = (schema.inputs[i].flags & KERNELS_TENSOR_OPTIONAL) == 0 || needs_all;
+    if (!is_needed && !spec.others.empty() && i > spec.others.size()) continue;
     if (!is_needed && random.percent(schema.input_meanings[i].is_gradient != 0 ? 25 : 50)) continue;
     input = generate_input(random, drawn, spec, out, i);
     if (input->has_role(KERNELS_ROLE_MASK) || input->has_role(KERNELS_ROLE_INDICES))
@@ -84,12 +87,18 @@ std::vector<double> Family::error_scales(const Case& /*drawn*/, const std::vecto
 }
 
 const Family* family_of(const KernelsSchema& schema) {
-  static const std::map<std::string_view, const Family*> families{{"convolution", &convolution_family()},
+  static const std::map<std::string_view, const Family*> families{{"cast", &cast_family()},
+                                                                  {"convolution", &convolution_family()},
                                                                   {"elementwise", &elementwise_family()},
+                                                                  {"matmul", &matmul_family()},
                                                                   {"normalization", &normalization_family()},
                                                                   {"patches", &patches_family()},
                                                                   {"pooling", &pooling_family()},
-                                                                  {"slice", &slice_family()}};
+                                                                  {"rearranging", &rearranging_family()},
+                                                                  {"reduction", &reduction_family()},
+                                                                  {"resampling", &resampling_family()},
+                                                                  {"slice", &slice_family()},
+                                                                  {"softmax", &softmax_family()}};
   return schema.family == nullptr ? nullptr : families.at(schema.family);
 }
 

@@ -28,11 +28,17 @@ class Family {
 // Null for an op that a plugin defines.
 const Family* family_of(const KernelsSchema& schema);
 
+const Family& cast_family();
 const Family& convolution_family();
 const Family& elementwise_family();
+const Family& matmul_family();
 const Family& normalization_family();
 const Family& patches_family();
 const Family& pooling_family();
+const Family& rearranging_family();
+const Family& reduction_family();
+const Family& resampling_family();
 const Family& slice_family();
+const Family& softmax_family();
 
 }  // namespace kernels::conformance

@@ -38,9 +38,11 @@ void generate_outputs(const Runtime& runtime, Random& random, Case& drawn) {
   if (schema.num_outputs > 1 && random.percent(65)) {
     const int64_t all = (int64_t{1} << schema.num_outputs) - 1;
     const int64_t wanted = random.percent(25) ? all : random.between(1, all);
+    const std::vector<Tensor> usual =
+        runtime.op(drawn.id.op).infer(descriptors(drawn.inputs, kHost), drawn.attrs);
     for (size_t i = 0; i < schema.num_outputs; ++i) {
-      const char* updated = schema.output_meanings[i].updates;
-      const bool lacks = updated != nullptr && find_operand(drawn.inputs, updated) == nullptr;
+      const bool lacks =
+          (i >= usual.size() || !usual[i]) && (schema.outputs[i].flags & KERNELS_TENSOR_OPTIONAL) == 0;
       if ((wanted >> i & 1) != 0 && !lacks) names.emplace_back(schema.outputs[i].name);
     }
   }

@@ -67,11 +67,12 @@ Oracle::Oracle(const Runtime& runtime, const Case& drawn, Arrays inputs)
 
 Arrays Oracle::run_reference(bool absolute) const {
   const auto dtype_for = [&](DType dtype) {
-    return case_.tolerance.accuracy == Accuracy::bits ? dtype : widened(dtype);
+    if (case_.tolerance.is_exact()) return dtype;
+    return case_.tolerance.has_coordinates && dtype != DType::float64 ? DType::float32 : widened(dtype);
   };
   Arrays inputs = inputs_;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (case_.tolerance.accuracy == Accuracy::bits || !is_floating(inputs[i].dtype)) continue;
+    if (case_.tolerance.is_exact() || !is_floating(inputs[i].dtype)) continue;
     std::vector<double> numbers = inputs[i].numbers();
     if (absolute && case_.inputs[i]->summed) {
       for (double& number : numbers) number = std::abs(number);
@@ -109,7 +110,8 @@ std::string Oracle::judge(size_t index, const Array& result) {
   const std::vector<double> got = result.numbers();
   const std::vector<double> expected = expected_[index].numbers();
   return report(*case_.outputs[index], got, expected, [&](size_t i) {
-    if (case_.tolerance.accuracy != Accuracy::bits) {
+    if (case_.tolerance.accuracy == Accuracy::converted && std::isnan(expected[i])) return std::isnan(got[i]);
+    if (!case_.tolerance.is_exact()) {
       const bool has_sign = case_.tolerance.accuracy != Accuracy::signed_values ||
                             std::signbit(got[i]) == std::signbit(expected[i]);
       return (got[i] == expected[i] && has_sign) || (std::isnan(got[i]) && std::isnan(expected[i]));

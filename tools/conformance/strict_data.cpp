@@ -41,7 +41,7 @@ void fill_terms(Fill fill, const CaseSpec& spec, Case& drawn) {
 
 // One input is subnormal, and the others are of ordinary size, so every term of that input is subnormal too.
 void fill_subnormal_terms(Random& random, const CaseSpec& spec, Case& drawn) {
-  const bool may_flush = drawn.tolerance.is_convolution && drawn.id.dtype == DType::bfloat16;
+  const bool may_flush = drawn.tolerance.has_products() && drawn.id.dtype == DType::bfloat16;
   // The reference's powers of subnormal float64 numbers underflow.
   const bool underflows = drawn.tolerance.has_powers && drawn.id.dtype == DType::float64;
   std::vector<size_t> terms = drawn_inputs(drawn);
@@ -84,7 +84,7 @@ void generate_outliers(Random& random, Case& drawn) {
 }  // namespace
 
 void generate_strict_data(Random& random, const CaseSpec& spec, Case& drawn) {
-  if (drawn.tolerance.accuracy == Accuracy::bits || drawn.tolerance.accuracy == Accuracy::scaled ||
+  if (drawn.tolerance.is_exact() || drawn.tolerance.accuracy == Accuracy::scaled ||
       !kFloats.contains(drawn.id.dtype))
     return;
   generate_terms(random, spec, drawn);

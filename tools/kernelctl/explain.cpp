@@ -61,10 +61,14 @@ kernels::Attr parse_attr(const KernelsSchema& schema, const std::string& name, c
     if (list->size() == 1 && text.find_first_of("[({,") == std::string::npos) return {name, list->front()};
     return {name, *list};
   }
-  double real = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), real);
-  if (error == std::errc() && end == text.data() + text.size()) return {name, real};
-  return {name, text};
+  std::vector<double> reals;
+  for (size_t at = 0; (at = text.find_first_not_of("[](), ", at)) != std::string::npos;) {
+    const auto [end, error] = std::from_chars(&text[at], text.data() + text.size(), reals.emplace_back());
+    if (error != std::errc()) return {name, text};
+    at = end - text.data();
+  }
+  if (reals.size() == 1) return {name, reals.front()};
+  return reals.empty() ? kernels::Attr(name, text) : kernels::Attr(name, reals);
 }
 
 kernels::Tensor parse_tensor(const kernels::Runtime& runtime, const Query& query,

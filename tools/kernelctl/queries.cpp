@@ -76,7 +76,7 @@ Json add_tensors(Report& report, const char* heading, std::span<const KernelsTen
 }
 
 Json add_attrs(Report& report, std::span<const KernelsAttrSpec> specs) {
-  constexpr std::array kKinds{"", "int", "ints", "float", "bool", "string"};
+  constexpr std::array kKinds{"", "int", "ints", "float", "bool", "string", "floats"};
   const auto or_null = [](const char* text) { return text == nullptr ? Json() : Json(text); };
   Json found = Json::array();
   std::vector<Row> rows = {{"ATTRIBUTE", "KIND", "DEFAULT", "MEANING"}};

@@ -107,6 +107,7 @@ class Problem {
   }
   std::string_view text(std::string_view name) const { return attr(name).text; }
   std::span<const int64_t> ints(std::string_view name) const { return {attr(name).ints, attr(name).count}; }
+  std::vector<double> reals(std::string_view name) const { return as_reals(ints(name)); }
 
  private:
   const KernelsProblem& since_1_1() const {

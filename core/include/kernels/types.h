@@ -66,14 +66,16 @@ enum { KERNELS_ALL_LAYOUT = 0, KERNELS_NCHW = 1, KERNELS_NHWC = 2 };
 
 typedef int32_t KernelsAttrKind;
 enum {
-  KERNELS_ATTR_INT = 1,   /* `integer` */
-  KERNELS_ATTR_INTS = 2,  /* `ints` and `count` */
-  KERNELS_ATTR_FLOAT = 3, /* `real` */
-  KERNELS_ATTR_BOOL = 4,  /* `integer`, 0 or 1 */
-  KERNELS_ATTR_STRING = 5 /* `text` */
+  KERNELS_ATTR_INT = 1,    /* `integer` */
+  KERNELS_ATTR_INTS = 2,   /* `ints` and `count` */
+  KERNELS_ATTR_FLOAT = 3,  /* `real` */
+  KERNELS_ATTR_BOOL = 4,   /* `integer`, 0 or 1 */
+  KERNELS_ATTR_STRING = 5, /* `text` */
+  KERNELS_ATTR_FLOATS = 6  /* Since ABI 1.2: `ints` holds the bytes of `count` doubles */
 };
 
-/* A named value. A caller may give an integer where the schema has a list, a float or a bool. */
+/* A named value. A caller may give an integer where the schema has a list, a float or a bool, and any numbers
+ * where it has a list of floats. */
 typedef struct KernelsAttr {
   const char* name;
   KernelsAttrKind kind;

@@ -14,7 +14,14 @@ from . import _gradients, _shapes
 Keywords = dict[str, Any]
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _STATISTICS = ("mean", "variance", "running_mean", "running_variance")
-_SCHEMA_TYPES = {"int": "int", "ints": "int[1]", "float": "float", "bool": "bool", "str": "str"}
+_SCHEMA_TYPES = {
+    "int": "int",
+    "ints": "int[1]",
+    "float": "float",
+    "bool": "bool",
+    "str": "str",
+    "floats": "float[]",
+}
 # The options that a graph can hold. A custom op takes them with a prefix, since PyTorch's compiler has its
 # own meanings for `layout` and `kernel`. Stored graphs rely on these names, so only add to them, at the end.
 _OPTION_PREFIX = "option_"
@@ -51,7 +58,9 @@ class Op:
         self.selective = len(self.outputs) > 1 and not has_mask and not self.statistics
         drawn = (rule.name for rule in self.schema.rules if rule.kind == "random" and not self.is_gradient)
         self.random_attr = next(drawn, None)
-        self.is_convolution = self.schema.family == "convolution" and not self.is_gradient
+        self.follows_autocast = self.schema.family in ("convolution", "matmul") and not self.is_gradient
+        self.float_lists = frozenset(spec.name for spec in self.schema.attrs if spec.kind == "floats")
+        self.has_sections = self.schema.family == "rearranging" and "sections" in self.attrs
 
         self._definition = torch.library.custom_op(
             f"libkernels::{name}",
@@ -75,8 +84,10 @@ class Op:
             (spec.name for spec in self.schema.outputs if spec.is_gradient and spec.primal == primal), None
         )
 
-    def present(self, outputs: Sequence[str], inputs: Sequence[Any]) -> Sequence[str]:
-        """A running statistic has no output without its input."""
+    def present(self, outputs: Sequence[str], inputs: Sequence[Any], keywords: Keywords) -> Sequence[str]:
+        """A running statistic has no output without its input, nor a part without its section."""
+        if self.has_sections and keywords.get("sections"):
+            return tuple(name for name in outputs if name in self.outputs[: len(keywords["sections"])])
         if not self.statistics:
             return outputs
         given = {name for name, tensor in zip(self.inputs, inputs, strict=False) if tensor is not None}
@@ -106,6 +117,8 @@ class Op:
             if name not in self.attrs and name not in _OPTION_TYPES:
                 known = ", ".join([*(spec.name for spec in self.schema.attrs), *_OPTION_TYPES])
                 raise Error(f"{self.name}: a traced call cannot take {name}. It takes: {known}")
+            if name in self.float_lists:
+                value = [float(entry) for entry in (value if isinstance(value, Sequence) else [value])]
             arguments[name if name in self.attrs else _OPTION_PREFIX + name] = value
         results = self.overload(*inputs, **arguments)
         return results if len(self.outputs) > 1 else (results,)
@@ -118,8 +131,9 @@ class Op:
             if value is not None
         }
         if not self.selective:
-            return attrs, self.present(self.outputs, inputs)
-        mask = attrs.pop("output_mask", [name in self.usual_outputs for name in self.outputs])
+            return attrs, self.present(self.outputs, inputs, attrs)
+        usual = self.present(self.usual_outputs, inputs, attrs)
+        mask = attrs.pop("output_mask", [name in usual for name in self.outputs])
         if len(mask) != len(self.outputs):
             raise Error(f"{self.name}: output_mask needs one entry for each of {', '.join(self.outputs)}")
         return attrs, [name for name, wanted in zip(self.outputs, mask, strict=True) if wanted]
@@ -176,7 +190,8 @@ def _run(op: Op, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str
     first = inputs[-1] if inputs[0] is None else inputs[0]
     if isinstance(first, torch.Tensor) and first.is_cuda:
         cudnn = torch.backends.cudnn
-        options["allow_tf32"] = cudnn.conv.fp32_precision == "tf32"
+        switches = torch.backends.cuda.matmul if op.schema.family == "matmul" else cudnn.conv
+        options["allow_tf32"] = switches.fp32_precision == "tf32"
         options["deterministic"] = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
     results = _core.call(op.name, *inputs, **options | keywords)
     return results if len(wanted) > 1 else (results,)
@@ -212,7 +227,7 @@ def _is_observed(inputs: Sequence[Any]) -> bool:
 def apply(name: str, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence[str]) -> tuple[Any, ...]:
     """Return the outputs named, with their gradients recorded."""
     op = find(name)
-    computed = wanted if op.selective else op.present(op.outputs, inputs)
+    computed = wanted if op.selective else op.present(op.outputs, inputs, keywords)
     if _is_observed(inputs):
         computed, results = op.outputs, op.dispatch(inputs, keywords, wanted)
     elif torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
@@ -223,7 +238,7 @@ def apply(name: str, inputs: Sequence[Any], keywords: Keywords, wanted: Sequence
 
 
 def autocast(tensors: Sequence[Any]) -> Sequence[Any]:
-    """A convolution's inputs, as autocast would hand them to PyTorch's."""
+    """A product's inputs, as autocast would hand them to PyTorch's."""
     device = tensors[0].device.type
     if device == "meta" or not torch.is_autocast_enabled(device):
         return tensors
@@ -244,9 +259,13 @@ def _bind(op: Op, inputs: Sequence[Any], keywords: Keywords) -> tuple[list[Any],
             f"{op.name}: out= records no gradient or trace; use libkernels.call under torch.no_grad()"
         )
     tensors = [*inputs, *(rest.pop(name, None) for name in op.inputs[len(inputs) :])]
-    named = rest.pop("outputs", op.present(op.usual_outputs, tensors))
+    if op.has_sections and isinstance(parts := rest.get("sections"), int):
+        # PyTorch's schemas cannot tell a number of parts from a list of one section.
+        specs = _api.infer(op.name, _shapes.spec_of(tensors[0]), sections=parts, axis=rest.get("axis"))
+        rest["sections"] = [spec.shape[rest.get("axis", 0)] for spec in specs.values()]
+    named = rest.pop("outputs", op.present(op.usual_outputs, tensors, rest))
     wanted = (named,) if isinstance(named, str) else tuple(named)
-    present = op.present(op.outputs, tensors)
+    present = op.present(op.outputs, tensors, rest)
     if not wanted or any(name not in present for name in wanted):
         raise Error(f"{op.name}: outputs must name some of {', '.join(present)}, not {named!r}")
     return tensors, rest, wanted
@@ -257,7 +276,7 @@ def call(op: str, /, *inputs: Any, **keywords: Any) -> Any:
     found = find(op)
     tensors: Sequence[Any]
     tensors, keywords, wanted = _bind(found, inputs, keywords)
-    if found.is_convolution and isinstance(tensors[0], torch.Tensor):
+    if found.follows_autocast and isinstance(tensors[0], torch.Tensor):
         tensors = autocast(tensors)
     if found.random_attr and not _is_observed(tensors):
         keywords = _with_random_draw(found, keywords)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._records import Error
-from . import _dispatch, _normalization
+from . import _dispatch, _normalization, _plain_gradients
 
 Tensors = dict[str, Any]
 Keywords = dict[str, Any]
@@ -24,8 +24,10 @@ def _needs(op: _dispatch.Op, reducer: str | None) -> tuple[tuple[str, bool], ...
     elif reducer in ("max", "avg"):
         # PyTorch's own pooling lets its output be changed in place, so that is not kept.
         return ((op.input("data"), reducer == "max"),)
+    elif op.schema.gradient:
+        specs = _dispatch.find(op.schema.gradient).schema.inputs
     else:
-        specs = _dispatch.find(op.schema.gradient).schema.inputs if op.schema.gradient else ()
+        return tuple(_plain_gradients.needs(op))
     return tuple((spec.name, not spec.shape_only) for spec in specs)
 
 
@@ -102,6 +104,8 @@ def _first_order(
     """The schema's gradient op, whose tensors are matched by their meanings. It serves plugins' ops too."""
     name = op.schema.gradient
     if name is None:
+        if op.schema.family and op.name in _plain_gradients.FORMULAS:
+            return _plain_gradients.first_order(op, saved, grads, keywords)
         raise Error(f"{op.name} has no gradient op")
     reducer = _reducer(op, keywords)
     if reducer == "max":
@@ -125,11 +129,15 @@ def _second_order(
     forward = _dispatch.find(op.schema.gradient_of or "")
     if op.schema.family == "convolution" and not forward.is_gradient:
         return _convolution(op, saved, grads, needed, keywords)
-    if op.schema.family == "normalization":
+    if op.schema.family == "normalization" and "begin_norm_axis" not in op.attrs:
         return _normalization.second_order(op, saved, grads, keywords, _channel_axis(keywords))
     u, reducer = grads.get("x_grad"), None if forward.is_gradient else _reducer(forward, keywords)
     if forward.schema.is_linear or reducer == "avg" or (reducer == "lp" and keywords.get("norm_type") == 1):
         return {"out_grad": _one(forward.name, [u], keywords)}
+    if "pad_value" in op.attrs:
+        return {"out_grad": _one(forward.name, [u], _without(keywords, ["pad_value"]))}
+    if op.schema.family == "matmul":
+        return _matmul(saved, grads, keywords)
     if reducer == "lp":
         return _lp_pooling(saved["x"], saved["out"], saved["out_grad"], u, keywords)
     if reducer == "max" or op.input("mask"):
@@ -165,6 +173,19 @@ def _convolution(
             terms.append(bias.reshape(len(bias), *trailing).expand_as(out_grad))
         found["out_grad"] = sum(terms[1:], terms[0])
     return found
+
+
+def _matmul(saved: Tensors, grads: Tensors, keywords: Keywords) -> Tensors:
+    """x_grad is linear in y and in out_grad, and y_grad in x and in out_grad."""
+    x, y, out_grad = saved["x"], saved["y"], saved["out_grad"]
+    found, terms = {}, []
+    if (u := grads.get("x_grad")) is not None:
+        found["y"] = _one("matmul_grad", [u, y.detach(), out_grad], keywords, "y_grad")
+        terms.append(_one("matmul", [u, y], keywords))
+    if (v := grads.get("y_grad")) is not None:
+        found["x"] = _one("matmul_grad", [x.detach(), v, out_grad], keywords, "x_grad")
+        terms.append(_one("matmul", [x, v], keywords))
+    return found | {"out_grad": sum(terms[1:], terms[0])}
 
 
 def _gather(source: Any, mask: Any, like: Any, op: _dispatch.Op, keywords: Keywords) -> Any:

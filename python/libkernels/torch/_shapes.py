@@ -14,7 +14,7 @@ def _example(size: Any) -> int:
     return size if isinstance(size, int) else size.node.hint or int(size)
 
 
-def _spec(tensor: Any) -> Spec | None:
+def spec_of(tensor: Any) -> Spec | None:
     if tensor is None:
         return None
     dtype = str(tensor.dtype).removeprefix("torch.")
@@ -26,7 +26,7 @@ def _spec(tensor: Any) -> Spec | None:
 def empty_outputs(
     schema: Schema, inputs: Sequence[Any], attrs: dict[str, Any], wanted: Sequence[str]
 ) -> list[Any]:
-    specs = [_spec(tensor) for tensor in inputs]
+    specs = [spec_of(tensor) for tensor in inputs]
     inferred = _api.infer(schema.name, *specs, outputs=wanted, **attrs)
     given = [tensor for tensor in inputs if tensor is not None]
     is_static = all(isinstance(size, int) for tensor in given for size in tensor.shape)

@@ -61,9 +61,9 @@ def test_failures_and_means_come_last(run_bundle):
 
 def test_a_step_that_hangs_is_stopped_in_time_for_the_rest(run_bundle):
     start = time.monotonic()
-    result, _ = run_bundle("--seconds", "8", kernelctl='case "$*" in *fold*) sleep 100;; esac')
+    result, _ = run_bundle("--seconds", "8", kernelctl='case "$*" in m*) sleep 100;; esac')
     assert time.monotonic() - start < 30
-    assert "conformance *fold*" in result.stdout.partition("Out of time:")[2]
+    assert "conformance m*" in result.stdout.partition("Out of time:")[2]
     assert result.returncode == 3 and result.stdout.endswith("the means\n")
 
 

@@ -30,10 +30,10 @@ def test_queries():
 
 
 def test_a_schema_has_its_rules_and_flags():
-    pooling, add = lk.schema("fractional_max_pool2d"), lk.schema("add")
+    pooling, add = lk.schema("fractional_max_pool2d"), lk.schema("bias_add")
     assert ("dtypes", "mask", 1, ("int64",), None) in pooling.rules
     assert ("run_time", "random_u", 0, (), None) in pooling.rules
-    assert [(rule.name, rule.other) for rule in add.rules if rule.kind == "may_alias"] == [("out", "a")]
+    assert [(rule.name, rule.other) for rule in add.rules if rule.kind == "may_alias"] == [("out", "x")]
     assert add.is_pass and not pooling.is_pass and not pooling.sees_empty
 
 
@@ -68,6 +68,8 @@ def test_the_cache_is_bounded():
 
 
 def test_the_ops_of_a_plugin_become_functions(plugin_path):
+    """A built-in op has the same name, and gives it up."""
+    assert callable(lk.scale)
     lk.load_plugin(plugin_path)
     assert lk.scale(np.arange(3.0), factor=1.5, backend="reference").tolist() == [0, 1.5, 3]
     assert "The multiplier." in lk.scale.__doc__

@@ -8,10 +8,8 @@ import libkernels as lk
 import pytest
 import torch
 from torch.utils import _pytree
-from torch_marks import needs_gpu
 
 counting = functools.partial(host_stats.counting, lk.torch)
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 # Of a tensor's largest magnitude. PyTorch's own 16-bit loops round after every term.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 

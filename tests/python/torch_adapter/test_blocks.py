@@ -6,9 +6,9 @@ import sys
 import libkernels as lk
 import pytest
 import torch
-from on_and_off import DEVICES, assert_same, compare
+from on_and_off import assert_same, compare
 from torch import nn
-from torch_marks import needs_gpu
+from torch_marks import DEVICES, needs_gpu
 
 
 def blocks():

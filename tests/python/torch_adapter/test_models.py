@@ -8,8 +8,9 @@ import timm
 import torch
 import torch.distributed
 from hub import skipping_if_offline
-from on_and_off import DEVICES, counting
+from on_and_off import counting
 from torch import nn
+from torch_marks import DEVICES
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import transformers

@@ -4,8 +4,9 @@ import warnings
 
 import pytest
 import torch
-from on_and_off import DEVICES, TOLERANCES, compare
+from on_and_off import TOLERANCES, compare
 from torch.utils import _pytree
+from torch_marks import DEVICES
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")

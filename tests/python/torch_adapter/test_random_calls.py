@@ -8,7 +8,8 @@ from collections import Counter
 import libkernels as lk
 import pytest
 import torch
-from on_and_off import DEVICES, TOLERANCES, compare, counting
+from on_and_off import TOLERANCES, compare, counting
+from torch_marks import DEVICES
 
 aten = torch.ops.aten
 CALLS = int(os.environ.get("KERNELS_RANDOM_CALLS", "150"))

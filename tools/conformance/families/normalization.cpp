@@ -1,4 +1,4 @@
-// Calls of batch, group and instance norm.
+// Calls of batch, group, instance and layer norm.
 #include <cmath>
 
 #include "conformance/family.hpp"
@@ -59,6 +59,22 @@ CaseSpec generate_norm(Random& random, bool has_groups, bool across_batch, Empha
   return spec;
 }
 
+CaseSpec generate_layer_norm(Random& random, Emphasis emphasis) {
+  CaseSpec spec;
+  spec.has_data_format = false;
+  spec.x = generate_any_shape(random);
+  if (spec.x.empty() || emphasis == Emphasis::long_sums)
+    spec.x = {random.between(1, 9), 8 * random.between(1, 4000)};
+  const int64_t rank = std::ssize(spec.x), axis = random.percent(65) ? rank - 1 : random.between(0, rank - 1);
+  spec.statistics.assign(spec.x.begin(), spec.x.begin() + axis);
+  spec.bias.assign(spec.x.begin() + axis, spec.x.end());
+  if (random.percent(50)) spec.bias = {static_cast<int64_t>(product(spec.bias))};
+  spec.attrs = {{"begin_norm_axis", random.percent(25) ? axis - rank : axis}};
+  if (random.percent(40)) spec.attrs.emplace_back("epsilon", random.pick({1e-6, 1e-3, 0.5}));
+  spec.work = spec.elements = product(spec.x);
+  return spec;
+}
+
 // The values of the input that has this role, or none if it is absent.
 std::vector<double> values_of(const Case& drawn, const std::vector<Array>& inputs, KernelsRole role,
                               bool is_gradient = false) {
@@ -70,10 +86,11 @@ std::vector<double> values_of(const Case& drawn, const std::vector<Array>& input
   return {};
 }
 
-// A bound on the inverse deviations that a gradient is given. Group norm saves the variances in their place.
+// A bound on the inverse deviations that a gradient is given. Group and layer norm save the variances in
+// their place.
 double largest_inverse_deviation(const Case& drawn, const std::vector<Array>& inputs) {
   const std::vector<double> saved = values_of(drawn, inputs, KERNELS_ROLE_VARIANCE);
-  if (find_attr(*drawn.schema, "groups") == nullptr) return largest_finite(saved);
+  if (find_operand(drawn.inputs, "variance") == nullptr) return largest_finite(saved);
   const Attr epsilon = attr_of(drawn, "epsilon");
   return 1 / std::sqrt((saved.empty() ? 1 : std::ranges::min(saved)) +
                        (epsilon.text.empty() ? epsilon.real : std::stod(epsilon.text)));
@@ -82,6 +99,7 @@ double largest_inverse_deviation(const Case& drawn, const std::vector<Array>& in
 class Normalization final : public Family {
  public:
   CaseSpec generate(Random& random, const KernelsSchema& forward, Emphasis emphasis) const override {
+    if (find_attr(forward, "begin_norm_axis") != nullptr) return generate_layer_norm(random, emphasis);
     return generate_norm(random, find_attr(forward, "groups") != nullptr,
                          has_input(forward, KERNELS_ROLE_RUNNING_MEAN), emphasis);
   }
@@ -95,7 +113,7 @@ class Normalization final : public Family {
       std::optional<Operand>& input = drawn.inputs.emplace_back();
       const bool is_optional = (flags & KERNELS_TENSOR_OPTIONAL) != 0;
       if (is_optional && !is_read(spec, role) && random.percent(35)) continue;
-      if ((flags & KERNELS_TENSOR_IMAGE) != 0) {
+      if (role == KERNELS_ROLE_DATA || role == KERNELS_ROLE_RESULT) {
         input = drawn.input(i, dtype, spec.x);
       } else if (role == KERNELS_ROLE_SCALE || role == KERNELS_ROLE_BIAS) {
         input = drawn.input(i, random.pick({dtype, wide}), spec.bias);
