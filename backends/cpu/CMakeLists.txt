@@ -3,8 +3,8 @@ set(KERNELS_HWY_SINGLE_TARGET OFF CACHE STRING
 
 option(KERNELS_CPU_FLOAT32_ONLY "Compile the CPU kernels' arithmetic for float32 alone" OFF)
 
-# Includes start at this folder. A family (conv, elementwise, norm, pool, patches, copy) may use the layers below, and
-# never another family. Each layer uses only those before it.
+# Includes start at this folder. A family (conv, elementwise, norm, pool, patches, copy, resample, softmax) may use
+# the layers below, and never another family. Each layer uses only those before it.
 file(GLOB layers CONFIGURE_DEPENDS platform/*.cpp tile/*.cpp microkernels/*.cpp program/*.cpp gemm/*.cpp)
 add_library(kernels_cpu_common STATIC ${layers})
 target_include_directories(kernels_cpu_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/core/include")
@@ -38,15 +38,17 @@ if(single_target)
   endif()
 endif()
 
-file(GLOB families CONFIGURE_DEPENDS conv/*.cpp conv/*/*.cpp elementwise/*.cpp norm/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp)
+file(GLOB families CONFIGURE_DEPENDS conv/*.cpp conv/*/*.cpp elementwise/*.cpp norm/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp
+  resample/*.cpp softmax/*.cpp)
 add_library(kernels_backend_cpu STATIC ${families})
 target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_common)
 
 # The largest loops are laid out by hand. These passes of GCC's would take a quarter of their compile time without
 # improving them.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set(idle_passes -fno-tree-vrp -fno-thread-jumps -fno-gcse -fno-tree-pre -fno-code-hoisting -fno-ipa-icf
+  set(fewer_idle_passes -fno-gcse -fno-tree-pre -fno-code-hoisting -fno-ipa-icf
     -fno-tree-vectorize -fno-ipa-modref -fno-partial-inlining -fno-tree-pta -fstack-reuse=none)
+  set(idle_passes -fno-tree-vrp -fno-thread-jumps ${fewer_idle_passes})
 endif()
 
 # Highway includes a file of vector code once for each instruction set, which CMake's own unity build cannot hold. So a
@@ -76,7 +78,6 @@ function(group_vector_code target name pattern options)
 endfunction()
 group_vector_code(kernels_cpu_common max_pooling "/pool_(max|max_grad)[.]cpp$" "${idle_passes}")
 # The gradient of an average tests for a partial vector at each store, unless jumps are threaded.
-string(REPLACE "-fno-tree-vrp;-fno-thread-jumps;" "" fewer_idle_passes "${idle_passes}")
 group_vector_code(kernels_cpu_common other_pooling "/pool_(average|norm)[.]cpp$" "${fewer_idle_passes}")
 group_vector_code(kernels_cpu_common convolution_loops "/(depthwise_loops|winograd)[.]cpp$" "${idle_passes}")
 group_vector_code(kernels_cpu_common other_loops "." "")

@@ -14,6 +14,8 @@
 #include "platform/kernel.hpp"
 #include "platform/machine.hpp"
 #include "pool/kernels.hpp"
+#include "resample/kernels.hpp"
+#include "softmax/kernels.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -74,8 +76,14 @@ std::vector<KernelsKernel> all_kernels() {
   add_convolutions(all);
   all.add<make_elementwise>("cpu.elementwise", {"elementwise"},
                             {.priority = -95, .flags = KERNELS_ANY_STRIDES});
+  all.add<make_elementwise>("cpu.reduce", {"reduce", "reduce_program"}, {.flags = KERNELS_ANY_STRIDES});
+  all.add<make_convert>("cpu.convert", {"convert"}, {.dtypes = kCompiledFloats | kIntegers});
+  all.add<make_softmax>("cpu.softmax", {"softmax_forward", "softmax_backward"});
+  all.add<make_axis_maps>("cpu.resample", {"resample", "resample_grad", "pad_fold"});
+  all.add<make_pad_copy>("cpu.pad", {"pad_copy"}, {.dtypes = kAllDTypes});
   const Options on_views{.flags = KERNELS_OUTER_STRIDES};
   const Options with_masks{.flags = KERNELS_OUTER_STRIDES, .revision = kWithInt64Masks};
+  all.add<make_layer_norm>("cpu.layer_norm", {"normalize", "normalize_grad"}, {.priority = -5});
   all.add<make_norm>("cpu.norm", {"normalize", "normalize_grad"}, on_views);
   all.add<make_pool>("cpu.pool", {"pool_max"}, with_masks);
   all.add<make_pool>("cpu.pool", {"pool_avg", "pool_avg_grad", "pool_lp", "pool_lp_grad"}, on_views);

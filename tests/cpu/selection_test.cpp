@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
+#include <map>
 #include <set>
 
 #include "bench/native/cases.hpp"
@@ -83,6 +84,14 @@ TEST_CASE("every kernel is chosen for some call, unasked") {
         runtime().find("fused_conv2d_transpose_add_act", "cpu"),
         {x, filter, bias, spread},
         {{"strides", 2}}});
+  for (const auto& [op, attrs] : std::map<std::string, Attrs>{{"cast", {{"out_dtype", "int8"}}},
+                                                              {"pad3d", {{"paddings", {1, 1, 1, 1}}}},
+                                                              {"sum", {}},
+                                                              {"nearest_interp", {{"scale", 2}}},
+                                                              {"layer_norm", {}},
+                                                              {"softmax", {}}})
+    note({"", runtime().find(op, "cpu"), {x}, attrs});
+  note({"", runtime().find("matmul", "cpu"), {x, x}, {}});
   CAPTURE(unused);
   CHECK(unused.empty());
 }

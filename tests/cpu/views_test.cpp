@@ -15,8 +15,9 @@ TEST_CASE("no convolution, pooling or norm copies an image for its outer strides
   Random random(1);
   int64_t views = 0;
   for (const std::string& op : runtime().ops()) {
-    const conformance::Family* family = conformance::family_of(runtime().schema(op));
-    if (family == &conformance::patches_family() || family == &conformance::slice_family()) continue;
+    const std::string_view family = runtime().schema(op).family;
+    if (family != "convolution" && family != "pooling" && family != "normalization") continue;
+    if (op.starts_with("layer_norm")) continue;  // it has no images
     for (int64_t index = 0; index < 40; ++index) {
       conformance::Case drawn = conformance::generate_case(runtime(), {op, DType::float32, 0, index});
       const auto summary = [&] {

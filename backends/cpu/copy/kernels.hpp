@@ -6,5 +6,6 @@ namespace kernels::cpu {
 
 KernelPtr make_strided_copy(const Problem& problem);
 KernelPtr make_strided_scatter(const Problem& problem);
+KernelPtr make_pad_copy(const Problem& problem);
 
 }  // namespace kernels::cpu

@@ -50,7 +50,7 @@ FunctionLoop find_function(std::string_view name) {
       row<T>("divide", [](V x, V y) HWY_ATTR { return hn::Div(x, y); }),
       row<T>("negate", [](V x) HWY_ATTR { return hn::Neg(x); }),
       row<T>("abs", [](V x) HWY_ATTR { return hn::Abs(x); }),
-      row<T>("maximum", [](V x, V y) HWY_ATTR { return hn::IfThenElse(hn::IsNaN(y), y, raised_to(x, y)); }),
+      row<T>("maximum", [](V x, V y) HWY_ATTR { return maximum(x, y); }),
       row<T>("minimum", [](V x, V y) HWY_ATTR { return hn::IfThenElse(hn::IsNaN(y), y, lowered_to(x, y)); }),
       row<T>("select",
              [](V x, V y, V z) HWY_ATTR { return hn::IfThenElse(hn::Gt(x, constant(x, 0)), y, z); }),
@@ -63,6 +63,19 @@ FunctionLoop find_function(std::string_view name) {
       row<T>("swish", [](V x) HWY_ATTR { return hn::Div(x, one_plus_exp_minus(x)); }),
       row<T>("hardswish", [](V x) HWY_ATTR { return hn::Mul(x, hard_sigmoid(x)); }),
       row<T>("gelu", [](V x) HWY_ATTR { return hn::Mul(x, normal_distribution(x)); }),
+      row<T>("exp", [](V x) HWY_ATTR { return gradual_exp(x); }),
+      row<T>("expm1", [](V x) HWY_ATTR { return HWY_NAMESPACE::expm1(x); }),
+      row<T>("log", [](V x) HWY_ATTR { return HWY_NAMESPACE::log(x); }),
+      row<T>("softplus", [](V x) HWY_ATTR { return softplus(x); }),
+      row<T>("sqrt", [](V x) HWY_ATTR { return hn::Sqrt(x); }),
+      row<T>("erf", [](V x) HWY_ATTR { return HWY_NAMESPACE::erf(x); }),
+      row<T>("sin",
+             [](V x) HWY_ATTR {
+               return hn::IfThenElse(hn::Eq(x, constant(x, 0)), x,
+                                     of_any_angle(x, hn::Sin(Tag<T>(), x), std::sin));
+             }),
+      row<T>("cos", [](V x) HWY_ATTR { return of_any_angle(x, hn::Cos(Tag<T>(), x), std::cos); }),
+      row<T>("pow", [](V x, V y) HWY_ATTR { return HWY_NAMESPACE::pow(x, y); }),
   };
   for (const auto& [own_name, loop] : kFunctions) {
     if (own_name == name) return loop;

@@ -76,7 +76,38 @@ HWY_FLATTEN void sum_by_channel(VectorRows terms, const ChannelTotals& given, Ex
   }
 }
 
+template <class T>
+HWY_FLATTEN void keep_largest(VectorRows terms, const ChannelTotals& to, Extent extent) {
+  const Tag<T> d;
+  const hn::CappedTag<T, 1> one;
+  constexpr int64_t kAll = kLanes<T>;
+  const int64_t advance = terms.advance / int64_t{sizeof(T)};
+  const auto raise_one = [&](T& total, T term) HWY_ATTR {
+    total = hn::GetLane(maximum(hn::Set(one, total), hn::Set(one, term)));
+  };
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const T* from = reinterpret_cast<const T*>(terms.data + row * terms.pitch);
+    T* totals = reinterpret_cast<T*>(to.totals) + row * to.by_row;
+    int64_t at = 0;
+    if (to.by_column == 1) {
+      for (; at + kAll <= extent.columns; at += kAll, from += advance)
+        hn::StoreU(maximum(hn::LoadU(d, totals + at), hn::LoadU(d, from)), d, totals + at);
+    } else if (to.by_column == 0 && extent.columns >= kAll) {
+      auto largest = hn::LoadU(d, from);
+      for (; at + kAll <= extent.columns; at += kAll, from += advance)
+        largest = maximum(largest, hn::LoadU(d, from));
+      raise_one(*totals,
+                hn::AllFalse(d, hn::IsNaN(largest)) ? hn::ReduceMax(d, largest) : hn::GetLane(hn::NaN(d)));
+    }
+    for (; at < extent.columns; ++at, from += advance / kAll) raise_one(totals[at * to.by_column], *from);
+  }
+}
+
 }  // namespace
+
+SumLoop maximum_loop(DType compute_type) {
+  return with_compute_type(compute_type, []<class T>(std::type_identity<T>) { return keep_largest<T>; });
+}
 
 ClampedSumLoop clamped_sum_loop(DType first, DType dtype) {
   return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
@@ -99,6 +130,7 @@ ClampedSumLoop clamped_sum_loop(DType first, DType dtype) {
 }
 
 SumLoop sum_loop(DType compute_type) { return KERNELS_DISPATCH(sum_loop)(compute_type); }
+SumLoop maximum_loop(DType compute_type) { return KERNELS_DISPATCH(maximum_loop)(compute_type); }
 
 }  // namespace kernels::cpu
 #endif

@@ -47,5 +47,7 @@ struct ChannelTotals {
 using SumLoop = void (*)(VectorRows terms, const ChannelTotals& to, Extent extent);
 
 SumLoop sum_loop(DType compute_type);
+// It keeps the largest term in place of the sum, or a NaN, and has no carries.
+SumLoop maximum_loop(DType compute_type);
 
 }  // namespace kernels::cpu

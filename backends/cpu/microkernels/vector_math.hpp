@@ -9,6 +9,7 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
+#include <cmath>
 #include <numbers>
 
 #include "tile/simd.hpp"
@@ -39,46 +40,76 @@ HWY_INLINE V polynomial(V x, double lowest, Higher... higher) {
 template <class V>
 inline constexpr bool kIsFloat = sizeof(hn::TFromV<V>) == sizeof(float);
 
-// For a fraction in [0, 1], to within 1e-7 of the result, or in float64 2e-17.
+// 2^(x * unit) for a product in [0, 1], to within 1e-7 of the result, or in float64 2e-17.
 template <class V>
-HWY_INLINE V exp2_of_fraction(V fraction) {
+HWY_INLINE V exp2_of_fraction(V x, double unit) {
+  const auto scaled = [&](auto... coefficients) SIMD_INLINE {
+    double power = 1;
+    const std::array<double, sizeof...(coefficients)> each{coefficients * (power *= unit)...};
+    V sum = constant(x, each.back());
+    unroll<each.size() - 1>(
+        [&](auto i) SIMD_INLINE { sum = hn::MulAdd(sum, x, constant(x, each[each.size() - 2 - i])); });
+    return hn::MulAdd(sum, x, constant(x, 1));
+  };
   if constexpr (kIsFloat<V>) {
-    return polynomial(fraction, 1, 0.693151312, 0.240164445, 0.0557999312, 0.00901700499, 0.00186714203);
+    return scaled(0.693151312, 0.240164445, 0.0557999312, 0.00901700499, 0.00186714203);
   } else {
-    return polynomial(fraction, 1, 0.69314718055994529, 0.24022650695909673, 0.055504108664980671,
-                      0.0096181291051517567, 0.001333355834393728, 0.00015403521219107733,
-                      1.5252998899728418e-05, 1.3210583477765189e-06, 1.0236023803275179e-07,
-                      6.6344458662514139e-09, 6.1230929168263867e-10);
+    return scaled(0.69314718055994529, 0.24022650695909673, 0.055504108664980671, 0.0096181291051517567,
+                  0.001333355834393728, 0.00015403521219107733, 1.5252998899728418e-05,
+                  1.3210583477765189e-06, 1.0236023803275179e-07, 6.6344458662514139e-09,
+                  6.1230929168263867e-10);
   }
 }
 
-// 2^x. Results that would be subnormal may be 0.
 template <class V>
-HWY_INLINE V exp2(V x) {
+inline constexpr int kExponentBias = kIsFloat<V> ? 127 : 1023;
+
+// value * 2^whole, for a whole number from minus the bias, which may give 0, to the bias plus 1.
+template <class V>
+HWY_INLINE V times_power_of_two(V value, V whole) {
 #if HWY_TARGET == HWY_AVX3
-  constexpr int kRoundDown = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
   if constexpr (kIsFloat<V>) {
-    return V{_mm512_scalef_ps(exp2_of_fraction(V{_mm512_reduce_ps(x.raw, kRoundDown)}).raw, x.raw)};
+    return V{_mm512_scalef_ps(value.raw, whole.raw)};
   } else {
-    return V{_mm512_scalef_pd(exp2_of_fraction(V{_mm512_reduce_pd(x.raw, kRoundDown)}).raw, x.raw)};
+    return V{_mm512_scalef_pd(value.raw, whole.raw)};
   }
 #else
   const hn::DFromV<V> d;
   const hn::RebindToUnsigned<decltype(d)> du;
-  constexpr int kBias = kIsFloat<V> ? 127 : 1023, kFractionBits = kIsFloat<V> ? 23 : 52;
-  x = clamped(x, -kBias, kBias + 1);
-  const V whole = hn::Floor(x);
+  constexpr int kFractionBits = kIsFloat<V> ? 23 : 52;
   // The addition leaves the biased exponent in the lowest bits.
-  const V shifted = hn::Add(whole, constant(x, (int64_t{1} << kFractionBits) + kBias));
-  const V power = hn::BitCast(d, hn::ShiftLeft<kFractionBits>(hn::BitCast(du, shifted)));
-  return hn::Mul(exp2_of_fraction(hn::Sub(x, whole)), power);
+  const V shifted = hn::Add(whole, constant(value, (int64_t{1} << kFractionBits) + kExponentBias<V>));
+  return hn::Mul(value, hn::BitCast(d, hn::ShiftLeft<kFractionBits>(hn::BitCast(du, shifted))));
 #endif
+}
+
+// 2^x, for x below the largest exponent. Results that would be subnormal may be 0.
+template <class V>
+HWY_INLINE V exp2(V x) {
+  if constexpr (HWY_TARGET != HWY_AVX3) x = raised_to(x, constant(x, -kExponentBias<V>));
+  const V whole = hn::Floor(x);
+  return times_power_of_two(exp2_of_fraction(hn::Sub(x, whole), 1), whole);
+}
+
+// exp(sign * x). Results that would be subnormal may be 0. The first part of ln 2 has so few bits that its
+// multiples are exact, and so a large x loses no digits.
+template <int kSign = 1, class V>
+HWY_INLINE V exp(V x) {
+  constexpr double kHead = 0x1.62ep-1, kTail = 3.1946184945309417232e-05;
+  // With AVX-512, the lower bound is where the result rounds to 0.
+  constexpr double kLeast = (-kExponentBias<V> - (HWY_TARGET == HWY_AVX3 ? 60 : -0.1)) * std::numbers::ln2;
+  constexpr double kMost = (kExponentBias<V> + 1.5) * std::numbers::ln2;
+  x = kSign > 0 ? clamped(x, kLeast, kMost) : clamped(x, -kMost, -kLeast);
+  const V whole = hn::Floor(hn::Mul(x, constant(x, kSign * std::numbers::log2e)));
+  const V rest =
+      hn::MulAdd(whole, constant(x, -kSign * kTail), hn::MulAdd(whole, constant(x, -kSign * kHead), x));
+  return times_power_of_two(exp2_of_fraction(rest, kSign * std::numbers::log2e), whole);
 }
 
 // 1 / sigmoid(x).
 template <class V>
 HWY_INLINE V one_plus_exp_minus(V x) {
-  return hn::Add(exp2(hn::Mul(x, constant(x, -std::numbers::log2e))), constant(x, 1));
+  return hn::Add(exp<-1>(x), constant(x, 1));
 }
 
 template <class V>
@@ -178,6 +209,76 @@ HWY_INLINE V normal_distribution(V x) {
 template <class V>
 HWY_INLINE V hard_sigmoid(V x) {
   return clamped(hn::Mul(hn::Add(x, constant(x, 3)), constant(x, 1.0 / 6)), 0, 1);
+}
+
+// Highway's functions need arguments in a range, and no NaN. These extend them to all numbers. This
+// exponential keeps subnormal results.
+template <class V>
+HWY_INLINE V gradual_exp(V x) {
+  const V within = clamped(x, kIsFloat<V> ? -105 : -746, kIsFloat<V> ? 89 : 710);
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(hn::DFromV<V>(), within));
+}
+
+// Highway's loses the sign of a zero. Where the 1 no longer shows, the exponential serves.
+template <class V>
+HWY_INLINE V expm1(V x) {
+  const V usual = hn::CopySign(hn::Expm1(hn::DFromV<V>(), clamped(x, -40, 40)), x);
+  const auto is_usual = hn::Le(x, constant(x, 40));
+  return hn::AllTrue(hn::DFromV<V>(), is_usual) ? usual : hn::IfThenElse(is_usual, usual, exp(x));
+}
+
+template <class V>
+HWY_INLINE V log(V x) {
+  const hn::DFromV<V> d;
+  const V others = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(hn::Inf(d)),
+                                  hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::NaN(d), x));
+  return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(d)), hn::IsFinite(x)), hn::Log(d, x), others);
+}
+
+template <class V>
+HWY_INLINE V softplus(V x) {
+  return hn::Add(raised_to(x, constant(x, 0)), hn::Log1p(hn::DFromV<V>(), exp(hn::Neg(hn::Abs(x)))));
+}
+
+// Near 0 it is Taylor's series, since 1 minus the two tails would cancel.
+template <class V>
+HWY_INLINE V erf(V x) {
+  static constexpr auto kSeries = [] {
+    std::array<double, kIsFloat<V> ? 8 : 16> coefficients;
+    double term = 2 * std::numbers::inv_sqrtpi;
+    for (int n = 0; n < std::ssize(coefficients); term /= -++n) coefficients[n] = term / (2 * n + 1);
+    return coefficients;
+  }();
+  V near = constant(x, kSeries.back());
+  for (size_t n = kSeries.size() - 1; n-- > 0;)
+    near = hn::MulAdd(near, hn::Mul(x, x), constant(x, kSeries[n]));
+  near = hn::Mul(near, x);
+  const V tail = normal_tail(hn::Mul(hn::Abs(x), constant(x, std::numbers::sqrt2)));
+  const V far = hn::CopySign(hn::NegMulAdd(tail, constant(x, 2), constant(x, 1)), x);
+  return hn::IfThenElse(hn::Gt(hn::Abs(x), constant(x, 0.75)), far, near);
+}
+
+// A sine or a cosine, given Highway's. That one holds for angles up to 39,000, and the C library's takes the
+// others.
+template <class V, class T = hn::TFromV<V>>
+HWY_INLINE V of_any_angle(V x, V usual, std::type_identity_t<T (*)(T)> exact) {
+  const hn::DFromV<V> d;
+  const auto is_usual = hn::Le(hn::Abs(x), constant(x, 39000));
+  if (HWY_LIKELY(hn::AllTrue(d, is_usual))) return usual;
+  std::array<T, hn::MaxLanes(d)> lanes;
+  hn::StoreU(x, d, lanes.data());
+  for (T& lane : lanes) lane = exact(lane);
+  return hn::IfThenElse(is_usual, usual, hn::LoadU(d, lanes.data()));
+}
+
+template <class V>
+HWY_INLINE V pow(V x, V y) {
+  const hn::DFromV<V> d;
+  std::array<hn::TFromV<V>, hn::MaxLanes(d)> bases, exponents;
+  hn::StoreU(x, d, bases.data());
+  hn::StoreU(y, d, exponents.data());
+  for (size_t i = 0; i < bases.size(); ++i) bases[i] = std::pow(bases[i], exponents[i]);
+  return hn::LoadU(d, bases.data());
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-// The factory of the normalisation kernels.
+// The factories of the normalisation kernels.
 #pragma once
 
 #include "platform/kernel.hpp"
@@ -7,5 +7,7 @@ namespace kernels::cpu {
 
 // normalize and normalize_grad.
 KernelPtr make_norm(const Problem& problem);
+// The same passes where each set is a row of a matrix.
+Offer make_layer_norm(const Problem& problem);
 
 }  // namespace kernels::cpu

@@ -101,6 +101,8 @@ class Sets {
 
  private:
   using Values = Entries<Real, !kPlain>;
+  // A group may have thousands of channels, and a sum over those needs digits to spare.
+  using Total = std::conditional_t<std::is_same_v<Real, double>, long double, double>;
 
   // The places of the passes' tensors. A running statistic, or a parameter, and what is written for it share
   // one.
@@ -160,15 +162,15 @@ class Sets {
     const auto mean_of = [&](const NormTotals& totals, int64_t i) {
       return totals.origin[i] - origin + totals.first[i];
     };
-    double rest = 0, squares = 0;
+    Total rest = 0, squares = 0;
     for_each_total(tables, columns,
                    [&](const NormTotals& totals, int64_t i, double n) { rest += n * mean_of(totals, i); });
     rest /= size_;
     for_each_total(tables, columns, [&](const NormTotals& totals, int64_t i, double n) {
-      const double gap = mean_of(totals, i) - rest;
+      const double gap = mean_of(totals, i) - static_cast<double>(rest);
       squares += totals.second[i] + n * gap * gap;
     });
-    return {origin, rest, squares < 0 ? 0 : squares / size_};
+    return {origin, static_cast<double>(rest), squares < 0 ? 0 : static_cast<double>(squares / size_)};
   }
 
   void finish_forward(const Chunk& chunk, int64_t group, const Tables<Real>& tables) const {

@@ -256,6 +256,12 @@ HWY_INLINE V lowered_to(V first, V second) {
   return hn::IfThenElse(hn::Lt(second, first), second, first);
 }
 
+// NaN if either is.
+template <class V>
+HWY_INLINE V maximum(V x, V y) {
+  return hn::IfThenElse(hn::IsNaN(y), y, raised_to(x, y));
+}
+
 template <class T>
 HWY_INLINE Compute<T> load_one(const T* from) {
   return hn::GetLane(load(hn::CappedTag<Compute<T>, 1>(), from));

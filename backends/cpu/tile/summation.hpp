@@ -7,6 +7,7 @@
 #define KERNELS_CPU_SUMMATION
 #endif
 
+#include "tile/range.hpp"
 #include "tile/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -40,6 +41,37 @@ HWY_INLINE hn::Vec<D> sum_vectors(D d, const T* from, int64_t step, int64_t coun
 
 // The most vectors that sum_vectors should be given before its result goes to add_compensated.
 inline constexpr int64_t kPlainSumVectors = 128;
+
+// Calls visit(offset, count) for the vectors of a range. Only the last may have fewer elements than lanes.
+template <class D, class Visit>
+HWY_INLINE void for_each_vector(D /*d*/, Range range, const Visit& visit) {
+  constexpr int64_t kAll = hn::MaxLanes(D());
+  int64_t at = range.begin;
+  for (; at + kAll <= range.end; at += kAll) visit(at, kAll);
+  if (at < range.end) visit(at, range.end - at);
+}
+
+// The sum of the first `count` lanes of term(offset, count), over the vectors of a row.
+template <class D, class Term>
+HWY_INLINE hn::TFromD<D> sum_along_row(D d, int64_t length, const Term& term) {
+  constexpr int64_t kAll = hn::MaxLanes(D()), kRun = kPlainSumVectors * kAll;
+  const hn::CappedTag<hn::TFromD<D>, 1> one;
+  hn::TFromD<D> total = 0, carry = 0;
+  for (int64_t first = 0; first < length; first += kRun) {
+    // Two chains take the vectors in turn.
+    auto sums = hn::Zero(d), others = sums;
+    for_each_vector(d, {first, std::min(length, first + kRun)}, [&](int64_t at, int64_t count) SIMD_INLINE {
+      const auto own = term(at, count);
+      const auto next = hn::Add(sums, count < kAll ? hn::IfThenElseZero(hn::FirstN(d, count), own) : own);
+      sums = others;
+      others = next;
+    });
+    const auto sum = hn::ReduceSum(d, hn::Add(sums, others));
+    if (length <= kRun) return sum;
+    add_compensated(one, hn::Set(one, sum), &total, &carry);
+  }
+  return total;
+}
 
 }  // namespace kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

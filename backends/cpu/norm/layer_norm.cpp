@@ -1,0 +1,227 @@
+// Layer norm, where each set is a row of a matrix. A thread passes over one row two or three times, while it
+// stays in cache. Rows and parameters of 16 bits go through buffers of float32.
+#include <cmath>
+#include <kernels/passes.hpp>
+
+#include "norm/kernels.hpp"
+#include "tile/pack.hpp"
+#include "tile/summing_loop.hpp"
+
+#define HWY_TARGET_INCLUDE "norm/layer_norm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "tile/summation.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Real>
+struct RowMoments {
+  Real mean, variance, inverse;
+};
+
+// Deviations are taken from the first element, so that a large mean costs no digits.
+template <class Real>
+HWY_FLATTEN RowMoments<Real> standardize_row(const Real* x, const Real* scale, const Real* bias, Real* y,
+                                             int64_t length, Real epsilon) {
+  const Tag<Real> d;
+  const auto size = static_cast<Real>(length);
+  const Real origin = x[0];
+  const auto shifted = [&](int64_t at, int64_t count)
+                           SIMD_INLINE { return hn::Sub(load_n(d, x + at, count), hn::Set(d, origin)); };
+  const Real offset = sum_along_row(d, length, shifted) / size;
+  const auto deviation = [&](int64_t at, int64_t count)
+                             SIMD_INLINE { return hn::Sub(shifted(at, count), hn::Set(d, offset)); };
+  Real variance = sum_along_row(d, length,
+                                [&](int64_t at, int64_t count) SIMD_INLINE {
+                                  const auto own = deviation(at, count);
+                                  return hn::Mul(own, own);
+                                }) /
+                  size;
+  Real inverse = 1 / std::sqrt(variance + epsilon);
+  // Squares that leave the range of float32 are taken again in float64.
+  if (sizeof(Real) == sizeof(float) && (std::isinf(variance) || variance + epsilon < 0x1p-80F)) {
+    double squares = 0;
+    for (int64_t i = 0; i < length; ++i) squares += std::pow(static_cast<double>(x[i] - origin - offset), 2);
+    variance = static_cast<Real>(squares / size);
+    inverse = static_cast<Real>(1 / std::sqrt(squares / size + epsilon));
+  }
+  for_each_vector(d, {0, y == nullptr ? 0 : length}, [&](int64_t at, int64_t count) SIMD_INLINE {
+    const auto normalized = hn::Mul(deviation(at, count), hn::Set(d, inverse));
+    store_n(hn::MulAdd(normalized, load_n(d, scale + at, count), load_n(d, bias + at, count)), d, y + at,
+            count);
+  });
+  return {origin + offset, variance, inverse};
+}
+
+// It adds the row's terms of scale_grad and of bias_grad to `sums`, which has `pitch` elements for each.
+template <class Real>
+HWY_FLATTEN void differentiate_row(const Real* x, const Real* scale, const Real* y_grad, Real* x_grad,
+                                   int64_t length, const RowMoments<Real>& moments, Real* sums,
+                                   int64_t pitch) {
+  const Tag<Real> d;
+  const auto mean = hn::Set(d, moments.mean), inverse = hn::Set(d, moments.inverse);
+  const auto normalized = [&](int64_t at, int64_t count) SIMD_INLINE {
+    return hn::Mul(hn::Sub(load_n(d, x + at, count), mean), inverse);
+  };
+  const auto scaled = [&](int64_t at, int64_t count) SIMD_INLINE {
+    return hn::Mul(load_n(d, y_grad + at, count), load_n(d, scale + at, count));
+  };
+  const auto size = static_cast<Real>(length);
+  const auto by_variance =
+      hn::Set(d, sum_along_row(d, length, [&](int64_t at, int64_t count) SIMD_INLINE {
+                   const auto own = normalized(at, count), gradient = load_n(d, y_grad + at, count);
+                   hn::StoreU(hn::MulAdd(gradient, own, hn::LoadU(d, sums + at)), d, sums + at);
+                   hn::StoreU(hn::Add(gradient, hn::LoadU(d, sums + pitch + at)), d, sums + pitch + at);
+                   return hn::Mul(scaled(at, count), own);
+                 }) / size);
+  if (x_grad == nullptr) return;
+  const auto by_mean = hn::Set(d, sum_along_row(d, length, scaled) / size);
+  for_each_vector(d, {0, length}, [&](int64_t at, int64_t count) SIMD_INLINE {
+    store_n(
+        hn::Mul(hn::Sub(scaled(at, count), hn::MulAdd(normalized(at, count), by_variance, by_mean)), inverse),
+        d, x_grad + at, count);
+  });
+}
+
+template <class Real>
+class LayerNorm final : public Kernel {
+ public:
+  explicit LayerNorm(const Problem& problem)
+      : sets_(problem),
+        is_gradient_(problem.direction() != plugin::Direction::forward),
+        is_staged_(size_of(sets_.dtype) != sizeof(Real)),
+        pitch_(round_up(sets_.channels, kCacheLine / sizeof(Real))),
+        widen_(BlockCopier::copying(sets_.dtype, compute_type(sets_.dtype))),
+        round_(BlockCopier::copying(compute_type(sets_.dtype), sets_.dtype)),
+        loop_(problem.threads(),
+              {.chunks = 1,
+               .chunk_steps = sets_.batch,
+               .cost = 3.0 * static_cast<double>(sets_.batch * sets_.channels * sizeof(Real)),
+               .sums = is_gradient_ ? 2 * pitch_ : 0,
+               .scratch_bytes = kBuffers * pitch_ * int64_t{sizeof(Real)}}) {
+    workspace_bytes = loop_.workspace_bytes();
+  }
+
+  void run(const Run& run) const override {
+    const auto start = [&](Arena arena) {
+      return [&, buffers = arena.take<Real>(kBuffers * pitch_)](int64_t /*chunk*/, Range rows, Real* sums) {
+        is_gradient_ ? differentiate(run, rows, buffers, sums) : standardize(run, rows, buffers);
+      };
+    };
+    loop_.run(run.workspace(), start, [&](int64_t /*chunk*/, Range part, const Real* sums) {
+      for (const size_t output : {1, 2}) {
+        const int64_t first = output == 1 ? 0 : pitch_;
+        const Range own = part.moved(-first).within({0, sets_.channels});
+        if (run.output(output) == nullptr || own.empty()) continue;
+        const DType dtype = from_dlpack(run.problem().output(output).dtype);
+        BlockCopier::copying(compute_type(dtype), dtype)(
+            sums + first + own.begin, run.output<std::byte>(output) + own.begin * size_of(dtype),
+            {{{own.size(), 1, 1}}});
+      }
+    });
+  }
+
+ private:
+  // The rows of a worker's scratch. The last two have two each: for scale_grad, and for bias_grad.
+  enum Buffer : int64_t {
+    kScale,
+    kBias,
+    kX,
+    kYGrad,
+    kResult,
+    kSums,
+    kCarries = kSums + 2,
+    kBuffers = kCarries + 2
+  };
+
+  const Real* parameters(const Run& run, size_t input, Real absent, Real* buffer) const {
+    if (run.input(input) == nullptr) return std::fill_n(buffer, sets_.channels, absent) - sets_.channels;
+    if (run.problem().input(input).dtype.bits == 8 * sizeof(Real)) return run.input<Real>(input);
+    widen_(run.input(input), buffer, {{{sets_.channels, 1, 1}}});
+    return buffer;
+  }
+  int64_t bytes_before(int64_t row) const {
+    return row * sets_.channels * static_cast<int64_t>(size_of(sets_.dtype));
+  }
+  const Real* read(const Run& run, size_t input, int64_t row, Real* buffer) const {
+    if (!is_staged_) return run.input<Real>(input) + row * sets_.channels;
+    widen_(run.input<std::byte>(input) + bytes_before(row), buffer, {{{sets_.channels, 1, 1}}});
+    return buffer;
+  }
+  // Calls compute(result) with where a row of output 0 is to go, or with null if it is not wanted.
+  template <class Compute>
+  void write(const Run& run, int64_t row, Real* buffer, const Compute& compute) const {
+    std::byte* const to = run.output(0) == nullptr ? nullptr : run.output<std::byte>(0) + bytes_before(row);
+    const bool rounds = is_staged_ && to != nullptr;
+    compute(rounds ? buffer : reinterpret_cast<Real*>(to));
+    if (rounds) round_(buffer, to, {{{sets_.channels, 1, 1}}});
+  }
+
+  void standardize(const Run& run, Range rows, Real* buffers) const {
+    const Real* scale = parameters(run, 1, 1, buffers + kScale * pitch_);
+    const Real* bias = parameters(run, 2, 0, buffers + kBias * pitch_);
+    auto *means = run.output<Real>(1), *variances = run.output<Real>(2);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      write(run, row, buffers + kResult * pitch_, [&](Real* y) {
+        const RowMoments<Real> moments =
+            standardize_row(read(run, 0, row, buffers + kX * pitch_), scale, bias, y, sets_.channels,
+                            static_cast<Real>(sets_.epsilon));
+        if (means != nullptr) means[row] = moments.mean;
+        if (variances != nullptr)
+          variances[row] = sets_.inverse_deviation ? moments.inverse : moments.variance;
+      });
+    }
+  }
+
+  void differentiate(const Run& run, Range rows, Real* buffers, Real* totals) const {
+    const Real* scale = parameters(run, 1, 1, buffers + kScale * pitch_);
+    Real *sums = buffers + kSums * pitch_, *carries = buffers + kCarries * pitch_;
+    for (Real* each : {totals, sums, carries}) std::fill_n(each, 2 * pitch_, 0);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const Real saved = run.input<Real>(4)[row];
+      const RowMoments<Real> moments{
+          run.input<Real>(3)[row], saved,
+          sets_.inverse_deviation ? saved : static_cast<Real>(1 / std::sqrt(saved + sets_.epsilon))};
+      write(run, row, buffers + kResult * pitch_, [&](Real* x_grad) {
+        differentiate_row(read(run, 0, row, buffers + kX * pitch_), scale,
+                          read(run, 5, row, buffers + kYGrad * pitch_), x_grad, sets_.channels, moments, sums,
+                          pitch_);
+      });
+      if ((rows.end - 1 - row) % kPlainSumVectors != 0) continue;
+      const Tag<Real> d;
+      for (int64_t i = 0; i < 2 * pitch_; i += kLanes<Real>)
+        add_compensated(d, hn::LoadU(d, sums + i), totals + i, carries + i);
+      std::fill_n(sums, 2 * pitch_, 0);
+    }
+  }
+
+  plugin::Normalization sets_;
+  bool is_gradient_, is_staged_;
+  int64_t pitch_;  // of the buffers
+  BlockCopier widen_, round_;
+  SummingLoop<Real> loop_;
+};
+
+}  // namespace
+
+KernelPtr make_row_norm(const Problem& problem) {
+  return with_compute_type(problem.dtype(), [&]<class Real>(std::type_identity<Real>) {
+    return KernelPtr(new LayerNorm<Real>(problem));
+  });
+}
+
+}  // namespace kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+kernels::cpu::Offer kernels::cpu::make_layer_norm(const Problem& problem) {
+  const plugin::Normalization sets(problem);
+  Objection objection(problem);
+  objection.require(sets.plane == 1 && sets.groups == 1 && !sets.across_batch,
+                    "needs sets that are the rows of a matrix");
+  if (objection) return objection;
+  return KERNELS_DISPATCH(make_row_norm)(problem);
+}
+#endif
