@@ -36,11 +36,14 @@ target_link_libraries(kernels_gpu_headers INTERFACE kernels::plugin)
 
 # These are plain C++ that nvcc compiles as CUDA. The tests compile them again, for the host.
 set(functors
+  program/elementwise.cpp program/reduce_program.cpp program/reduction.cpp program/convert.cpp
+  softmax/softmax.cpp resample/resample.cpp resample/resample_grad.cpp norm/rows.cpp norm/rows_grad.cpp copy/pad.cpp
   conv/depthwise.cpp conv/depthwise_filter_grad.cpp conv/direct.cpp conv/direct_filter_grad.cpp
   conv/bias_grad.cpp conv/epilogue.cpp common/partial_sums.cpp
   pool/pool_tiles.cpp pool/pool_grad_tiles.cpp pool/pool.cpp pool/pool_grad.cpp pool/fractional.cpp pool/indexing.cpp
   copy/unfold.cpp copy/fold.cpp copy/strided_copy.cpp copy/strided_scatter.cpp
-  norm/normalize.cpp norm/normalize_grad.cpp sweep/plan.cpp)
+  norm/normalize.cpp norm/normalize_grad.cpp sweep/plan.cpp
+  common/strands.cpp program/code.cpp program/kernel.cpp program/streams.cpp)
 list(TRANSFORM functors PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set_source_files_properties(${functors} PROPERTIES LANGUAGE CUDA)
 
@@ -56,7 +59,7 @@ target_compile_options(kernels_gpu_functors PRIVATE
   -Xcompiler=-O2,-fno-strict-aliasing
   --resource-usage)
 
-add_library(kernels_gpu_host_code OBJECT common/device.cpp
+add_library(kernels_gpu_host_code OBJECT common/device.cpp common/libraries.cpp cublas/library.cpp cublas/product.cpp
   cudnn/convolution.cpp cudnn/engines.cpp cudnn/graph.cpp cudnn/library.cpp cudnn/plan.cpp cudnn/session.cpp)
 target_link_libraries(kernels_gpu_host_code PRIVATE kernels_gpu_headers)
 target_compile_definitions(kernels_gpu_host_code PRIVATE KERNELS_GPU_CODE="${KERNELS_GPU_CODE}")

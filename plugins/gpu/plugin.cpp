@@ -1,4 +1,6 @@
 // The GPU plugin. Loading it touches neither the driver nor cuDNN: `probe` is the first to.
+#include "cublas/library.hpp"
+#include "cublas/product.hpp"
 #include "cudnn/convolution.hpp"
 #include "registrations.hpp"
 
@@ -13,7 +15,8 @@ KernelsStatus probe(KernelsMessage* message) {
   const auto ask = [](KernelsMessage* answer) {
     return guarded(answer, [&] {
       const std::string devices = describe_devices();
-      kernels_fail(answer, KERNELS_OK, (devices + "; " + cudnn::describe_library()).c_str());
+      kernels_fail(answer, KERNELS_OK,
+                   (devices + "; " + cudnn::describe_library() + cublas::describe_absence()).c_str());
     });
   };
   if (is_forked_child()) return ask(message);
@@ -68,6 +71,7 @@ constexpr KernelsBackend kBackend{
 std::vector<KernelsKernel> all_kernels() {
   Registrations all = own_kernels(kBackend.name);
   all.add_convolution<cudnn::Convolution, cudnn::Convolution>("gpu.cudnn", kCudnnPriority);
+  all.add<cublas::Product>("gpu.cublas", {"matrix_product"});
   return all.kernels;
 }
 

@@ -5,9 +5,13 @@
 #include "copy/copy.hpp"
 #include "norm/norm.hpp"
 #include "pool/pool.hpp"
+#include "program/kernel.hpp"
+#include "resample/resample.hpp"
+#include "softmax/softmax.hpp"
 
 namespace kernels::gpu {
 
+inline constexpr int32_t kSpecialPriority = -5;
 inline constexpr int32_t kOwnPriority = -10;
 inline constexpr int32_t kCudnnPriority = -20;
 inline constexpr int32_t kLastResortPriority = -30;
@@ -42,6 +46,7 @@ struct Registrations {
 // All that is written as functors of our own.
 inline Registrations own_kernels(const char* backend) {
   constexpr DTypeSet kEveryDType = kFloats | kComplexes | kIntegers;
+  constexpr DTypeSet kShortFloats{DType::float16, DType::bfloat16, DType::float32};
   constexpr uint32_t kWithLongMasks = 1;  // a revision
   Registrations all{backend, {}};
   all.add_convolution<Depthwise<DirectConvolution>, Depthwise<DirectFilterGrad>>("gpu.depthwise",
@@ -50,6 +55,16 @@ inline Registrations own_kernels(const char* backend) {
   all.add<Epilogue>("gpu.add", {"bias_add", "add"});
   all.add<Epilogue>("gpu.activation", {"activation"});
   all.add<BiasGrad>("gpu.bias_grad", {"bias_grad"});
+  all.add<ProgramKernel>("gpu.elementwise", {"elementwise"}, kFloats, KERNELS_ANY_STRIDES);
+  all.add<ProgramKernel>("gpu.reduce", {"reduce", "reduce_program"}, kFloats, KERNELS_ANY_STRIDES);
+  all.add<Convert>("gpu.convert", {"convert"}, kFloats | kIntegers);
+  all.add<Softmax>("gpu.softmax", {"softmax_forward", "softmax_backward"});
+  all.add<Resample>("gpu.resample", {"resample"});
+  all.add<ResampleGrad>("gpu.resample", {"resample_grad"});
+  all.add<PadCopy>("gpu.pad", {"pad_copy"}, kEveryDType);
+  all.add<PadFold>("gpu.pad", {"pad_fold"});
+  all.add<NormalizeRows>("gpu.layer_norm", {"normalize"}, kShortFloats, 0, 0, kSpecialPriority);
+  all.add<NormalizeRowsGrad>("gpu.layer_norm", {"normalize_grad"}, kShortFloats, 0, 0, kSpecialPriority);
   all.add<Normalize>("gpu.norm", {"normalize"});
   all.add<NormalizeGrad>("gpu.norm", {"normalize_grad"});
   all.add<Pool>("gpu.pool", {"pool_max"}, kFloats, 0, kWithLongMasks);

@@ -12,7 +12,7 @@ function(add_cases name)
   target_compile_options(${name} PRIVATE -O1)
 endfunction()
 add_cases(gpu_subject subject.cpp)
-add_cases(gpu_kernel_cases shared_cases.cpp tile_cases.cpp)
+add_cases(gpu_kernel_cases program_cases.cpp shared_cases.cpp tile_cases.cpp)
 add_cases(gpu_device_cases device_test.cpp)
 
 # ---- On a card ----
@@ -42,9 +42,9 @@ get_target_property(functors kernels_gpu_functors SOURCES)
 add_library(gpu_host_functors OBJECT ${functors})
 target_link_libraries(gpu_host_functors PUBLIC kernels_gpu_headers)
 target_compile_options(gpu_host_functors PRIVATE ${sanitizers} -O1 -fno-strict-aliasing)
-# Convolution and pooling take nearly all of the time, to compile and to run, and most of that in checks of their
+# Convolution, pooling and programs take nearly all of the time, to compile and to run, and most of that in checks of their
 # local arrays and pointers. The arrays' bounds stay checked.
-list(FILTER functors INCLUDE REGEX "/(direct|depthwise|pool)[a-z_]*.cpp$")
+list(FILTER functors INCLUDE REGEX "/(direct|depthwise|pool|elementwise|reduc|softmax|rows|resample|convert)[a-z_]*.cpp$")
 set_property(SOURCE ${functors} APPEND PROPERTY COMPILE_OPTIONS
   --param=asan-stack=0 -fno-sanitize-address-use-after-scope -fno-sanitize=pointer-overflow,object-size,null)
 list(FILTER functors INCLUDE REGEX "/direct[a-z_]*.cpp$")
@@ -61,8 +61,8 @@ target_link_options(gpu_host_test PRIVATE ${sanitizers})
 
 # ---- On the stand-in for CUDA: the plugin's own host code, with those functors ----
 
-add_library(cuda_stand_in SHARED stand_in/cudnn.cpp stand_in/loader.cpp stand_in/runtime.cpp)
-target_link_libraries(cuda_stand_in PUBLIC kernels_gpu_headers ${CMAKE_DL_LIBS})
+add_library(cuda_stand_in SHARED stand_in/cublas.cpp stand_in/cudnn.cpp stand_in/loader.cpp stand_in/runtime.cpp)
+target_link_libraries(cuda_stand_in PUBLIC kernels_gpu_headers ${CMAKE_DL_LIBS} PRIVATE CUDA::cublasLt)
 target_include_directories(cuda_stand_in PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 find_library(KERNELS_CUDA_STUB cuda PATHS "${CUDAToolkit_LIBRARY_DIR}/stubs" NO_DEFAULT_PATH REQUIRED)
 target_compile_definitions(cuda_stand_in PRIVATE DRIVER_STUB="${KERNELS_CUDA_STUB}")

@@ -92,7 +92,7 @@ std::vector<KernelsKernel> isolated_kernels(std::index_sequence<index...>) {
 const KernelsPlugin* kernels_plugin() {
   using namespace kernels::gpu;
   static constexpr KernelsBackend backend = test_backend(kHostBackend);
-  static const auto kernels = isolated_kernels(std::make_index_sequence<48>());
+  static const auto kernels = isolated_kernels(std::make_index_sequence<64>());
   static const KernelsPlugin table = kernels::plugin::table(backend.name, "0", kernels, {&backend, 1});
   return &table;
 }

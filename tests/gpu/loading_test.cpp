@@ -15,7 +15,6 @@ TEST_CASE("the plugin lists its kernels without the driver or cuDNN") {
   const Runtime runtime({.plugin_path = false});
   for (const std::string& op : runtime.ops()) {
     INFO(op);
-    if (runtime.schema(op).family == std::string_view("elementwise")) continue;  // it lacks their pass
     for (const Layout layout : {Layout::NCHW, Layout::NHWC}) {
       CHECK(runtime.dtypes(op, "gpu", layout) == runtime.dtypes(op, "reference", layout));
     }
@@ -48,7 +47,11 @@ TEST_CASE("ptxas reports no arrays in local memory, and next to no spills") {
       // blocks.
       const bool has_most_sums = function.find("CorrelateTiles") != std::string::npos &&
                                  function.find("Lb1ELi7E") != std::string::npos;
-      CHECK(std::stoi(line) <= (has_most_sums ? 144 : is_depthwise ? 64 : 0));  // bytes of stack frame
+      // CUDA's sine has an array for huge angles, and an interpreter holds it whether it is called or not.
+      const bool is_program = file.path().parent_path().filename() == "program";
+      CHECK(std::stoi(line) <= (has_most_sums                ? 144
+                                : is_depthwise || is_program ? 64
+                                                             : 0));  // bytes of stack frame
       ++functions;
     }
   }

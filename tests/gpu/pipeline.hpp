@@ -24,7 +24,8 @@ inline Values read(const Runtime& runtime, const Tensor& tensor, void* stream = 
   return {copy.data<float>(), copy.data<float>() + copy.size()};
 }
 
-// cuDNN, a two-stage reduction and pooling, each reading the one before. It owns all its memory.
+// cuDNN, a two-stage reduction, pooling, a program, resampling and cuBLASLt, each reading the one before. It
+// owns all its memory.
 class Pipeline {
  public:
   Pipeline(const Runtime& runtime, const std::string& backend, int32_t index = 0)
@@ -36,7 +37,9 @@ class Pipeline {
     const auto gradients = add("depthwise_conv2d_grad", {input_, depthwise, convolved}, {{"paddings", 1}});
     const Tensor pooled =
         add("fractional_max_pool2d", {gradients[0]}, {{"output_size", 17}, {"random_u", 0.3}})[0];
-    results_ = {gradients[1], pooled};
+    const Tensor enlarged = add("nearest_interp", {add("relu6", {pooled}, {})[0]}, {{"scale", 2}})[0];
+    const Tensor rows = add("max", {enlarged}, {{"dims", 2}})[0];
+    results_ = {gradients[1], pooled, add("matmul", {rows, rows}, {{"transpose_y", true}})[0]};
     runtime.synchronize(device_);
   }
 
@@ -51,7 +54,10 @@ class Pipeline {
   }
 
   std::vector<Values> results(void* stream) const {
-    return {read(runtime_, results_[0], stream), read(runtime_, results_[1], stream)};
+    std::vector<Values> all;
+    all.reserve(results_.size());
+    for (const Tensor& result : results_) all.push_back(read(runtime_, result, stream));
+    return all;
   }
 
   std::vector<Values> compute(int seed, void* stream = nullptr) const {

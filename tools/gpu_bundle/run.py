@@ -36,11 +36,24 @@ PYTEST = [
     "cuda",
 ]
 # Between them, these match every op once.
-OP_PATTERNS = ("conv2d*", "conv3d*", "depthwise*", "fused*", "*pool*", "*fold*", "strided*", "*_norm*")
+OP_PATTERNS = (
+    "conv2*",
+    "conv3*",
+    "co[!n]*",
+    "conc*",
+    "c[!o]*",
+    "[abd]*",
+    "[e-f]*",
+    "[g-l]*",
+    "m*",
+    "[n-q]*",
+    "[r-z]*",
+)
 TORCH_TESTS = (
     "torch_adapter/test_random_calls.py",
     "torch_adapter/test_opinfo.py",
     "torch_bridge/test_tensors.py",
+    "torch_bridge/test_layers.py",
 )
 SPREAD = "spread of a NaN"
 ALL_COLUMNS = "f32-nchw,f32-nhwc,bf16-nhwc"
@@ -121,9 +134,10 @@ def benchmark(runner: Runner, until: float, sets: str, columns: str, *filters: s
 # The most telling work comes first. Each stage must end by this share of the time that the start has left,
 # and may use what those before it did not.
 STAGES: list[tuple[str, float, Callable[[Runner, float], None]]] = [
-    ("tests", 0.2, first_tests),
-    ("networks", 0.4, lambda *at: benchmark(*at, "inference,networks", ALL_COLUMNS, "--layer", NETWORKS)),
-    ("layers", 0.62, lambda *at: benchmark(*at, "layers,norms,fused", "f32-nchw,bf16-nhwc")),
+    ("tests", 0.15, first_tests),
+    ("networks", 0.3, lambda *at: benchmark(*at, "inference,networks", ALL_COLUMNS, "--layer", NETWORKS)),
+    ("layers", 0.5, lambda *at: benchmark(*at, "layers,norms,fused", "f32-nchw,bf16-nhwc")),
+    ("ops", 0.75, lambda *at: benchmark(*at, "ops", "f32-nchw,bf16-nhwc")),
     ("tests", 0.97, other_tests),
     ("layers", 0.97, lambda *at: benchmark(*at, "layers,norms", "f32-nhwc")),
     ("layers", 0.97, lambda *at: benchmark(*at, "layers", "f64-nchw")),

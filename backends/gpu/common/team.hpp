@@ -11,14 +11,23 @@ namespace kernels::gpu {
 
 inline constexpr int kWarpThreads = 32;
 
-// A variable that each thread of a warp keeps from one phase to the next.
-template <class T>
+// Of a power of two.
+GPU_INLINE int bit_position(int power) {
+#ifdef __CUDA_ARCH__
+  return __ffs(power) - 1;
+#else
+  return __builtin_ctz(power);
+#endif
+}
+
+// A variable that each thread of a team keeps from one phase to the next.
+template <class T, int threads = kWarpThreads>
 struct PerThread {
 #ifdef __CUDACC__
   T value;
   GPU_INLINE T& operator[](int /*thread*/) { return value; }
 #else
-  T values[kWarpThreads];
+  T values[threads];
   T& operator[](int thread) { return values[thread]; }
 #endif
 };
@@ -32,12 +41,42 @@ class Team {
   // A phase in which all threads call phase(thread).
   template <class Phase>
   GPU_INLINE void each(const Phase& phase) const {
+    each_alone(phase);
+#ifdef __CUDA_ARCH__
+    threads == kWarpThreads ? __syncwarp() : __syncthreads();
+#endif
+  }
+
+  // The same without the barrier, for a phase that writes nothing that another thread reads.
+  template <class Phase>
+  GPU_INLINE void each_alone(const Phase& phase) const {
 #ifdef __CUDA_ARCH__
     phase(static_cast<int>(threadIdx.x % threads));
-    threads == kWarpThreads ? __syncwarp() : __syncthreads();
 #else
     for (uint32_t i = 0; i < threads; ++i) phase(static_cast<int>((seed_ + i * (seed_ >> 8 | 1)) % threads));
 #endif
+  }
+
+  // Merges the values of `sharers` threads of one warp that lie `apart`, both powers of two, by a fixed tree
+  // of shuffles. merge(T&, const T&) must be commutative, and every sharer gets the result.
+  template <class T, class Merge>
+  GPU_INLINE void reduce(PerThread<T, threads>& values, int sharers, int apart, const Merge& merge) const {
+    GPU_NO_UNROLL
+    for (int distance = apart; distance < apart * sharers; distance *= 2) {
+#if defined(__CUDA_ARCH__)
+      uint32_t words[sizeof(T) / 4];
+      static_assert(sizeof words == sizeof(T));
+      memcpy(words, &values.value, sizeof words);
+      GPU_UNROLL
+      for (uint32_t& word : words) word = __shfl_xor_sync(~0U, word, distance);
+      T other;
+      memcpy(&other, words, sizeof words);
+      merge(values.value, other);
+#else
+      PerThread<T, threads> others = values;
+      each([&](int thread) { merge(values[thread], others[thread ^ distance]); });
+#endif
+    }
   }
 
  private:
@@ -52,6 +91,22 @@ class Block : public Team<threads> {
 
   // Its place in the launch.
   GPU_INLINE int32_t number() const { return number_; }
+
+  // Team::reduce for sharers in several warps. `exchange` is shared memory with a place for each thread.
+  template <class T, class Merge>
+  GPU_INLINE void reduce(PerThread<T, threads>& values, int sharers, int apart, T* exchange,
+                         const Merge& merge) const {
+    const int far = apart < kWarpThreads ? kWarpThreads : apart, span = apart * sharers;
+    Team<threads>::reduce(values, span <= far ? sharers : far >> bit_position(apart), apart, merge);
+    if (span <= far) return;
+    this->each([&](int thread) { exchange[thread] = values[thread]; });
+    this->each([&](int thread) {
+      const int first = thread & ~(span - far);
+      values[thread] = exchange[first];
+      GPU_NO_UNROLL
+      for (int other = far; other < span; other += far) merge(values[thread], exchange[first + other]);
+    });
+  }
 
  private:
   int32_t number_;
@@ -80,28 +135,6 @@ class Warp : public Team<kWarpThreads> {
     found = __any_sync(~0U, found) != 0;
 #endif
     return found;
-  }
-
-  // Merges the values of `sharers` threads that lie `apart`, both powers of two, by a fixed tree of shuffles.
-  // merge(T&, const T&) must be commutative, and every sharer gets the result.
-  template <class T, class Merge>
-  GPU_INLINE void reduce(PerThread<T>& values, int sharers, int apart, const Merge& merge) const {
-    GPU_NO_UNROLL
-    for (int distance = apart; distance < apart * sharers; distance *= 2) {
-#if defined(__CUDA_ARCH__)
-      uint32_t words[sizeof(T) / 4];
-      static_assert(sizeof words == sizeof(T));
-      memcpy(words, &values.value, sizeof words);
-      GPU_UNROLL
-      for (uint32_t& word : words) word = __shfl_xor_sync(~0U, word, distance);
-      T other;
-      memcpy(&other, words, sizeof words);
-      merge(values.value, other);
-#else
-      PerThread<T> others = values;
-      each([&](int thread) { merge(values[thread], others[thread ^ distance]); });
-#endif
-    }
   }
 
  private:

@@ -161,6 +161,37 @@ GPU_INLINE void multiply_add(Pack<Total, lanes>& sums, const Pack<Sum, lanes>& a
   for (int i = 0; i < lanes; ++i) sums.lane[i] += a.lane[i] * b.lane[i];
 }
 
+// A product that is rounded before anything is added to it. The compiler would otherwise fuse the two.
+template <class Number>
+GPU_INLINE Number rounded_product(Number a, Number b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<Number, float>) {
+    return __fmul_rn(a, b);
+  } else {
+    return __dmul_rn(a, b);
+  }
+#else
+  return a * b;
+#endif
+}
+
+// A merge of packs, for Team::reduce.
+struct AddLanes {
+  template <class Number, int lanes>
+  GPU_INLINE void operator()(Pack<Number, lanes>& own, const Pack<Number, lanes>& other) const {
+    GPU_UNROLL
+    for (int i = 0; i < lanes; ++i) own.lane[i] += other.lane[i];
+  }
+};
+
+template <int lanes, class Number>
+GPU_INLINE Pack<Number, lanes> filled(Number value) {
+  Pack<Number, lanes> pack;
+  GPU_UNROLL
+  for (Number& lane : pack.lane) lane = value;
+  return pack;
+}
+
 // The largest power of two, up to kAccessBytes, that divides every number whose bits are in `bits`.
 constexpr int64_t common_alignment(uint64_t bits) {
   return int64_t{1} << std::countr_zero(bits | kAccessBytes);

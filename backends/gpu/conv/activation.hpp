@@ -1,11 +1,9 @@
 // The activations, applied to all the values that a thread holds.
 #pragma once
 
-#include <cmath>
-#include <numbers>
-
 #include "common/traits.hpp"
 #include "conv/post_steps.hpp"
+#include "program/functions.hpp"
 
 namespace kernels::gpu {
 
@@ -27,19 +25,17 @@ GPU_INLINE void activate(Pack<Number, count>& values, Activation activation, Num
     GPU_UNROLL
     for (Number& value : values.lane) value = function(value);
   };
-  const auto sigmoid = [](Number x) -> Number { return 1 / (1 + std::exp(-x)); };
-  const auto relu6 = [](Number x) -> Number { return x < 0 ? 0 : x > 6 ? 6 : x; };
   if (activation == Activation::identity) return;
-  if (activation == Activation::relu) return apply([](Number x) -> Number { return x < 0 ? 0 : x; });
-  if (activation == Activation::relu6) return apply(relu6);
-  if (activation == Activation::swish) return apply([&](Number x) { return x * sigmoid(x); });
-  if (activation == Activation::hardswish)
-    return apply([&](Number x) { return x * (relu6(x + 3) * static_cast<Number>(1.0 / 6)); });
+  if (activation == Activation::relu) return apply([](Number x) { return functions::relu(x); });
+  if (activation == Activation::relu6) return apply([](Number x) { return functions::relu6(x); });
+  if (activation == Activation::swish) return apply([](Number x) { return functions::swish(x); });
+  if (activation == Activation::hardswish) return apply([](Number x) { return functions::hardswish(x); });
   if constexpr (!only_usual) {
-    if (activation == Activation::sigmoid) return apply(sigmoid);
+    if (activation == Activation::sigmoid) return apply([](Number x) { return functions::sigmoid(x); });
     if (activation == Activation::tanh) return apply([](Number x) { return std::tanh(x); });
-    if (activation == Activation::leaky_relu) return apply([&](Number x) { return x < 0 ? slope * x : x; });
-    apply([](Number x) { return x * (std::erfc(x * static_cast<Number>(-std::numbers::sqrt2 / 2)) / 2); });
+    if (activation == Activation::leaky_relu)
+      return apply([&](Number x) { return functions::leaky_relu(x, slope); });
+    apply([](Number x) { return functions::gelu(x); });
   }
 }
 

@@ -68,4 +68,23 @@ class StridedScatter {
   int64_t value_offset_ = 0;
 };
 
+class PadCopy {
+ public:
+  explicit PadCopy(const Problem& problem);
+  void run(const Run& run) const;
+
+ private:
+  plugin::Border border_;
+  std::vector<plugin::PaddedAxis<>> axes_;  // see Padding::in_bytes
+};
+
+class PadFold {
+ public:
+  explicit PadFold(const Problem& problem) : padding_(problem) {}
+  void run(const Run& run) const;
+
+ private:
+  plugin::Padding padding_;
+};
+
 }  // namespace kernels::gpu

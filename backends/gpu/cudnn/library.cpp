@@ -1,14 +1,12 @@
 #include "cudnn/library.hpp"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <atomic>
 #include <cstdlib>
-#include <filesystem>
-#include <variant>
 
 #include "common/device.hpp"
+#include "common/libraries.hpp"
 
 namespace kernels::gpu::cudnn {
 namespace {
@@ -16,44 +14,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kMainFile = "libcudnn.so.9";
-constexpr int kOpen = RTLD_NOW | RTLD_LOCAL;
 // Earlier versions have given wrong three-dimensional convolutions in 16 bits.
 constexpr size_t kOldestVersion = 91500;
 
 std::atomic<bool> exiting{false};
 
 [[noreturn]] void unavailable(const std::string& reason) { throw Error(KERNELS_DECLINED, reason); }
-
-bool is_file(const fs::path& path) {
-  std::error_code unreadable;
-  return fs::is_regular_file(path, unreadable);
-}
-
-// The Python package folders that this process has loaded code from, and those of an active environment.
-std::vector<fs::path> python_package_folders() {
-  std::vector<fs::path> folders;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t, void* found) {
-        const std::string_view path = object->dlpi_name;
-        for (const std::string_view name : {"/site-packages/", "/dist-packages/"}) {
-          if (const size_t at = path.rfind(name); at != std::string_view::npos) {
-            static_cast<std::vector<fs::path>*>(found)->emplace_back(path.substr(0, at + name.size()));
-          }
-        }
-        return 0;
-      },
-      &folders);
-  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    const char* prefix = secure_getenv(variable);
-    if (prefix == nullptr || *prefix == '\0') continue;
-    std::error_code unreadable;
-    for (const auto& entry : fs::directory_iterator(fs::path(prefix) / "lib", unreadable)) {
-      if (entry.path().filename().string().starts_with("python3"))
-        folders.push_back(entry.path() / "site-packages");
-    }
-  }
-  return folders;
-}
 
 // A process has one cuDNN, whoever loads it first. A wheel goes before the system's copy, since it is the one
 // that a PyTorch imported later expects.
@@ -63,12 +29,7 @@ void* open_main_file() {
   if (const char* folder = secure_getenv("KERNELS_CUDNN_PATH"); folder != nullptr && *folder != '\0') {
     chosen = fs::absolute(folder) / kMainFile;
   } else {
-    for (const fs::path& packages : python_package_folders()) {
-      if (const fs::path file = packages / "nvidia/cudnn/lib" / kMainFile; is_file(file)) {
-        chosen = file;
-        break;
-      }
-    }
+    chosen = find_in_wheels(fs::path("nvidia/cudnn/lib") / kMainFile).value_or(chosen);
   }
   if (void* opened = dlopen(chosen.c_str(), kOpen)) return opened;
   unavailable(std::string("no cuDNN 9: ") + dlerror() +
@@ -92,18 +53,12 @@ void open_dependency(const fs::path& folder, const std::string& name) {
   open_part(name);
 }
 
-template <class Function>
-void find(void* main, const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(main, name));
-  if (function == nullptr) unavailable(std::string(kMainFile) + " has no " + name);
-}
-
 Library load() {
   void* const main = open_main_file();
   decltype(&cudnnGetVersion) get_version = nullptr;
   decltype(&cudnnGetCudartVersion) get_cuda_version = nullptr;
-  find(main, "cudnnGetVersion", get_version);
-  find(main, "cudnnGetCudartVersion", get_cuda_version);
+  find_function(main, "cudnnGetVersion", get_version);
+  find_function(main, "cudnnGetCudartVersion", get_cuda_version);
   Dl_info place{};
   if (dladdr(reinterpret_cast<void*>(get_cuda_version), &place) == 0)
     unavailable("cannot tell where cuDNN lies");
@@ -127,16 +82,16 @@ Library load() {
     open_dependency(folder, name + std::to_string(get_cuda_version() / 1000));
   }
 
-  find(main, "cudnnGetErrorString", library.status_text);
-  find(main, "cudnnGetLastErrorString", library.last_error);
-  find(main, "cudnnCreate", library.create_handle);
-  find(main, "cudnnSetStream", library.set_stream);
-  find(main, "cudnnBackendCreateDescriptor", library.create);
-  find(main, "cudnnBackendDestroyDescriptor", library.destroy);
-  find(main, "cudnnBackendSetAttribute", library.set);
-  find(main, "cudnnBackendGetAttribute", library.get);
-  find(main, "cudnnBackendFinalize", library.finalize);
-  find(main, "cudnnBackendExecute", library.execute);
+  find_function(main, "cudnnGetErrorString", library.status_text);
+  find_function(main, "cudnnGetLastErrorString", library.last_error);
+  find_function(main, "cudnnCreate", library.create_handle);
+  find_function(main, "cudnnSetStream", library.set_stream);
+  find_function(main, "cudnnBackendCreateDescriptor", library.create);
+  find_function(main, "cudnnBackendDestroyDescriptor", library.destroy);
+  find_function(main, "cudnnBackendSetAttribute", library.set);
+  find_function(main, "cudnnBackendGetAttribute", library.get);
+  find_function(main, "cudnnBackendFinalize", library.finalize);
+  find_function(main, "cudnnBackendExecute", library.execute);
   // Registered after cuDNN's own destructors, so it runs before them.
   if (std::atexit([] { exiting = true; }) != 0) throw std::bad_alloc();
   return library;
@@ -144,19 +99,7 @@ Library load() {
 
 }  // namespace
 
-const Library& library() {
-  // The answer is remembered either way, since every dense convolution asks.
-  static const auto& found =
-      *new std::variant<Library, std::string>([]() -> std::variant<Library, std::string> {
-        try {
-          return load();
-        } catch (const Error& error) {
-          return error.what();
-        }
-      }());
-  if (const auto* reason = std::get_if<std::string>(&found)) unavailable(*reason);
-  return std::get<Library>(found);
-}
+const Library& library() { return loaded_once<Library, load>(); }
 
 std::string describe_library() {
   try {

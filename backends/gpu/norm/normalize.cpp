@@ -8,8 +8,7 @@
 namespace kernels::gpu {
 namespace {
 
-// Squares below the second have lost digits in float32, which shows only beside an epsilon below the first.
-constexpr double kTinyEpsilon = 0x1p-70;
+// Squares below this have lost digits in float32.
 constexpr float kTinySquares = 0x1p-90F;
 
 template <class T>

@@ -9,22 +9,6 @@
 namespace kernels::gpu {
 namespace {
 
-constexpr size_t kScale = 1, kSavedMean = 3, kSavedVariance = 4, kYGrad = 5;
-
-// A product that is rounded before anything is added to it. The compiler would otherwise fuse the two.
-template <class Number>
-GPU_INLINE Number rounded_product(Number a, Number b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<Number, float>) {
-    return __fmul_rn(a, b);
-  } else {
-    return __dmul_rn(a, b);
-  }
-#else
-  return a * b;
-#endif
-}
-
 template <class T>
 struct Differentiate : SweepJob<T, Summand::gradients> {
   struct Entry {

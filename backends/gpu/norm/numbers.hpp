@@ -25,6 +25,14 @@ struct Numbers {
     return sizeof(T) > 2 || widened ? static_cast<const Real<T>*>(data)[i]
                                     : convert<Real<T>>(static_cast<const T*>(data)[i]);
   }
+  // Neighbours, from a position that is a multiple of their count.
+  template <int lanes>
+  GPU_INLINE Pack<Real<T>, lanes> get_pack(int32_t i, Real<T> absent) const {
+    if (!data) return filled<lanes>(absent);
+    const bool aligned = reinterpret_cast<uintptr_t>(data) % kAccessBytes == 0;
+    if (sizeof(T) > 2 || widened) return load<lanes>(static_cast<const Real<T>*>(data) + i, aligned);
+    return convert<Real<T>>(load<lanes>(static_cast<const T*>(data) + i, aligned));
+  }
   // Does nothing to an output that is not wanted.
   GPU_INLINE void set(int64_t i, double value) const {
     if (!data) return;

@@ -117,4 +117,11 @@ TEST_CASE("dense convolutions pass the conformance set through cuDNN's descripto
                });
 }
 
+TEST_CASE("matrix products pass the conformance set through cuBLASLt's descriptors") {
+  check_suites(open_subject(), {.ops = "matmul*", .kernels = "gpu.cublas", .cases = 60},
+               [](conformance::Case& drawn) {
+                 if (drawn.data_seed % 2 == 0) align(drawn);
+               });
+}
+
 }  // namespace kernels::gpu

@@ -1,4 +1,4 @@
-// The plugin opens the driver and cuDNN itself. The linker sends its dlopen and dlsym here.
+// The plugin opens the driver, cuDNN and cuBLASLt itself. The linker sends its dlopen and dlsym here.
 #include <dlfcn.h>
 
 #include <string_view>
@@ -15,5 +15,5 @@ extern "C" void* __wrap_dlopen(const char* file, int flags) {
 extern "C" void* __wrap_dlsym(void* library, const char* name) {
   if (void* own = driver_function(name)) return own;
   void* const real = dlsym(library, name);
-  return real == nullptr ? nullptr : cudnn_function(name, real);
+  return real == nullptr ? nullptr : cublas_function(name, cudnn_function(name, real));
 }

@@ -1,6 +1,6 @@
-// A stand-in for the CUDA runtime, and for the calls of cuDNN that need a card. The GPU plugin's own host
-// code is linked against it, with its functors compiled for the host. It holds our reading of CUDA's rules,
-// not CUDA.
+// A stand-in for the CUDA runtime, and for the calls of cuDNN and cuBLASLt that need a card. The GPU plugin's
+// own host code is linked against it, with its functors compiled for the host. It holds our reading of CUDA's
+// rules, not CUDA.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -28,13 +28,14 @@ struct Machine {
 
 Machine& machine();
 
-// For the part that stands in for cuDNN. Work is deferred until something waits for its stream.
+// For the parts that stand in for the libraries. Work is deferred until something waits for its stream.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 bool is_on_current_device(const void* data, size_t bytes);
 int current_device();
 
-// What the plugin's dlsym gets for one of the driver's or cuDNN's functions: ours, or `real`.
+// What the plugin's dlsym gets for one of the driver's or a library's functions: ours, or `real`.
 void* driver_function(const char* name);
 void* cudnn_function(const char* name, void* real);
+void* cublas_function(const char* name, void* real);
 
 }  // namespace kernels::gpu::stand_in
