@@ -15,6 +15,7 @@ SETS = {
     "extra": "workloads_extra.json",
     "norms": "workloads_norm.json",
     "fused": "workloads_fused.json",
+    "ops": "workloads_ops.json",
 }
 FAMILIES = {
     "dense": "dense convolution",
@@ -26,6 +27,15 @@ FAMILIES = {
     "batch_norm": "batch norm",
     "group_norm": "group norm",
     "instance_norm": "instance norm",
+    "layer_norm": "layer norm",
+    "elementwise": "elementwise",
+    "cast": "cast",
+    "reduction": "reductions",
+    "softmax": "softmax",
+    "matmul": "matmul",
+    "resampling": "resampling",
+    "padding": "padding",
+    "rearranging": "concat, transpose and shuffle",
 }
 # Each fused layer runs with these. relu6 and leaky_relu cost what relu does, and sigmoid what swish does.
 ACTIVATIONS = ("relu", "hardswish", "swish", "tanh", "gelu")
@@ -67,6 +77,8 @@ class Case:
 
     @property
     def family(self) -> str:
+        if "family" in self.layer:
+            return str(self.layer["family"])
         if self.is_norm:
             return self.op
         if self.is_fused and self.layer["filter"][1] == 1:
@@ -78,7 +90,8 @@ class Case:
 
     @property
     def has_layout(self) -> bool:
-        return self.family not in ("unfold", "slice")
+        is_image = len(self.layer["x"]) > 3 and self.layer.get("image", True)
+        return bool(is_image) and self.family not in ("unfold", "slice")
 
     @property
     def dtype(self) -> str:
@@ -100,7 +113,8 @@ class Case:
             arrays.append(values(self.layer["filter"], seed=2))
         if self.op.endswith("_bias") or self.is_fused:
             arrays.append(values([self.layer["filter"]["transpose" in self.op]], seed=3))
-        if self.is_norm:
+        arrays += [values(shape, seed) for seed, shape in enumerate(self.layer.get("others", []), 5)]
+        if self.is_norm and "others" not in self.layer:
             arrays += [values(self.layer["x"][1:2], seed) for seed in (2, 3)]
         if self.op.startswith("unpool"):
             arrays.append(_unpool_indices(self.layer["x"], self.attrs["output_size"]))
@@ -113,6 +127,7 @@ class Case:
         import libkernels as lk
 
         specs = [lk.Spec(self.layer[key], "float32") for key in ("x", "filter") if key in self.layer]
+        specs += [lk.Spec(shape, "float32") for shape in self.layer.get("others", [])]
         if self.op.startswith("unpool"):
             specs.append(lk.Spec(self.layer["x"], "int32"))
         out, *_ = lk.infer(self.op, *specs, **self.attrs).values()
@@ -122,8 +137,9 @@ class Case:
 def load(layer_set: str, batch_multiplier: int) -> list[Case]:
     cases = []
     for layer in json.loads(Path(__file__).with_name(SETS[layer_set]).read_text()):
-        layer["x"][0] *= batch_multiplier
-        variants = [(layer, direction) for direction in DIRECTIONS]
+        for shape in [*_batched_others(layer), layer["x"]]:
+            shape[0] *= batch_multiplier
+        variants = [(layer, direction) for direction in DIRECTIONS[: 1 + layer.get("gradient", True)]]
         if layer_set == "fused":
             variants = [(_with_activation(layer, activation), "forward") for activation in ACTIVATIONS]
         elif layer["attrs"].get("pooling_type") == "max":
@@ -136,6 +152,12 @@ def load(layer_set: str, batch_multiplier: int) -> list[Case]:
         ]
     # Without a layout, the two float32 columns would be one measurement.
     return [case for case in cases if case.has_layout or case.column != "f32-nhwc"]
+
+
+def _batched_others(layer: dict[str, Any]) -> list[list[int]]:
+    """The further inputs that have the samples of x."""
+    x = layer["x"]
+    return [shape for shape in layer.get("others", []) if len(shape) == len(x) > 2 and shape[0] == x[0]]
 
 
 def _with_mask(layer: dict[str, Any]) -> dict[str, Any]:

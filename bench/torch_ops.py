@@ -15,8 +15,69 @@ from .sides import Unsupported
 Attrs = dict[str, Any]
 
 
+def _reduction(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda attrs, x: reduce(x, attrs.get("dims") or None, attrs.get("keep_dim", False))
+
+
+def _matmul(attrs: Attrs, x: Any, y: Any) -> Any:
+    left = x.mT if attrs.get("transpose_x") and x.ndim > 1 else x
+    return left @ (y.mT if attrs.get("transpose_y") and y.ndim > 1 else y)
+
+
+def _layer_norm(attrs: Attrs, x: Any, scale: Any = None, bias: Any = None) -> Any:
+    return F.layer_norm(
+        x, x.shape[attrs.get("begin_norm_axis", 1) :], scale, bias, attrs.get("epsilon", 1e-5)
+    )
+
+
+def _scale(attrs: Attrs, x: Any) -> Any:
+    scale, bias = attrs.get("scale", 1.0), attrs.get("bias", 0.0)
+    return x * scale + bias if attrs.get("bias_after_scale", True) else (x + bias) * scale
+
+
+def _pad(attrs: Attrs, x: Any) -> Any:
+    pairs = [attrs["paddings"][2 * axis : 2 * axis + 2] for axis in reversed(range(x.ndim))]
+    return F.pad(x, [padding for pair in pairs for padding in pair], value=attrs.get("pad_value", 0))
+
+
+# Each takes the attributes and then the inputs.
+_BETWEEN_CONVOLUTIONS: dict[str, Callable[..., Any]] = {
+    "swish": lambda attrs, x: F.silu(x),
+    "leaky_relu": lambda attrs, x: F.leaky_relu(x, attrs.get("alpha", 0.02)),
+    "elu": lambda attrs, x: F.elu(x, attrs.get("alpha", 1.0)),
+    "hardsigmoid": lambda attrs, x: (x * attrs.get("slope", 0.2) + attrs.get("offset", 0.5)).clamp(0, 1),
+    "gelu": lambda attrs, x: F.gelu(x, approximate="tanh" if attrs.get("approximate") else "none"),
+    "softplus": lambda attrs, x: F.softplus(x, attrs.get("beta", 1.0), attrs.get("threshold", 20.0)),
+    "pow": lambda attrs, x: x.pow(attrs.get("factor", 1.0)),
+    "clip": lambda attrs, x: x.clamp(attrs.get("min", -torch.inf), attrs.get("max", torch.inf)),
+    "scale": _scale,
+    "cast": lambda attrs, x: x.to(getattr(torch, attrs["out_dtype"]), copy=True),
+    "sum": _reduction(torch.sum),
+    "mean": _reduction(torch.mean),
+    "max": _reduction(torch.amax),
+    "softmax": lambda attrs, x: x.softmax(attrs.get("axis", -1)),
+    "layer_norm": _layer_norm,
+    "matmul": _matmul,
+    "concat": lambda attrs, *parts: torch.cat(parts, attrs.get("axis", 0)),
+    "split": lambda attrs, x: tuple(
+        part.clone() for part in x.split(attrs["sections"], attrs.get("axis", 0))
+    ),
+    "transpose": lambda attrs, x: x.permute(attrs["axis"]).clone(memory_format=torch.contiguous_format),
+    "reshape": lambda attrs, x: x.reshape(attrs["shape"]).clone(),
+    "pixel_shuffle": lambda attrs, x: F.pixel_shuffle(x, attrs.get("upscale_factor", 1)),
+    "pad": _pad,
+    "pad3d": lambda attrs, x: F.pad(
+        x, attrs["paddings"], attrs.get("mode", "constant"), attrs.get("pad_value")
+    ),
+}
+
+
 def bind(op: str, x: Any, attrs: Attrs) -> Callable[..., Any]:
     """Return a function of the op's inputs, the first of which is like `x`."""
+    if op in _BETWEEN_CONVOLUTIONS:
+        return functools.partial(_BETWEEN_CONVOLUTIONS[op], attrs)
+    if op.endswith("_interp"):
+        return _interpolation(op, x.ndim - 2, attrs)
     if op.startswith("fused"):
         return _fused(op, x, attrs)
     if "conv" in op:
@@ -33,7 +94,17 @@ def bind(op: str, x: Any, attrs: Attrs) -> Callable[..., Any]:
         return _pooling(op, x.ndim - 2, attrs)
     if op.endswith("fold"):
         return _patches(op, attrs)
-    return _slice(x.shape, attrs)
+    if "slice" in op:
+        return _slice(x.shape, attrs)
+    return getattr(torch, op, None) or getattr(F, op)
+
+
+def _interpolation(op: str, rank: int, attrs: Attrs) -> Callable[..., Any]:
+    corners, mode = attrs.get("align_corners", True), op.removesuffix("_interp")
+    if corners if mode == "nearest" else not corners and attrs.get("align_mode", 1) == 1:
+        raise Unsupported("no such alignment")
+    size = None if "scale" in attrs else [attrs[name] for name in ("out_d", "out_h", "out_w")[-rank:]]
+    return lambda x: F.interpolate(x, size, attrs.get("scale"), mode, None if mode == "nearest" else corners)
 
 
 def _symmetric(paddings: list[int], rank: int) -> list[int]:

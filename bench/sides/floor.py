@@ -17,6 +17,8 @@ ELEMENT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 
 def work(case: Case) -> tuple[int, int]:
     """Return the FLOPs, and the bytes that no kernel can avoid reading or writing."""
+    if case.layer_set == "ops":
+        return _work_by_schema(case)
     x, out = math.prod(case.layer["x"]), math.prod(case.output_shape())
     gradient = case.direction == "gradient"
     flops, elements, index_bytes = 0, x + out, 0
@@ -35,6 +37,19 @@ def work(case: Case) -> tuple[int, int]:
     elif "pool" in case.op and gradient and case.attrs.get("pooling_type") != "avg":
         elements += x
     return flops, elements * ELEMENT_BYTES[case.dtype] + index_bytes
+
+
+def _work_by_schema(case: Case) -> tuple[int, int]:
+    schema = libkernels.schema(case.op)
+    shapes = [case.layer["x"], *case.layer.get("others", [])]
+    sizes = {spec.name: math.prod(shape) for spec, shape in zip(schema.inputs, shapes, strict=False)}
+    out, element = math.prod(case.output_shape()), ELEMENT_BYTES[case.dtype]
+    moved = sum(sizes.values()) * element + out * ELEMENT_BYTES[case.attrs.get("out_dtype", case.dtype)]
+    flops = 2 * out * case.layer["x"][-1] if case.op == "matmul" else 0
+    if case.direction == "forward":
+        return flops, moved
+    read = [spec.name for spec in libkernels.schema(str(schema.gradient)).inputs if not spec.shape_only]
+    return 2 * flops, moved + sum((sizes | {"out": out}).get(name, 0) for name in read) * element
 
 
 class Contestant(Side):

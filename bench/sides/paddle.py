@@ -16,6 +16,8 @@ class Contestant(Side):
         paddle.base.core.set_num_threads(threads)
 
     def bind(self, case: Case) -> Call:
+        if case.layer_set == "ops":
+            raise Unsupported("it is not timed on these ops")
         try:
             return self._bind(case)
         except RuntimeError as error:
