@@ -3,7 +3,7 @@ set(KERNELS_HWY_SINGLE_TARGET OFF CACHE STRING
 
 option(KERNELS_CPU_FLOAT32_ONLY "Compile the CPU kernels' arithmetic for float32 alone" OFF)
 
-# Includes start at this folder. A family (conv, elementwise, norm, pool, patches, copy, resample, softmax) may use
+# Includes start at this folder. A family (conv, elementwise, matmul, norm, pool, patches, copy, resample, softmax) may use
 # the layers below, and never another family. Each layer uses only those before it.
 file(GLOB layers CONFIGURE_DEPENDS platform/*.cpp tile/*.cpp microkernels/*.cpp program/*.cpp gemm/*.cpp)
 add_library(kernels_cpu_common STATIC ${layers})
@@ -39,7 +39,7 @@ if(single_target)
 endif()
 
 file(GLOB families CONFIGURE_DEPENDS conv/*.cpp conv/*/*.cpp elementwise/*.cpp norm/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp
-  resample/*.cpp softmax/*.cpp)
+  matmul/*.cpp resample/*.cpp softmax/*.cpp)
 add_library(kernels_backend_cpu STATIC ${families})
 target_link_libraries(kernels_backend_cpu PUBLIC kernels_cpu_common)
 

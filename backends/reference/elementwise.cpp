@@ -12,6 +12,10 @@ namespace {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double relu6(double x) { return x < 0 ? 0 : x > 6 ? 6 : x; }
+double normal_distribution(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
+double normal_density(double x) {
+  return std::exp(-x * x / 2) * std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+}
 
 struct Function {
   std::string_view name;
@@ -35,7 +39,13 @@ constexpr Function kFunctions[] = {
     {"leaky_relu", [](double x, double y, double) { return x < 0 ? y * x : x; }},
     {"swish", [](double x, double, double) { return x * sigmoid(x); }},
     {"hardswish", [](double x, double, double) { return x * (relu6(x + 3) / 6); }},
-    {"gelu", [](double x, double, double) { return x * (std::erfc(-x / std::numbers::sqrt2) / 2); }},
+    {"gelu", [](double x, double, double) { return x * normal_distribution(x); }},
+    {"swish_derivative", [](double x, double, double) { return sigmoid(x) * (sigmoid(-x) * x + 1); }},
+    {"hardswish_derivative", [](double x, double, double) { return x >= 3   ? 1
+                                                                   : x > -3 ? x / 3 + 0.5
+                                                                            : 0; }},
+    {"gelu_derivative",
+     [](double x, double, double) { return normal_distribution(x) + x * normal_density(x); }},
     {"exp", [](double x, double, double) { return std::exp(x); }},
     {"expm1", [](double x, double, double) { return std::expm1(x); }},
     {"log", [](double x, double, double) { return std::log(x); }},

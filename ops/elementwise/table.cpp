@@ -6,11 +6,35 @@ namespace kernels::ops {
 namespace {
 
 constexpr Function kFunctions[] = {
-    {"add", 2},        {"subtract", 2}, {"multiply", 2},  {"divide", 2}, {"negate", 1},  {"maximum", 2},
-    {"minimum", 2},    {"select", 3},   {"relu", 1},      {"relu6", 1},  {"sigmoid", 1}, {"tanh", 1},
-    {"leaky_relu", 2}, {"swish", 1},    {"hardswish", 1}, {"gelu", 1},   {"abs", 1},     {"exp", 1},
-    {"expm1", 1},      {"log", 1},      {"softplus", 1},  {"sqrt", 1},   {"erf", 1},     {"sin", 1},
-    {"cos", 1},        {"pow", 2},
+    {"add", 2},
+    {"subtract", 2},
+    {"multiply", 2},
+    {"divide", 2},
+    {"negate", 1},
+    {"maximum", 2},
+    {"minimum", 2},
+    {"select", 3},
+    {"relu", 1},
+    {"relu6", 1},
+    {"sigmoid", 1},
+    {"tanh", 1},
+    {"leaky_relu", 2},
+    {"swish", 1},
+    {"hardswish", 1},
+    {"gelu", 1},
+    {"abs", 1},
+    {"exp", 1},
+    {"expm1", 1},
+    {"log", 1},
+    {"softplus", 1},
+    {"sqrt", 1},
+    {"erf", 1},
+    {"sin", 1},
+    {"cos", 1},
+    {"pow", 2},
+    {"swish_derivative", 1},
+    {"hardswish_derivative", 1},
+    {"gelu_derivative", 1},
 };
 
 // The programs of an op and of its gradient.
@@ -65,7 +89,7 @@ void choose_scale(const Call& call, Formulas& formulas) {
 }
 
 std::vector<UnaryOp> unary_ops() {
-  constexpr const char* kSwishGradient = "s = sigmoid(x); out_grad * (s * ((1 - s) * x + 1))";
+  constexpr const char* kSwishGradient = "swish_derivative(x) * out_grad";
   constexpr auto kThreshold = real("threshold", "20", "Above this argument, softplus is the identity.");
   return {
       {"abs", "|x|.", "abs(x)", "x", "out_grad * select(x, 1, select(-x, -1, 0))"},
@@ -90,18 +114,17 @@ std::vector<UnaryOp> unary_ops() {
        "out",
        "select(minimum(out, 1 - out), out_grad * slope, 0)",
        {real("slope", "0.2", "The slope of the middle part."), real("offset", "0.5", "The value at 0.")}},
-      {"hardswish", "x * relu6(x + 3) / 6.", "hardswish(x)", "x",
-       "select(x + 3, select(3 - x, x * 0.3333333333333333 + 0.5, 1), 0) * out_grad"},
+      {"hardswish", "x * relu6(x + 3) / 6.", "hardswish(x)", "x", "hardswish_derivative(x) * out_grad"},
       {"silu", "x * sigmoid(x).", "swish(x)", "x out", kSwishGradient},
       {"swish", "x * sigmoid(x).", "swish(x)", "x", kSwishGradient},
       {"gelu",
        "x times the normal distribution's mass below x.",
        "gelu(x)",
        "x",
-       "(erf(x * 0.7071067811865476) * 0.5 + 0.5 + exp(x * x * -0.5) * 0.3989422804014327 * x) * out_grad",
+       "gelu_derivative(x) * out_grad",
        {attr_spec("approximate", KERNELS_ATTR_BOOL, "false", "Use the form with tanh.")},
        choose_gelu},
-      {"tanh", "The hyperbolic tangent.", "tanh(x)", "out", "(1 - out) * (out + 1) * out_grad"},
+      {"tanh", "The hyperbolic tangent.", "tanh(x)", "out", "(out + 1) * out_grad * (1 - out)"},
       {"mish",
        "x * tanh(softplus(x)).",
        "tanh(select(x - threshold, x, softplus(x))) * x",

@@ -171,7 +171,7 @@ void add_matmul_ops(OpTable& table) {
                         attr_spec("transpose_y", KERNELS_ATTR_BOOL, "false", "y is [..., n, k].")};
   add_op(table, {.name = "matmul",
                  .doc = "The matrix product, with leading axes that are broadcast together.",
-                 .inputs = factors,
+                 .inputs = {factors[0], tensor_spec("y", factors[1].doc, kFilter)},
                  .outputs = {tensor_spec("out", "[..., m, n], without the axis of a vector.")},
                  .attrs = attrs,
                  .infer = [](Call& call) { return Results{Result::row_major(result_shape(call))}; },

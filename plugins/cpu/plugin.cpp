@@ -6,6 +6,7 @@
 #include "conv/depthwise/depthwise.hpp"
 #include "copy/kernels.hpp"
 #include "elementwise/kernels.hpp"
+#include "matmul/kernels.hpp"
 #include "norm/kernels.hpp"
 #include "patches/kernels.hpp"
 #include "platform/cpu_quota.hpp"
@@ -78,6 +79,7 @@ std::vector<KernelsKernel> all_kernels() {
                             {.priority = -95, .flags = KERNELS_ANY_STRIDES});
   all.add<make_elementwise>("cpu.reduce", {"reduce", "reduce_program"}, {.flags = KERNELS_ANY_STRIDES});
   all.add<make_convert>("cpu.convert", {"convert"}, {.dtypes = kCompiledFloats | kIntegers});
+  all.add<make_matrix_product>("cpu.matmul", {"matrix_product"});
   all.add<make_softmax>("cpu.softmax", {"softmax_forward", "softmax_backward"});
   all.add<make_axis_maps>("cpu.resample", {"resample", "resample_grad", "pad_fold"});
   all.add<make_pad_copy>("cpu.pad", {"pad_copy"}, {.dtypes = kAllDTypes});

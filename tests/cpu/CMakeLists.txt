@@ -6,7 +6,8 @@ file(GLOB sources CONFIGURE_DEPENDS platform/*.cpp)
 kernels_add_test(cpu_platform_test SOURCES ${sources} LIBRARIES kernels_cpu_common PLUGINS)
 target_include_directories(cpu_platform_test PRIVATE platform)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp harness/*.cpp conv/*.cpp elementwise/*.cpp norm/*.cpp pool/*.cpp patches/*.cpp copy/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp harness/*.cpp conv/*.cpp elementwise/*.cpp matmul/*.cpp norm/*.cpp pool/*.cpp
+  patches/*.cpp resample/*.cpp copy/*.cpp)
 kernels_add_test(cpu_test SOURCES ${sources}
   LIBRARIES bench_cases kernels_conformance OpenMP::OpenMP_CXX Threads::Threads)
 target_compile_definitions(cpu_test PRIVATE

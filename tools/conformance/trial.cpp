@@ -66,7 +66,8 @@ Trial::Trial(const Site& site, const Case& drawn, const Arrays& inputs, const Tr
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (const auto& operand = drawn.inputs[i]) {
       const bool shared = first != nullptr && drawn.options.constant_filter &&
-                          operand->has_role(KERNELS_ROLE_FILTER) && operand->meaning.is_gradient == 0;
+                          (drawn.schema->inputs[i].flags & KERNELS_TENSOR_FILTER) != 0 &&
+                          operand->meaning.is_gradient == 0;
       inputs_[i] = shared ? first->inputs_[i] : std::make_shared<Placed>(site, *operand, inputs[i]);
     }
     input_tensors_.push_back(inputs_[i] ? inputs_[i]->tensor() : Tensor());

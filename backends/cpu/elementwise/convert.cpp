@@ -8,25 +8,24 @@
 namespace kernels::cpu {
 namespace {
 
-constexpr int64_t kConvertedRun = 1024;
+constexpr int64_t kConvertedRun = 2048;
 
 using ConvertRun = void (*)(const void* from, void* to, int64_t count);
 
 // 16-bit floats are stored from floats that are rounded to odd.
-struct OddFloat {
-  float value;
-};
+struct OddFloat;
 
 template <class From, class To>
 void convert_run(const void* from, void* to, int64_t count) {
-  std::transform(static_cast<const From*>(from), static_cast<const From*>(from) + count, static_cast<To*>(to),
-                 [](From value) {
-                   if constexpr (std::is_same_v<To, OddFloat>) {
-                     return OddFloat{plugin::round_to_odd(value)};
-                   } else {
-                     return plugin::converted<To>(value);
-                   }
-                 });
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const From value = static_cast<const From*>(from)[i];
+    if constexpr (std::is_same_v<To, OddFloat>) {
+      static_cast<float*>(to)[i] = plugin::round_to_odd(value);
+    } else {
+      static_cast<To*>(to)[i] = plugin::converted<To>(value);
+    }
+  }
 }
 
 template <class Visit>

@@ -29,16 +29,53 @@ HWY_FLATTEN void apply(const VectorRows* arguments, VectorRows result, Extent ex
   }
 }
 
-template <class T, class Function>
-constexpr std::pair<std::string_view, FunctionLoop> row(std::string_view name, Function /*function*/) {
-  using V = Vector<T>;
-  if constexpr (std::is_invocable_v<Function, V>) {
-    return {name, apply<T, Function, 0>};
-  } else if constexpr (std::is_invocable_v<Function, V, V>) {
-    return {name, apply<T, Function, 0, 1>};
+template <class T, class Function, size_t... kArgument>
+constexpr Compound row(std::string_view form, Function function) {
+  if constexpr (std::is_invocable_v<Function, decltype(void(kArgument), Vector<T>())...>) {
+    return {form, apply<T, Function, kArgument...>};
   } else {
-    return {name, apply<T, Function, 0, 1, 2>};
+    return row<T, Function, kArgument..., sizeof...(kArgument)>(form, function);
   }
+}
+
+template <class V>
+HWY_INLINE V minimum(V x, V y) {
+  return hn::IfThenElse(hn::IsNaN(y), y, lowered_to(x, y));
+}
+
+template <class V>
+HWY_INLINE V select(V x, V y, V z) {
+  return hn::IfThenElse(hn::Gt(x, constant(x, 0)), y, z);
+}
+
+// The hottest gradients and piecewise linear functions, whose steps would each take longer than moving the
+// data. They round as their steps do.
+template <class T, class V = Vector<T>>
+std::span<const Compound> compounds_of() {
+  static constexpr std::array kCompounds{
+      row<T>("multiply a select minimum b subtract c b d e",
+             [](V a, V b, V c, V d, V e)
+                 HWY_ATTR { return hn::Mul(a, select(minimum(b, hn::Sub(c, b)), d, e)); }),
+      row<T>("multiply a select b c d",
+             [](V a, V b, V c, V d) HWY_ATTR { return hn::Mul(a, select(b, c, d)); }),
+      row<T>("select minimum a subtract b a c d",
+             [](V a, V b, V c, V d) HWY_ATTR { return select(minimum(a, hn::Sub(b, a)), c, d); }),
+      row<T>("select a b multiply b c", [](V a, V b, V c) HWY_ATTR { return select(a, b, hn::Mul(b, c)); }),
+      row<T>("multiply multiply a b subtract c d",
+             [](V a, V b, V c, V d) HWY_ATTR { return hn::Mul(hn::Mul(a, b), hn::Sub(c, d)); }),
+      row<T>("multiply swish_derivative a b",
+             [](V a, V b) HWY_ATTR { return hn::Mul(swish_derivative(a), b); }),
+      row<T>("multiply hardswish_derivative a b",
+             [](V a, V b) HWY_ATTR { return hn::Mul(hardswish_derivative(a), b); }),
+      row<T>("multiply gelu_derivative a b",
+             [](V a, V b) HWY_ATTR { return hn::Mul(gelu_derivative(a), b); }),
+      row<T>("minimum relu add multiply a b c d",
+             [](V a, V b, V c, V d)
+                 HWY_ATTR { return minimum(raised_to(hn::Add(hn::Mul(a, b), c), constant(a, 0)), d); }),
+      row<T>("minimum maximum a b c", [](V a, V b, V c) HWY_ATTR { return minimum(maximum(a, b), c); }),
+      row<T>("add multiply a b c", [](V a, V b, V c) HWY_ATTR { return hn::Add(hn::Mul(a, b), c); }),
+  };
+  return kCompounds;
 }
 
 template <class T, class V = Vector<T>>
@@ -51,9 +88,8 @@ FunctionLoop find_function(std::string_view name) {
       row<T>("negate", [](V x) HWY_ATTR { return hn::Neg(x); }),
       row<T>("abs", [](V x) HWY_ATTR { return hn::Abs(x); }),
       row<T>("maximum", [](V x, V y) HWY_ATTR { return maximum(x, y); }),
-      row<T>("minimum", [](V x, V y) HWY_ATTR { return hn::IfThenElse(hn::IsNaN(y), y, lowered_to(x, y)); }),
-      row<T>("select",
-             [](V x, V y, V z) HWY_ATTR { return hn::IfThenElse(hn::Gt(x, constant(x, 0)), y, z); }),
+      row<T>("minimum", [](V x, V y) HWY_ATTR { return minimum(x, y); }),
+      row<T>("select", [](V x, V y, V z) HWY_ATTR { return select(x, y, z); }),
       row<T>("relu", [](V x) HWY_ATTR { return raised_to(x, constant(x, 0)); }),
       row<T>("relu6", [](V x) HWY_ATTR { return clamped(x, 0, 6); }),
       row<T>("sigmoid", [](V x) HWY_ATTR { return hn::Div(constant(x, 1), one_plus_exp_minus(x)); }),
@@ -63,6 +99,9 @@ FunctionLoop find_function(std::string_view name) {
       row<T>("swish", [](V x) HWY_ATTR { return hn::Div(x, one_plus_exp_minus(x)); }),
       row<T>("hardswish", [](V x) HWY_ATTR { return hn::Mul(x, hard_sigmoid(x)); }),
       row<T>("gelu", [](V x) HWY_ATTR { return hn::Mul(x, normal_distribution(x)); }),
+      row<T>("swish_derivative", [](V x) HWY_ATTR { return swish_derivative(x); }),
+      row<T>("hardswish_derivative", [](V x) HWY_ATTR { return hardswish_derivative(x); }),
+      row<T>("gelu_derivative", [](V x) HWY_ATTR { return gelu_derivative(x); }),
       row<T>("exp", [](V x) HWY_ATTR { return gradual_exp(x); }),
       row<T>("expm1", [](V x) HWY_ATTR { return HWY_NAMESPACE::expm1(x); }),
       row<T>("log", [](V x) HWY_ATTR { return HWY_NAMESPACE::log(x); }),
@@ -90,11 +129,21 @@ FunctionLoop function_loop(std::string_view name, DType compute_type) {
                            [&]<class T>(std::type_identity<T>) { return find_function<T>(name); });
 }
 
+std::span<const Compound> compounds(DType compute_type) {
+  return with_compute_type(compute_type, []<class T>(std::type_identity<T>) { return compounds_of<T>(); });
+}
+
 }  // namespace kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-kernels::cpu::FunctionLoop kernels::cpu::function_loop(std::string_view name, DType compute_type) {
+namespace kernels::cpu {
+
+FunctionLoop function_loop(std::string_view name, DType compute_type) {
   return KERNELS_DISPATCH(function_loop)(name, compute_type);
 }
+
+std::span<const Compound> compounds(DType compute_type) { return KERNELS_DISPATCH(compounds)(compute_type); }
+
+}  // namespace kernels::cpu
 #endif

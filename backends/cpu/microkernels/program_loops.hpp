@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <kernels/types.hpp>
+#include <span>
 #include <string_view>
 
 namespace kernels::cpu {
@@ -25,6 +26,18 @@ using FunctionLoop = void (*)(const VectorRows* arguments, VectorRows result, Ex
 
 // Null if there is no function of this name.
 FunctionLoop function_loop(std::string_view name, DType compute_type);
+
+// A few functions in one loop. `form` has them in prefix notation, with the loop's arguments as the letters
+// from a on.
+struct Compound {
+  static constexpr size_t kMostArguments = 5;
+
+  std::string_view form;
+  FunctionLoop loop;
+};
+
+// Each comes before the compounds that are parts of it.
+std::span<const Compound> compounds(DType compute_type);
 
 // result = clamp(first + second), the hottest programs in one loop. `second.data` may be null.
 struct ClampedSum {

@@ -211,6 +211,25 @@ HWY_INLINE V hard_sigmoid(V x) {
   return clamped(hn::Mul(hn::Add(x, constant(x, 3)), constant(x, 1.0 / 6)), 0, 1);
 }
 
+template <class V>
+HWY_INLINE V swish_derivative(V x) {
+  const V one = constant(x, 1), sigmoid = hn::Div(one, one_plus_exp_minus(x));
+  return hn::Mul(sigmoid, hn::MulAdd(hn::Sub(one, sigmoid), x, one));
+}
+
+template <class V>
+HWY_INLINE V hardswish_derivative(V x) {
+  const V middle = hn::MulAdd(x, constant(x, 1.0 / 3), constant(x, 0.5));
+  return hn::IfThenElseZero(hn::Gt(x, constant(x, -3)),
+                            hn::IfThenElse(hn::Lt(x, constant(x, 3)), middle, constant(x, 1)));
+}
+
+template <class V>
+HWY_INLINE V gelu_derivative(V x) {
+  const V scaled = hn::Mul(x, constant(x, std::numbers::inv_sqrtpi / std::numbers::sqrt2));
+  return hn::MulAdd(exp(hn::Mul(hn::Mul(x, x), constant(x, -0.5))), scaled, normal_distribution(x));
+}
+
 // Highway's functions need arguments in a range, and no NaN. These extend them to all numbers. This
 // exponential keeps subnormal results.
 template <class V>
@@ -271,14 +290,28 @@ HWY_INLINE V of_any_angle(V x, V usual, std::type_identity_t<T (*)(T)> exact) {
   return hn::IfThenElse(is_usual, usual, hn::LoadU(d, lanes.data()));
 }
 
+// Positive float32 bases go through their logarithm in float64, which has the digits to spare. The C library
+// takes the others.
 template <class V>
 HWY_INLINE V pow(V x, V y) {
   const hn::DFromV<V> d;
+  const auto is_usual = hn::And(hn::Gt(x, hn::Zero(d)), hn::IsFinite(hn::Add(x, y)));
+  V usual = x;
+  if constexpr (kIsFloat<V>) {
+    const hn::Repartition<double, decltype(d)> wide;
+    const auto power = [&](auto base, auto exponent) SIMD_INLINE {
+      return hn::DemoteTo(hn::Half<decltype(d)>(), exp(hn::Mul(exponent, hn::Log(wide, base))));
+    };
+    usual = hn::Combine(d, power(hn::PromoteUpperTo(wide, x), hn::PromoteUpperTo(wide, y)),
+                        power(hn::PromoteLowerTo(wide, x), hn::PromoteLowerTo(wide, y)));
+    if (hn::AllTrue(d, is_usual)) return usual;
+  }
   std::array<hn::TFromV<V>, hn::MaxLanes(d)> bases, exponents;
   hn::StoreU(x, d, bases.data());
   hn::StoreU(y, d, exponents.data());
   for (size_t i = 0; i < bases.size(); ++i) bases[i] = std::pow(bases[i], exponents[i]);
-  return hn::LoadU(d, bases.data());
+  const V others = hn::LoadU(d, bases.data());
+  return kIsFloat<V> ? hn::IfThenElse(is_usual, usual, others) : others;
 }
 
 }  // namespace kernels::cpu::HWY_NAMESPACE

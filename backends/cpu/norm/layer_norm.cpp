@@ -35,6 +35,9 @@ HWY_FLATTEN RowMoments<Real> standardize_row(const Real* x, const Real* scale, c
                              SIMD_INLINE { return hn::Sub(shifted(at, count), hn::Set(d, offset)); };
   Real variance = sum_along_row(d, length,
                                 [&](int64_t at, int64_t count) SIMD_INLINE {
+                                  // Memory would otherwise be idle during this pass.
+                                  prefetch(x + length + at, 0);
+                                  if (y != nullptr) prefetch(y + at, 0);
                                   const auto own = deviation(at, count);
                                   return hn::Mul(own, own);
                                 }) /

@@ -197,6 +197,29 @@ inline constexpr std::array<int64_t, 2> kWinogradChannelsAtOnce{16, 32};
 // oneDNN reorders a filter more slowly than we do, which shows beside fewer positions than this.
 inline constexpr int64_t kLeastOneDnnPositions = 1024;
 
+// ---- Matrix products ----
+
+// The steps of a block of the inner axis. A panel of that length stays in the first-level cache.
+inline constexpr int64_t kProductDepth = 256;
+// The rows of A that pass by a block of B together. It is a multiple of every MR.
+inline constexpr int64_t kProductRows = 96;
+// Packing a block of B takes as long as multiplying it by this many rows, and reading a row of A as long as
+// multiplying it by this many columns.
+inline constexpr double kPackingRows = 8;
+inline constexpr double kReadingColumns = 8;
+// To set up one product of a batch, in the unit of the threads' costs.
+inline constexpr double kProductCost = 500;
+// Dot products serve up to kMostDotRows rows of A. Each beyond the first needs kDotVectorsPerRow more vectors
+// along the inner axis, to repay adding up the lanes.
+inline constexpr int64_t kMostDotRows = 32;
+inline constexpr int64_t kDotVectorsPerRow = 2;
+// Sums of scaled rows take kMostScaledRows rows of A and kThinStreams rows of B at a time. They serve
+// products that have no more of one or the other.
+inline constexpr int64_t kMostScaledRows = 9;
+inline constexpr int64_t kThinStreams = 8;
+// The results of a thin product that are summed together.
+inline int64_t thin_tile_bytes() { return machine().caches.l2 / 8; }
+
 // ---- Depthwise convolution ----
 
 // With a channel multiplier, fewer groups leave lanes empty, and more outputs make it a matrix product.
@@ -326,6 +349,18 @@ constexpr int64_t mapped_rows(int64_t element_bytes) { return summed_rows(elemen
 inline constexpr double kNormChannelCost = 200;
 // What each worker's partial sum adds to that cost.
 inline constexpr double kNormPartCost = 16;
+
+// ---- Softmax ----
+
+// Where the axis is not the innermost, a strip of columns has about this many bytes, so that it stays in
+// cache.
+inline int64_t softmax_strip_bytes() { return machine().caches.l2 / 4; }
+
+// ---- Resampling ----
+
+// What passes between two stages. Tiles of fewer rows than kLeastResampledRows would map too many rows twice.
+inline int64_t resampled_tile_bytes() { return machine().caches.l2 / 8; }
+inline constexpr int64_t kLeastResampledRows = 4;
 
 // ---- Patches ----
 

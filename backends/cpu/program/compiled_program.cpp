@@ -5,6 +5,7 @@
 #include <kernels/program.hpp>
 
 #include "platform/machine.hpp"
+#include "program/compounds.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -28,7 +29,7 @@ CompiledProgram::Constant constant_of(double number, DType dtype) {
 size_t allocate_registers(const KernelsProgram& program, std::span<CompiledProgram::Step> steps) {
   std::array<int32_t, KERNELS_MAX_INSTRUCTIONS> last_reader{};
   for (const CompiledProgram::Step& step : steps) {
-    for (const int32_t argument : step.arguments) last_reader[argument] = step.instruction;
+    for (const int32_t argument : step.arguments()) last_reader[argument] = step.instruction;
   }
   if (program.result >= 0) last_reader[program.result] = KERNELS_MAX_INSTRUCTIONS;
   std::vector<int32_t> busy_until;
@@ -95,7 +96,8 @@ CompiledProgram::CompiledProgram(const plugin::Problem& problem, const KernelsPr
       const FunctionLoop loop = function_loop(instruction.function, compute_dtype);
       if (loop == nullptr)
         throw Error(KERNELS_DECLINED, std::string("lacks the function ") + instruction.function);
-      steps.push_back({Kind::apply, number, 0, loop, plugin::arguments_of(instruction)});
+      steps.push_back({Kind::apply, number, 0, loop, static_cast<uint32_t>(instruction.num_arguments)});
+      std::ranges::copy(plugin::arguments_of(instruction), steps.back().argument_list.begin());
       ++functions;
     } else {
       const DType dtype = from_dlpack(problem.input(instruction.input).dtype);
@@ -108,8 +110,9 @@ CompiledProgram::CompiledProgram(const plugin::Problem& problem, const KernelsPr
     }
   }
   plugin::require(streams.size() <= kMostStreams, "the program has too many operands");
-  registers = allocate_registers(program, steps);
   fused = fuse(program, *this);
+  if (functions > 1) join_compounds(program, compute_dtype, steps);
+  registers = allocate_registers(program, steps);
 }
 
 size_t CompiledProgram::state_bytes() const {

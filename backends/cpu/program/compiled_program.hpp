@@ -31,7 +31,10 @@ struct CompiledProgram {
     int32_t instruction;
     size_t index;  // of the stream, the constant, the register or the sum
     FunctionLoop loop = nullptr;
-    std::span<const int32_t> arguments = {};
+    uint32_t argument_count = 0;
+    std::array<int32_t, Compound::kMostArguments> argument_list{};
+
+    std::span<const int32_t> arguments() const { return {argument_list.data(), argument_count}; }
   };
 
   // A program that is clamp(first + second), where both are streams and the second may be absent.

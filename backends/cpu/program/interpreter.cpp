@@ -90,8 +90,8 @@ class Interpreter {
     for (const CompiledProgram::Step& step : program_.steps) {
       VectorRows& own = results_[step.instruction];
       if (step.kind == Kind::apply) {
-        std::array<VectorRows, KERNELS_MAX_ARGUMENTS> arguments;
-        for (size_t i = 0; i < step.arguments.size(); ++i) arguments[i] = results_[step.arguments[i]];
+        std::array<VectorRows, Compound::kMostArguments> arguments;
+        for (size_t i = 0; i < step.argument_count; ++i) arguments[i] = results_[step.argument_list[i]];
         own = writes_in_place_ && step.instruction == program_.result ? in_place(kResultStream)
                                                                       : in_register(step.index);
         step.loop(arguments.data(), own, looped);

@@ -47,6 +47,23 @@ std::array<AxisMap, 3> AxisMap::of(const plugin::Problem& problem) {
   return maps;
 }
 
+AxisMap AxisMap::identity(int64_t size) { return extension({.in = size}, plugin::Border::replicate); }
+
+bool AxisMap::is_identity() const {
+  for (int64_t position = 0; position < size(); ++position) {
+    const std::span own = (*this)[position];
+    if (own.size() != 1 || own[0].source != position || own[0].weight != 1) return false;
+  }
+  return sources == size();
+}
+
+Range AxisMap::sources_of(Range positions) const {
+  const std::span own(terms.data() + starts[positions.begin], terms.data() + starts[positions.end]);
+  if (own.empty()) return {0, 1};
+  const auto [least, most] = std::ranges::minmax(own, {}, &Term::source);
+  return {least.source, most.source + 1};
+}
+
 int64_t AxisMap::most_terms() const {
   int64_t most = 0;
   for (int64_t position = 0; position < size(); ++position)

@@ -4,18 +4,19 @@
 #include <array>
 #include <kernels/plugin.hpp>
 
+#include "tile/range.hpp"
+
 namespace kernels::cpu {
 
 struct AxisMap {
   struct Term {
     int64_t source;
     double weight;
-
-    bool operator==(const Term&) const = default;
   };
 
   // The maps along depth, height and width of a problem of make_axis_maps.
   static std::array<AxisMap, 3> of(const plugin::Problem& problem);
+  static AxisMap identity(int64_t size);
 
   int64_t size() const { return std::ssize(starts) - 1; }
   std::span<const Term> operator[](int64_t position) const {
@@ -23,6 +24,9 @@ struct AxisMap {
   }
   size_t bytes() const { return terms.size() * sizeof(Term) + starts.size() * sizeof(int64_t); }
   int64_t most_terms() const;
+  bool is_identity() const;
+  // The smallest range that holds the sources of these positions. It is never empty.
+  Range sources_of(Range positions) const;
   AxisMap adjoint() const;
 
   int64_t sources;

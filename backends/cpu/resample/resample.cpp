@@ -1,146 +1,196 @@
-// A row of the result is made in two steps. The rows that it reads are mixed into one, and that row is then
-// mapped along the width. A *cell* is the elements at one position of a row: all channels, or with channels
-// first, one.
-#include <cstring>
-
+// A tile of the result is made in *stages*, each of which maps one axis. The axes that shrink go first and
+// those that grow go last, so that what lies between the stages is small and stays in cache.
 #include "platform/arena.hpp"
-#include "resample/axis_map.hpp"
 #include "resample/kernels.hpp"
+#include "resample/stages.hpp"
 #include "tile/image.hpp"
+#include "tile/pack.hpp"
 
-#define HWY_TARGET_INCLUDE "resample/resample.cpp"
-#include <hwy/foreach_target.h>
-
-#include "tile/summation.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace kernels::cpu::HWY_NAMESPACE {
+namespace kernels::cpu {
 namespace {
 
-using Terms = std::span<const AxisMap::Term>;
+// The planes, which are the samples, or with channels first their channels; then depth, height and width.
+constexpr size_t kMappedRank = 4, kRowAxis = 3;
+using MappedBox = std::array<Range, kMappedRank>;
+using MappedStrides = std::array<int64_t, kMappedRank>;
 
-// The sum of each term's weight times the `count` elements at from + source * pitch. There is at least one
-// term.
-template <class D, class From>
-HWY_INLINE hn::Vec<D> weighted_sum(D d, Terms terms, const From* from, int64_t pitch, int64_t count) {
-  using Real = hn::TFromD<D>;
-  const auto plain_sum = [&](Terms some) SIMD_INLINE {
-    const auto weight = [&](size_t i) SIMD_INLINE { return hn::Set(d, static_cast<Real>(some[i].weight)); };
-    auto sum = hn::Mul(weight(0), load_n(d, from + some[0].source * pitch, count));
-    for (size_t i = 1; i < some.size(); ++i)
-      sum = hn::MulAdd(weight(i), load_n(d, from + some[i].source * pitch, count), sum);
-    return sum;
-  };
-  if (HWY_LIKELY(terms.size() <= kPlainSumVectors)) return plain_sum(terms);
-  std::array<Real, hn::MaxLanes(D())> totals{}, carries{};
-  for (size_t i = 0; i < terms.size(); ++i)
-    add_compensated(d, plain_sum(terms.subspan(i, 1)), totals.data(), carries.data());
-  return hn::LoadU(d, totals.data());
-}
-
-template <class From, class To>
-HWY_NOINLINE HWY_FLATTEN void mix_runs(Terms terms, const From* from, int64_t pitch, To* to, int64_t length) {
-  const Tag<From> d;
-  if (terms.empty()) return void(std::memset(static_cast<void*>(to), 0, length * sizeof(To)));
-  int64_t at = 0;
-  for (; at + kLanes<From> <= length; at += kLanes<From>)
-    store(weighted_sum(d, terms, from + at, pitch, kLanes<From>), d, to + at);
-  if (at < length) store_n(weighted_sum(d, terms, from + at, pitch, length - at), d, to + at, length - at);
-}
-
-template <class Real>
-HWY_NOINLINE HWY_FLATTEN void map_elements(const AxisMap& map, const Real* from, Real* to) {
-  const hn::CappedTag<Real, 1> one;
-  for (int64_t position = 0, size = map.size(); position < size; ++position) {
-    const Terms terms = map[position];
-    to[position] = terms.empty() ? 0 : hn::GetLane(weighted_sum(one, terms, from, 1, 1));
-  }
-}
-
-template <class T>
 class AxisMaps final : public Kernel {
  public:
-  using Real = Compute<T>;
-
-  explicit AxisMaps(const Problem& problem) : maps_(AxisMap::of(problem)) {
-    const int64_t channels = problem.input(0).shape[1];
-    cell_ = problem.layout() == Layout::NHWC ? channels : 1;
-    const int64_t rows = plugin::element_count(problem.output(0)) / (width().size() * cell_);
-    loop_ = {problem.threads(), rows,
-             static_cast<double>((most_mixed_ * width().sources + 2 * width().size()) * cell_ * sizeof(T))};
-    Arena arena;
-    scratch_in(arena);
-    scratch_bytes_ = arena.bytes();
-    workspace_bytes = loop_.workspace_bytes(scratch_bytes_);
-    state_bytes = sizeof *this + maps_[0].bytes() + maps_[1].bytes() + maps_[2].bytes();
+  explicit AxisMaps(const Problem& problem)
+      : dtype_(problem.dtype()), cell_(problem.layout() == Layout::NHWC ? problem.input(0).shape[1] : 1) {
+    std::array<AxisMap, 3> maps = AxisMap::of(problem);
+    source_[0] = result_[0] = {0, problem.input(0).shape[0] * problem.input(0).shape[1] / cell_};
+    for (size_t axis = 1; axis < kMappedRank; ++axis)
+      std::tie(source_[axis].end, result_[axis].end) =
+          std::pair(maps[axis - 1].sources, maps[axis - 1].size());
+    cut_tiles(maps, problem.threads());
+    add_stages(maps);
+    const double bytes = 1.0 * size_of(dtype_) * (elements(source_) + elements(result_));
+    const int64_t tiles = tilings_[0].count() * tilings_[1].count() * tilings_[2].count();
+    loop_ = {problem.threads(), tiles, 2 * bytes / tiles};
+    workspace_bytes = loop_.workspace_bytes(scratch_bytes());
+    state_bytes = sizeof *this + (hulls_[1].capacity() + hulls_[2].capacity()) * sizeof(Range);
+    for (const Stage& stage : stages_) state_bytes += stage.loop->bytes();
   }
 
   void run(const Run& run) const override {
-    const int64_t source_length = width().sources * cell_, length = width().size() * cell_;
     loop_.run([&](int64_t begin, int64_t end, int worker) {
-      Arena arena(ParallelLoop::workspace_of<std::byte>(worker, run.workspace(), scratch_bytes_));
-      const Scratch scratch = scratch_in(arena);
-      T* to = run.output<T>(0) + begin * length;
-      for (int64_t row = begin; row < end; ++row, to += length) {
-        const int64_t y = row % maps_[1].size(), layer = row / maps_[1].size();
-        // Enlarging by the nearest pixel repeats whole rows.
-        if (row > begin && y > 0 && std::ranges::equal(maps_[1][y], maps_[1][y - 1])) {
-          std::copy_n(to - length, length, to);
-          continue;
-        }
-        const int64_t first_layer = layer / maps_[0].size() * maps_[0].sources;
-        AxisMap::Term* next = scratch.terms;
-        for (const AxisMap::Term& outer : maps_[0][layer % maps_[0].size()]) {
-          for (const AxisMap::Term& inner : maps_[1][y])
-            *next++ = {(first_layer + outer.source) * maps_[1].sources + inner.source,
-                       outer.weight * inner.weight};
-        }
-        mix_runs(Terms(scratch.terms, next), run.input<T>(0), source_length, scratch.mixed, source_length);
-        map_row(scratch, to);
-      }
+      std::byte* scratch = ParallelLoop::workspace_of<std::byte>(worker, run.workspace(), scratch_bytes());
+      for (int64_t tile = begin; tile < end; ++tile) run_tile(run, tile, scratch);
     });
   }
 
  private:
-  struct Scratch {
-    AxisMap::Term* terms;
-    Real* mixed;
-    Real* mapped;  // for a row that is still to be rounded
+  struct Stage {
+    size_t axis;
+    bool maps;  // or else it only converts between the tensors' dtype and the compute type
+    std::unique_ptr<AxisStage> loop;
   };
 
-  const AxisMap& width() const { return maps_[2]; }
-
-  Scratch scratch_in(Arena& arena) const {
-    return {arena.take<AxisMap::Term>(most_mixed_), arena.take<Real>(width().sources * cell_),
-            arena.take<Real>(sizeof(T) == 2 && cell_ == 1 ? width().size() : 0)};
+  int64_t elements(const MappedBox& box) const { return box[0].size() * dense_strides(box)[0]; }
+  MappedStrides dense_strides(const MappedBox& box) const {
+    MappedStrides strides{0, 0, 0, cell_};
+    for (size_t axis = kRowAxis; axis > 0; --axis) strides[axis - 1] = strides[axis] * box[axis].size();
+    return strides;
   }
+  bool has_short_runs() const {
+    return std::cmp_less(cell_ * size_of(compute_type(dtype_)), machine().vector_bytes);
+  }
+  size_t scratch_bytes() const { return std::min<size_t>(stages_.size() - 1, 2) * buffer_bytes_; }
 
-  void map_row(const Scratch& scratch, T* to) const {
-    if (cell_ > 1) {
-      for (int64_t x = 0; x < width().size(); ++x)
-        mix_runs(width()[x], scratch.mixed, cell_, to + x * cell_, cell_);
-    } else if constexpr (std::is_same_v<T, Real>) {
-      map_elements(width(), scratch.mixed, to);
-    } else {
-      map_elements(width(), scratch.mixed, scratch.mapped);
-      convert_row(scratch.mapped, to, width().size());
+  // A tile has whole rows, and as many as fit the cache and leave some tiles for each thread.
+  void cut_tiles(const std::array<AxisMap, 3>& maps, int threads) {
+    const int64_t real_bytes = static_cast<int64_t>(size_of(compute_type(dtype_)));
+    const int64_t row = cell_ * std::max(source_[kRowAxis].end, result_[kRowAxis].end);
+    const int64_t rows = result_[0].end * result_[1].end * result_[2].end;
+    // Where rows are added, fewer pass between the stages than a tile has.
+    const int64_t growth = std::max<int64_t>(1, result_[2].end / source_[2].end);
+    int64_t room = tuning::resampled_tile_bytes() / real_bytes / row;
+    if (has_short_runs()) room = growth * std::max(room, tuning::kLeastResampledRows);
+    room = std::min(room, ceil_div(rows, tuning::kTilesPerThread * threads));
+    largest_ = result_;
+    for (size_t axis = kRowAxis; axis-- > 0;) {
+      // Layers that are added share their sources, as rows do.
+      if (axis == 1 && has_short_runs())
+        room = std::max(room, tuning::kLeastResampledRows * (result_[1].end / source_[1].end));
+      tilings_[axis] = Tiling::even(result_[axis].end, room);
+      room = tilings_[axis].count() > 1 || (axis == 1 && tilings_[2].count() > 1)
+                 ? 1
+                 : room / tilings_[axis].size;
+      largest_[axis] = tilings_[axis][0];
+      for (int64_t tile = 0; axis > 0 && tile < tilings_[axis].count(); ++tile)
+        hulls_[axis].push_back(maps[axis - 1].sources_of(tilings_[axis][tile]));
     }
   }
 
-  std::array<AxisMap, 3> maps_;
-  int64_t most_mixed_ = maps_[0].most_terms() * maps_[1].most_terms();  // rows, for one of the result
-  int64_t cell_;
+  void add_stages(std::array<AxisMap, 3>& maps) {
+    std::vector<size_t> order;
+    for (const size_t axis : {1, 2, 3}) {
+      if (result_[axis].end <= source_[axis].end && !maps[axis - 1].is_identity()) order.push_back(axis);
+    }
+    // Moving between lanes costs more than adding rows, so it goes before they grow in number.
+    for (const size_t axis : has_short_runs() ? std::array{3, 2, 1} : std::array{1, 2, 3}) {
+      if (result_[axis].end > source_[axis].end) order.push_back(axis);
+    }
+    const DType real = compute_type(dtype_);
+    MappedBox box = largest_;
+    for (const size_t axis : {1, 2}) box[axis] = std::ranges::max(hulls_[axis], {}, &Range::size);
+    box[kRowAxis] = source_[kRowAxis];
+    const auto add = [&](size_t axis, bool is_map, std::unique_ptr<AxisStage> loop) {
+      if (!stages_.empty())
+        buffer_bytes_ = std::max(buffer_bytes_, round_up(elements(box) * size_of(real), kCacheLine));
+      if (is_map) box[axis] = largest_[axis];
+      stages_.push_back({axis, is_map, std::move(loop)});
+    };
+    const auto convert = [&](DType from, DType to) {
+      add(2, false, make_run_stage(AxisMap::identity(1), from, to));
+    };
+    for (const size_t axis : order) {
+      const DType from = stages_.empty() ? dtype_ : real, to = axis == order.back() ? dtype_ : real;
+      if (auto lanes =
+              axis == kRowAxis && has_short_runs() ? make_lane_stage(maps[2], cell_, real) : nullptr) {
+        if (from != real) convert(from, real);
+        add(axis, true, std::move(lanes));
+        if (to != real) convert(real, to);
+      } else {
+        add(axis, true, make_run_stage(std::move(maps[axis - 1]), from, to));
+      }
+    }
+    if (order.empty()) convert(dtype_, dtype_);
+  }
+
+  // Some elements of a tensor or of a buffer.
+  struct Part {
+    std::byte* data;
+    MappedBox box;
+    MappedStrides strides;
+    int64_t element_bytes;
+  };
+
+  Part part_of(const void* tensor, const MappedBox& whole, const MappedBox& box) const {
+    Part part{static_cast<std::byte*>(const_cast<void*>(tensor)), box, dense_strides(whole),
+              static_cast<int64_t>(size_of(dtype_))};
+    for (size_t axis = 0; axis < kRowAxis; ++axis)
+      part.data += box[axis].begin * part.strides[axis] * part.element_bytes;
+    return part;
+  }
+
+  void run_tile(const Run& run, int64_t tile, std::byte* scratch) const {
+    MappedBox wanted = result_, needed = source_;
+    for (size_t axis = kRowAxis; axis-- > 0;) {
+      wanted[axis] = tilings_[axis].take(tile);
+      needed[axis] = axis == 0 ? wanted[0] : hulls_[axis][wanted[axis].begin / tilings_[axis].size];
+    }
+    Part from = part_of(run.input(0), source_, needed);
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      MappedBox box = from.box;
+      if (stages_[i].maps) box[stages_[i].axis] = wanted[stages_[i].axis];
+      const Part to = i + 1 == stages_.size() ? part_of(run.output(0), result_, wanted)
+                                              : Part{scratch + i % 2 * buffer_bytes_, box, dense_strides(box),
+                                                     static_cast<int64_t>(size_of(compute_type(dtype_)))};
+      apply(stages_[i], from, to);
+      from = to;
+    }
+  }
+
+  // A tile with several planes has whole volumes, but reads only the layers and rows that it needs.
+  static void apply(const Stage& stage, const Part& from, const Part& to) {
+    const size_t axis = stage.axis;
+    const int64_t planes = from.box[0].size(), layers = axis > 1 ? from.box[1].size() : 1;
+    Slabs slabs{.count = 1,
+                .from_step = from.strides[axis],
+                .to_step = to.strides[axis],
+                .run = to.strides[axis],
+                .first_source = from.box[axis].begin,
+                .positions = to.box[axis]};
+    if (axis == 1) slabs.run = to.box[2].size() * to.strides[2];
+    if (!stage.maps)
+      std::tie(slabs.run, slabs.first_source, slabs.positions) =
+          std::tuple(to.box[2].size() * to.strides[2], 0, Range{0, 1});
+    if (axis == kRowAxis)
+      std::tie(slabs.count, slabs.from_pitch, slabs.to_pitch) =
+          std::tuple(to.box[2].size(), from.strides[2], to.strides[2]);
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      for (int64_t layer = 0; layer < layers; ++layer) {
+        slabs.from = from.data + (plane * from.strides[0] + layer * from.strides[1]) * from.element_bytes;
+        slabs.to = to.data + (plane * to.strides[0] + layer * to.strides[1]) * to.element_bytes;
+        stage.loop->apply(slabs);
+      }
+    }
+  }
+
+  DType dtype_;
+  int64_t cell_;  // the elements at one position of a row
+  MappedBox source_{}, result_{}, largest_{};
+  std::array<Tiling, kRowAxis> tilings_;
+  std::array<std::vector<Range>, kRowAxis> hulls_;  // the sources that each tile along an axis reads
+  std::vector<Stage> stages_;
+  int64_t buffer_bytes_ = 0;
   ParallelLoop loop_;
-  int64_t scratch_bytes_;
 };
 
 }  // namespace
 
-KernelPtr make_axis_maps(const Problem& problem) {
-  return make_for_dtype<AxisMaps>(problem.dtype(), problem);
-}
+KernelPtr make_axis_maps(const Problem& problem) { return std::make_unique<AxisMaps>(problem); }
 
-}  // namespace kernels::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-KERNELS_EXPORT_FACTORY(make_axis_maps)
+}  // namespace kernels::cpu

@@ -2,6 +2,7 @@
 // It passes over that part two or three times, while it stays in cache.
 #include <kernels/passes.hpp>
 
+#include "platform/prefetch.hpp"
 #include "platform/tuning.hpp"
 #include "softmax/kernels.hpp"
 #include "tile/range.hpp"
@@ -18,7 +19,7 @@ namespace {
 
 // In both kinds of part, `each` calls visit(offset, count, column) for every vector, `sum` adds up the
 // results of such a function for each line, and `PerLine::at` gives the lines' values for the vector at a
-// column.
+// column. `next` is the distance to the part that follows.
 template <class T>
 struct SoftmaxRow {
   using V = Vector<T>;
@@ -29,6 +30,8 @@ struct SoftmaxRow {
   };
 
   int64_t length;
+
+  int64_t next() const { return length; }
 
   template <class Visit>
   HWY_INLINE void each(const Visit& visit) const {
@@ -54,21 +57,28 @@ struct SoftmaxRow {
   }
 };
 
-inline constexpr int64_t kStripColumns = 256;
+inline constexpr int64_t kStripColumns = 1024, kLeastStripColumns = 64;
 
 template <class T>
 struct SoftmaxStrip {
   using V = Vector<T>;
   struct PerLine {
     std::array<Compute<T>, kStripColumns> values;
+    int64_t count;
+    HWY_INLINE void fill(int64_t columns, Compute<T> value) {
+      count = round_up(columns, kLanes<T>);
+      std::fill_n(values.begin(), count, value);
+    }
     HWY_INLINE V at(int64_t column) const { return hn::LoadU(Tag<T>(), &values[column]); }
     HWY_INLINE void invert() {
-      for (int64_t i = 0; i < kStripColumns; i += kLanes<T>)
+      for (int64_t i = 0; i < count; i += kLanes<T>)
         hn::StoreU(hn::Div(constant(at(i), 1), at(i)), Tag<T>(), &values[i]);
     }
   };
 
   int64_t length, pitch, columns;
+
+  int64_t next() const { return columns; }
 
   template <class Visit>
   HWY_INLINE void each(const Visit& visit) const {
@@ -79,7 +89,7 @@ struct SoftmaxStrip {
   }
 
   HWY_INLINE void maximum(const T* x, PerLine& found) const {
-    found.values.fill(-std::numeric_limits<Compute<T>>::infinity());
+    found.fill(columns, -std::numeric_limits<Compute<T>>::infinity());
     each([&](int64_t at, int64_t count, int64_t column) SIMD_INLINE {
       hn::StoreU(raised_to(found.at(column), load_n(Tag<T>(), x + at, count)), Tag<T>(),
                  &found.values[column]);
@@ -88,7 +98,9 @@ struct SoftmaxStrip {
 
   template <class Term>
   HWY_INLINE void sum(const Term& term, PerLine& found) const {
-    PerLine carries = found = {};
+    PerLine carries;
+    carries.fill(columns, 0);
+    found.fill(columns, 0);
     each([&](int64_t at, int64_t count, int64_t column) SIMD_INLINE {
       add_compensated(Tag<T>(), term(at, count, column), &found.values[column], &carries.values[column]);
     });
@@ -108,6 +120,7 @@ HWY_FLATTEN void exponentiate(Part part, const T* x, T* out) {
   part.sum(
       [&](int64_t at, int64_t count, int64_t column) SIMD_INLINE {
         const auto term = exponential(at, count, column);
+        prefetch(x + at + part.next(), 0);
         if constexpr (kKeeps) store_n(term, d, out + at, count);
         return term;
       },
@@ -137,7 +150,7 @@ class Softmax final : public Kernel {
  public:
   explicit Softmax(const Problem& problem)
       : lines_(problem),
-        strips_{lines_.inner, kStripColumns},
+        strips_{lines_.inner, strip_columns(problem.threads())},
         loop_(problem.threads(), lines_.outer * strips_.count(),
               (3.0 * sizeof(T) + tuning::kFunctionCost) * lines_.extent * strips_[0].size()) {}
 
@@ -160,6 +173,12 @@ class Softmax final : public Kernel {
   }
 
  private:
+  int64_t strip_columns(int threads) const {
+    const int64_t fitting = std::min(tuning::softmax_strip_bytes() / (lines_.extent * int64_t{sizeof(T)}),
+                                     lines_.inner / ceil_div(threads, lines_.outer));
+    return std::clamp(round_up(fitting, kLeastStripColumns), kLeastStripColumns, kStripColumns);
+  }
+
   plugin::Softmax lines_;
   Tiling strips_;
   ParallelLoop loop_;

@@ -52,8 +52,25 @@ GPU_INLINE Number hardswish(Number x) {
   return x * (relu6<Number>(x + 3) * static_cast<Number>(1.0 / 6));
 }
 template <class Number>
+GPU_INLINE Number normal_distribution(Number x) {
+  return std::erf(x * static_cast<Number>(std::numbers::sqrt2 / 2)) * Number{0.5} + Number{0.5};
+}
+template <class Number>
 GPU_INLINE Number gelu(Number x) {
-  return x * (std::erf(x * static_cast<Number>(std::numbers::sqrt2 / 2)) * Number{0.5} + Number{0.5});
+  return x * normal_distribution(x);
+}
+template <class Number>
+GPU_INLINE Number swish_derivative(Number x) {
+  return sigmoid(x) * ((1 - sigmoid(x)) * x + 1);
+}
+template <class Number>
+GPU_INLINE Number hardswish_derivative(Number x) {
+  return x >= 3 ? 1 : x > -3 ? x * static_cast<Number>(1.0 / 3) + Number{0.5} : 0;
+}
+template <class Number>
+GPU_INLINE Number gelu_derivative(Number x) {
+  constexpr auto kPeak = static_cast<Number>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return normal_distribution(x) + std::exp(x * x * Number{-0.5}) * kPeak * x;
 }
 template <class Number>
 GPU_INLINE Number softplus(Number x) {
@@ -94,6 +111,9 @@ GPU_COLD Number cos(Number x) {
   ROW(swish, functions::swish(x)) \
   ROW(hardswish, functions::hardswish(x)) \
   ROW(gelu, functions::gelu(x)) \
+  ROW(swish_derivative, functions::swish_derivative(x)) \
+  ROW(hardswish_derivative, functions::hardswish_derivative(x)) \
+  ROW(gelu_derivative, functions::gelu_derivative(x)) \
   ROW(softplus, functions::softplus(x)) \
   ROW(sin, functions::sin(x)) \
   ROW(cos, functions::cos(x)) \

@@ -165,7 +165,8 @@ TEST_CASE("Winograd is near the exact result", "[algorithms]") {
   });
 }
 
-TEST_CASE("Winograd takes both sides of a tile, and transforms a large filter in cache", "[algorithms]") {
+TEST_CASE("Winograd takes both sides of a tile, and transforms a large filter in cache",
+          "[algorithms][selection]") {
   const auto [size, channels, plan] = GENERATE(table<int64_t, int64_t, std::string>(
       {{2, 40, "tiles of 2"}, {24, 32, "tiles of 4"}, {7, 250, "filter transformed in cache"}}));
   const Axis same{size, 3, 1, 1, 1, 1};
