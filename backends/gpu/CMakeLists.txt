@@ -36,7 +36,7 @@ target_link_libraries(kernels_gpu_headers INTERFACE kernels::plugin)
 
 # These are plain C++ that nvcc compiles as CUDA. The tests compile them again, for the host.
 set(functors
-  program/elementwise.cpp program/reduce_program.cpp program/reduction.cpp program/convert.cpp
+  program/elementwise.cpp program/one_function.cpp program/reduce_program.cpp program/reduction.cpp program/convert.cpp
   softmax/softmax.cpp resample/resample.cpp resample/resample_grad.cpp norm/rows.cpp norm/rows_grad.cpp copy/pad.cpp
   conv/depthwise.cpp conv/depthwise_filter_grad.cpp conv/direct.cpp conv/direct_filter_grad.cpp
   conv/bias_grad.cpp conv/epilogue.cpp common/partial_sums.cpp

@@ -57,7 +57,7 @@ TEST_CASE("the cases of the accuracy contract pass") {
 TEST_CASE("the conformance set passes with 64-bit indices") {
   kernels_set_cache_limit(0);
   setenv(kAlwaysWideVariable, "1", 1);
-  check_suites(open_subject(), {.seed = 2, .cases = 8}, run_alone);
+  check_suites(open_subject(), {.seed = 2, .cases = 8}, run_alone, "gpu.layer_norm");
   unsetenv(kAlwaysWideVariable);
 }
 

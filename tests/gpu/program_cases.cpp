@@ -59,6 +59,17 @@ TEST_CASE("seeded random programs agree with the reference", "[shared memory]") 
   }
 }
 
+TEST_CASE("one function of dense tensors is right around the sizes that a block holds", "[shared memory]") {
+  const Subject subject = open_subject();
+  const DType dtype = GENERATE(DType::float16, DType::bfloat16, DType::float32);
+  const Shape shape{GENERATE(8, 2040, 4096, 4104, 20000)};
+  for (const char* op : {"relu", "sigmoid", "gelu", "exp", "abs", "leaky_relu", "scale"})
+    check_call(subject, op, dtype, Layout::NCHW, {{shape}}, {});
+  for (const char* op :
+       {"relu_grad", "swish_grad", "hardswish_grad", "gelu_grad", "multiply", "subtract", "maximum"})
+    check_call(subject, op, dtype, Layout::NCHW, {{shape}, {shape}}, {});
+}
+
 TEST_CASE("reductions share long sums among blocks, with or without room for partial sums",
           "[shared memory]") {
   const Subject subject = open_subject();

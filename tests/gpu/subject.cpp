@@ -13,7 +13,8 @@ Subject open_subject_with_cudnn() {
   return subject;
 }
 
-void check_suites(const Subject& subject, Selection selection, const std::function<void(Case&)>& adjust) {
+void check_suites(const Subject& subject, Selection selection, const std::function<void(Case&)>& adjust,
+                  std::string_view idle_kernel) {
   selection.backend = subject.backend;
   selection.mode.strict = true;
   const std::vector<Suite> suites = plan_suites(subject.runtime, selection);
@@ -30,7 +31,7 @@ void check_suites(const Subject& subject, Selection selection, const std::functi
       CHECK(verdict.outcome == Outcome::passed);
     }
     INFO(suite.name());
-    CHECK(tally.passed > 0);
+    CHECK((tally.passed > 0) == (idle_kernel.empty() || suite.kernel != idle_kernel));
   }
 }
 

@@ -19,9 +19,9 @@ Subject open_subject();
 Subject open_subject_with_cudnn();
 
 // Checks the conformance set in strict mode, with each case changed by `adjust` first. No op may decline a
-// case.
+// case, and every kernel but `idle_kernel` must take some.
 void check_suites(const Subject& subject, conformance::Selection selection,
-                  const std::function<void(conformance::Case&)>& adjust);
+                  const std::function<void(conformance::Case&)>& adjust, std::string_view idle_kernel = {});
 
 // Most generated cases have a misaligned tensor, and so never reach the 16-byte accesses.
 void align(conformance::Case& drawn);

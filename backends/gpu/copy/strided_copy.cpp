@@ -64,12 +64,13 @@ struct Walk {
   std::array<Axis, kMostAxes> axes{};
   int rank = 0;
   bool packed = false;
-  int64_t packed_stride = 0;  // between the sources of a pack's words
+  bool lanes_are_neighbours = false;  // in the source, along axis 1
+  int64_t packed_stride = 0;          // between the sources of a pack's words
 
   std::span<const Axis> used() const { return {axes.data(), static_cast<size_t>(rank)}; }
 
   // In a transposition, a few threads fill a sector of the target and the next ones move along the source.
-  void transpose(int64_t word, bool aligned) {
+  void transpose(int64_t word, int64_t spread, bool aligned) {
     if (std::abs(axes[0].from) * word < kSectorBytes) return;
     const auto end = axes.begin() + rank;
     const auto along =
@@ -87,6 +88,15 @@ struct Walk {
     const int64_t sector =
         std::gcd<uint64_t, uint64_t>(inner.extent, kSectorBytes / (packed ? kAccessBytes : word));
     std::rotate(axes.begin() + 1, along, along + 1);
+    // Where rows are no whole number of sectors, threads stay along the target, and each takes neighbours of
+    // the source.
+    if (!packed && sector * word < kAccessBytes && axes[1].extent % spread == 0) {
+      std::copy_backward(axes.begin() + 1, end, end + 1);
+      axes[1].extent = spread;
+      axes[2] = {axes[2].extent / spread, axes[2].from * spread, axes[2].to * spread};
+      lanes_are_neighbours = true;
+      return void(++rank);
+    }
     std::copy_backward(axes.begin() + 2, end, end + 1);
     axes[0].extent = sector;
     axes[2] = {inner.extent / sector, inner.from * sector, inner.to * sector};
@@ -101,7 +111,9 @@ void copy_words(const Queue& queue, Walk walk, const void* from, void* to) {
                                                  .lane_from = static_cast<Index>(walk.packed_stride),
                                                  .from = static_cast<const Word*>(from),
                                                  .to = static_cast<Word*>(to)};
-  const LaneAxis lanes = packed ? LaneAxis{-1, 0} : LaneAxis::of(walk.used(), kLanes);
+  const LaneAxis lanes = packed                      ? LaneAxis{-1, 0}
+                         : walk.lanes_are_neighbours ? LaneAxis{1, 1}
+                                                     : LaneAxis::of(walk.used(), kLanes);
   if (!packed) {
     Axis& axis = walk.axes[lanes.axis];
     functor.lane_extent = static_cast<Index>(std::exchange(axis.extent, lanes.distance));
@@ -179,11 +191,11 @@ void StridedCopy::operator()(const Queue& queue, const void* from, void* to) con
     from_span += (axis.extent - 1) * std::abs(axis.from);
     to_span += (axis.extent - 1) * axis.to;
   }
-  walk.transpose(word, alignment_of({to}) == kAccessBytes);
 
   with_word(word, [&](auto word_type) {
+    using Word = decltype(word_type);
+    walk.transpose(word, kSpreadWords<Word>, alignment_of({to}) == kAccessBytes);
     with_index(fits_narrow({from_span + 1, to_span + 1}), [&](auto index) {
-      using Word = decltype(word_type);
       if (walk.packed) return copy_words<Word, decltype(index), true>(queue, walk, from, to);
       copy_words<Word, decltype(index), false>(queue, walk, from, to);
     });

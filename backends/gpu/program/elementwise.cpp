@@ -41,11 +41,13 @@ Map::Map(DType dtype, Code code, std::vector<Stream> streams, int64_t positions)
       code_(std::move(code)),
       streams_(std::move(streams)),
       positions_(positions),
-      is_general_(!Interpreter<FloatProgram>::fits(code_) || !fits<FloatProgram>(streams_, positions)) {
+      is_general_(!Interpreter<FloatProgram>::fits(code_) || !fits<FloatProgram>(streams_, positions)),
+      one_function_(OneFunction::of(code_, streams_, positions)) {
   require(fits<GeneralProgram>(streams_, positions), kTooManyAxes);
 }
 
 void Map::operator()(const Queue& queue, std::span<const void* const> data) const {
+  if (one_function_ && (*one_function_)(queue, data)) return;
   const auto start = [&]<class Traits>(Traits) {
     using Functor = MapElements<Traits>;
     launch(

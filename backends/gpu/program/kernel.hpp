@@ -1,6 +1,7 @@
 // The kernels of elementwise work, as plugin.hpp takes them. None of their runs allocates or synchronises.
 #pragma once
 
+#include "program/one_function.hpp"
 #include "program/reduction.hpp"
 
 namespace kernels::gpu {
@@ -17,6 +18,7 @@ class Map {
   std::vector<Stream> streams_;
   int64_t positions_;
   bool is_general_;
+  std::optional<OneFunction> one_function_;
 };
 
 // The passes elementwise, reduce and reduce_program, on any views.

@@ -89,8 +89,12 @@ class BoundStreams {
           stream.has_packs(kLanes) && (kLanes == 1 || alignment_of({data[i]}) == kAccessBytes) ? Access::packs
           : stream.repeats_in_packs(kLanes) ? Access::repeated
                                             : Access::elements;
-      bound_[i] = {const_cast<void*>(data[i]), stream.dtype, access, static_cast<uint8_t>(next),
-                   static_cast<uint8_t>(next + stream.axes.size() - 1)};
+      bound_[i] = {const_cast<void*>(data[i]),
+                   stream.dtype,
+                   access,
+                   static_cast<uint8_t>(next),
+                   static_cast<uint8_t>(next + stream.axes.size() - 1),
+                   1};
       for (const Stream::Axis& axis : stream.axes)
         axes_[next++] = {Divisor<Index>(axis.extent), static_cast<Index>(axis.stride)};
     }
@@ -127,6 +131,8 @@ class BoundStreams {
     DType dtype;
     Access access;
     uint8_t first_axis, last_axis;
+    // Always 1. The compiler cannot know that, and so does not keep every lane's position in a register.
+    uint8_t lane_step;
   };
   struct Axis {
     Divisor<Index> extent;
@@ -169,7 +175,7 @@ class BoundStreams {
   GPU_INLINE Pack<Index, kLanes> lane_offsets(const Bound& bound, Index first, Index last) const {
     Pack<Index, kLanes> positions;
     GPU_UNROLL
-    for (int i = 0; i < kLanes; ++i) positions.lane[i] = least<Index>(first + i, last);
+    for (int i = 0; i < kLanes; ++i) positions.lane[i] = least<Index>(first + i * bound.lane_step, last);
     return offsets(bound, positions);
   }
 
@@ -214,7 +220,7 @@ class BoundStreams {
         const auto each = lane_offsets(bound, at.first[pack], at.last);
         GPU_UNROLL
         for (int i = 0; i < kLanes; ++i) {
-          if (pack < at.count && at.first[pack] + i <= at.last)
+          if (pack < at.count && at.first[pack] + i * bound.lane_step <= at.last)
             data[each.lane[i]] = convert<T>(values.lane[pack].lane[i]);
         }
       }

@@ -49,19 +49,19 @@ def run_bundle(tmp_path):
 
 
 def test_failures_and_means_come_last(run_bundle):
-    result, out = run_bundle(kernelctl='case "$*" in *pool*) seq 1000000; echo wrong mask; exit 1;; esac')
+    result, out = run_bundle(kernelctl='case "$*" in *conv3*) seq 1000000; echo wrong mask; exit 1;; esac')
     assert result.returncode == 1
     tail = result.stdout[-8000:]
-    assert "FAILED: conformance *pool*" in tail and "wrong mask" in tail and tail.endswith("the means\n")
+    assert "FAILED: conformance conv3*" in tail and "wrong mask" in tail and tail.endswith("the means\n")
     assert "no spread" in (out / "report.md").read_text()
     assert json.loads((out / "bench.json").read_text()) == {"rows": 1}
     with tarfile.open(out / "logs.tar.gz") as logs:
-        assert 0 < logs.getmember("logs/conformance-pool.log").size < 1_100_000
+        assert 0 < logs.getmember("logs/conformance-conv3.log").size < 1_100_000
 
 
 def test_a_step_that_hangs_is_stopped_in_time_for_the_rest(run_bundle):
     start = time.monotonic()
-    result, _ = run_bundle("--seconds", "8", kernelctl='case "$*" in m*) sleep 100;; esac')
+    result, _ = run_bundle("--seconds", "8", kernelctl='case "$*" in *"op m"*) sleep 100;; esac')
     assert time.monotonic() - start < 30
     assert "conformance m*" in result.stdout.partition("Out of time:")[2]
     assert result.returncode == 3 and result.stdout.endswith("the means\n")
