@@ -199,6 +199,12 @@ DeviceKernel make_kernel(int32_t device, const char* name) {
   return {std::move(kernel), std::min(most, kGroupSize)};
 }
 
+Owned<cl_mem> make_buffer(int32_t device, const void* data, size_t bytes) {
+  return {create("clCreateBuffer", clCreateBuffer, device_at(device).context(),
+                 cl_mem_flags{CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR}, bytes, const_cast<void*>(data)),
+          clReleaseMemObject};
+}
+
 KernelsBackend backend() {
   KernelsBackend made = kernels::plugin::backend("opencl", KERNELS_CLAIMS_DEVICE);
   made.device_type = kDLOpenCL;

@@ -32,12 +32,15 @@ struct DeviceKernel {
   size_t group_size;
 };
 
-// A kernel of kernels.cl. The first one on a device compiles the program.
+// A kernel of the folder kernels/. The first one on a device compiles the program.
 DeviceKernel make_kernel(int32_t device, const char* name);
+
+// A copy of some bytes, which kernels may read.
+Owned<cl_mem> make_buffer(int32_t device, const void* data, size_t bytes);
 
 KernelsBackend backend();
 
-// arguments.h and kernels.cl, embedded by the build.
+// The files of kernels/, embedded by the build.
 const char* program_source();
 
 }  // namespace opencl

@@ -30,7 +30,8 @@ endif()
 find_package(OpenCL QUIET)
 if(OpenCL_FOUND)
   # Never built: it only shows these sources to clang-tidy.
-  add_library(opencl_lint OBJECT EXCLUDE_FROM_ALL ../../plugins/opencl/plugin.cpp ../../plugins/opencl/device.cpp)
+  add_library(opencl_lint OBJECT EXCLUDE_FROM_ALL ../../plugins/opencl/plugin.cpp ../../plugins/opencl/describe.cpp
+    ../../plugins/opencl/device.cpp)
   target_link_libraries(opencl_lint PRIVATE kernels::plugin OpenCL::OpenCL)
 endif()
 

@@ -109,8 +109,8 @@ opencl() {
   # Without a driver it lists its kernels, and says why they cannot run.
   mkdir no_drivers
   OCL_ICD_VENDORS="$work/no_drivers" kernelctl list --backend opencl >listing
-  expect listing '^strided_slice +opencl +int16, int32, float16, bfloat16, float32$'
-  expect listing '^strided_slice_grad +opencl +int16, int32, float16, bfloat16, float32$'
+  expect listing '^strided_slice +opencl +int16, int32, int64, float16, bfloat16, float32$'
+  expect listing '^strided_slice_grad +opencl +int16, int32, int64, float16, bfloat16, float32$'
   ! OCL_ICD_VENDORS="$work/no_drivers" kernelctl check --backend opencl >report 2>&1 || fail "it ran without a driver"
   expect report 'no OpenCL device'
 
@@ -120,7 +120,10 @@ opencl() {
   ! grep -q 'no OpenCL device' report || without_opencl "there is no OpenCL device"
   cat report
   ((status == 0)) || fail "kernelctl check gave status $status"
-  [[ $(grep -cE ' op .*conv.* [1-9][0-9]* passed +0 declined' report) == 20 ]] || fail "not all 20 convolutions ran"
+  [[ $(grep -cE ' op .*conv.* [1-9][0-9]* passed +0 declined' report) == 24 ]] || fail "not all 24 convolutions ran"
+  for op in batch_norm_grad bilinear_interp_grad cast concat gelu_grad layer_norm matmul_grad max pad3d_grad pool2d softmax; do
+    expect report " op +$op .* [1-9][0-9]* passed"
+  done
 }
 
 opencl_at_length() { opencl 100; }
