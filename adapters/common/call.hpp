@@ -14,6 +14,12 @@ namespace kernels::adapters {
 inline KernelsAttr attr(const char* name, const Ints& values) {
   return {.name = name, .kind = KERNELS_ATTR_INTS, .ints = values.begin(), .count = values.size()};
 }
+inline KernelsAttr attr(const char* name, std::span<const double> values) {
+  return {.name = name,
+          .kind = KERNELS_ATTR_FLOATS,
+          .ints = reinterpret_cast<const int64_t*>(values.data()),
+          .count = values.size()};
+}
 inline KernelsAttr attr(const char* name, const char* text) {
   return {.name = name, .kind = KERNELS_ATTR_STRING, .text = text};
 }

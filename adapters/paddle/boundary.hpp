@@ -12,25 +12,31 @@ namespace kernels::paddle {
 enum class Kind : char {
   tensor = 'T',
   optional_tensor = 't',
+  tensors = 'V',
   output = 'O',
+  outputs = 'W',
   ints = 'L',
   integer = 'I',
   flag = 'B',
   real = 'F',
+  reals = 'R',
+  dtype = 'D',
   text = 'S',
 };
 
-enum class Element : int32_t { float32, float64, float16, bfloat16, int32, int64, other };
+enum class Element : int32_t { float32, float64, float16, bfloat16, int32, int64, undefined, other };
 inline constexpr int kFloatElements = 4;
 
 struct Argument {
   Kind kind;
   const void* tensor;  // a phi::DenseTensor; null if it is absent or not wanted
-  void* data;          // of an input; null if only its shape was kept
+  void* data;          // null if only its shape was kept, or if an output has no memory yet
   Element element;
   bool is_dense;
   const int64_t* ints;  // a list, or a tensor's shape
   const int64_t* strides;
+  const double* reals;
+  const Argument* tensors;
   size_t count;
   int64_t integer;
   double real;

@@ -1,25 +1,69 @@
 // Puts the adapter in the place of PHI's CPU kernels. Paddle has no stable ABI, so this file is compiled at
 // first use, against the installed headers. Each replacement takes its C++ type from Paddle's own
 // declaration, and only boxes the arguments: all decisions are made on the other side of boundary.hpp.
-#include "glue_boxing.hpp"
+#include "glue_hooks.hpp"
 #include "glue_onednn.hpp"
+#include "paddle/phi/kernels/abs_grad_kernel.h"
+#include "paddle/phi/kernels/abs_kernel.h"
+#include "paddle/phi/kernels/activation_grad_kernel.h"
+#include "paddle/phi/kernels/activation_kernel.h"
 #include "paddle/phi/kernels/batch_norm_grad_kernel.h"
 #include "paddle/phi/kernels/batch_norm_kernel.h"
+#include "paddle/phi/kernels/cast_kernel.h"
+#include "paddle/phi/kernels/clip_grad_kernel.h"
+#include "paddle/phi/kernels/clip_kernel.h"
+#include "paddle/phi/kernels/concat_grad_kernel.h"
+#include "paddle/phi/kernels/concat_kernel.h"
 #include "paddle/phi/kernels/conv_grad_kernel.h"
 #include "paddle/phi/kernels/conv_kernel.h"
 #include "paddle/phi/kernels/conv_transpose_grad_kernel.h"
 #include "paddle/phi/kernels/conv_transpose_kernel.h"
 #include "paddle/phi/kernels/elementwise_add_grad_kernel.h"
 #include "paddle/phi/kernels/elementwise_add_kernel.h"
+#include "paddle/phi/kernels/elementwise_divide_grad_kernel.h"
+#include "paddle/phi/kernels/elementwise_divide_kernel.h"
+#include "paddle/phi/kernels/elementwise_grad_kernel.h"
+#include "paddle/phi/kernels/elementwise_kernel.h"
+#include "paddle/phi/kernels/elementwise_multiply_grad_kernel.h"
+#include "paddle/phi/kernels/elementwise_multiply_kernel.h"
+#include "paddle/phi/kernels/elementwise_subtract_grad_kernel.h"
+#include "paddle/phi/kernels/elementwise_subtract_kernel.h"
+#include "paddle/phi/kernels/erf_grad_kernel.h"
+#include "paddle/phi/kernels/erf_kernel.h"
 #include "paddle/phi/kernels/fold_grad_kernel.h"
 #include "paddle/phi/kernels/fold_kernel.h"
+#include "paddle/phi/kernels/gelu_grad_kernel.h"
+#include "paddle/phi/kernels/gelu_kernel.h"
 #include "paddle/phi/kernels/group_norm_grad_kernel.h"
 #include "paddle/phi/kernels/group_norm_kernel.h"
 #include "paddle/phi/kernels/instance_norm_grad_kernel.h"
 #include "paddle/phi/kernels/instance_norm_kernel.h"
+#include "paddle/phi/kernels/interpolate_grad_kernel.h"
+#include "paddle/phi/kernels/interpolate_kernel.h"
+#include "paddle/phi/kernels/layer_norm_grad_kernel.h"
+#include "paddle/phi/kernels/layer_norm_kernel.h"
+#include "paddle/phi/kernels/matmul_grad_kernel.h"
+#include "paddle/phi/kernels/matmul_kernel.h"
+#include "paddle/phi/kernels/pad3d_grad_kernel.h"
+#include "paddle/phi/kernels/pad3d_kernel.h"
+#include "paddle/phi/kernels/pad_grad_kernel.h"
+#include "paddle/phi/kernels/pad_kernel.h"
+#include "paddle/phi/kernels/pixel_shuffle_grad_kernel.h"
+#include "paddle/phi/kernels/pixel_shuffle_kernel.h"
 #include "paddle/phi/kernels/pool_grad_kernel.h"
 #include "paddle/phi/kernels/pool_kernel.h"
+#include "paddle/phi/kernels/prelu_grad_kernel.h"
+#include "paddle/phi/kernels/prelu_kernel.h"
+#include "paddle/phi/kernels/reduce_max_kernel.h"
+#include "paddle/phi/kernels/reduce_mean_grad_kernel.h"
+#include "paddle/phi/kernels/reduce_mean_kernel.h"
+#include "paddle/phi/kernels/reduce_sum_grad_kernel.h"
+#include "paddle/phi/kernels/reduce_sum_kernel.h"
+#include "paddle/phi/kernels/scale_kernel.h"
 #include "paddle/phi/kernels/slice_grad_kernel.h"
+#include "paddle/phi/kernels/softmax_grad_kernel.h"
+#include "paddle/phi/kernels/softmax_kernel.h"
+#include "paddle/phi/kernels/split_kernel.h"
 #include "paddle/phi/kernels/strided_slice_grad_kernel.h"
 #include "paddle/phi/kernels/unfold_grad_kernel.h"
 #include "paddle/phi/kernels/unfold_kernel.h"
@@ -29,160 +73,88 @@
 namespace kernels::paddle {
 namespace {
 
-// Eager mode has keys of the second layout for the gradients of views.
-constexpr std::array kLayouts{DataLayout::ALL_LAYOUT, DataLayout::STRIDED};
-constexpr size_t kKeys = kFloatElements * kLayouts.size();
-
-phi::KernelKey key_of(size_t index) {
-  return {phi::Backend::CPU, kLayouts[index / kFloatElements], kDataTypes[index % kFloatElements]};
-}
-
-// Turns the float32 kernel's definition into one for a dtype that Paddle lacks. Beyond the first, tensors
-// keep whatever dtype they have, since a norm's statistics stay float32.
-void retype(phi::KernelArgsDef& definition, DataType dtype) {
-  const auto change = [&](auto& tensors) {
-    for (auto& tensor : tensors) {
-      if (tensor.dtype == DataType::FLOAT32)
-        tensor.dtype = &tensor == &tensors[0] ? dtype : DataType::UNDEFINED;
-    }
-  };
-  change(definition.input_defs());
-  change(definition.output_defs());
-}
-
-// Paddle calls a kernel through a typed pointer in eager mode, and through a KernelContext in a graph.
-struct Entries {
-  std::array<void*, kKeys> typed;
-  void (*from_context)(phi::KernelContext*);
-};
-
-// The key of the kernel that this thread is entering through a KernelContext.
-thread_local size_t entered_key;
-
-void replace(KeyMap& kernels, const Entries& entries, std::array<void*, kKeys>& originals) {
-  const phi::Kernel single = kernels.at(key_of(0));
-  for (size_t key = 0; key < kKeys; ++key) {
-    const auto found = kernels.find(key_of(key));
-    if (found == kernels.end() && key >= kFloatElements) continue;
-    const auto from_context = [key, enter = entries.from_context](phi::KernelContext* context) {
-      entered_key = key;
-      enter(context);
-    };
-    phi::Kernel ours =
-        in_place_of(found == kernels.end() ? single : found->second, from_context, entries.typed[key]);
-    if (found == kernels.end()) {
-      retype(*ours.mutable_args_def(), key_of(key).dtype());
-    } else {
-      originals[key] = found->second.GetVariadicKernelFn<void*>();
-    }
-    kernels[key_of(key)] = ours;
-  }
-}
-
-// `Id` tells apart the kernels that have one type.
-template <int Id, class Function>
-struct Hook;
-
-template <int Id, class... Parameter>
-struct Hook<Id, void (*)(const phi::CPUContext&, Parameter...)> {
-  using Typed = void (*)(const phi::DeviceContext&, Parameter...);
-  static inline const char* name;
-  static inline int kernel;
-  static inline std::array<void*, kKeys> originals;
-
-  [[gnu::noinline]] static void call(size_t key, const phi::CPUContext& context, Parameter... values) {
-    const Boxed boxed[] = {Boxed(values)...};
-    Argument arguments[sizeof...(values)];
-    std::copy(std::begin(boxed), std::end(boxed), arguments);
-    if (!serve(kernel, name, key_of(key).dtype(),
-               {arguments, originals[key] != nullptr, &context, allocate})) {
-      reinterpret_cast<Typed>(originals[key])(context, values...);
-    }
-  }
-
-  template <size_t Key>
-  static void typed(const phi::DeviceContext& context, Parameter... values) {
-    call(Key, static_cast<const phi::CPUContext&>(context), values...);
-  }
-
-  static void entered(const phi::CPUContext& context, Parameter... values) {
-    call(entered_key, context, values...);
-  }
-
-  static bool matches(const char* kernel_name, const KeyMap& kernels) {
-    name = kernel_name;
-    kernel = adapter.find(name, signature_of<Parameter...>().c_str(), false);
-    const phi::KernelArgsDef declared = definition_of<Parameter...>();
-    for (size_t key = 0; key < kKeys; ++key) {
-      const auto found = kernels.find(key_of(key));
-      if (found == kernels.end() ? key == 0 : !same_parameters(found->second.args_def(), declared))
-        return false;
-    }
-    return kernel >= 0;
-  }
-
-  template <size_t... Key>
-  static Entries entries(std::index_sequence<Key...> /*keys*/) {
-    return {{reinterpret_cast<void*>(typed<Key>)...}, phi::KernelImpl<decltype(&entered), &entered>::Compute};
-  }
-
-  static void install(KeyMap& kernels) {
-    replace(kernels, entries(std::make_index_sequence<kKeys>()), originals);
-  }
-};
-
 #define REPLACE(name, function) \
   replacement<Hook<__COUNTER__, decltype(&phi::function<float, phi::CPUContext>)>>(#name)
+#define REPLACE_BOTH(name, Name) REPLACE(name, Name##Kernel), REPLACE(name##_grad, Name##GradKernel)
 
 constexpr Replacement kReplacements[] = {
-    REPLACE(conv2d, ConvKernel),
-    REPLACE(conv2d_grad, ConvGradKernel),
+    REPLACE_BOTH(conv2d, Conv),
     REPLACE(conv2d_double_grad, ConvGradGradKernel),
-    REPLACE(conv3d, Conv3DKernel),
-    REPLACE(conv3d_grad, Conv3DGradKernel),
+    REPLACE_BOTH(conv3d, Conv3D),
     REPLACE(conv3d_double_grad, Conv3DDoubleGradKernel),
-    REPLACE(depthwise_conv2d, DepthwiseConvKernel),
-    REPLACE(depthwise_conv2d_grad, DepthwiseConvGradKernel),
-    REPLACE(conv2d_transpose, Conv2dTransposeKernel),
-    REPLACE(conv2d_transpose_grad, Conv2dTransposeGradKernel),
-    REPLACE(conv3d_transpose, Conv3dTransposeKernel),
-    REPLACE(conv3d_transpose_grad, Conv3dTransposeGradKernel),
-    REPLACE(depthwise_conv2d_transpose, DepthwiseConv2dTransposeKernel),
-    REPLACE(depthwise_conv2d_transpose_grad, DepthwiseConv2dTransposeGradKernel),
-    REPLACE(add, AddKernel),
-    REPLACE(add_grad, AddGradKernel),
-    REPLACE(pool2d, Pool2dKernel),
-    REPLACE(pool2d_grad, Pool2dGradKernel),
+    REPLACE_BOTH(depthwise_conv2d, DepthwiseConv),
+    REPLACE_BOTH(conv2d_transpose, Conv2dTranspose),
+    REPLACE_BOTH(conv3d_transpose, Conv3dTranspose),
+    REPLACE_BOTH(depthwise_conv2d_transpose, DepthwiseConv2dTranspose),
+    REPLACE_BOTH(add, Add),
+    REPLACE_BOTH(pool2d, Pool2d),
     REPLACE(pool2d_double_grad, Pool2dDoubleGradKernel),
-    REPLACE(pool3d, Pool3dKernel),
-    REPLACE(pool3d_grad, Pool3dGradKernel),
-    REPLACE(lp_pool2d, LPPool2dKernel),
-    REPLACE(lp_pool2d_grad, LPPool2dGradKernel),
-    REPLACE(max_pool2d_with_index, MaxPool2dWithIndexKernel),
-    REPLACE(max_pool2d_with_index_grad, MaxPool2dWithIndexGradKernel),
-    REPLACE(max_pool3d_with_index, MaxPool3dWithIndexKernel),
-    REPLACE(max_pool3d_with_index_grad, MaxPool3dWithIndexGradKernel),
-    REPLACE(fractional_max_pool2d, FractionalMaxPool2dKernel),
-    REPLACE(fractional_max_pool2d_grad, FractionalMaxPool2dGradKernel),
-    REPLACE(fractional_max_pool3d, FractionalMaxPool3dKernel),
-    REPLACE(fractional_max_pool3d_grad, FractionalMaxPool3dGradKernel),
-    REPLACE(unpool, UnpoolKernel),
-    REPLACE(unpool_grad, UnpoolGradKernel),
-    REPLACE(unpool3d, Unpool3dKernel),
-    REPLACE(unpool3d_grad, Unpool3dGradKernel),
-    REPLACE(unfold, UnfoldKernel),
-    REPLACE(unfold_grad, UnfoldGradKernel),
-    REPLACE(fold, FoldKernel),
-    REPLACE(fold_grad, FoldGradKernel),
+    REPLACE_BOTH(pool3d, Pool3d),
+    REPLACE_BOTH(lp_pool2d, LPPool2d),
+    REPLACE_BOTH(max_pool2d_with_index, MaxPool2dWithIndex),
+    REPLACE_BOTH(max_pool3d_with_index, MaxPool3dWithIndex),
+    REPLACE_BOTH(fractional_max_pool2d, FractionalMaxPool2d),
+    REPLACE_BOTH(fractional_max_pool3d, FractionalMaxPool3d),
+    REPLACE_BOTH(unpool, Unpool),
+    REPLACE_BOTH(unpool3d, Unpool3d),
+    REPLACE_BOTH(unfold, Unfold),
+    REPLACE_BOTH(fold, Fold),
     REPLACE(slice_grad, SliceGradKernel),
     REPLACE(strided_slice_grad, StridedSliceGradKernel),
     REPLACE(batch_norm, BatchNormKernel),
     REPLACE(batch_norm_infer, BatchNormInferKernel),
     REPLACE(batch_norm_grad, BatchNormGradKernel),
-    REPLACE(group_norm, GroupNormKernel),
-    REPLACE(group_norm_grad, GroupNormGradKernel),
-    REPLACE(instance_norm, InstanceNormKernel),
-    REPLACE(instance_norm_grad, InstanceNormGradKernel),
+    REPLACE_BOTH(group_norm, GroupNorm),
+    REPLACE_BOTH(instance_norm, InstanceNorm),
+    REPLACE_BOTH(layer_norm, LayerNorm),
+    REPLACE_BOTH(abs, Abs),
+    REPLACE_BOTH(clip, Clip),
+    REPLACE_BOTH(cos, Cos),
+    REPLACE_BOTH(elu, Elu),
+    REPLACE_BOTH(erf, Erf),
+    REPLACE_BOTH(exp, Exp),
+    REPLACE_BOTH(gelu, Gelu),
+    REPLACE_BOTH(hardsigmoid, HardSigmoid),
+    REPLACE_BOTH(hardswish, HardSwish),
+    REPLACE_BOTH(leaky_relu, LeakyRelu),
+    REPLACE_BOTH(log, Log),
+    REPLACE_BOTH(mish, Mish),
+    REPLACE_BOTH(pow, Pow),
+    REPLACE_BOTH(prelu, PRelu),
+    REPLACE_BOTH(relu, Relu),
+    REPLACE_BOTH(relu6, Relu6),
+    REPLACE_BOTH(rsqrt, Rsqrt),
+    REPLACE_BOTH(sigmoid, Sigmoid),
+    REPLACE_BOTH(silu, Silu),
+    REPLACE_BOTH(sin, Sin),
+    REPLACE_BOTH(softplus, Softplus),
+    REPLACE_BOTH(sqrt, Sqrt),
+    REPLACE_BOTH(swish, Swish),
+    REPLACE_BOTH(tanh, Tanh),
+    REPLACE_BOTH(subtract, Subtract),
+    REPLACE_BOTH(multiply, Multiply),
+    REPLACE_BOTH(divide, Divide),
+    REPLACE_BOTH(maximum, Maximum),
+    REPLACE_BOTH(minimum, Minimum),
+    REPLACE_BOTH(softmax, Softmax),
+    REPLACE_BOTH(matmul, Matmul),
+    REPLACE_BOTH(nearest_interp, NearestInterp),
+    REPLACE_BOTH(linear_interp, LinearInterp),
+    REPLACE_BOTH(bilinear_interp, BilinearInterp),
+    REPLACE_BOTH(trilinear_interp, TrilinearInterp),
+    REPLACE_BOTH(pixel_shuffle, PixelShuffle),
+    REPLACE_BOTH(pad, Pad),
+    REPLACE_BOTH(pad3d, Pad3d),
+    REPLACE_BOTH(concat, Concat),
+    REPLACE(split, SplitKernel),
+    REPLACE(split_with_num, SplitWithNumKernel),
+    REPLACE(scale, ScaleKernel),
+    REPLACE(cast, CastKernel),
+    REPLACE(sum, SumKernel),
+    REPLACE(sum_grad, ReduceSumGradKernel),
+    REPLACE(mean, MeanKernel),
+    REPLACE(mean_grad, ReduceMeanGradKernel),
+    REPLACE(max, MaxKernel),
 };
 
 }  // namespace

@@ -17,7 +17,8 @@ using phi::DenseTensor;
 
 // In the order of Element.
 inline constexpr std::array kDataTypes{DataType::FLOAT32,  DataType::FLOAT64, DataType::FLOAT16,
-                                       DataType::BFLOAT16, DataType::INT32,   DataType::INT64};
+                                       DataType::BFLOAT16, DataType::INT32,   DataType::INT64,
+                                       DataType::UNDEFINED};
 
 inline Adapter adapter;
 
@@ -28,6 +29,23 @@ class Boxed : public Argument {
   explicit Boxed(const ::paddle::optional<DenseTensor>& input)
       : Boxed(Kind::optional_tensor, input.get_ptr()) {}
   explicit Boxed(DenseTensor* output) : Boxed(Kind::output, output) {}
+  explicit Boxed(const std::vector<const DenseTensor*>& inputs) : Argument{Kind::tensors} {
+    add(Kind::tensor, inputs);
+  }
+  explicit Boxed(const ::paddle::optional<std::vector<const DenseTensor*>>& inputs)
+      : Argument{Kind::tensors} {
+    if (inputs) add(Kind::tensor, *inputs);
+  }
+  explicit Boxed(const std::vector<DenseTensor*>& outputs) : Argument{Kind::outputs} {
+    add(Kind::output, outputs);
+  }
+  explicit Boxed(const std::vector<float>& list) : Boxed(std::vector<double>(list.begin(), list.end())) {}
+  explicit Boxed(std::vector<double> list) : Argument{Kind::reals}, numbers_(std::move(list)) {
+    reals = numbers_.data();
+    count = numbers_.size();
+  }
+  explicit Boxed(DataType dtype) : Argument{Kind::dtype} { element = element_of(dtype); }
+  explicit Boxed(const phi::Scalar& value) : Boxed(value.to<double>()) {}
   explicit Boxed(const phi::IntArray& list) : Boxed(list.GetData()) {}
   explicit Boxed(const std::vector<int64_t>& list) : Argument{Kind::ints} { point_to(list); }
   explicit Boxed(const std::vector<int>& list) : Argument{Kind::ints}, widened_(list.begin(), list.end()) {
@@ -43,14 +61,24 @@ class Boxed : public Argument {
  private:
   Boxed(Kind of, const DenseTensor* given) : Argument{of, given} {
     if (given == nullptr) return;
-    element = Element(std::find(kDataTypes.begin(), kDataTypes.end(), given->dtype()) - kDataTypes.begin());
+    element = element_of(given->dtype());
     ints = given->dims().Get();
     count = std::max(given->dims().size(), 0);
     strides = given->strides().Get();
     is_dense = given->strides().size() != given->dims().size() || given->meta().is_contiguous();
-    if (of != Kind::output && given->initialized() && given->capacity() > 0) {
-      data = const_cast<void*>(given->data());
-    }
+    if (given->initialized() && given->capacity() > 0)
+      data = static_cast<char*>(given->Holder()->ptr()) + given->meta().offset;
+  }
+
+  static Element element_of(DataType dtype) {
+    return Element(std::find(kDataTypes.begin(), kDataTypes.end(), dtype) - kDataTypes.begin());
+  }
+
+  template <class Tensors>
+  void add(Kind each, const Tensors& given) {
+    for (const DenseTensor* one : given) parts_.push_back(Boxed(each, one));
+    tensors = parts_.data();
+    count = parts_.size();
   }
 
   void point_to(const std::vector<int64_t>& list) {
@@ -59,6 +87,8 @@ class Boxed : public Argument {
   }
 
   std::vector<int64_t> widened_;
+  std::vector<double> numbers_;
+  std::vector<Argument> parts_;
 };
 
 inline void* allocate(const void* context, const void* tensor, Element element, const int64_t* shape,

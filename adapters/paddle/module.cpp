@@ -32,6 +32,7 @@ struct alignas(2) Switches {
   bool enabled, allow_winograd;
 };
 std::atomic<Switches> switches;
+std::atomic<bool> takes_small_calls;  // for the tests, which compare many small ones
 
 // It is given if the first call that we compute has one thread. Until then, a predictor may still ask for
 // more.
@@ -58,6 +59,9 @@ const char* serve(int kernel, const Invocation& invocation) {
   Served& entry = served[kernel];
   const adapters::Attempt attempt;
   Request request(runtime, now.allow_winograd, *entry.kernel, invocation);
+  require(request.most_elements() >= entry.kernel->least_elements || !invocation.has_original ||
+              takes_small_calls,
+          "too small to gain");
   if (!is_declined()) entry.kernel->compute(request);
   if (is_declined()) {
     entry.counter.count_decline(attempt.objection());
@@ -77,8 +81,8 @@ nb::object install(const nb::bytes& glue, const nb::bytes& paddle_library,
   runtime = static_cast<KernelsRuntime*>(shared_runtime.data());
   find_threads(paddle_library.c_str());
   served.clear();
-  for (const auto family :
-       {convolution_kernels, onednn_kernels, bias_kernels, pooling_kernels, copy_kernels, norm_kernels}) {
+  for (const auto family : {convolution_kernels, onednn_kernels, pooling_kernels, copy_kernels, norm_kernels,
+                            elementwise_kernels, sum_kernels, resampling_kernels}) {
     for (const Kernel& kernel : family()) served.emplace_back(&kernel, family == onednn_kernels);
   }
   return python::to_str(reinterpret_cast<Install*>(symbol)({find, serve, forget_filter}));
@@ -108,6 +112,7 @@ NB_MODULE(_paddle, module) {
   module.def("install", install);
   module.def("set_switches",
              [](bool enabled, bool allow_winograd) { switches = Switches{enabled, allow_winograd}; });
+  module.def("take_small_calls", [](bool takes) { takes_small_calls = takes; });
   module.def("set_thread_advice",
              [](const std::string& text) { delete thread_advice.exchange(new std::string(text)); });
   module.def("set_predictor_inputs", set_predictor_inputs, nanobind::arg().none());

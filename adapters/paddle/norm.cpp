@@ -88,6 +88,7 @@ constexpr std::array<const char*, 6> kBatchGrad{nullptr, "epsilon", "data_format
                                                 "use_global_stats"};
 constexpr std::array kGroup{"epsilon", "groups", "data_format"};
 constexpr auto kInstance = std::span(kGroup).first<1>();
+constexpr std::array kLayer{"epsilon", "begin_norm_axis"};
 
 constexpr Kernel kNormKernels[] = {
     {"batch_norm", "TTTttBFFSBBOOOOOO", kBatch, batch_norm},
@@ -97,6 +98,8 @@ constexpr Kernel kNormKernels[] = {
     {"group_norm_grad", "TttTTTTFISOOO", kGroup, group_norm_grad},
     {"instance_norm", "TttFOOO", kInstance, as_it_comes},
     {"instance_norm_grad", "TttTTTFOOO", kInstance, run_gradient},
+    {"layer_norm", "TttFIOOO", kLayer, as_it_comes, kLeastScalar},
+    {"layer_norm_grad", "TttTTTFIOOO", kLayer, as_it_comes, kLeastScalar},
 };
 
 }  // namespace

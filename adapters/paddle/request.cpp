@@ -1,6 +1,7 @@
 #include "adapters/paddle/request.hpp"
 
 #include "adapters/paddle/threads.hpp"
+#include "core/src/huge_pages.hpp"
 
 namespace kernels::paddle {
 namespace {
@@ -11,7 +12,7 @@ constexpr std::array kDTypes{DType::float32,  DType::float64, DType::float16,
 
 View view_of(const Argument& input) {
   if (input.tensor == nullptr) return {};
-  if (!require(input.element != Element::other, "a dtype that we lack")) return {};
+  if (!require(input.element < Element::undefined, "a dtype that we lack")) return {};
   const Ints shape(std::span(input.ints, input.count));
   // Such as batch norm's reserve_space. An op that needs it refuses the call.
   if (input.kind == Kind::optional_tensor && shape.product() <= 0) return {};
@@ -24,6 +25,12 @@ KernelsAttr attr_of(const char* name, const Argument& value) {
   switch (value.kind) {
     case Kind::ints:
       return {.name = name, .kind = KERNELS_ATTR_INTS, .ints = value.ints, .count = value.count};
+    case Kind::reals:
+      return attr(name, std::span(value.reals, value.count));
+    case Kind::dtype:
+      return attr(name, value.element < Element::undefined
+                            ? name_of(kDTypes[static_cast<size_t>(value.element)])
+                            : "");
     case Kind::integer:
       return attr(name, value.integer);
     case Kind::flag:
@@ -53,18 +60,32 @@ Request::Request(KernelsRuntime* runtime, bool allow_winograd, const Kernel& ker
   options_.threads = options_.lent_threads = thread_count();
   options_.thread_pool = &thread_pool();
   if (!require(invocation.arguments != nullptr, "a layout of oneDNN's that we cannot read")) return;
-  size_t input = 0, output = 0, attribute = 0;
+  size_t attribute = 0;
   for (const Argument& argument :
        std::span(invocation.arguments, std::string_view(kernel.signature).size())) {
-    if (argument.kind == Kind::tensor || argument.kind == Kind::optional_tensor) {
-      inputs[input++] = view_of(argument);
-    } else if (argument.kind == Kind::output) {
-      require(argument.tensor == nullptr || argument.is_dense, "an output that is a view");
-      wanted_[output++] = argument.tensor == nullptr ? nullptr : &argument;
+    if (argument.kind == Kind::tensor || argument.kind == Kind::optional_tensor ||
+        argument.kind == Kind::output) {
+      add_tensor(argument);
+    } else if (argument.kind == Kind::tensors || argument.kind == Kind::outputs) {
+      for (const Argument& tensor : std::span(argument.tensors, argument.count)) add_tensor(tensor);
     } else if (const char* name = kernel.attrs[attribute++]) {
       attrs_[attr_count_++] = attr_of(name, argument);
     }
   }
+}
+
+void Request::add_tensor(const Argument& tensor) {
+  const bool is_output = tensor.kind == Kind::output;
+  if (!require(is_output ? output_count_ < wanted_.size() : input_count_ < inputs.size(), "too many tensors"))
+    return;
+  if (is_output) {
+    require(tensor.tensor == nullptr || tensor.is_dense, "an output that is a view");
+    wanted_[output_count_++] = tensor.tensor == nullptr ? nullptr : &tensor;
+  } else {
+    inputs[input_count_++] = view_of(tensor);
+  }
+  most_elements_ = std::max(most_elements_, std::accumulate(tensor.ints, tensor.ints + tensor.count,
+                                                            int64_t{1}, std::multiplies()));
 }
 
 Ints Request::shape_of(size_t output) const {
@@ -76,6 +97,7 @@ const View& Request::allocate(size_t output, DType dtype, const Ints& shape) {
   const auto element = static_cast<Element>(std::ranges::find(kDTypes, dtype) - kDTypes.begin());
   void* data = invocation_.allocate(invocation_.context, wanted_[output]->tensor, element, shape.begin(),
                                     shape.size());
+  core::advise_huge_pages(data, shape.product() * size_of(dtype));
   return outputs[output] = {data, kHost, dtype, shape, dense_strides(shape)};
 }
 
@@ -92,6 +114,11 @@ void Request::set(const KernelsAttr& attribute) {
   const auto index = static_cast<size_t>(&(*this)[attribute.name] - attrs_.data());
   attrs_[index] = attribute;
   attr_count_ = std::max(attr_count_, index + 1);
+}
+
+void Request::unset(std::string_view name) {
+  const auto index = static_cast<size_t>(&(*this)[name] - attrs_.data());
+  attrs_[index] = attrs_[--attr_count_];
 }
 
 void Request::run(const char* op) {
@@ -116,8 +143,9 @@ void Request::run_channels_last(const char* op, adapters::ConstantPlans* plans) 
   run_on_paddles_threads(call, {output});
 }
 
-void Request::run(const char* op, const adapters::Views& from, const adapters::Views& to) const {
-  adapters::Call call(runtime_, options_, op, from, {});
+void Request::run(const char* op, const adapters::Views& from, const adapters::Views& to,
+                  adapters::AttrList attrs) const {
+  adapters::Call call(runtime_, options_, op, from, attrs);
   run_on_paddles_threads(call, to);
 }
 

@@ -25,7 +25,13 @@ struct Kernel {
   // Our name for each of its attributes, in order; null for one that we are not given.
   std::span<const char* const> attrs;
   void (*compute)(Request&);
+  // A call whose tensors all have fewer elements stays with Paddle.
+  int64_t least_elements = 0;
 };
+
+// From these sizes on we gain, on two threads and on one: where Paddle's kernel is a loop over vectors, and
+// where it takes an element at a time.
+inline constexpr int64_t kLeastVectorized = 1 << 15, kLeastScalar = 1 << 11;
 
 void as_it_comes(Request& request);
 
@@ -39,7 +45,9 @@ inline constexpr std::array kTransposedAttrs{"strides",     "paddings",         
 
 std::span<const Kernel> convolution_kernels();
 std::span<const Kernel> onednn_kernels();
-std::span<const Kernel> bias_kernels();
+std::span<const Kernel> elementwise_kernels();
+std::span<const Kernel> sum_kernels();
+std::span<const Kernel> resampling_kernels();
 std::span<const Kernel> pooling_kernels();
 std::span<const Kernel> copy_kernels();
 std::span<const Kernel> norm_kernels();
@@ -57,8 +65,10 @@ class Request {
   // Those that `run` or `allocate` has made. After a decline they make none.
   std::array<View, 6> outputs;
 
+  // Those of the largest tensor that is given or wanted.
+  int64_t most_elements() const { return most_elements_; }
   bool wants(size_t output) const { return wanted_[output] != nullptr; }
-  void drop(size_t output) { wanted_[output] = nullptr; }
+  void drop(size_t output) { std::tie(wanted_[output], outputs[output]) = std::pair(nullptr, View{}); }
   // The shape that Paddle has inferred.
   Ints shape_of(size_t output) const;
   const View& allocate(size_t output, DType dtype, const Ints& shape);
@@ -68,22 +78,27 @@ class Request {
   bool is(std::string_view name, std::string_view text) const { return (*this)[name].text == text; }
   // Replaces or adds an attribute.
   void set(const KernelsAttr& attribute);
+  void unset(std::string_view name);
 
   // Runs the call as our op of this name, by default the kernel's own.
   void run(const char* op = nullptr);
   // The same for a convolution whose output is to be channels last. `plans` may be null.
   void run_channels_last(const char* op, adapters::ConstantPlans* plans);
-  // Runs another op, which has no attributes.
-  void run(const char* op, const adapters::Views& from, const adapters::Views& to) const;
+  // Runs another op, without the call's attributes.
+  void run(const char* op, const adapters::Views& from, const adapters::Views& to,
+           adapters::AttrList attrs = {}) const;
 
  private:
+  void add_tensor(const Argument& tensor);
+
   KernelsRuntime* runtime_;
   KernelsOptions options_;
   const Kernel& kernel_;
   const Invocation& invocation_;
   std::array<const Argument*, 6> wanted_{};
   std::array<KernelsAttr, 12> attrs_;
-  size_t attr_count_ = 0;
+  size_t attr_count_ = 0, input_count_ = 0, output_count_ = 0;
+  int64_t most_elements_ = 0;
 };
 
 }  // namespace kernels::paddle

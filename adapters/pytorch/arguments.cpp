@@ -7,6 +7,7 @@ Arguments::~Arguments() {
     if (is_none(i)) continue;
     if (kind(i) == kTensor || kind(i) == kWrittenTensor) shim.delete_tensor_object(handle(i));
     if (kind(i) == kInts || kind(i) == kMask) shim.delete_list(list(i));
+    if (kind(i) == kText) shim.delete_string(reinterpret_cast<StringHandle>(word(i)));
     if (is_optional(i)) delete reinterpret_cast<const Word*>(stack_[i]);
   }
 }
@@ -15,6 +16,12 @@ View Arguments::tensor(size_t i) const {
   const View view = optional_tensor(i);
   require(static_cast<bool>(view), "an undefined tensor");
   return view;
+}
+
+std::string_view Arguments::text(size_t i) const {
+  const char* letters = "";
+  shim.string_c_str(reinterpret_cast<StringHandle>(word(i)), &letters);
+  return letters;
 }
 
 size_t Arguments::length(size_t i) const {

@@ -17,10 +17,12 @@ enum Kind : char {
   kInteger = 'I',
   kBool = 'B',
   kReal = 'F',
+  kText = 'S',
   // A small letter marks an optional argument.
   kOptionalTensor = 't',
   kOptionalInts = 'l',
   kOptionalInteger = 'i',
+  kOptionalReal = 'f',
 };
 
 inline constexpr size_t kMostResults = 4;
@@ -44,6 +46,7 @@ class Arguments {
   int64_t integer(size_t i) const { return static_cast<int64_t>(word(i)); }
   bool flag(size_t i) const { return (word(i) & 0xFFU) != 0; }
   double real(size_t i) const { return std::bit_cast<double>(word(i)); }
+  std::string_view text(size_t i) const;
 
   size_t length(size_t i) const;
   int64_t item(size_t i, size_t position) const;

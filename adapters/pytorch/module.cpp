@@ -20,12 +20,14 @@ struct alignas(4) Switches {
   bool allow_winograd;
 };
 std::atomic<Switches> switches;
+std::atomic<bool> takes_small_calls;  // for the tests, which compare many small ones
 
 bool is_taken(const Op& op, size_t key) { return (op.devices >> key & 1U) != 0; }
 
 bool compute(Entry& entry, const Arguments& arguments, bool allow_winograd, std::span<TensorHandle> results) {
   const adapters::Attempt attempt;
-  Results computed = entry.op->compute({runtime, allow_winograd, onednn_dtypes}, arguments);
+  Results computed =
+      entry.op->compute({runtime, allow_winograd, onednn_dtypes, takes_small_calls}, arguments);
   if (attempt.objection() != nullptr) {
     entry.counter.count_decline(attempt.objection());
     return false;
@@ -47,7 +49,8 @@ nb::list load(const nb::bytes& library, const nb::capsule& shared_runtime,
   }
   nb::list ops;
   entries.clear();
-  for (const std::vector<Entry*>& family : {convolution_ops(), pooling_ops(), patch_ops(), norm_ops()}) {
+  for (const std::vector<Entry*>& family : {convolution_ops(), pooling_ops(), patch_ops(), norm_ops(),
+                                            activation_ops(), resampling_ops(), product_ops()}) {
     for (Entry* entry : family) {
       const Op& op = *entries.emplace_back(entry)->op;
       nb::list keys;
@@ -86,15 +89,18 @@ nb::list counts() {
 
 void serve(Entry& entry, size_t key, Word* stack, size_t result_count) {
   std::array<TensorHandle, kMostResults> room{};
-  const std::span results = std::span(room).first(result_count);
   {
     const Arguments arguments(stack, entry.op->signature.letters);
+    const bool is_in_place = arguments.kind(0) == kWrittenTensor;
+    const std::span results = std::span(room).first(is_in_place ? 0 : result_count);
     const Switches now = switches.load();
     if (!now.enabled[key] || !compute(entry, arguments, now.allow_winograd, results)) {
       call_original(entry.originals[key], entry.op->signature, arguments, results);
     }
+    if (is_in_place) shim.new_tensor_handle(arguments.handle(0), room.data());
   }
-  std::ranges::transform(results, stack, [](TensorHandle tensor) { return reinterpret_cast<Word>(tensor); });
+  std::ranges::transform(std::span(room).first(result_count), stack,
+                         [](TensorHandle tensor) { return reinterpret_cast<Word>(tensor); });
 }
 
 }  // namespace kernels::pytorch
@@ -107,5 +113,6 @@ NB_MODULE(_pytorch, module) {
   module.def("set_switches", [](bool cpu, bool cuda, bool allow_winograd) {
     switches = Switches{{cpu, cuda}, allow_winograd};
   });
+  module.def("take_small_calls", [](bool takes) { takes_small_calls = takes; });
   module.def("counts", counts);
 }

@@ -19,6 +19,12 @@ struct Settings {
   KernelsRuntime* runtime;
   bool allow_winograd;
   DTypeSet onednn_dtypes;  // those that PyTorch convolves with its own oneDNN on this CPU
+  bool takes_small_calls;
+
+  // Declines a call whose work is too little to gain a fifth, and returns whether it did not.
+  bool repays(int64_t elements, int64_t least) const {
+    return require(elements >= least || takes_small_calls, "too small to gain");
+  }
 };
 
 // A call of one of our ops with PyTorch's thread count, switches and stream.
@@ -85,5 +91,8 @@ std::vector<Entry*> convolution_ops();
 std::vector<Entry*> pooling_ops();
 std::vector<Entry*> patch_ops();
 std::vector<Entry*> norm_ops();
+std::vector<Entry*> activation_ops();
+std::vector<Entry*> resampling_ops();
+std::vector<Entry*> product_ops();
 
 }  // namespace kernels::pytorch

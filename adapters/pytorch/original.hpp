@@ -52,6 +52,18 @@ struct Parameter<kOptionalInteger> : Passed<std::optional<int64_t>> {
 };
 
 template <>
+struct Parameter<kOptionalReal> : Passed<std::optional<double>> {
+  Parameter(const Arguments& arguments, size_t i) : Passed{} {
+    if (!arguments.is_none(i)) value = arguments.real(i);
+  }
+};
+
+template <>
+struct Parameter<kText> : Passed<std::string_view> {
+  Parameter(const Arguments& arguments, size_t i) : Passed{arguments.text(i)} {}
+};
+
+template <>
 struct Parameter<kWrittenTensor> {
   using Type = at::Tensor&;
   Parameter(const Arguments& arguments, size_t i)
@@ -119,8 +131,18 @@ inline constexpr Signature kSignature = []<size_t... I>(std::index_sequence<I...
   return Signature{
       Kinds.text, &typeid(at::cpu(typename Parameter<Kinds.text[I]>::Type...)),
       [](void* kernel, const Arguments& arguments) {
-        using Kernel = Returned(typename Parameter<Kinds.text[I]>::Type...);
-        return reinterpret_cast<Kernel*>(kernel)(Parameter<Kinds.text[I]>(arguments, I).get()...);
+        // A kernel that works in place returns a reference to its first argument.
+        using Result = std::conditional_t<Kinds.text[0] == kWrittenTensor, at::Tensor&, Returned>;
+        const auto call = [&]() -> Result {
+          using Kernel = Result(typename Parameter<Kinds.text[I]>::Type...);
+          return reinterpret_cast<Kernel*>(kernel)(Parameter<Kinds.text[I]>(arguments, I).get()...);
+        };
+        if constexpr (std::is_reference_v<Result>) {
+          call();
+          return Returned{};
+        } else {
+          return call();
+        }
       }};
 }(std::make_index_sequence<sizeof Kinds.text - 1>());
 

@@ -55,6 +55,9 @@ void load_shim(const char* library) {
   need(shim.list_size, "torch_list_size");
   need(shim.list_get_item, "torch_list_get_item");
   need(shim.delete_list, "torch_delete_list");
+  need(shim.string_c_str, "torch_string_c_str");
+  need(shim.delete_string, "torch_delete_string");
+  need(shim.new_tensor_handle, "aoti_torch_new_tensor_handle");
   need(shim.is_defined, "aoti_torch_is_defined");
   need(shim.get_dim, "aoti_torch_get_dim");
   need(shim.get_sizes, "aoti_torch_get_sizes");

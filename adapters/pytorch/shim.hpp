@@ -11,6 +11,7 @@ inline constexpr uint64_t kTargetVersion = uint64_t{2} << 56U | uint64_t{10} << 
 
 using TensorHandle = struct TensorOpaque*;
 using ListHandle = struct ListOpaque*;
+using StringHandle = struct StringOpaque*;
 using LibraryHandle = struct LibraryOpaque*;
 // An argument or a result: a scalar's bits, an owned handle, or for an optional one null or a Word made by
 // new.
@@ -27,6 +28,8 @@ struct Shim {
   int32_t (*list_size)(ListHandle, size_t*);
   int32_t (*list_get_item)(ListHandle, size_t, Word*);
   int32_t (*delete_list)(ListHandle);
+  int32_t (*string_c_str)(StringHandle, const char**);
+  int32_t (*delete_string)(StringHandle);
 
   int32_t (*is_defined)(TensorHandle, bool*);
   int32_t (*get_dim)(TensorHandle, int64_t*);
@@ -42,6 +45,7 @@ struct Shim {
   int32_t (*empty_strided)(int64_t rank, const int64_t* shape, const int64_t* strides, int32_t dtype,
                            int32_t device_type, int32_t device_index, TensorHandle*);
   int32_t (*new_uninitialized_tensor)(TensorHandle*);
+  int32_t (*new_tensor_handle)(TensorHandle, TensorHandle*);
   int32_t (*create_tensor_from_blob)(void* data, int64_t rank, const int64_t* shape, const int64_t* strides,
                                      int64_t offset, int32_t dtype, int32_t device_type, int32_t device_index,
                                      TensorHandle*);

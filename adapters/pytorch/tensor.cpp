@@ -1,5 +1,7 @@
 #include "adapters/pytorch/tensor.hpp"
 
+#include "core/src/huge_pages.hpp"
+
 namespace kernels::pytorch {
 
 View view_of(TensorHandle tensor) {
@@ -63,6 +65,7 @@ Tensor::Tensor(const Ints& shape, const Ints& strides, DType dtype, DLDevice dev
   if (!require(status == 0, "out of memory")) return;
   handle_.reset(made);
   shim.get_mutable_data_ptr(made, &data);
+  if (on_host()) core::advise_huge_pages(data, shape.product() * size_of(dtype));
 }
 
 Tensor::Tensor(const View& like, const Ints& shape, Layout layout, DType dtype)

@@ -3,6 +3,7 @@
 #include <climits>
 #include <cstring>
 
+#include "core/src/huge_pages.hpp"
 #include "core/src/log.hpp"
 
 namespace kernels::core {
@@ -16,6 +17,7 @@ KernelsStatus allocate(int32_t, size_t bytes, void*, void** data, KernelsMessage
   auto* block = static_cast<unsigned char*>(
       bytes < PTRDIFF_MAX ? ::operator new(bytes + kHostAlignment, std::nothrow) : nullptr);
   if (block == nullptr) return kernels_fail(why, KERNELS_OUT_OF_MEMORY, "out of memory");
+  advise_huge_pages(block, bytes);
   const size_t distance = kHostAlignment - reinterpret_cast<uintptr_t>(block) % kHostAlignment;
   block[distance - 1] = static_cast<unsigned char>(distance);
   *data = block + distance;

@@ -22,6 +22,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m libkernels", description=__doc__)
     parser.add_argument("--allow-winograd", action="store_true", help="faster 3x3 layers, with less accuracy")
     parser.add_argument("--cuda", action="store_true", help="take PyTorch's CUDA tensors too")
+    parser.add_argument(
+        "--no-keep-memory",
+        dest="keep_memory",
+        action="store_false",
+        help="give freed memory back to the system",
+    )
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     parser.add_argument("program", nargs=argparse.PARSER, metavar="script", help="and its own arguments")
     arguments = parser.parse_args()
@@ -29,7 +35,8 @@ def main() -> None:
     if not arguments.is_module and not Path(program).exists():
         parser.error(f"there is no file {program!r}")
 
-    atexit.register(print_stats, _on_import.installed(arguments.allow_winograd, arguments.cuda), os.getpid())
+    enabler = _on_import.installed(arguments.allow_winograd, arguments.cuda, arguments.keep_memory)
+    atexit.register(print_stats, enabler, os.getpid())
     sys.argv = sys.argv[-len(arguments.program) :]
     _program.run(program, arguments.is_module)
 

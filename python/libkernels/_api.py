@@ -72,6 +72,8 @@ def load_plugin(path: str | bytes | os.PathLike[Any]) -> None:
     for name in built_in:
         if not schema(name).family:
             vars(sys.modules["libkernels"]).pop(name, None)
+            if bridge := sys.modules.get("libkernels.torch"):
+                bridge._redefine(name)
 
 
 def seed(value: int) -> None:

@@ -1,5 +1,6 @@
 """What the adapters for PyTorch, Paddle and ONNX Runtime share."""
 
+import ctypes
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -44,6 +45,14 @@ class Switch:
 
     def __exit__(self, *exception: object) -> None:
         self._undo()
+
+
+def keep_freed_memory() -> None:
+    """Make glibc keep up to 2 GB of freed memory, so that each step need not fault its tensors in again."""
+    trim_threshold, mmap_max = -1, -4  # the parameters' numbers in <malloc.h>
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(mmap_max, 0)
+    mallopt(trim_threshold, 2**31 - 1)
 
 
 def check_flags(**flags: object) -> None:

@@ -20,8 +20,8 @@ def _is_framework(spec: ModuleSpec | None) -> bool:
 
 
 class Enabler(importlib.abc.MetaPathFinder):
-    def __init__(self, allow_winograd: bool, cuda: bool) -> None:
-        self.allow_winograd, self.cuda = allow_winograd, cuda
+    def __init__(self, allow_winograd: bool, cuda: bool, keep_memory: bool) -> None:
+        self.allow_winograd, self.cuda, self.keep_memory = allow_winograd, cuda, keep_memory
         self.enabled: dict[str, Any] = {}  # the adapter of each host
         self._searching: set[str] = set()
 
@@ -34,7 +34,7 @@ class Enabler(importlib.abc.MetaPathFinder):
                 self._enable(host)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return installed, (self.allow_winograd, self.cuda)
+        return installed, (self.allow_winograd, self.cuda, self.keep_memory)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -60,11 +60,12 @@ class Enabler(importlib.abc.MetaPathFinder):
 
     def _enable(self, host: str) -> None:
         adapter = importlib.import_module(f"{__package__}.{host}._adapter")
-        adapter.enable(allow_winograd=self.allow_winograd, **({"cuda": self.cuda} if host == "torch" else {}))
+        own = {"cuda": self.cuda} if host == "torch" else {}
+        adapter.enable(allow_winograd=self.allow_winograd, keep_memory=self.keep_memory, **own)
         self.enabled[host] = adapter
 
 
-def installed(allow_winograd: bool, cuda: bool) -> Enabler:
-    enabler = Enabler(allow_winograd, cuda)
+def installed(allow_winograd: bool, cuda: bool, keep_memory: bool) -> Enabler:
+    enabler = Enabler(allow_winograd, cuda, keep_memory)
     enabler.install()
     return enabler

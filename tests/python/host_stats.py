@@ -35,3 +35,9 @@ before = thrown()
 print(thrown() - before)"""
     environment = os.environ | {"LD_PRELOAD": str(counter)}
     return int(subprocess.check_output([sys.executable, "-c", program], env=environment, timeout=300))
+
+
+def refusals(stats):
+    """The calls that were handed back for another reason than that we would gain nothing."""
+    no_gain = ("too small to gain", "no faster than PyTorch's")
+    return Counter({key: calls for key, calls in stats.declined.items() if key[1] not in no_gain})

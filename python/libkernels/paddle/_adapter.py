@@ -7,7 +7,7 @@ import threading
 import paddle
 
 from .. import _core, _paddle
-from .._hosts import Stats, Switch, check_flags, read_stats
+from .._hosts import Stats, Switch, check_flags, keep_freed_memory, read_stats
 from .._records import UNAVAILABLE, Error
 from . import _glue, _predictors
 
@@ -15,14 +15,18 @@ _switches = (False, False)
 _switching = threading.RLock()
 
 
-def enable(*, allow_winograd: bool = False) -> Switch:
-    """Run this process's convolutions, pooling, unfold and normalisation on our kernels, on Paddle's threads.
+def enable(*, allow_winograd: bool = False, keep_memory: bool = False) -> Switch:
+    """Run this process's layers on our kernels, on Paddle's threads.
 
     A call for which we would not give Paddle's answer goes to Paddle's kernel; see `stats`. The first call
     for a version of Paddle compiles a small library. `allow_winograd` trades accuracy for speed.
+    `keep_memory` makes the process keep the memory that it frees, from then on.
     """
-    check_flags(allow_winograd=allow_winograd)
-    return _switch(True, bool(allow_winograd))
+    check_flags(allow_winograd=allow_winograd, keep_memory=keep_memory)
+    switch = _switch(True, bool(allow_winograd))
+    if keep_memory:
+        keep_freed_memory()
+    return switch
 
 
 def disable() -> Switch:

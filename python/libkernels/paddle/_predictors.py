@@ -73,7 +73,7 @@ def _has_run(predictor: Any) -> bool:
 
 def _warn_if_it_missed_us(before: Stats, had_run: bool, after: Stats) -> None:
     def declined_layers(stats: Stats) -> int:
-        return sum(calls for (op, _), calls in stats.declined.items() if op != "add")
+        return sum(calls for (_, reason), calls in stats.declined.items() if reason != "too small to gain")
 
     if after.ran == before.ran and (had_run or declined_layers(after) > declined_layers(before)):
         warnings.warn(

@@ -25,6 +25,13 @@ def __getattr__(name: str) -> Callable[..., Any]:
     return globals().setdefault(name, _functions.publish(function, _dispatch.find(name).schema, __name__))
 
 
+def _redefine(name: str) -> None:
+    """A plugin's op has taken the name of a built-in one."""
+    del globals()[name]
+    _dispatch.forget(name)
+    __getattr__(name)
+
+
 # At once, since torch.compile cannot trace a registration. Ops of later plugins follow at their first use.
 for _name in _api.ops():
     __getattr__(_name)

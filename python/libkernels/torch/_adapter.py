@@ -10,11 +10,19 @@ from typing import NamedTuple
 import torch
 
 from .. import _core, _pytorch
-from .._hosts import Stats, Switch, check_flags, read_stats
+from .._hosts import Stats, Switch, check_flags, keep_freed_memory, read_stats
 from .._records import UNAVAILABLE, Error
 
 # The letters of adapters/pytorch/arguments.hpp, for the types of a schema.
-_KINDS = {"Tensor": "T", "List[int]": "L", "List[bool]": "M", "int": "I", "bool": "B", "float": "F"}
+_KINDS = {
+    "Tensor": "T",
+    "List[int]": "L",
+    "List[bool]": "M",
+    "int": "I",
+    "bool": "B",
+    "float": "F",
+    "str": "S",
+}
 _KINDS |= {f"Optional[{name}]": letter.lower() for name, letter in _KINDS.items()}
 
 
@@ -29,16 +37,20 @@ _replaced: set[tuple[str, str]] = set()
 _switching = threading.RLock()
 
 
-def enable(*, allow_winograd: bool = False, cuda: bool = False) -> Switch:
-    """Run this process's convolutions, pooling, unfold and normalisation on our kernels, in all threads.
+def enable(*, allow_winograd: bool = False, cuda: bool = False, keep_memory: bool = False) -> Switch:
+    """Run this process's layers on our kernels, in all threads.
 
     A call for which we would not give PyTorch's answer goes to PyTorch's kernel; see `stats`.
     `allow_winograd` trades accuracy for speed, and `cuda` sends CUDA tensors to us too.
+    `keep_memory` makes the process keep the memory that it frees, from then on.
     """
-    check_flags(allow_winograd=allow_winograd, cuda=cuda)
+    check_flags(allow_winograd=allow_winograd, cuda=cuda, keep_memory=keep_memory)
     if cuda and (reason := _cuda_obstacle()):
         raise Error(f"enable(cuda=True): {reason}", UNAVAILABLE)
-    return _switch(Switches(True, bool(cuda), bool(allow_winograd)))
+    switch = _switch(Switches(True, bool(cuda), bool(allow_winograd)))
+    if keep_memory:
+        keep_freed_memory()
+    return switch
 
 
 def disable() -> Switch:

@@ -175,6 +175,12 @@ def find(name: str) -> Op:
     return _ops[name]
 
 
+def forget(name: str) -> None:
+    """The next `find` registers the op again."""
+    with _registering:
+        del _ops[name]
+
+
 def _with_random_draw(op: Op, keywords: Keywords) -> Keywords:
     """Draw from PyTorch's generator, which manual_seed sets and activation checkpointing rewinds."""
     if op.random_attr is None or keywords.get(op.random_attr):

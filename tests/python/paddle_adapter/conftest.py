@@ -1,6 +1,7 @@
 import libkernels as lk
 import paddle
 import pytest
+from libkernels import _paddle
 
 
 @pytest.fixture(autouse=True)
@@ -9,3 +10,11 @@ def start_disabled():
     paddle.base.core.set_num_threads(2)
     with lk.paddle.disable():
         yield
+
+
+@pytest.fixture
+def small_calls():
+    """We take even the calls that are too small to gain."""
+    _paddle.take_small_calls(True)
+    yield
+    _paddle.take_small_calls(False)

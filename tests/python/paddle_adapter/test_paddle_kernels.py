@@ -13,7 +13,9 @@ import random_calls
 from host_stats import counting
 from libkernels import _paddle
 from paddle import _C_ops
+from paddle_outcomes import compare, outcome
 from random_norms import NORMS, random_norm
+from test_paddle_between import KERNELS
 
 from bench import paddle_ops
 from bench.sides import Unsupported
@@ -26,35 +28,6 @@ SECOND_ORDER = ("conv2d", "conv3d", "pool2d")
 def kernels_of(op):
     """The kernels that we replace for this op. A slice is a view, so only its gradient has one."""
     return [f"{op}_grad", *[op] * ("slice" not in op), *[f"{op}_double_grad"] * (op in SECOND_ORDER)]
-
-
-def outcome(function, arrays, order):
-    """The outputs, and the gradients of the first one up to this order; or the error."""
-    paddle.seed(0)
-    tensors = [paddle.to_tensor(array, stop_gradient=array.dtype.kind != "f") for array in arrays]
-    leaves = [tensor for tensor in tensors if not tensor.stop_gradient]
-    try:
-        results = function(*tensors)
-        found = results = list(results) if isinstance(results, tuple | list) else [results]
-        for remaining in reversed(range(order)):
-            weights = [paddle.to_tensor(random_calls.like(results[0].numpy(), 0), stop_gradient=False)]
-            results = paddle.grad(results[0], leaves, weights, create_graph=remaining > 0, allow_unused=True)
-            found, leaves = found + results, leaves + weights
-    except (ValueError, RuntimeError, IndexError, OSError) as error:
-        return type(error), str(error).split("(at ")[0].split("Error Message Summary")[-1]
-    return [tensor.numpy() for tensor in found if tensor is not None and tensor._is_initialized()]
-
-
-def compare(function, arrays, order=1, context=None):
-    theirs = outcome(function, arrays, order)
-    with lk.paddle.enable(), counting(lk.paddle) as stats:
-        ours = outcome(function, arrays, order)
-    if isinstance(theirs, tuple):
-        assert ours == theirs, context
-    else:
-        assert [array.dtype for array in ours] == [array.dtype for array in theirs], (context, ours)
-        random_calls.assert_close(ours, theirs, context)
-    return stats
 
 
 def spoil(array, rng):
@@ -120,7 +93,7 @@ def test_random_norms(op):
     assert min(ran[op], ran[f"{op}_grad"]) > CALLS / 2
 
 
-def test_random_additions():
+def test_random_additions(small_calls):
     ran = Counter()
     for seed in range(CALLS):
         rng = np.random.default_rng(seed)
@@ -241,6 +214,6 @@ def test_without_an_original_a_refusal_raises():
 
 def test_every_replaced_kernel_has_random_calls():
     """Each of those tests asserts that its kernels ran. Only graphs call batch_norm_infer."""
-    tested = {name for op in [*OPS, *NORMS, "add", "slice"] for name in kernels_of(op)}
+    tested = {name for op in [*OPS, *NORMS, "slice"] for name in kernels_of(op)}
     with lk.paddle.enable():
-        assert set(_paddle.replaced()) == tested | {"batch_norm_infer"}
+        assert set(_paddle.replaced()) == tested | KERNELS | {"batch_norm_infer"}

@@ -8,7 +8,7 @@ import libkernels as lk
 import numpy as np
 import paddle
 import pytest
-from host_stats import counting
+from host_stats import counting, refusals
 from paddle import inference, nn
 
 from bench.text_detector import TextDetector
@@ -145,8 +145,8 @@ def test_a_default_predictor_runs_on_us(name, tmp_path):
     if name == "LeakyReLU" and paddle.__version__.startswith("3.3"):
         pytest.skip("Paddle 3.3's own pass crashes on it")
     stats = predict_on_and_off(Block(getattr(nn, name)()), 5 * paddle.randn([2, 3, 21, 17]), tmp_path / "m")
-    assert stats.declined == ({("fused_conv2d", "an activation that we lack"): 2} if name == "Mish" else {})
-    assert sum(calls for op, calls in stats.ran.items() if "conv" in op) == 10 - stats.declined.total()
+    assert refusals(stats) == ({("fused_conv2d", "an activation that we lack"): 2} if name == "Mish" else {})
+    assert sum(calls for op, calls in stats.ran.items() if "conv" in op) == 10 - refusals(stats).total()
 
 
 def test_a_default_predictor_in_3d(tmp_path):

@@ -1,6 +1,7 @@
 import libkernels as lk
 import pytest
 import torch
+from libkernels import _pytorch
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +12,11 @@ def start_disabled():
     with lk.torch.disable(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def small_calls():
+    """We take even the calls that are too small to gain."""
+    _pytorch.take_small_calls(True)
+    yield
+    _pytorch.take_small_calls(False)

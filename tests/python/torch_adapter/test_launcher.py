@@ -119,3 +119,18 @@ def test_a_program_runs_as_under_python(name, command, tmp_path):
         return result.returncode, result.stdout, result.stderr.partition("libkernels: the program did not")[0]
 
     assert outcome("-m", "libkernels") == outcome()
+
+
+FAULTS = """
+import resource, torch
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    bytearray(b"x") * (64 << 20)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+print(min(faults() for _ in range(4)) < 16)
+"""
+
+
+@pytest.mark.parametrize(("flags", "is_kept"), [([], True), (["--no-keep-memory"], False)])
+def test_freed_memory_is_kept_unless_the_user_says_no(launch, flags, is_kept):
+    assert launch(FAULTS, *flags, "as_module.py").stdout == f"{is_kept}\n"

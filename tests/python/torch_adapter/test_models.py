@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import torch.distributed
+from host_stats import refusals
 from hub import skipping_if_offline
 from on_and_off import counting
 from torch import nn
@@ -63,7 +64,7 @@ def test_training_a_pretrained_resnet18(memory_format, dtype, tolerance, device)
         with lk.torch.enable(cuda=device == "cuda"), counting() as stats:
             ours = logits_and_gradients(model, x)
     assert stats.ran["convolution"] == stats.ran["convolution_backward"] == 20
-    assert not stats.declined or device == "cuda"
+    assert not refusals(stats) or device == "cuda"
     assert_near(ours[:1], theirs[:1], tolerance / 100)
     assert_near(ours, theirs, tolerance)
 
@@ -96,7 +97,8 @@ def test_every_convolution_of_a_published_model_is_ours(load, shape, convolution
     theirs = model(x)[0]
     with lk.torch.enable(), counting() as stats:
         ours = model(x)[0]
-    assert stats.ran["convolution"] == convolutions and not stats.declined
+    assert stats.ran["convolution"] == convolutions
+    assert set(refusals(stats)) <= {("gelu", "inputs that are not dense in one layout")}  # wav2vec2 trims one
     assert_near([ours], [theirs], 1e-4)
 
 

@@ -80,3 +80,20 @@ def test_samples(op, dtype, device):
 def test_errors(op):
     for error in op.error_inputs("cpu"):
         compare(with_gradients(op), *arguments_of(error.sample_input), may_raise=True)
+
+
+BETWEEN = {f"nn.functional.{name}" for name in ("silu", "gelu", "pixel_shuffle", "pixel_unshuffle")}
+BETWEEN |= {f"nn.functional.interpolate.{mode}" for mode in ("nearest", "linear", "bilinear", "trilinear")}
+BETWEEN |= {"nn.functional.pad.reflect", "nn.functional.pad.replicate", "softmax", "mm", "bmm"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", sorted(BETWEEN))
+def test_samples_between_the_convolutions(name, dtype, small_calls):
+    op = next(op for op in op_db if op.full_name == name)
+    samples = op.sample_inputs("cpu", dtype, requires_grad=True)
+    ran = [compare(with_gradients(op), *arguments_of(sample)).ran for sample in samples]
+    assert any(ran) == (dtype == torch.float32 or "mm" not in name)
+    for error in op.error_inputs("cpu") if op.error_inputs_func else ():
+        compare(with_gradients(op), *arguments_of(error.sample_input), may_raise=True)

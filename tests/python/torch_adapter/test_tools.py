@@ -8,6 +8,7 @@ import libkernels as lk
 import pytest
 import torch
 import torch.nn.functional as F
+from host_stats import refusals
 from on_and_off import compare, counting
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
@@ -129,7 +130,7 @@ def test_it_behaves_as_without_us(use):
     if use in ("script", "trace") and not hasattr(torch.jit, use):
         pytest.skip("this PyTorch has no TorchScript")
     stats = compare(USES[use], small_model(), torch.randn(2, 2, 8, 8, dtype=torch.float64))
-    assert stats.ran["convolution"] > 0 and not stats.declined
+    assert stats.ran["convolution"] > 0 and not refusals(stats)
 
 
 def test_the_profiler_accounts_for_the_time():

@@ -1,5 +1,8 @@
 """lk.torch's ops: their registration, and their gradients of the first and second order."""
 
+import subprocess
+import sys
+
 import libkernels as lk
 import numpy as np
 import pytest
@@ -119,10 +122,18 @@ def test_random_windows_follow_pytorchs_generator():
 
 
 def test_an_op_of_a_plugin_gets_autograd(plugin_path):
-    lk.load_plugin(plugin_path)
-    x = torch.ones(3, dtype=torch.float64, requires_grad=True)
-    lk.torch.scale(x, factor=3, backend="reference").sum().backward()
-    assert x.grad.tolist() == [3, 3, 3]
+    """It takes the name of a built-in op for good, so it gets a process of its own."""
+    code = """
+import libkernels as lk, sys, torch
+x = torch.ones(3, dtype=torch.float64, requires_grad=True)
+assert lk.torch.scale(x, scale=2).tolist() == [2, 2, 2]
+lk.load_plugin(sys.argv[1])
+lk.torch.scale(x, factor=3, backend="reference").sum().backward()
+torch.ops.libkernels.scale(x, factor=2, option_backend="reference").sum().backward()
+print(x.grad.tolist())"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, plugin_path], text=True) == "[5.0, 5.0, 5.0]\n"
+    )
 
 
 @pytest.mark.parametrize("route", ["lk", "lk.torch", "compiled"])
