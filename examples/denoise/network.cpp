@@ -17,21 +17,23 @@ Network::Network(const Backend& backend, std::mt19937& random)
       upsample_(make("conv2d_transpose", {32, 16, 2, 2}, random, 0.5F)),
       decode_(make("conv2d", {32, 16, 3, 3}, random)),
       head_(make("conv2d", {3, 16, 3, 3}, random, 0.1F)),
-      device_weights_(backend.upload(weights_, {std::ssize(weights_)})),
-      device_gradients_(backend.upload(std::vector<float>(size()), {std::ssize(weights_)})),
-      mean_(size()),
-      variance_(size()) {}
+      weights_(backend.upload(initial_, {std::ssize(initial_)})),
+      gradients_(zeros()),
+      mean_(zeros()),
+      variance_(zeros()) {}
+
+Tensor Network::zeros() const { return backend_.upload(std::vector<float>(size()), weights_.shape()); }
 
 Network::Convolution Network::make(const std::string& op, Shape filter_shape, std::mt19937& random,
                                    float gain) {
   const int64_t fan_in = filter_shape[1] * filter_shape[2] * filter_shape[3];
   std::normal_distribution<float> initial(0, gain / std::sqrt(static_cast<float>(fan_in)));
-  const int64_t filter_offset = std::ssize(weights_);
-  for (int64_t i = 0; i < filter_shape[0] * fan_in; ++i) weights_.push_back(initial(random));
+  const int64_t filter_offset = std::ssize(initial_);
+  for (int64_t i = 0; i < filter_shape[0] * fan_in; ++i) initial_.push_back(initial(random));
 
-  const int64_t bias_offset = std::ssize(weights_);
+  const int64_t bias_offset = std::ssize(initial_);
   const int64_t bias_size = filter_shape[op == "conv2d_transpose" ? 1 : 0];
-  weights_.resize(bias_offset + bias_size);
+  initial_.resize(bias_offset + bias_size);
   return {op, std::move(filter_shape), bias_size, filter_offset, bias_offset};
 }
 
@@ -69,24 +71,25 @@ void Network::update(float learning_rate) {
   ++steps_;
   const auto rate = static_cast<float>(learning_rate * std::sqrt(1 - std::pow(kVarianceDecay, steps_)) /
                                        (1 - std::pow(kMeanDecay, steps_)));
-  const std::vector<float> gradients = backend_.download(device_gradients_);
-  for (size_t i = 0; i < size(); ++i) {
-    mean_[i] = kMeanDecay * mean_[i] + (1 - kMeanDecay) * gradients[i];
-    variance_[i] = kVarianceDecay * variance_[i] + (1 - kVarianceDecay) * gradients[i] * gradients[i];
-    weights_[i] -= rate * mean_[i] / (std::sqrt(variance_[i]) + 1e-6F);
-  }
-  device_weights_ = backend_.upload(weights_, {std::ssize(weights_)});
+  const kernels::Kernel compute = backend_.find("elementwise");
+  const Tensor numbers = backend_.upload({kMeanDecay, kVarianceDecay, rate}, {3});
+  compute.run({mean_, gradients_, numbers.view({}, {}, 0)}, {mean_},
+              {{"program", "x2 * x0 + (1 - x2) * x1"}});
+  compute.run({variance_, gradients_, numbers.view({}, {}, 1)}, {variance_},
+              {{"program", "x2 * x0 + (1 - x2) * x1 * x1"}});
+  compute.run({weights_, mean_, variance_, numbers.view({}, {}, 2)}, {weights_},
+              {{"program", "x0 - x3 * x1 / (sqrt(x2) + 1e-6)"}});
 }
 
 Tensor Network::convolve(const Tensor& x, const Convolution& layer, const Attrs& attrs) {
-  const Tensor filter = device_weights_.view(layer.filter_shape, {}, layer.filter_offset);
-  const Tensor bias = device_weights_.view({layer.bias_size}, {}, layer.bias_offset);
+  const Tensor filter = weights_.view(layer.filter_shape, {}, layer.filter_offset);
+  const Tensor bias = weights_.view({layer.bias_size}, {}, layer.bias_offset);
   const bool first = tape_.empty();  // nothing needs the gradient of the image
 
   tape_.emplace_back([=, this](const Tensor& grad) {
     Tensor x_grad = first ? Tensor() : backend_.runtime().empty(x.shape(), x.dtype(), x.device());
-    const Tensor filter_grad = device_gradients_.view(layer.filter_shape, {}, layer.filter_offset);
-    const Tensor bias_grad = device_gradients_.view({layer.bias_size}, {}, layer.bias_offset);
+    const Tensor filter_grad = gradients_.view(layer.filter_shape, {}, layer.filter_offset);
+    const Tensor bias_grad = gradients_.view({layer.bias_size}, {}, layer.bias_offset);
     backend_.find(layer.op + "_grad").run({x, filter, grad}, {x_grad, filter_grad, bias_grad}, attrs);
     return x_grad;
   });
@@ -101,17 +104,22 @@ Tensor Network::max_pool(const Tensor& x, const Attrs& attrs) {
   return pooled[0];
 }
 
-Tensor Network::reshape(const Tensor& x, const Shape& shape) {
-  tape_.emplace_back([before = x.shape()](const Tensor& grad) { return grad.view(before); });
-  return x.view(shape);
-}
-
-// The larger of each pair of channels: max pooling, once each pair is seen as a plane of two rows.
+// The larger of each pair of channels.
 Tensor Network::maxout(const Tensor& x) {
-  const Shape& shape = x.shape();
-  const Tensor pairs = reshape(x, {shape[0], shape[1] / 2, 2, shape[2] * shape[3]});
-  const Tensor larger = max_pool(pairs, {{"kernel_size", {2, 1}}, {"strides", {2, 1}}});
-  return reshape(larger, {shape[0], shape[1] / 2, shape[2], shape[3]});
+  const auto half = [](const Tensor& whole, int64_t which) {
+    const Shape& shape = whole.shape();
+    const int64_t plane = shape[2] * shape[3];
+    return whole.view({shape[0], shape[1] / 2, shape[2], shape[3]},
+                      {shape[1] * plane, 2 * plane, shape[3], 1}, which * plane);
+  };
+  tape_.emplace_back([=, this](const Tensor& grad) {
+    Tensor x_grad = backend_.runtime().empty(x.shape(), x.dtype(), x.device());
+    const kernels::Kernel gradient = backend_.find("maximum_grad");
+    for (const int64_t own : {0, 1})
+      gradient.run({half(x, own), half(x, 1 - own), grad}, {half(x_grad, own), Tensor()});
+    return x_grad;
+  });
+  return backend_.find("maximum")({half(x, 0), half(x, 1)})[0];
 }
 
 Tensor Network::add(const Tensor& a, const Tensor& b) const { return backend_.find("add")({a, b})[0]; }

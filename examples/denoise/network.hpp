@@ -12,7 +12,7 @@ class Network {
  public:
   Network(const Backend& backend, std::mt19937& random);
 
-  size_t size() const { return weights_.size(); }
+  size_t size() const { return initial_.size(); }
 
   // `noisy` is [N, 3, H, W], of any height and width.
   kernels::Tensor predict(const kernels::Tensor& noisy);
@@ -34,21 +34,20 @@ class Network {
   using Backward = std::function<kernels::Tensor(const kernels::Tensor&)>;
 
   Convolution make(const std::string& op, kernels::Shape filter_shape, std::mt19937& random, float gain = 1);
+  kernels::Tensor zeros() const;
   void update(float learning_rate);
 
   // The layers. Each runs its kernel, and puts its gradient kernel on the tape.
   kernels::Tensor convolve(const kernels::Tensor& x, const Convolution& layer, const kernels::Attrs& attrs);
   kernels::Tensor max_pool(const kernels::Tensor& x, const kernels::Attrs& attrs);
-  kernels::Tensor reshape(const kernels::Tensor& x, const kernels::Shape& shape);
   kernels::Tensor maxout(const kernels::Tensor& x);
   kernels::Tensor add(const kernels::Tensor& a, const kernels::Tensor& b) const;
 
   const Backend& backend_;
-  // All weights lie in one buffer, so that a step makes one copy in each direction.
-  std::vector<float> weights_;
+  // All weights lie in one buffer, so that Adam updates them together.
+  std::vector<float> initial_;
   Convolution stem_, encode_, depthwise_, mix_, upsample_, decode_, head_;
-  kernels::Tensor device_weights_, device_gradients_;
-  std::vector<float> mean_, variance_;
+  kernels::Tensor weights_, gradients_, mean_, variance_;
   int steps_ = 0;
   std::vector<Backward> tape_;
 };

@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <filesystem>
 #include <numbers>
-#include <numeric>
 
 #include "image.hpp"
 #include "network.hpp"
@@ -110,19 +109,18 @@ void train(Network& network, const Backend& backend, const Image& image, const S
     progress = std::max(static_cast<double>(step) / settings.steps, seconds / settings.seconds);
     if (const int tenths = static_cast<int>(std::min(progress, 1.0) * 10); tenths > tenths_shown) {
       tenths_shown = tenths;
-      const std::vector<float> errors = backend.download(error);
-      const double squares = std::inner_product(errors.begin(), errors.end(), errors.begin(), 0.0);
+      const kernels::Tensor loss = backend.find("mean")({backend.find("multiply")({error, error})[0]})[0];
       std::printf("  %3d%%  step %4d  %4.1f s  loss %.5f\n", tenths * 10, step, seconds,
-                  squares / errors.size());
+                  backend.download(loss)[0]);
       std::fflush(stdout);
     }
   }
 }
 
 Image restore(Network& network, const Backend& backend, Image image) {
-  for (float& value : image.values) value -= kGrey;
-  const std::vector<float> correction = backend.download(network.predict(upload(backend, image)));
-  for (size_t i = 0; i < correction.size(); ++i) image.values[i] += correction[i] + kGrey;
+  const kernels::Tensor noisy = upload(backend, image);
+  const kernels::Tensor correction = network.predict(backend.find("scale")({noisy}, {{"bias", -kGrey}})[0]);
+  image.values = backend.download(backend.find("add")({noisy, correction})[0]);
   return image;
 }
 
