@@ -11,7 +11,7 @@ from typing import Any
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy starts a pool that would spin beside the timed one
 
 from . import cases, layers, networks, report  # noqa: E402
-from .worker import Worker  # noqa: E402
+from .worker import VARIANTS, Worker  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
 SIDES = ("kernels", "winograd", "earlier", "plain", "torch", "paddle", "ncnn", "onnx", "cudnn", "floor")
@@ -49,6 +49,9 @@ def parse_arguments() -> argparse.Namespace:
     add_list("--column", cases.COLUMNS, None, " (the last by default only in the extra set)")
     add_list("--direction", cases.DIRECTIONS, None)
     add_list("--side", SIDES, None, " (default: all that can run)")
+    add_list(
+        "--variant", (*VARIANTS, "none"), None, " (default: all on the CPU), beside the default settings"
+    )
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--threads", type=positive(int), default=len(os.sched_getaffinity(0)))
     parser.add_argument("--batch", type=positive(int), default=1, help="multiplies every batch size")
@@ -72,6 +75,7 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.earlier and not (arguments.earlier / "python/libkernels/__init__.py").exists():
         parser.error(f"{arguments.earlier} has no Python package: run `make python` in its checkout")
     arguments.set = arguments.set or [name for name in SETS if name != "extra" or arguments.docs]
+    arguments.variant = arguments.variant or list(VARIANTS) * (arguments.device == "cpu")
     if not arguments.side:
         absent = dict.fromkeys(("paddle", "ncnn", "onnx"), arguments.device != "cpu") | {
             "earlier": not arguments.earlier,
@@ -89,9 +93,6 @@ def set_environment(arguments: argparse.Namespace) -> None:
     os.environ |= {
         "OMP_PROC_BIND": "true",
         "OMP_NUM_THREADS": str(arguments.threads),
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(2**40),
-        "NUMPY_MADVISE_HUGEPAGE": "0",  # the peers' tensors get no huge pages either
     }
     if arguments.earlier:
         os.environ["KERNELS_BENCH_EARLIER"] = str(arguments.earlier.resolve() / "python")
@@ -133,6 +134,13 @@ def select(arguments: argparse.Namespace) -> list[Any]:
     return chosen
 
 
+def timed_sides(arguments: argparse.Namespace) -> list[str]:
+    """Those of a layer, with their variants."""
+    varied = {"kept": ("kernels", "torch", "paddle"), "mkl": ("paddle",)}
+    pairs = [(side, variant) for variant in arguments.variant for side in varied.get(variant, ())]
+    return arguments.side + [f"{side} {variant}" for side, variant in pairs if side in arguments.side]
+
+
 def progress(items: list[Any]) -> Iterable[Any]:
     if not sys.stderr.isatty():
         return items
@@ -166,8 +174,10 @@ def run(arguments: argparse.Namespace, workers: dict[str, Worker]) -> dict[str, 
         if isinstance(case, networks.Contest):
             if key not in results["rows"]:
                 setup = arguments.device, arguments.threads, arguments.side
-                results["rows"][key] = networks.measure(case, workers, *setup)
-        elif missing := [s for s in arguments.side if s not in results["rows"].get(key, {}).get("notes", {})]:
+                results["rows"][key] = networks.measure(case, workers, *setup, arguments.variant)
+        elif missing := [
+            s for s in timed_sides(arguments) if s not in results["rows"].get(key, {}).get("notes", {})
+        ]:
             if case.problem not in results["expected"]:
                 results["expected"][case.problem] = layers.expected_digests(case, workers, "torch" in missing)
             timed = {name: workers[name] for name in missing}
@@ -189,7 +199,8 @@ def run(arguments: argparse.Namespace, workers: dict[str, Worker]) -> dict[str, 
 
 def main() -> int:
     arguments = parse_arguments()
-    workers = {name: Worker(name, arguments.device, arguments.threads) for name in (*SIDES, "reference")}
+    names = [*SIDES, "reference", *(f"{side} {variant}" for side in SIDES for variant in VARIANTS)]
+    workers = {name: Worker(name, arguments.device, arguments.threads) for name in names}
     try:
         results = json.loads(arguments.report.read_text()) if arguments.report else run(arguments, workers)
     finally:

@@ -17,7 +17,9 @@ MEAN = ("resnet50", "mobilenet_v2", "efficientnet_b0", "regnet_y_800mf", "unet3d
 TORCH: dict[str, tuple[int, ...]] = dict.fromkeys(MEAN, (8, 224, 224)) | {"unet3d": (1, 48, 48, 48)}
 TORCH |= {"resnet18": (8, 224, 224), "convnext_tiny": (4, 224, 224), "unet": (2, 128, 128)}
 TORCH_COLUMNS = ("f32-nchw", "f32-nhwc", "bf16-nhwc")
-PADDLE = dict.fromkeys(["resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1"], (8, 224))
+PADDLE = dict.fromkeys(
+    ["resnet18", "resnet50", "mobilenet_v2", "mobilenet_v3_large", "squeezenet1_1"], (8, 224)
+)
 PADDLE["text_detector"] = (2, 320)
 PADDLE_SETS = ("paddle-training", "paddle-inference", "paddle-predictor")
 # Each model's input. Piper speaks one sentence.
@@ -67,6 +69,28 @@ def contests(batch_multiplier: int) -> list[Contest]:
 
 
 def measure(
+    contest: Contest,
+    workers: dict[str, Worker],
+    device: str,
+    threads: int,
+    sides: list[str],
+    variants: list[str],
+) -> dict[str, Any]:
+    row = _measure(contest, workers, device, threads, sides)
+    # ONNX Runtime keeps its own memory, and tiny calls free none to the system.
+    applies = {
+        "kept": contest.host != "onnx" and contest.layer_set != "overhead",
+        "mkl": contest.host == "paddle",
+    }
+    for variant in filter(applies.get, variants):
+        others = {side: workers[f"{side} {variant}"] for side in (contest.host, "kernels")}
+        again = _measure(contest, others, device, threads, [side for side in sides if side != "winograd"])
+        for field in ("seconds", "notes"):
+            row[field] |= {f"{side} {variant}": value for side, value in again[field].items()}
+    return row
+
+
+def _measure(
     contest: Contest, workers: dict[str, Worker], device: str, threads: int, sides: list[str]
 ) -> dict[str, Any]:
     ours = [side for side in ("kernels", "winograd") if side in sides]

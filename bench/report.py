@@ -18,6 +18,7 @@ Row = dict[str, Any]
 RATIOS = {
     "Our speed over PyTorch's": ("torch", "kernels"),
     "Our speed over Paddle's": ("paddle", "kernels"),
+    "Our speed over ONNX Runtime's": ("onnx", "kernels"),
     "Our speed over cuDNN's": ("cudnn", "kernels"),
     "Our speed over the earlier build's": ("earlier", "kernels"),
     "With allow_winograd, over the earlier build's": ("earlier", "winograd"),
@@ -53,6 +54,9 @@ def columns_of(rows: list[Row]) -> list[str]:
 
 def ratio(row: Row, over: str, under: str) -> float | None:
     seconds = row["seconds"]
+    # These sides never wait for the system to map fresh memory, so they are compared with our time without that.
+    if {over, under} & {"floor", "onnx"} and "kernels kept" in seconds:
+        seconds = seconds | {"kernels": seconds["kernels kept"]}
     return seconds[over] / seconds[under] if over in seconds and under in seconds else None
 
 
@@ -82,6 +86,12 @@ def _times(value: float | None) -> str:
     return "-" if value is None else f"{value:.{2 if value < 10 else 1}f}x"
 
 
+def _with_kept(measure: Callable[[str, str], float | None], over: str, under: str) -> str:
+    """A ratio, and in parentheses the same with freed memory kept on both sides."""
+    kept = measure(f"{over} kept", f"{under} kept")
+    return _times(measure(over, under)) + (f" ({_times(kept)})" if kept else "")
+
+
 def _time(row: Row, side: str, unit: float = 1e-3) -> str:
     if side in row["seconds"]:
         return _number(row["seconds"][side] / unit)
@@ -100,7 +110,10 @@ def _means_table(rows: list[Row], title: str, sides: tuple[str, str], on_gpu: bo
     every_column = on_gpu or sides[0] not in PEERS
     columns = [column for column in columns_of(rows) if every_column or column in PEER_COLUMNS]
     lines = [
-        [name, *(_times(mean_ratio(rows, family, column, *sides)) for column in columns)]
+        [
+            name,
+            *(_with_kept(functools.partial(mean_ratio, rows, family, column), *sides) for column in columns),
+        ]
         for family, name in FAMILIES.items()
         if any(row["family"] == family and ratio(row, *sides) for row in rows)
     ]
@@ -134,8 +147,8 @@ def _cases(rows: list[Row], explain: bool = False, other_sides: Sequence[str] = 
         "PyTorch": lambda row: _time(row, "torch"),
         "Paddle": lambda row: _time(row, "paddle"),
         "Floor": lambda row: _time(row, "floor"),
-        "vs PyTorch": lambda row: _times(ratio(row, "torch", "kernels")),
-        "vs Paddle": lambda row: _times(ratio(row, "paddle", "kernels")),
+        "vs PyTorch": lambda row: _with_kept(functools.partial(ratio, row), "torch", "kernels"),
+        "vs Paddle": lambda row: _with_kept(functools.partial(ratio, row), "paddle", "kernels"),
         "Over floor": lambda row: _times(ratio(row, "kernels", "floor")),
     }
     for side in other_sides:
@@ -168,8 +181,8 @@ def _networks(rows: list[Row]) -> str:
 
     def line(title: str, names: Sequence[str]) -> list[str]:
         some = [row for row in rows if row["name"] in names]
-        means = (_mean([row for row in some if row["column"] == c], "torch", side) for c, side in sides)
-        return [title, *map(_times, means)]
+        means = {c: functools.partial(_mean, [row for row in some if row["column"] == c]) for c, _ in sides}
+        return [title, *(_with_kept(means[c], "torch", side) for c, side in sides)]
 
     shapes = {row["name"]: list(row["shape"]) for row in rows}
     lines = [line(f"{name} {shape}", [name]) for name, shape in shapes.items()]
@@ -191,12 +204,14 @@ def _losses(rows: list[Row]) -> str:
 
 
 def _contests(rows: list[Row], header: Sequence[str], unit: float, host: str = "torch") -> str:
+    has_mkl = any("kernels mkl" in row["seconds"] for row in rows)
     lines = [
         [row["name"], f"{_column(row)} {list(row['shape'])}", _time(row, host, unit)]
-        + [_time(row, "kernels", unit), _times(ratio(row, host, "kernels"))]
+        + [_time(row, "kernels", unit), _with_kept(functools.partial(ratio, row), host, "kernels")]
+        + [_times(ratio(row, f"{host} mkl", "kernels mkl"))] * has_mkl
         for row in rows
     ]
-    return _table(header, lines)
+    return _table([*header, *["With MKL at full speed"] * has_mkl], lines)
 
 
 def _onnx(rows: list[Row]) -> str:
@@ -241,7 +256,7 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
     for layer_set in SETS:
         if rows := rows_of(results, layer_set):
             found[f"{layer_set}-cases"] = _cases(
-                rows, explain, ("winograd", "ncnn", "cudnn", "earlier", "plain")
+                rows, explain, ("winograd", "ncnn", "cudnn", "earlier", "plain", "onnx")
             )
             found[f"{layer_set}-means"] = _fusion(rows) if layer_set == "fused" else _means(rows, on_gpu)
             if layer_set == "fused" and on_gpu:
@@ -301,10 +316,10 @@ def write_rows(results: dict[str, Any], path: Path) -> None:
     """Every case with each side's milliseconds, as CSV."""
     fields, sides = (
         ("set", "name", "column", "direction"),
-        ("kernels", *PEERS, "floor", "plain", "winograd", "ncnn"),
+        ("kernels", *PEERS, "floor", "plain", "winograd", "ncnn", "onnx", "kernels kept", "torch kept"),
     )
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*fields, *(f"{side}_ms" for side in sides)])
+        writer.writerow([*fields, *(f"{side.replace(' ', '_')}_ms" for side in sides)])
         for row in results["rows"].values():
             writer.writerow([*(row.get(field) for field in fields), *(_time(row, side) for side in sides)])

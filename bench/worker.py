@@ -8,9 +8,18 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
+from unittest import mock
 
 from .cases import Case
 from .sides import Side, Unsupported
+
+# A side may run again under each of these, in a process of its own, and is then named as in "torch kept".
+VARIANTS = {
+    # Freed memory stays with the process, and NumPy's tensors get no huge pages, as the peers' get none.
+    "kept": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "NUMPY_MADVISE_HUGEPAGE": "0"},
+    # Paddle's MKL then takes the paths on AMD's CPUs that it takes on Intel's.
+    "mkl": {"MKL_DEBUG_CPU_TYPE": "5"},
+}
 
 
 def time_calls(call: Callable[[], Any], synchronize: Callable[[], None], count: int = 1) -> float:
@@ -93,7 +102,9 @@ class Worker:
     """The driver's end. The process starts at the first request, and again after a crash."""
 
     def __init__(self, name: str, device: str, threads: int) -> None:
-        self.arguments = (name, device, threads)
+        side, _, variant = name.partition(" ")
+        self.arguments = (side, device, threads)
+        self.environment = VARIANTS.get(variant, {})
         self.connection: Connection | None = None
 
     def ask(self, method: str, *arguments: Any) -> Any:
@@ -101,7 +112,8 @@ class Worker:
         if self.connection is None:
             context = multiprocessing.get_context("spawn")
             self.connection, remote = context.Pipe()
-            context.Process(target=_serve, args=(remote, *self.arguments)).start()
+            with mock.patch.dict(os.environ, self.environment):
+                context.Process(target=_serve, args=(remote, *self.arguments)).start()
             remote.close()
         try:
             self.connection.send((method, arguments))

@@ -41,7 +41,10 @@ class Contestant(Side):
             known[f"{out}_grad"] = self._tensor(case.out_grad(known[out].shape), case)
             op = str(schema.gradient)
             inputs = [known.get(spec.name) for spec in lk.schema(op).inputs]
-        self.plan = lk.prepare(op, *inputs, **options)
+        is_constant = case.layer.get("constant", False)
+        self.plan = lk.prepare(op, *inputs, **options, constant_filter=is_constant)
+        if is_constant:
+            return lambda: (self.plan(*inputs),)
         return functools.partial(_run, op, inputs, options)
 
     def _tensor(self, array: Any, case: Case) -> Any:

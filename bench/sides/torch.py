@@ -48,8 +48,16 @@ class Contestant(Side):
         out = run_forward()[0]
         out_grad = to_tensor(case.out_grad(out.shape), case, self.device)
         node = out.grad_fn
-        if any(parent and not hasattr(parent, "variable") for parent, _ in node.next_functions):
+        layout = (
+            torch.channels_last if case.channels_last and leaves[0].ndim == 4 else torch.contiguous_format
+        )
+        # It is the engine that sums the gradient of a broadcast operand.
+        broadcasts = case.family == "elementwise" and any(leaf.shape != out.shape for leaf in leaves)
+        if broadcasts or any(parent and not hasattr(parent, "variable") for parent, _ in node.next_functions):
             return lambda: torch.autograd.grad(out, leaves, out_grad, retain_graph=True)
+
+        if case.family == "reduction":  # PyTorch gives an expanded view, and we write the gradient out
+            return lambda: (node(out_grad).clone(memory_format=layout),)
 
         # A gradient that is one node is called directly, which spares it the autograd engine's overhead.
         out_grads = [out_grad] + [None] * (len(node._input_metadata) - 1)  # none for a norm's statistics
