@@ -82,35 +82,47 @@ StridedCopy::StridedCopy(std::span<const int64_t> shape, std::span<const int64_t
   const auto unit_axis = std::ranges::find_if(views_.axes, [&](const BlockAxis& axis) {
     return axis.from == 1 && axis.count > 1 && axis.count * along.count >= tuning::kLeastTransposedElements;
   });
-  if (unit_axis != views_.axes.end()) plan_transposition(unit_axis, threads);
+  if (unit_axis == views_.axes.end()) return;
+  // A few columns with others between them fill no patch, but rows at such a step move in vectors.
+  if (unit_axis->count < along.from && along.from <= kMostVectorStep) return;
+  plan_transposition(unit_axis, threads);
 }
 
-// Makes the first two axes a matrix: the target's unit axis gives the rows, and the source's the columns.
+// Makes the first two axes a matrix: the target's unit axis gives the rows, and the source's the columns. A
+// tile has several small matrices, along the third.
 void StridedCopy::plan_transposition(std::vector<BlockAxis>::iterator unit_axis, int threads) {
   std::rotate(views_.axes.begin() + 1, unit_axis, unit_axis + 1);
   const int64_t rows = views_.axes[0].count, columns = views_.axes[1].count;
   constexpr int64_t kSide = tuning::kTransposedTileSide;
   rows_ = {rows, std::min(rows, round_up(kSide * kSide / std::min(columns, kSide), kSide))};
   columns_ = {columns, std::min(columns, round_up(kSide * kSide / std::min(rows, kSide), kSide))};
-  const int64_t tiles = views_.elements() / (rows * columns) * rows_.count() * columns_.count();
+  if (views_.axes.size() == 2) views_.axes.push_back({1, 0, 0});
+  matrices_ = Tiling::even(views_.axes[2].count, kSide * kSide / (rows * columns));
+  const int64_t tiles = views_.elements() / (rows * columns * matrices_.extent) * rows_.count() *
+                        columns_.count() * matrices_.count();
   transpose_ = transposer(size_);
-  loop_ = ParallelLoop(threads, tiles, 2.0 * size_ * rows_.size * columns_.size);
+  loop_ = ParallelLoop(threads, tiles, 2.0 * size_ * rows_.size * columns_.size * matrices_.size);
 }
 
 void StridedCopy::transpose_tile(const std::byte* from, std::byte* to, int64_t tile) const {
   const Step pitch{views_.axes[0].from, views_.axes[1].to};
   const Range rows = rows_.take(tile);
   const Range columns = columns_.take(tile);
+  const Range matrices = matrices_.take(tile);
   const int64_t elements = rows_.extent * columns_.extent;
-  const Step matrix = views_.offset_of(tile * elements);
+  const Step matrix = views_.offset_of((tile * matrices_.extent + matrices.begin) * elements);
+  const Step next{views_.axes[2].from, views_.axes[2].to};
   // A row may be read beyond its end only where the rows touch. Another thread may be writing between them.
+  const bool rows_touch = pitch.from == columns_.extent && (matrices.size() == 1 || next.from == elements);
   transpose_(
       from + (matrix.from + rows.begin * pitch.from + columns.begin) * size_,
       to + (matrix.to + columns.begin * pitch.to + rows.begin) * size_,
       {.rows = rows.size(),
        .columns = columns.size(),
        .pitch = pitch,
-       .readable_end = pitch.from == columns_.extent ? from + (matrix.from + elements) * size_ : nullptr});
+       .count = matrices.size(),
+       .next = next,
+       .readable_end = rows_touch ? from + (matrix.from + matrices.size() * elements) * size_ : nullptr});
 }
 
 void StridedCopy::run(const void* from, void* to) const {

@@ -43,7 +43,7 @@ class StridedCopy {
   int64_t size_;
   MoveRows copy_;
   Transpose transpose_ = nullptr;
-  Tiling rows_, columns_;  // of a transposed matrix
+  Tiling rows_, columns_, matrices_;  // of a transposition
   ParallelLoop loop_;
 };
 

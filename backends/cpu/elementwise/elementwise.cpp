@@ -1,6 +1,7 @@
 // The tensors' axes are joined as far as they go, and cut into tiles that the threads share. If the program
 // takes sums, the tiles that add to the same ones form a chunk of the SummingLoop. A reduction is a program
 // whose result is its only sum.
+#include <cstring>
 #include <kernels/program.hpp>
 #include <limits>
 
@@ -59,7 +60,11 @@ class Elementwise final : public Kernel {
   void run(const Run& run) const override {
     const auto start = [&](Arena arena) {
       return [&, totals = arena.take<Real>(2 * sums())](int64_t chunk, Range steps, Real* chunk_sums) {
-        std::fill_n(totals, 2 * sums(), takes_maximum() ? -std::numeric_limits<Real>::infinity() : 0);
+        if (takes_maximum()) {
+          std::fill_n(totals, sums(), -std::numeric_limits<Real>::infinity());
+        } else {
+          std::memset(totals, 0, 2 * sums() * sizeof(Real));
+        }
         for (int64_t tile = steps.begin * step_tiles_; tile < steps.end * step_tiles_; ++tile)
           run_tile(run, chunk, tile, totals);
         for (int64_t first = 0; first < sums(); first += totals_)
@@ -142,7 +147,10 @@ class Elementwise final : public Kernel {
     const DType dtype = from_dlpack(tensor.dtype);
     const BlockCopier copier = BlockCopier::copying(program_.compute_dtype, dtype);
     const int64_t unit = reduction_.empty() ? tensor.strides[0] : 1;
-    for (int64_t i = part.begin; divisor_ != 1 && i < part.end; ++i) totals[i] /= divisor_;
+    if (const Real divisor = divisor_; divisor != 1) {
+#pragma omp simd
+      for (int64_t i = part.begin; i < part.end; ++i) totals[i] /= divisor;
+    }
     for (int64_t first = part.begin; first < part.end;) {
       int64_t offset = 0, run_length = 0, rest = first, tiles = chunk;
       BlockAxis stored{1, 1, 0};

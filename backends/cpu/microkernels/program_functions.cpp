@@ -69,6 +69,9 @@ std::span<const Compound> compounds_of() {
              [](V a, V b) HWY_ATTR { return hn::Mul(hardswish_derivative(a), b); }),
       row<T>("multiply gelu_derivative a b",
              [](V a, V b) HWY_ATTR { return hn::Mul(gelu_derivative(a), b); }),
+      row<T>("multiply a add multiply multiply a a b c",
+             [](V a, V b, V c) HWY_ATTR { return hn::Mul(a, hn::Add(hn::Mul(hn::Mul(a, a), b), c)); }),
+      row<T>("multiply a sigmoid b", [](V a, V b) HWY_ATTR { return hn::Mul(a, sigmoid(b)); }),
       row<T>("minimum relu add multiply a b c d",
              [](V a, V b, V c, V d)
                  HWY_ATTR { return minimum(raised_to(hn::Add(hn::Mul(a, b), c), constant(a, 0)), d); }),
@@ -92,7 +95,7 @@ FunctionLoop find_function(std::string_view name) {
       row<T>("select", [](V x, V y, V z) HWY_ATTR { return select(x, y, z); }),
       row<T>("relu", [](V x) HWY_ATTR { return raised_to(x, constant(x, 0)); }),
       row<T>("relu6", [](V x) HWY_ATTR { return clamped(x, 0, 6); }),
-      row<T>("sigmoid", [](V x) HWY_ATTR { return hn::Div(constant(x, 1), one_plus_exp_minus(x)); }),
+      row<T>("sigmoid", [](V x) HWY_ATTR { return sigmoid(x); }),
       row<T>("tanh", [](V x) HWY_ATTR { return HWY_NAMESPACE::tanh(x); }),
       row<T>("leaky_relu",
              [](V x, V y) HWY_ATTR { return hn::MaskedMulOr(x, hn::Lt(x, constant(x, 0)), x, y); }),

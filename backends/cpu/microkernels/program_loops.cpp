@@ -39,40 +39,60 @@ HWY_FLATTEN void clamp_sum(const ClampedSum& given, Extent extent) {
   }
 }
 
+// Adds the first `count` lanes to totals that lie `step` apart.
+template <class T>
+HWY_INLINE void add_to_totals(Vector<T> sums, int64_t count, T* totals, int64_t step, int64_t carries) {
+  const Tag<T> d;
+  if (count >= kLanes<T> && step == 1) return add_compensated(d, sums, totals, totals + carries);
+  const hn::CappedTag<T, 1> one;
+  HWY_ALIGN std::array<T, kLanes<T>> lanes;
+  hn::Store(sums, d, lanes.data());
+  for (int64_t lane = 0; lane < std::min(count, kLanes<T>); ++lane, totals += step)
+    add_compensated(one, hn::Set(one, lanes[lane]), totals, totals + carries);
+}
+
+// Each row adds to one total. The rows' sums are gathered first, so that they are added as vectors.
+template <class T>
+HWY_INLINE void sum_each_row(VectorRows terms, ChannelTotals to, Extent extent) {
+  const Tag<T> d;
+  const int64_t advance = terms.advance / int64_t{sizeof(T)};
+  const int64_t vectors = extent.columns / kLanes<T>, rest = extent.columns % kLanes<T>;
+  std::array<T, 4 * kLanes<T>> sums{};
+  for (int64_t first = 0; first < extent.rows; first += std::ssize(sums)) {
+    const int64_t rows = std::min(std::ssize(sums), extent.rows - first);
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* from = reinterpret_cast<const T*>(terms.data + (first + row) * terms.pitch);
+      auto sum = rest > 0 ? load_n(d, from + vectors * advance, rest) : hn::Zero(d);
+      for (int64_t i = 0; i < vectors; i += kPlainSumVectors)
+        sum = hn::Add(sum,
+                      sum_vectors(d, from + i * advance, advance, std::min(kPlainSumVectors, vectors - i)));
+      sums[row] = hn::ReduceSum(d, sum);
+    }
+    for (int64_t row = 0; row < rows; row += kLanes<T>)
+      add_to_totals(hn::LoadU(d, &sums[row]), rows - row,
+                    reinterpret_cast<T*>(to.totals) + (first + row) * to.by_row, to.by_row, to.carries);
+  }
+}
+
 template <class T>
 HWY_FLATTEN void sum_by_channel(VectorRows terms, const ChannelTotals& given, Extent extent) {
   const ChannelTotals to = given;
+  if (to.by_column == 0) return sum_each_row<T>(terms, to, extent);
   const Tag<T> d;
   constexpr int64_t kAll = kLanes<T>;
   const int64_t pitch = terms.pitch / int64_t{sizeof(T)}, advance = terms.advance / int64_t{sizeof(T)};
   const int64_t vectors = extent.columns / kAll, rest = extent.columns % kAll;
-  const auto add_one = [&](T term, T* total) HWY_ATTR {
-    const hn::CappedTag<T, 1> one;
-    add_compensated(one, hn::Set(one, term), total, total + to.carries);
-  };
   // Rows that add to the same totals are summed in registers first.
-  const int64_t rows = to.by_row == 0 && to.by_column != 0 ? extent.rows : 1;
+  const int64_t rows = to.by_row == 0 ? extent.rows : 1;
   for (int64_t row = 0; row < extent.rows; row += rows) {
     const T* from = reinterpret_cast<const T*>(terms.data) + row * pitch;
     T* totals = reinterpret_cast<T*>(to.totals) + row * to.by_row;
     auto tail = hn::Zero(d);
     for (int64_t i = 0; rest > 0 && i < rows; ++i)
       tail = hn::Add(tail, load_n(d, from + i * pitch + vectors * advance, rest));
-    if (to.by_column == 0) {
-      add_one(hn::ReduceSum(d, hn::Add(sum_vectors(d, from, advance, vectors), tail)), totals);
-      continue;
-    }
-    for (int64_t i = 0; i * kAll < extent.columns; ++i, totals += kAll * to.by_column) {
-      const auto sums = i < vectors ? sum_vectors(d, from + i * advance, pitch, rows) : tail;
-      if (i < vectors && to.by_column == 1) {
-        add_compensated(d, sums, totals, totals + to.carries);
-        continue;
-      }
-      HWY_ALIGN std::array<T, kAll> lanes;
-      hn::Store(sums, d, lanes.data());
-      for (int64_t lane = 0; lane < (i < vectors ? kAll : rest); ++lane)
-        add_one(lanes[lane], totals + lane * to.by_column);
-    }
+    for (int64_t i = 0; i * kAll < extent.columns; ++i, totals += kAll * to.by_column)
+      add_to_totals(i < vectors ? sum_vectors(d, from + i * advance, pitch, rows) : tail,
+                    extent.columns - i * kAll, totals, to.by_column, to.carries);
   }
 }
 
@@ -93,11 +113,19 @@ HWY_FLATTEN void keep_largest(VectorRows terms, const ChannelTotals& to, Extent 
       for (; at + kAll <= extent.columns; at += kAll, from += advance)
         hn::StoreU(maximum(hn::LoadU(d, totals + at), hn::LoadU(d, from)), d, totals + at);
     } else if (to.by_column == 0 && extent.columns >= kAll) {
-      auto largest = hn::LoadU(d, from);
-      for (; at + kAll <= extent.columns; at += kAll, from += advance)
-        largest = maximum(largest, hn::LoadU(d, from));
-      raise_one(*totals,
-                hn::AllFalse(d, hn::IsNaN(largest)) ? hn::ReduceMax(d, largest) : hn::GetLane(hn::NaN(d)));
+      // A sum is NaN if a term is. Infinities of both signs make it NaN too, and the exact loop below then
+      // decides.
+      auto largest = hn::LoadU(d, from), sum = hn::Zero(d);
+      const int64_t vectors = extent.columns / kAll;
+      for (int64_t i = 0; i < vectors; ++i) {
+        const auto own = hn::LoadU(d, from + i * advance);
+        largest = raised_to(largest, own);
+        sum = hn::Add(sum, own);
+      }
+      if (hn::AllFalse(d, hn::IsNaN(sum))) {
+        raise_one(*totals, hn::ReduceMax(d, largest));
+        std::tie(at, from) = std::pair(vectors * kAll, from + vectors * advance);
+      }
     }
     for (; at < extent.columns; ++at, from += advance / kAll) raise_one(totals[at * to.by_column], *from);
   }

@@ -56,7 +56,8 @@ struct ChannelTotals {
   int64_t by_column;
   int64_t by_row;
 };
-// It adds up a row, or a column, in the compute type, so neither may have more than a few thousand elements.
+// It adds in the compute type, so a row may have at most kMostElementwiseTile elements, and a column a few
+// thousand.
 using SumLoop = void (*)(VectorRows terms, const ChannelTotals& to, Extent extent);
 
 SumLoop sum_loop(DType compute_type);

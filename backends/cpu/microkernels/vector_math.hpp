@@ -113,6 +113,11 @@ HWY_INLINE V one_plus_exp_minus(V x) {
 }
 
 template <class V>
+HWY_INLINE V sigmoid(V x) {
+  return hn::Div(constant(x, 1), one_plus_exp_minus(x));
+}
+
+template <class V>
 HWY_INLINE V tanh(V x) {
   if constexpr (kIsFloat<V>) {
     // The fraction is within 3e-8 of tanh up to 9, and passes 1 before 10.
@@ -213,8 +218,8 @@ HWY_INLINE V hard_sigmoid(V x) {
 
 template <class V>
 HWY_INLINE V swish_derivative(V x) {
-  const V one = constant(x, 1), sigmoid = hn::Div(one, one_plus_exp_minus(x));
-  return hn::Mul(sigmoid, hn::MulAdd(hn::Sub(one, sigmoid), x, one));
+  const V one = constant(x, 1), share = sigmoid(x);
+  return hn::Mul(share, hn::MulAdd(hn::Sub(one, share), x, one));
 }
 
 template <class V>

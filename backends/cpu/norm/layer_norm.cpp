@@ -1,5 +1,5 @@
-// Layer norm, where each set is a row of a matrix. A thread passes over one row two or three times, while it
-// stays in cache. Rows and parameters of 16 bits go through buffers of float32.
+// Layer norm, where each set is a row of a matrix. A thread passes over a few rows two or three times, while
+// they stay in cache. Rows and parameters of 16 bits go through buffers of float32.
 #include <cmath>
 #include <kernels/passes.hpp>
 
@@ -21,41 +21,60 @@ struct RowMoments {
   Real mean, variance, inverse;
 };
 
-// Deviations are taken from the first element, so that a large mean costs no digits.
+// Deviations are taken from a row's first element, so that a large mean costs no digits. There is a row for
+// each of `moments`.
 template <class Real>
-HWY_FLATTEN RowMoments<Real> standardize_row(const Real* x, const Real* scale, const Real* bias, Real* y,
-                                             int64_t length, Real epsilon) {
+HWY_FLATTEN void standardize_rows(const Real* x, const Real* scale, const Real* bias, Real* y, int64_t length,
+                                  Real epsilon, std::span<RowMoments<Real>> moments) {
   const Tag<Real> d;
   const auto size = static_cast<Real>(length);
-  const Real origin = x[0];
-  const auto shifted = [&](int64_t at, int64_t count)
-                           SIMD_INLINE { return hn::Sub(load_n(d, x + at, count), hn::Set(d, origin)); };
-  const Real offset = sum_along_row(d, length, shifted) / size;
-  const auto deviation = [&](int64_t at, int64_t count)
-                             SIMD_INLINE { return hn::Sub(shifted(at, count), hn::Set(d, offset)); };
-  Real variance = sum_along_row(d, length,
-                                [&](int64_t at, int64_t count) SIMD_INLINE {
-                                  // Memory would otherwise be idle during this pass.
-                                  prefetch(x + length + at, 0);
-                                  if (y != nullptr) prefetch(y + at, 0);
-                                  const auto own = deviation(at, count);
-                                  return hn::Mul(own, own);
-                                }) /
-                  size;
-  Real inverse = 1 / std::sqrt(variance + epsilon);
-  // Squares that leave the range of float32 are taken again in float64.
-  if (sizeof(Real) == sizeof(float) && (std::isinf(variance) || variance + epsilon < 0x1p-80F)) {
-    double squares = 0;
-    for (int64_t i = 0; i < length; ++i) squares += std::pow(static_cast<double>(x[i] - origin - offset), 2);
-    variance = static_cast<Real>(squares / size);
-    inverse = static_cast<Real>(1 / std::sqrt(squares / size + epsilon));
+  const int64_t rows = std::ssize(moments);
+  std::array<Real, tuning::kMostGroupedRows> origins, offsets;
+  const auto shifted = [&](int64_t row, int64_t at, int64_t count) SIMD_INLINE {
+    return hn::Sub(load_n(d, x + row * length + at, count), hn::Set(d, origins[row]));
+  };
+  const auto deviation = [&](int64_t row, int64_t at, int64_t count) SIMD_INLINE {
+    return hn::Sub(shifted(row, at, count), hn::Set(d, offsets[row]));
+  };
+  for (int64_t row = 0; row < rows; ++row) {
+    origins[row] = x[row * length];
+    offsets[row] =
+        sum_along_row(d, length,
+                      [&](int64_t at, int64_t count) SIMD_INLINE { return shifted(row, at, count); }) /
+        size;
   }
-  for_each_vector(d, {0, y == nullptr ? 0 : length}, [&](int64_t at, int64_t count) SIMD_INLINE {
-    const auto normalized = hn::Mul(deviation(at, count), hn::Set(d, inverse));
-    store_n(hn::MulAdd(normalized, load_n(d, scale + at, count), load_n(d, bias + at, count)), d, y + at,
-            count);
-  });
-  return {origin + offset, variance, inverse};
+  for (int64_t row = 0; row < rows; ++row) {
+    moments[row].variance = sum_along_row(d, length,
+                                          [&](int64_t at, int64_t count) SIMD_INLINE {
+                                            // Memory would otherwise be idle during this pass.
+                                            prefetch(x + (rows + row) * length + at, 0);
+                                            if (y != nullptr) prefetch(y + row * length + at, 0);
+                                            const auto own = deviation(row, at, count);
+                                            return hn::Mul(own, own);
+                                          }) /
+                            size;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    auto& [mean, variance, inverse] = moments[row];
+    mean = origins[row] + offsets[row];
+    inverse = 1 / std::sqrt(variance + epsilon);
+    // Squares that leave the range of float32 are taken again in float64.
+    if (sizeof(Real) == sizeof(float) && (std::isinf(variance) || variance + epsilon < 0x1p-80F)) {
+      double squares = 0;
+      for (const Real value : std::span(x + row * length, length))
+        squares += std::pow(static_cast<double>(value - origins[row] - offsets[row]), 2);
+      variance = static_cast<Real>(squares / size);
+      inverse = static_cast<Real>(1 / std::sqrt(squares / size + epsilon));
+    }
+  }
+  for (int64_t row = 0; y != nullptr && row < rows; ++row) {
+    const auto inverse = hn::Set(d, moments[row].inverse);
+    for_each_vector(d, {0, length}, [&](int64_t at, int64_t count) SIMD_INLINE {
+      const auto normalized = hn::Mul(deviation(row, at, count), inverse);
+      store_n(hn::MulAdd(normalized, load_n(d, scale + at, count), load_n(d, bias + at, count)), d,
+              y + row * length + at, count);
+    });
+  }
 }
 
 // It adds the row's terms of scale_grad and of bias_grad to `sums`, which has `pitch` elements for each.
@@ -95,7 +114,8 @@ class LayerNorm final : public Kernel {
       : sets_(problem),
         is_gradient_(problem.direction() != plugin::Direction::forward),
         is_staged_(size_of(sets_.dtype) != sizeof(Real)),
-        pitch_(round_up(sets_.channels, kCacheLine / sizeof(Real))),
+        group_(is_gradient_ ? 1 : tuning::grouped_rows(sets_.channels)),
+        pitch_(round_up(group_ * sets_.channels, kCacheLine / sizeof(Real))),
         widen_(BlockCopier::copying(sets_.dtype, compute_type(sets_.dtype))),
         round_(BlockCopier::copying(compute_type(sets_.dtype), sets_.dtype)),
         loop_(problem.threads(),
@@ -148,33 +168,38 @@ class LayerNorm final : public Kernel {
   int64_t bytes_before(int64_t row) const {
     return row * sets_.channels * static_cast<int64_t>(size_of(sets_.dtype));
   }
-  const Real* read(const Run& run, size_t input, int64_t row, Real* buffer) const {
-    if (!is_staged_) return run.input<Real>(input) + row * sets_.channels;
-    widen_(run.input<std::byte>(input) + bytes_before(row), buffer, {{{sets_.channels, 1, 1}}});
+  const Real* read(const Run& run, size_t input, Range rows, Real* buffer) const {
+    if (!is_staged_) return run.input<Real>(input) + rows.begin * sets_.channels;
+    widen_(run.input<std::byte>(input) + bytes_before(rows.begin), buffer,
+           {{{rows.size() * sets_.channels, 1, 1}}});
     return buffer;
   }
-  // Calls compute(result) with where a row of output 0 is to go, or with null if it is not wanted.
+  // Calls compute(result) with where these rows of output 0 are to go, or with null if it is not wanted.
   template <class Compute>
-  void write(const Run& run, int64_t row, Real* buffer, const Compute& compute) const {
-    std::byte* const to = run.output(0) == nullptr ? nullptr : run.output<std::byte>(0) + bytes_before(row);
+  void write(const Run& run, Range rows, Real* buffer, const Compute& compute) const {
+    std::byte* const to =
+        run.output(0) == nullptr ? nullptr : run.output<std::byte>(0) + bytes_before(rows.begin);
     const bool rounds = is_staged_ && to != nullptr;
     compute(rounds ? buffer : reinterpret_cast<Real*>(to));
-    if (rounds) round_(buffer, to, {{{sets_.channels, 1, 1}}});
+    if (rounds) round_(buffer, to, {{{rows.size() * sets_.channels, 1, 1}}});
   }
 
   void standardize(const Run& run, Range rows, Real* buffers) const {
     const Real* scale = parameters(run, 1, 1, buffers + kScale * pitch_);
     const Real* bias = parameters(run, 2, 0, buffers + kBias * pitch_);
     auto *means = run.output<Real>(1), *variances = run.output<Real>(2);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      write(run, row, buffers + kResult * pitch_, [&](Real* y) {
-        const RowMoments<Real> moments =
-            standardize_row(read(run, 0, row, buffers + kX * pitch_), scale, bias, y, sets_.channels,
-                            static_cast<Real>(sets_.epsilon));
-        if (means != nullptr) means[row] = moments.mean;
-        if (variances != nullptr)
-          variances[row] = sets_.inverse_deviation ? moments.inverse : moments.variance;
+    std::array<RowMoments<Real>, tuning::kMostGroupedRows> moments;
+    for (int64_t first = rows.begin; first < rows.end; first += group_) {
+      const Range group{first, std::min(rows.end, first + group_)};
+      write(run, group, buffers + kResult * pitch_, [&](Real* y) {
+        standardize_rows(read(run, 0, group, buffers + kX * pitch_), scale, bias, y, sets_.channels,
+                         static_cast<Real>(sets_.epsilon), std::span(moments).first(group.size()));
       });
+      for (int64_t row = first; row < group.end; ++row) {
+        const RowMoments<Real>& own = moments[row - first];
+        if (means != nullptr) means[row] = own.mean;
+        if (variances != nullptr) variances[row] = sets_.inverse_deviation ? own.inverse : own.variance;
+      }
     }
   }
 
@@ -187,10 +212,10 @@ class LayerNorm final : public Kernel {
       const RowMoments<Real> moments{
           run.input<Real>(3)[row], saved,
           sets_.inverse_deviation ? saved : static_cast<Real>(1 / std::sqrt(saved + sets_.epsilon))};
-      write(run, row, buffers + kResult * pitch_, [&](Real* x_grad) {
-        differentiate_row(read(run, 0, row, buffers + kX * pitch_), scale,
-                          read(run, 5, row, buffers + kYGrad * pitch_), x_grad, sets_.channels, moments, sums,
-                          pitch_);
+      write(run, {row, row + 1}, buffers + kResult * pitch_, [&](Real* x_grad) {
+        differentiate_row(read(run, 0, {row, row + 1}, buffers + kX * pitch_), scale,
+                          read(run, 5, {row, row + 1}, buffers + kYGrad * pitch_), x_grad, sets_.channels,
+                          moments, sums, pitch_);
       });
       if ((rows.end - 1 - row) % kPlainSumVectors != 0) continue;
       const Tag<Real> d;
@@ -202,6 +227,7 @@ class LayerNorm final : public Kernel {
 
   plugin::Normalization sets_;
   bool is_gradient_, is_staged_;
+  int64_t group_;  // the rows that are taken together
   int64_t pitch_;  // of the buffers
   BlockCopier widen_, round_;
   SummingLoop<Real> loop_;

@@ -63,8 +63,8 @@ inline constexpr int64_t kStepsBetweenPrefetches = 32;
 // among this many. Larger ones would leave no room for the streams that pass through.
 inline constexpr int64_t kProgramBytes = 32 << 10;
 inline constexpr int64_t kLeastProgramRegisters = 4;
-// Rows of fewer vectors than this are joined into one, where the result allows it.
-inline constexpr int64_t kLeastProgramRowVectors = 4;
+// Rows that are shorter than this are joined into one, where the result allows it.
+inline constexpr int64_t kLeastProgramRowBytes = 128;
 // A tile is transposed in pieces of this size, which stay in the first-level cache and have kStagedRows rows
 // if they can.
 inline constexpr int64_t kStagedBytes = 16 << 10;
@@ -350,7 +350,15 @@ inline constexpr double kNormChannelCost = 200;
 // What each worker's partial sum adds to that cost.
 inline constexpr double kNormPartCost = 16;
 
-// ---- Softmax ----
+// ---- Softmax and layer norm ----
+
+// Each pass over a row waits for the result of the last. So short rows go through each pass in groups, of at
+// most this many rows and elements.
+inline constexpr int64_t kMostGroupedRows = 32;
+inline constexpr int64_t kMostGroupedElements = 1024;
+inline int64_t grouped_rows(int64_t length) {
+  return std::clamp<int64_t>(kMostGroupedElements / length, 1, kMostGroupedRows);
+}
 
 // Where the axis is not the innermost, a strip of columns has about this many bytes, so that it stays in
 // cache.

@@ -38,7 +38,7 @@ class Interpreter {
       : program_(program), walk_(walk), whole_(whole), channels_(channels) {
     const int64_t lanes = program.vector_bytes / program.element_bytes;
     joins_rows_ = program.functions > 0 && whole.rows > 1 &&
-                  whole.columns < tuning::kLeastProgramRowVectors * lanes &&
+                  whole.columns * program.element_bytes < tuning::kLeastProgramRowBytes &&
                   (program.result < 0 || walk.strides[kResultStream][1] == whole.columns);
     const auto lies_well = [&](size_t stream) {
       return program.streams[stream].dtype == program.compute_dtype && walk.strides[stream][0] == 1 &&
@@ -53,7 +53,14 @@ class Interpreter {
 
     register_bytes_ = tuning::kProgramBytes / std::max<int64_t>(registers, tuning::kLeastProgramRegisters) /
                       kCacheLine * kCacheLine;
-    const int64_t capacity = register_bytes_ / program.element_bytes;
+    // A single loop over streams that lie well needs no register, and so no small chunks.
+    const auto loops = std::ranges::count_if(program.steps, [](const CompiledProgram::Step& step) {
+      return step.kind != Kind::load && step.kind != Kind::constant;
+    });
+    const bool is_direct = loops == 1 && registers == program.registers && !walk.sums_columns() &&
+                           (writes_in_place_ || (program.result < 0 && program.functions == 0));
+    const int64_t capacity =
+        is_direct ? tuning::kMostElementwiseTile : register_bytes_ / program.element_bytes;
     const int64_t wanted_rows = walk.transposes()     ? tuning::kStagedRows
                                 : walk.sums_columns() ? tuning::kSummedRows
                                                       : 1;

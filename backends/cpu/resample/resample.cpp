@@ -144,10 +144,18 @@ class AxisMaps final : public Kernel {
     Part from = part_of(run.input(0), source_, needed);
     for (size_t i = 0; i < stages_.size(); ++i) {
       MappedBox box = from.box;
-      if (stages_[i].maps) box[stages_[i].axis] = wanted[stages_[i].axis];
-      const Part to = i + 1 == stages_.size() ? part_of(run.output(0), result_, wanted)
-                                              : Part{scratch + i % 2 * buffer_bytes_, box, dense_strides(box),
-                                                     static_cast<int64_t>(size_of(compute_type(dtype_)))};
+      const size_t axis = stages_[i].axis;
+      if (stages_[i].maps) box[axis] = wanted[axis];
+      // The next stage can read a row or a layer where it lies.
+      if (stages_[i].maps && i + 1 < stages_.size() && axis < kRowAxis && box[axis].size() == 1 &&
+          stages_[i].loop->copies(box[axis].begin)) {
+        from.box = box;
+        continue;
+      }
+      const Part to = i + 1 == stages_.size()
+                          ? part_of(run.output(0), result_, wanted)
+                          : Part{scratch + (from.data == scratch ? buffer_bytes_ : 0), box,
+                                 dense_strides(box), static_cast<int64_t>(size_of(compute_type(dtype_)))};
       apply(stages_[i], from, to);
       from = to;
     }

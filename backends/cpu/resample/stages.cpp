@@ -19,6 +19,9 @@ class RunStage final : public AxisStage {
   explicit RunStage(AxisMap map) : map_(std::move(map)) {}
 
   size_t bytes() const override { return sizeof *this + map_.bytes(); }
+  bool copies(int64_t position) const override {
+    return std::is_same_v<From, To> && map_[position].size() == 1 && map_[position][0].weight == 1;
+  }
 
   HWY_FLATTEN void apply(const Slabs& given) const override {
     const Slabs slabs = given;  // a copy, which no store can change

@@ -25,6 +25,8 @@ class AxisStage {
   virtual ~AxisStage() = default;
   virtual void apply(const Slabs& slabs) const = 0;
   virtual size_t bytes() const = 0;
+  // Whether this position of the result is one source as it lies in memory.
+  virtual bool copies(int64_t /*position*/) const { return false; }
 };
 
 // Adds up whole runs. Each of the dtypes is the tensors' or its compute type.

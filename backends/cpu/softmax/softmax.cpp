@@ -1,5 +1,5 @@
-// A thread takes one row at a time or, where the axis is not the innermost, a strip of neighbouring columns.
-// It passes over that part two or three times, while it stays in cache.
+// A thread takes a few rows at a time or, where the axis is not the innermost, a strip of neighbouring
+// columns. It passes over that part two or three times, while it stays in cache.
 #include <kernels/passes.hpp>
 
 #include "platform/prefetch.hpp"
@@ -17,43 +17,52 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// In both kinds of part, `each` calls visit(offset, count, column) for every vector, `sum` adds up the
-// results of such a function for each line, and `PerLine::at` gives the lines' values for the vector at a
-// column. `next` is the distance to the part that follows.
+// In both kinds of part, `each` calls visit(offset, count, line) for every vector, `sum` adds up the results
+// of such a function for each line, and `PerLine::at` gives the values for the vector that starts in a line.
+// `next` is the distance to the part that follows.
 template <class T>
-struct SoftmaxRow {
+struct SoftmaxRows {
   using V = Vector<T>;
   struct PerLine {
-    Compute<T> value;
-    HWY_INLINE V at(int64_t /*column*/) const { return hn::Set(Tag<T>(), value); }
-    HWY_INLINE void invert() { value = 1 / value; }
+    std::array<Compute<T>, tuning::kMostGroupedRows> values;
+    int64_t count;
+    HWY_INLINE V at(int64_t row) const { return hn::Set(Tag<T>(), values[row]); }
+    HWY_INLINE void invert() {
+      for (int64_t row = 0; row < count; ++row) values[row] = 1 / values[row];
+    }
   };
 
-  int64_t length;
+  int64_t length, rows;
 
-  int64_t next() const { return length; }
+  int64_t next() const { return rows * length; }
 
   template <class Visit>
   HWY_INLINE void each(const Visit& visit) const {
-    for_each_vector(Tag<T>(), {0, length},
-                    [&](int64_t at, int64_t count) SIMD_INLINE { visit(at, count, 0); });
+    for (int64_t row = 0; row < rows; ++row)
+      for_each_vector(Tag<T>(), {0, length},
+                      [&](int64_t at, int64_t count) SIMD_INLINE { visit(row * length + at, count, row); });
   }
 
   HWY_INLINE void maximum(const T* x, PerLine& found) const {
     const Tag<T> d;
-    V largest = hn::Neg(hn::Inf(d));
-    each([&](int64_t at, int64_t count, int64_t /*column*/) SIMD_INLINE {
-      const V own = load_n(d, x + at, count);
-      largest =
-          raised_to(largest, count < kLanes<T> ? hn::IfThenElse(hn::FirstN(d, count), own, largest) : own);
-    });
-    found.value = hn::ReduceMax(d, largest);
+    for (int64_t row = 0; row < rows; ++row, x += length) {
+      V largest = hn::Neg(hn::Inf(d));
+      for_each_vector(d, {0, length}, [&](int64_t at, int64_t count) SIMD_INLINE {
+        const V own = load_n(d, x + at, count);
+        largest =
+            raised_to(largest, count < kLanes<T> ? hn::IfThenElse(hn::FirstN(d, count), own, largest) : own);
+      });
+      found.values[row] = hn::ReduceMax(d, largest);
+    }
   }
 
   template <class Term>
   HWY_INLINE void sum(const Term& term, PerLine& found) const {
-    found.value = sum_along_row(Tag<T>(), length,
-                                [&](int64_t at, int64_t count) SIMD_INLINE { return term(at, count, 0); });
+    found.count = rows;
+    for (int64_t row = 0; row < rows; ++row)
+      found.values[row] = sum_along_row(Tag<T>(), length, [&](int64_t at, int64_t count) SIMD_INLINE {
+        return term(row * length + at, count, row);
+      });
   }
 };
 
@@ -107,28 +116,36 @@ struct SoftmaxStrip {
   }
 };
 
-// The exponentials wait in the result, unless that would round them.
-template <class Part, class T>
+// The exponentials of short rows wait in a buffer, as whole vectors, since a load that overlaps a partial
+// store stalls. Others wait in the result, unless that would round them.
+template <bool kIsShort, class Part, class T>
 HWY_FLATTEN void exponentiate(Part part, const T* x, T* out) {
   const Tag<T> d;
-  constexpr bool kKeeps = std::is_same_v<T, Compute<T>>;
+  constexpr bool kKeeps = !kIsShort && std::is_same_v<T, Compute<T>>;
+  std::array<Vector<T>, kIsShort ? tuning::kMostGroupedElements / kLanes<T> + tuning::kMostGroupedRows : 1>
+      buffer;
+  size_t written = 0, read = 0;
   typename Part::PerLine largest, factors;
   part.maximum(x, largest);
-  const auto exponential = [&](int64_t at, int64_t count, int64_t column) SIMD_INLINE {
-    return exp(hn::Sub(load_n(d, x + at, count), largest.at(column)));
+  const auto exponential = [&](int64_t at, int64_t count, int64_t line) SIMD_INLINE {
+    return exp(hn::Sub(load_n(d, x + at, count), largest.at(line)));
   };
   part.sum(
-      [&](int64_t at, int64_t count, int64_t column) SIMD_INLINE {
-        const auto term = exponential(at, count, column);
+      [&](int64_t at, int64_t count, int64_t line) SIMD_INLINE {
+        const auto term = exponential(at, count, line);
         prefetch(x + at + part.next(), 0);
+        prefetch(out + at + (kIsShort ? 0 : part.next()), 0);
+        if constexpr (kIsShort) buffer[written++] = term;
         if constexpr (kKeeps) store_n(term, d, out + at, count);
         return term;
       },
       factors);
   factors.invert();
-  part.each([&](int64_t at, int64_t count, int64_t column) SIMD_INLINE {
-    store_n(hn::Mul(kKeeps ? load_n(d, out + at, count) : exponential(at, count, column), factors.at(column)),
-            d, out + at, count);
+  part.each([&](int64_t at, int64_t count, int64_t line) SIMD_INLINE {
+    const auto term = kIsShort ? buffer[read++]
+                      : kKeeps ? load_n(d, out + at, count)
+                               : exponential(at, count, line);
+    store_n(hn::Mul(term, factors.at(line)), d, out + at, count);
   });
 }
 
@@ -136,11 +153,11 @@ template <class Part, class T>
 HWY_FLATTEN void differentiate_softmax(Part part, const T* out, const T* out_grad, T* x_grad) {
   const Tag<T> d;
   typename Part::PerLine sums;
-  part.sum([&](int64_t at, int64_t count, int64_t /*column*/)
+  part.sum([&](int64_t at, int64_t count, int64_t /*line*/)
                SIMD_INLINE { return hn::Mul(load_n(d, out + at, count), load_n(d, out_grad + at, count)); },
            sums);
-  part.each([&](int64_t at, int64_t count, int64_t column) SIMD_INLINE {
-    store_n(hn::Mul(load_n(d, out + at, count), hn::Sub(load_n(d, out_grad + at, count), sums.at(column))), d,
+  part.each([&](int64_t at, int64_t count, int64_t line) SIMD_INLINE {
+    store_n(hn::Mul(load_n(d, out + at, count), hn::Sub(load_n(d, out_grad + at, count), sums.at(line))), d,
             x_grad + at, count);
   });
 }
@@ -158,16 +175,22 @@ class Softmax final : public Kernel {
     const auto *first = run.input<T>(0), *second = run.input<T>(1);
     auto* result = run.output<T>(0);
     loop_.run([&](int64_t begin, int64_t end, int /*worker*/) {
-      for (int64_t item = begin; item < end; ++item) {
+      const auto compute = [&]<class Part>(int64_t at, Part part) {
+        if (second != nullptr) return differentiate_softmax(part, first + at, second + at, result + at);
+        constexpr bool kMayBeShort = std::is_same_v<Part, SoftmaxRows<T>>;
+        part.length <= tuning::kMostGroupedElements ? exponentiate<kMayBeShort>(part, first + at, result + at)
+                                                    : exponentiate<false>(part, first + at, result + at);
+      };
+      const int64_t group = lines_.inner == 1 ? tuning::grouped_rows(lines_.extent) : 1;
+      for (int64_t item = begin; item < end; item += group) {
+        if (lines_.inner == 1) {
+          compute(item * lines_.extent, SoftmaxRows<T>{lines_.extent, std::min(group, end - item)});
+          continue;
+        }
         int64_t slab = item;
         const Range strip = strips_.take(slab);
-        const int64_t at = slab * lines_.extent * lines_.inner + strip.begin;
-        const auto compute = [&](auto part) {
-          second == nullptr ? exponentiate(part, first + at, result + at)
-                            : differentiate_softmax(part, first + at, second + at, result + at);
-        };
-        lines_.inner == 1 ? compute(SoftmaxRow<T>{lines_.extent})
-                          : compute(SoftmaxStrip<T>{lines_.extent, lines_.inner, strip.size()});
+        compute(slab * lines_.extent * lines_.inner + strip.begin,
+                SoftmaxStrip<T>{lines_.extent, lines_.inner, strip.size()});
       }
     });
   }

@@ -27,6 +27,9 @@ MoveRows row_copier(size_t element_size);
 // Also zeroes all that lies between the elements it writes, which must be one layer, in ascending order.
 MoveRows row_scatterer(size_t element_size);
 
+// Rows move in vectors at steps up to this one.
+inline constexpr int64_t kMostVectorStep = 4;
+
 // to[column * pitch.to + row] = from[row * pitch.from + column], for each of `count` matrices.
 struct Matrices {
   int64_t rows;
