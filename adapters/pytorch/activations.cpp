@@ -5,7 +5,7 @@
 namespace kernels::pytorch {
 namespace {
 
-constexpr int64_t kLeastActivated = 1 << 13;
+constexpr int64_t kLeastActivated = 1 << 13, kLeastSilu = 1 << 16;
 
 bool is_dense_in_any_order(const View& view) {
   int64_t step = 1;
@@ -17,9 +17,10 @@ bool is_dense_in_any_order(const View& view) {
 }
 
 // PyTorch gives the result the layout of dense inputs that share one.
-Results activate(const Settings& settings, const char* op, const Views& inputs, AttrList attrs = {}) {
+Results activate(const Settings& settings, int64_t least, const char* op, const Views& inputs,
+                 AttrList attrs = {}) {
   const View &x = inputs[0], &last = inputs[inputs.size() - 1];
-  if (!settings.repays(x.shape.product(), kLeastActivated)) return {};
+  if (!settings.repays(x.shape.product(), least)) return {};
   require(is_dense_in_any_order(x) && x.shape == last.shape && last.has_strides(x.strides.begin()),
           "inputs that are not dense in one layout");
   Results results{
@@ -30,11 +31,11 @@ Results activate(const Settings& settings, const char* op, const Views& inputs, 
 
 Results silu(const Settings& settings, const Arguments& arguments) {
   const View x = arguments.tensor(0);
-  return activate(settings, "swish", {x});
+  return activate(settings, kLeastSilu, "swish", {x});
 }
 
 Results silu_in_place(const Settings& settings, const Arguments& arguments) {
-  if (!settings.repays(arguments.tensor(0).shape.product(), kLeastActivated)) return {};
+  if (!settings.repays(arguments.tensor(0).shape.product(), kLeastSilu)) return {};
   const View x = writable_view_of(arguments.handle(0));
   Call(settings, "swish", {x}, {}).run({x});
   return {};
@@ -42,7 +43,7 @@ Results silu_in_place(const Settings& settings, const Arguments& arguments) {
 
 Results silu_backward(const Settings& settings, const Arguments& arguments) {
   const View out_grad = arguments.tensor(0), x = arguments.tensor(1);
-  return activate(settings, "swish_grad", {x, out_grad});
+  return activate(settings, kLeastSilu, "swish_grad", {x, out_grad});
 }
 
 std::array<KernelsAttr, 1> gelu_form(std::string_view approximate) {
@@ -52,12 +53,12 @@ std::array<KernelsAttr, 1> gelu_form(std::string_view approximate) {
 
 Results gelu(const Settings& settings, const Arguments& arguments) {
   const View x = arguments.tensor(0);
-  return activate(settings, "gelu", {x}, gelu_form(arguments.text(1)));
+  return activate(settings, kLeastActivated, "gelu", {x}, gelu_form(arguments.text(1)));
 }
 
 Results gelu_backward(const Settings& settings, const Arguments& arguments) {
   const View out_grad = arguments.tensor(0), x = arguments.tensor(1);
-  return activate(settings, "gelu_grad", {x, out_grad}, gelu_form(arguments.text(2)));
+  return activate(settings, kLeastActivated, "gelu_grad", {x, out_grad}, gelu_form(arguments.text(2)));
 }
 
 Results softmax(const Settings& settings, const Arguments& arguments) {

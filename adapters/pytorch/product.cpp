@@ -1,10 +1,20 @@
-// Matrix products with a short side. On the others PyTorch is as fast as we are.
+// The matrix products on which we gain: those with a short side, and on some CPUs all.
 #include "adapters/pytorch/ops.hpp"
 
 namespace kernels::pytorch {
 namespace {
 
-constexpr int64_t kMostThinSide = 8, kLeastProducts = 1 << 18;
+constexpr int64_t kMostThinSide = 8, kLeastThinDepth = 16, kLeastProducts = 1 << 18;
+
+// PyTorch's MKL multiplies 256 bits at a time on AMD's CPUs. From Zen 5 on, which this instruction marks,
+// they can do 512.
+bool pytorch_uses_half_of_the_cpu() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
+#else
+  return false;
+#endif
+}
 
 template <size_t kRank>
 Results multiply(const Settings& settings, const Arguments& arguments) {
@@ -13,7 +23,11 @@ Results multiply(const Settings& settings, const Arguments& arguments) {
           "factors that do not match");
   const int64_t rows = x.shape[kRank - 2], columns = y.shape[kRank - 1];
   // Its 16-bit products have instructions of their own on some CPUs.
-  require(std::min(rows, columns) <= kMostThinSide && x.dtype == DType::float32, "no faster than PyTorch's");
+  require(x.dtype == DType::float32 &&
+              (std::min(rows, columns) <= kMostThinSide || pytorch_uses_half_of_the_cpu()),
+          "no faster than PyTorch's");
+  require(std::min(rows, columns) > kMostThinSide || x.shape[kRank - 1] >= kLeastThinDepth,
+          "no faster than PyTorch's");
   if (is_declined() || !settings.repays(x.shape.product() * columns, kLeastProducts)) return {};
   Call call(settings, "matmul", {x, y}, {});
   Results results{Tensor(x, call.output_shape())};

@@ -5,6 +5,8 @@ namespace kernels::pytorch {
 namespace {
 
 constexpr int64_t kLeastMoved = 1 << 14;
+// Padding and shuffling gain on rows of at least this many elements.
+constexpr int64_t kLeastRow = 64;
 
 // The arguments are the image or its gradient, output_size, for a backward input_size, for a linear op
 // align_corners, and then a scale for each axis.
@@ -62,6 +64,7 @@ Results pad(const Settings& settings, const Arguments& arguments) {
   require(paddings.size() == 2 * kAxes, "a list of the wrong length");
   require(image.rank() == kAxes + 2, "an image without a batch axis");
   require(kFloats.contains(image.dtype), "a dtype that we lack");
+  if (is_declined() || (!kIsBackward && !settings.repays(image.shape[kAxes + 1], kLeastRow))) return {};
   const std::array attrs{attr("paddings", paddings), attr("mode", kReflects ? "reflect" : "replicate")};
   Call call(settings, kIsBackward ? "pad3d_grad" : "pad3d", {image, kIsBackward ? given : kAbsent}, attrs);
   Results results{Tensor(image, call.output_shape(), suggested_layout(image))};
@@ -74,6 +77,7 @@ Results shuffle(const Settings& settings, const Arguments& arguments) {
   const View x = arguments.tensor(0);
   if (!settings.repays(x.shape.product(), kLeastMoved)) return {};
   require(x.rank() == 4, "an image without one batch axis");
+  if (is_declined() || !settings.repays(x.shape[3], kLeastRow)) return {};
   const Layout layout = suggested_layout(x);
   require(kIsInverse || layout == Layout::NCHW, "no faster than PyTorch's");
   const std::array attrs{attr("upscale_factor", arguments.integer(1))};
