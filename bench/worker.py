@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import multiprocessing
 import os
+import resource
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -13,6 +14,7 @@ from unittest import mock
 from .cases import Case
 from .sides import Side, Unsupported
 
+SETTLING_CALLS, SETTLING_SECONDS = 10, 0.3
 # A side may run again under each of these, in a process of its own, and is then named as in "torch kept".
 VARIANTS = {
     # Freed memory stays with the process, and NumPy's tensors get no huge pages, as the peers' get none.
@@ -46,9 +48,24 @@ class Session:
         """Make the first call, which is never timed. Returns its results' digests and the side's remark."""
         self.call = self.side.bind(case)
         self.side.synchronize()
+        deadline = time.perf_counter() + SETTLING_SECONDS
         results = list(self.call())[: self.side.compared]
         self.side.synchronize()
-        return [self.side.digest(result, case) for result in results], self.side.remark()
+        is_quick = time.perf_counter() < deadline
+        digests = [self.side.digest(result, case) for result in results]
+        del results
+        if is_quick:
+            self._settle_heap()
+        return digests, self.side.remark()
+
+    def _settle_heap(self) -> None:
+        """The heap can grow for several calls before a freed result's memory is used again."""
+        deadline = time.perf_counter() + SETTLING_SECONDS
+        for _ in range(SETTLING_CALLS):
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            time_calls(self.call, self.side.synchronize)
+            if resource.getrusage(resource.RUSAGE_SELF).ru_minflt == faults or time.perf_counter() > deadline:
+                return
 
     def sample(self, seconds: float) -> list[float]:
         """Time calls for about this long. The first warms the caches, and counts only if none follows."""
