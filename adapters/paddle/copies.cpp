@@ -55,7 +55,6 @@ void pad3d(Request& request) {
   request.run();
 }
 
-constexpr std::array kAxis{"axis"};
 constexpr std::array<const char*, 2> kSplit{nullptr, "axis"};
 constexpr std::array kShuffle{"upscale_factor", "data_format"};
 constexpr std::array kPad{"paddings", "pad_value"};

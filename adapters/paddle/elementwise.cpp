@@ -69,8 +69,8 @@ void cast(Request& request) {
   request.run();
 }
 
-constexpr std::array kAlpha{"alpha"}, kApproximate{"approximate"}, kAxis{"axis"}, kDType{"out_dtype"},
-    kFactor{"factor"}, kThreshold{"threshold"};
+constexpr std::array kAlpha{"alpha"}, kApproximate{"approximate"}, kDType{"out_dtype"}, kFactor{"factor"},
+    kThreshold{"threshold"};
 constexpr std::array kBounds{"min", "max"}, kLine{"slope", "offset"}, kPrelu{"data_format", "mode"},
     kSoftplus{"beta", "threshold"};
 constexpr std::array kScale{"scale", "bias", "bias_after_scale"};

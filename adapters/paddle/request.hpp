@@ -35,6 +35,7 @@ inline constexpr int64_t kLeastVectorized = 1 << 15, kLeastScalar = 1 << 11;
 
 void as_it_comes(Request& request);
 
+inline constexpr std::array kAxis{"axis"};
 inline constexpr std::array kConv2dAttrs{"strides",   "paddings", "padding_algorithm",
                                          "dilations", "groups",   "data_format"};
 inline constexpr std::array kConvAttrs{"strides", "paddings",  "padding_algorithm",

@@ -29,7 +29,6 @@ void softmax(Request& request) {
           "a line without a finite maximum");
 }
 
-constexpr std::array kAxis{"axis"};
 constexpr std::array kDims{"dims", "keep_dim"}, kTransposes{"transpose_x", "transpose_y"};
 constexpr std::array<const char*, 3> kSum{"dims", nullptr, "keep_dim"},
     kGradient{"dims", "keep_dim", nullptr};

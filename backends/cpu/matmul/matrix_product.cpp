@@ -30,9 +30,9 @@ struct Scratch {
 };
 
 template <class Real>
-class MatrixProduct final : public Kernel {
+class TiledProduct final : public Kernel {
  public:
-  explicit MatrixProduct(const Problem& problem)
+  explicit TiledProduct(const Problem& problem)
       : plan_(problem),
         gemm_(gemm_config(problem.dtype(), plan_.paired)),
         kr_(plan_.paired ? 2 : 1),
@@ -213,6 +213,6 @@ class MatrixProduct final : public Kernel {
 }  // namespace kernels::cpu::matmul
 
 kernels::cpu::KernelPtr kernels::cpu::make_matrix_product(const Problem& problem) {
-  if (problem.dtype() == DType::float64) return std::make_unique<matmul::MatrixProduct<double>>(problem);
-  return std::make_unique<matmul::MatrixProduct<float>>(problem);
+  if (problem.dtype() == DType::float64) return std::make_unique<matmul::TiledProduct<double>>(problem);
+  return std::make_unique<matmul::TiledProduct<float>>(problem);
 }
