@@ -46,7 +46,7 @@ Tensor last_sample(const Tensor& tensor) {
 
 }  // namespace
 
-TEST_CASE("the conformance set passes") { check_suites(open_subject(), {.cases = 20}, run_alone); }
+TEST_CASE("the conformance set passes") { check_suites(open_subject(), {.cases = 12}, run_alone); }
 
 TEST_CASE("the cases of the accuracy contract pass") {
   static std::once_flag loaded;

@@ -12,9 +12,13 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+// Faster loops would gain little in float64, and in float16 the 2-norm is too rare to repay compiling them.
+template <class T>
+inline constexpr bool kIsCommon = std::is_same_v<T, float> || std::is_same_v<T, BFloat16>;
+
 template <class T>
 struct L2 : ReducerOf<T> {
-  static constexpr bool kUnrolls = sizeof(T) < sizeof(double);  // float64 would gain little
+  static constexpr bool kUnrolls = kIsCommon<T>;
 
   template <class Taps>
   static HWY_INLINE bool reduce(const Taps& taps, const PoolOperands& operands) {
@@ -89,7 +93,7 @@ HWY_INLINE void sum_gradient(const Taps& taps, const PoolOperands& operands, con
 // For at most kMostPlainTerms windows to an input.
 template <class T>
 struct L2Grad : ReducerOf<T> {
-  static constexpr bool kUnrolls = sizeof(T) < sizeof(double);  // float64 would gain little
+  static constexpr bool kUnrolls = kIsCommon<T>;
   static constexpr bool kGradient = true;
 
   template <class Taps>
@@ -176,8 +180,9 @@ PoolConfig norm_config(PoolReducer reducer, DType dtype) {
   if (reducer == PoolReducer::lp) return with_window_loop<Lp>(general_config<Lp>());
   if (reducer == PoolReducer::lp_grad) return general_config<LpGrad>();
   return with_float_type(dtype, [&]<class T>(std::type_identity<T>) {
-    return reducer == PoolReducer::l2 ? with_window_loop<L2<T>>(full_config<L2<T>>())
-                                      : full_config<L2Grad<T>>();
+    constexpr bool kHasWholeLoops = !std::is_same_v<T, Float16>;
+    return reducer == PoolReducer::l2 ? with_window_loop<L2<T>>(full_config<L2<T>, kHasWholeLoops>())
+                                      : full_config<L2Grad<T>, kHasWholeLoops>();
   });
 }
 
