@@ -22,13 +22,14 @@ Results multiply(const Settings& settings, const Arguments& arguments) {
   require(x.rank() == kRank && y.rank() == kRank && (kRank == 2 || x.shape[0] == y.shape[0]),
           "factors that do not match");
   const int64_t rows = x.shape[kRank - 2], columns = y.shape[kRank - 1];
+  const bool is_thin = std::min(rows, columns) <= kMostThinSide;
   // Its 16-bit products have instructions of their own on some CPUs.
-  require(x.dtype == DType::float32 &&
-              (std::min(rows, columns) <= kMostThinSide || pytorch_uses_half_of_the_cpu()),
-          "no faster than PyTorch's");
-  require(std::min(rows, columns) > kMostThinSide || x.shape[kRank - 1] >= kLeastThinDepth,
-          "no faster than PyTorch's");
-  if (is_declined() || !settings.repays(x.shape.product() * columns, kLeastProducts)) return {};
+  require(
+      x.dtype == DType::float32 && (is_thin || pytorch_uses_half_of_the_cpu() || settings.takes_small_calls),
+      "no faster than PyTorch's");
+  if (is_declined() || !settings.repays(x.shape.product() * columns, kLeastProducts) ||
+      (is_thin && !settings.repays(x.shape[kRank - 1], kLeastThinDepth)))
+    return {};
   Call call(settings, "matmul", {x, y}, {});
   Results results{Tensor(x, call.output_shape())};
   call.run({results[0]});

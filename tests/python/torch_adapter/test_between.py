@@ -94,11 +94,17 @@ def test_values_that_are_not_finite(function, small_calls):
     assert compare(function, x).ran
 
 
-def test_thin_products_are_ours_and_others_are_not():
+def test_thin_float32_products_are_ours():
     weight = torch.randn(512, 600)
     assert compare(with_gradient(lambda x: x @ weight.T), torch.randn(2, 600)).ran == {"mm": 2}
     assert compare(torch.bmm, torch.randn(8, 1, 64), torch.randn(8, 64, 512)).ran == {"bmm": 1}
-    assert compare(torch.mm, weight, weight.T).declined == {("mm", "no faster than PyTorch's"): 1}
+    doubles = weight.double()
+    assert compare(torch.mm, doubles, doubles.T).declined == {("mm", "no faster than PyTorch's"): 1}
+
+
+def test_wide_products_have_pytorchs_values(small_calls):
+    weight = torch.randn(130, 600)
+    assert compare(with_gradient(lambda x: x @ weight.T), torch.randn(70, 600)).ran == {"mm": 2}
 
 
 def test_small_calls_stay_with_pytorch():
