@@ -54,7 +54,7 @@ def columns_of(rows: list[Row]) -> list[str]:
 
 def ratio(row: Row, over: str, under: str) -> float | None:
     seconds = row["seconds"]
-    # These sides never wait for the system to map fresh memory, so they are compared with our time without that.
+    # These sides never wait for fresh memory, so they are compared with our time without that wait.
     if {over, under} & {"floor", "onnx"} and "kernels kept" in seconds:
         seconds = seconds | {"kernels": seconds["kernels kept"]}
     return seconds[over] / seconds[under] if over in seconds and under in seconds else None

@@ -6,7 +6,7 @@ from . import Call, Side, Unsupported
 
 
 class Contestant(Side):
-    """The process in which ONNX Runtime and OpenVINO run whole models. Of layers it has only the matrix product."""
+    """The process in which ONNX Runtime and OpenVINO run whole models. Its only layer is `matmul`."""
 
     def __init__(self, device: str, threads: int) -> None:
         version = importlib.metadata.version

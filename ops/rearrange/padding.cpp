@@ -71,7 +71,8 @@ Results infer_unpadded(Call& call) {
   const Margins margins = margins_of(call);
   Shape shape = call.input(0).shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if ((shape[axis] -= margins.both(axis)) < 0)
+    shape[axis] -= margins.both(axis);
+    if (shape[axis] < 0)
       refuse(call.describe_input(0), " is smaller than its paddings ", call.attr("paddings").ints);
   }
   padded_shape(call, shape);
@@ -86,7 +87,7 @@ Results infer_padded(Call& call) { return {{padded_shape(call, call.input(0).sha
 MaybeValue make_constant(const Call& call, Lowering& lowering) {
   const double value = call.attr("pad_value").real;
   if (value == 0 && !std::signbit(value)) return {};
-  const Value constant = row_major_temporary(lowering, {}, call.dtype);
+  Value constant = row_major_temporary(lowering, {}, call.dtype);
   if (kIntegers.contains(call.dtype)) {
     const Value real = row_major_temporary(lowering, {}, DType::float64);
     emit_fill(value, real, lowering);

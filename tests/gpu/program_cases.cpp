@@ -28,8 +28,8 @@ std::string generate_program(Random& random, std::vector<std::string> terms, boo
   text += "out = " + terms.back();
   // An input that is not read by channel would have to be broadcast with the others.
   for (const std::string& each : terms) text += each.starts_with("channel") ? " + " + each : "";
-  for (size_t i = terms.size() - 1; i-- > 0 && terms[i].front() == 't' && random.percent(70);)
-    text += " - " + terms[i];
+  for (size_t i = terms.size() - 1; i > 0 && terms[i - 1].front() == 't' && random.percent(70); --i)
+    text += " - " + terms[i - 1];
   if (has_sums) text += "; sum0 = " + term();
   return has_sums && random.percent(50) ? text + "; sum1 = " + term() : text;
 }

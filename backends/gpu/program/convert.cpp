@@ -60,6 +60,7 @@ struct ConvertElements {
         for_each_element(left, [&](int pack, int i) { packs[pack].lane[i] = data[pack * kPackStep + i]; });
       }
       for_each_element(kPerBlock, [&](int pack, int i) {
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number.
         values[pack].lane[i] = static_cast<Exact>(packs[pack].lane[i]);
       });
     };

@@ -188,5 +188,6 @@ for size in range(5, 9):
     x = paddle.randn([2, 16, size, size])
     F.conv2d(x, paddle.ones([16, 16, 3, 3]), paddle.ones([16]), padding=1)
     x + x, F.max_pool2d(x * float("nan"), 2), F.group_norm(x + 1e4, 4), F.fractional_max_pool2d(x, 2)
-assert {op for op, _ in lk.paddle.stats().declined} >= {"add", "pool2d", "group_norm", "fractional_max_pool2d"}"""
+declined = {op for op, _ in lk.paddle.stats().declined}
+assert declined >= {"add", "pool2d", "group_norm", "fractional_max_pool2d"}"""
     assert exceptions_thrown("import paddle, paddle.nn.functional as F; lk.paddle.enable()", code) == 0

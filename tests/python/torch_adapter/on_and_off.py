@@ -5,7 +5,6 @@ import functools
 
 import host_stats
 import libkernels as lk
-import pytest
 import torch
 from torch.utils import _pytree
 

@@ -1,4 +1,4 @@
-"""The ops between the convolutions against PyTorch, through autograd and the tracer, on the CPU and the GPU."""
+"""The ops between the convolutions against PyTorch, through autograd and the tracer, on both devices."""
 
 import libkernels as lk
 import pytest
