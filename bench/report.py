@@ -18,6 +18,7 @@ Row = dict[str, Any]
 RATIOS = {
     "Our speed over PyTorch's": ("torch", "kernels"),
     "Our speed over Paddle's": ("paddle", "kernels"),
+    "Our speed over Paddle's, with MKL at full speed": ("paddle mkl", "kernels"),
     "Our speed over ONNX Runtime's": ("onnx", "kernels"),
     "Our speed over cuDNN's": ("cudnn", "kernels"),
     "Our speed over the earlier build's": ("earlier", "kernels"),
@@ -107,7 +108,7 @@ def _column(row: Row) -> str:
 
 
 def _means_table(rows: list[Row], title: str, sides: tuple[str, str], on_gpu: bool = False) -> str:
-    every_column = on_gpu or sides[0] not in PEERS
+    every_column = on_gpu or sides[0].split()[0] not in PEERS
     columns = [column for column in columns_of(rows) if every_column or column in PEER_COLUMNS]
     lines = [
         [
