@@ -1,6 +1,5 @@
 #include "microkernels/thin_product.hpp"
 
-#include "platform/prefetch.hpp"
 #include "platform/tuning.hpp"
 
 #define HWY_TARGET_INCLUDE "microkernels/thin_product.cpp"

@@ -113,6 +113,8 @@ CompiledProgram::CompiledProgram(const plugin::Problem& problem, const KernelsPr
   fused = fuse(program, *this);
   if (functions > 1) join_compounds(program, compute_dtype, steps);
   registers = allocate_registers(program, steps);
+  loops = std::ranges::count_if(
+      steps, [](const Step& step) { return step.kind != Kind::load && step.kind != Kind::constant; });
 }
 
 size_t CompiledProgram::state_bytes() const {

@@ -59,7 +59,8 @@ struct CompiledProgram {
   std::vector<Constant> constants;
   size_t registers = 0;
   size_t functions = 0;
-  int32_t result;  // an instruction, or -1
+  int64_t loops = 0;  // the steps that are not loads or constants
+  int32_t result;     // an instruction, or -1
   // Whether the last function gives the result. It can then write to the result's memory, even if that is an
   // operand's too.
   bool ends_with_result;

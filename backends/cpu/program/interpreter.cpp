@@ -54,10 +54,7 @@ class Interpreter {
     register_bytes_ = tuning::kProgramBytes / std::max<int64_t>(registers, tuning::kLeastProgramRegisters) /
                       kCacheLine * kCacheLine;
     // A single loop over streams that lie well needs no register, and so no small chunks.
-    const auto loops = std::ranges::count_if(program.steps, [](const CompiledProgram::Step& step) {
-      return step.kind != Kind::load && step.kind != Kind::constant;
-    });
-    const bool is_direct = loops == 1 && registers == program.registers && !walk.sums_columns() &&
+    const bool is_direct = program.loops == 1 && registers == program.registers && !walk.sums_columns() &&
                            (writes_in_place_ || (program.result < 0 && program.functions == 0));
     const int64_t capacity =
         is_direct ? tuning::kMostElementwiseTile : register_bytes_ / program.element_bytes;

@@ -7,7 +7,6 @@ template <class T>
 struct ApplyFunction {
   using Index = int32_t;
   static constexpr int kLanes = kAccessBytes / sizeof(T), kPacks = 2, kResidentBlocks = 8;
-  using Numbers = Pack<Pack<float, kLanes>, kPacks>;
 
   OneFunction form;
   Index packs;
