@@ -5,7 +5,7 @@ target_include_directories(kernels_plugin INTERFACE "$<BUILD_INTERFACE:${CMAKE_C
 target_link_libraries(kernels_plugin INTERFACE $<BUILD_INTERFACE:dlpack::dlpack>)
 target_compile_features(kernels_plugin INTERFACE cxx_std_20)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp "${PROJECT_SOURCE_DIR}/ops/*.cpp")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp graph/*.cpp "${PROJECT_SOURCE_DIR}/ops/*.cpp")
 add_library(kernels SHARED ${sources})
 add_library(kernels::kernels ALIAS kernels)
 target_include_directories(kernels PRIVATE "${PROJECT_SOURCE_DIR}")

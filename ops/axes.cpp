@@ -52,6 +52,10 @@ void align(KernelsAxisRule& rule, size_t axis) {
   rule.aligned_inputs = 1;
 }
 
+void align_all_axes(const Call& /*given*/, const Call& /*call*/, size_t /*output*/, AxisRules& rules) {
+  for (size_t axis = 0; axis < rules.size(); ++axis) align(rules[axis], axis);
+}
+
 void hold(KernelsAxisRule& rule, size_t input, uint32_t axes) {
   rule.held_inputs = 1U << input;
   rule.held_axes = axes;

@@ -21,6 +21,8 @@ void hold(KernelsAxisRule& rule, size_t input, uint32_t axes);
 
 // Makes an axis follow the same axis of input 0, and read only its own position there.
 void align(KernelsAxisRule& rule, size_t axis);
+// Op::axes of an op whose every element comes from the same place in input 0.
+void align_all_axes(const Call& given, const Call& call, size_t output, AxisRules& rules);
 
 inline constexpr uint32_t kSpatialAxes = ~uint32_t{3};
 

@@ -79,6 +79,14 @@ Shape Call::as_written(const KernelsTensorSpec& spec, const Shape& shape) const 
   return Value{dtype, shape, shape}.channels_to_back().shape;
 }
 
+Value Call::as_written(const KernelsTensorSpec& spec, Value tensor) const {
+  return channels_last && (spec.flags & kImage) != 0 ? tensor.channels_to_back() : std::move(tensor);
+}
+
+Value Call::as_bound(const KernelsTensorSpec& spec, Value tensor) const {
+  return channels_last && (spec.flags & kImage) != 0 ? tensor.channels_to_front() : std::move(tensor);
+}
+
 std::string Call::describe_input(size_t i) const {
   return cat(op->inputs[i].name, " ", as_written(op->inputs[i], input(i).shape));
 }
@@ -146,6 +154,12 @@ const char* numbered_name(const char* prefix, size_t number) {
   return names->emplace_back(prefix + std::to_string(number)).c_str();
 }
 
+Names numbered_names(const char* prefix, size_t count) {
+  Names names;
+  while (names.size() < count) names.push_back(cat(prefix, names.size()));
+  return names;
+}
+
 size_t read_axis(Call& call, const char* name) {
   const int64_t axis = resolved_axis(call, name, call.attr(name).integer);
   call.set({name, axis});
@@ -172,7 +186,8 @@ Results same_shapes(Call& call) {
 void expect_shapes(const Call& call, const std::vector<Shape>& shapes) {
   for (size_t i = 0; i < shapes.size(); ++i) {
     if (call.inputs[i] && call.input(i).shape != shapes[i]) {
-      refuse(call.describe_input(i), " must have shape ", call.as_written(call.op->inputs[i], shapes[i]));
+      const Shape expected = call.as_written(call.op->inputs[i], shapes[i]);
+      throw ShapeMismatch(cat(call.describe_input(i), " must have shape ", expected), i, expected);
     }
   }
 }

@@ -12,6 +12,9 @@
 namespace kernels::ops {
 
 struct Op;
+struct Node;
+struct Attachment;
+class Rewriter;
 
 // A call whose images are in N, C, spatial order. Its tensors and attributes are in schema order.
 struct Call {
@@ -36,8 +39,12 @@ struct Call {
   bool is_scalar(std::string_view name) const;
   void set(Attr attr);
 
-  // A shape in the caller's axis order.
+  // A shape or a tensor in the caller's axis order, and the way back.
   Shape as_written(const KernelsTensorSpec& spec, const Shape& shape) const;
+  Value as_written(const KernelsTensorSpec& spec, Value tensor) const;
+  Value as_bound(const KernelsTensorSpec& spec, Value tensor) const;
+  // Where the caller wrote the channels of input 0.
+  size_t channel_axis() const { return channels_last && input(0).rank() > 2 ? input(0).rank() - 1 : 1; }
   // "filter [64,3,3,3]".
   std::string describe_input(size_t i) const;
 };
@@ -85,6 +92,32 @@ using TensorSpecs = std::vector<KernelsTensorSpec>;
 using AttrSpecs = std::vector<KernelsAttrSpec>;
 using Names = std::vector<std::string>;
 
+// The positions [begin, end) of an axis.
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+  bool operator==(const Range&) const = default;
+};
+
+// What a graph may do with an op's calls, beyond running them. Its rules of rewriting are in network.hpp.
+struct GraphTraits {
+  bool is_program = false;          // its main program computes output 0 from the inputs as they are
+  bool needs_equal_shapes = false;  // of such an op: it refuses to broadcast
+  // An output as a view of input 0, if strides can say that.
+  MaybeValue (*view)(const Call&, size_t output) = nullptr;
+  // The view of output 0 that an input is copied to. Together, the inputs fill the output.
+  Value (*place)(const Call&, size_t input) = nullptr;
+  // The attributes of the call that computes some `results` along the first spatial axis, from the `sources`
+  // there that they read.
+  Attrs (*band)(const Call&, Range results, Range sources) = nullptr;
+  // Adds the node that also runs a program, whose op is `attached`. It gives an absent value if it cannot.
+  int32_t (*attach)(const Node&, const Attachment&, Rewriter&) = nullptr;
+  const Op* attached = nullptr;
+  bool is_transposed = false;  // of a convolution
+};
+
 struct Op {
   std::string name;
   std::string doc;
@@ -116,6 +149,7 @@ struct Op {
   std::function<void(const Call& given, const Call& call, size_t output, AxisRules&)> axes = nullptr;
   // What a call uses that kernels of revision 0 cannot know of, where no rule can say so. Null if nothing.
   const char* (*feature)(const Call&) = nullptr;
+  GraphTraits graph = {};
 
   // Set by add_op() and describe_ops().
   KernelsSchema schema = {};
@@ -171,6 +205,8 @@ inline constexpr auto kAnyRankFormat =
 
 // `prefix` and a number, as a name that lasts as long as the schemas that point to it.
 const char* numbered_name(const char* prefix, size_t number);
+// `prefix`0, `prefix`1 and so on.
+Names numbered_names(const char* prefix, size_t count);
 
 template <class T>
 std::vector<T> concat(std::vector<T> first, const std::vector<T>& second) {
@@ -195,6 +231,15 @@ Shape read_axes(Call& call, const char* name);
 
 // Op::infer of an op whose inputs and output all have one shape.
 Results same_shapes(Call& call);
+
+// What expect_shapes throws. A graph learns from it what unknown extents have to be.
+struct ShapeMismatch : Error {
+  ShapeMismatch(const std::string& message, size_t index, Shape shape)
+      : Error(KERNELS_INVALID_ARGUMENT, message), input(index), expected(std::move(shape)) {}
+
+  size_t input;
+  Shape expected;  // in the caller's axis order
+};
 
 // Refuses a present input whose shape is not the one listed for it.
 void expect_shapes(const Call& call, const std::vector<Shape>& shapes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ops/network.hpp"
 #include "ops/window.hpp"
 
 namespace kernels::ops {
@@ -69,7 +70,35 @@ void read_window(const Axis& window, bool has_window, uint32_t other_side, Kerne
   rule.first = has_window ? -window.pad_before : window.pad_before - window.span() + 1;
 }
 
+// The call's attributes, with other paddings along the first spatial axis.
+Attrs with_paddings(const Call& call, int64_t before, int64_t after) {
+  Attrs attrs = call.attrs;
+  for (Attr& attr : attrs) {
+    if (attr.name == "paddings") std::tie(attr.ints[0], attr.ints[1]) = std::pair(before, after);
+    if (attr.name == "data_format" && call.channels_last) attr.text = "NHWC";
+  }
+  return attrs;
+}
+
 }  // namespace
+
+Attrs window_band(const Call& call, Range results, Range sources) {
+  const Axis window = window_along(call, 0);
+  const int64_t first = results.begin * window.stride - window.pad_before;
+  const int64_t end = first + (results.size() - 1) * window.stride + window.span();
+  // With ceil_mode the last window may hang over the padding, which an average must not count.
+  return with_paddings(call, sources.begin - first,
+                       std::clamp<int64_t>(end - sources.end, 0, window.pad_after));
+}
+
+Attrs transposed_band(const Call& call, Range results, Range sources) {
+  const Axis window = window_along(call, 0);
+  const int64_t before = results.begin + window.pad_before - sources.begin * window.stride;
+  const int64_t after = (sources.size() - 1) * window.stride + window.span() - before - results.size();
+  Attr sizes = call.attr("output_size");
+  sizes.ints[0] = results.size();
+  return with_attr(with_paddings(call, before, std::max<int64_t>(after, 0)), sizes);
+}
 
 void window_axis_rules(Placement placement, const Call& given, const Call& call, size_t output,
                        AxisRules& rules) {

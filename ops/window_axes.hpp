@@ -15,4 +15,8 @@ enum class Placement {
 void window_axis_rules(Placement placement, const Call& given, const Call& call, size_t output,
                        AxisRules& rules);
 
+// GraphTraits::band of an op whose result has windows in its data, and of a transposed convolution.
+Attrs window_band(const Call& call, Range results, Range sources);
+Attrs transposed_band(const Call& call, Range results, Range sources);
+
 }  // namespace kernels::ops

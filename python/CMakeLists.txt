@@ -21,7 +21,7 @@ function(kernels_add_extension name)
   endif()
 endfunction()
 
-kernels_add_extension(_core src/arguments.cpp src/array.cpp src/calls.cpp src/module.cpp src/view.cpp)
+kernels_add_extension(_core src/arguments.cpp src/array.cpp src/calls.cpp src/graph.cpp src/module.cpp src/view.cpp)
 file(MAKE_DIRECTORY "${package}/torch" "${package}/paddle")
 foreach(host pytorch paddle)
   add_subdirectory(../adapters/${host} "${PROJECT_BINARY_DIR}/adapters/${host}")

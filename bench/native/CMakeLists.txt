@@ -9,6 +9,11 @@ if(KERNELS_TOOLS)
   add_executable(bench_scaling scaling.cpp)
   target_link_libraries(bench_scaling PRIVATE bench_cases CLI11::CLI11)
   add_dependencies(bench_scaling kernels_cpu)
+
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  add_executable(bench_graph graph.cpp networks.cpp)
+  target_link_libraries(bench_graph PRIVATE kernels::kernels CLI11::CLI11 OpenMP::OpenMP_CXX)
+  add_dependencies(bench_graph kernels_cpu)
 endif()
 
 if(KERNELS_ONEDNN)

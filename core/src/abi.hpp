@@ -1,7 +1,7 @@
 // Reading structs that were compiled against other versions of our headers.
 #pragma once
 
-#include <kernels/kernels.h>
+#include <kernels/graph.h>
 #include <kernels/plugin.h>
 
 #include <algorithm>
@@ -23,6 +23,10 @@ template <>
 inline constexpr size_t kLeastSize<KernelsCall> = 96;
 template <>
 inline constexpr size_t kLeastSize<KernelsRunOptions> = 40;
+template <>
+inline constexpr size_t kLeastSize<KernelsNode> = 64;
+template <>
+inline constexpr size_t kLeastSize<KernelsCompileOptions> = 56;
 template <>
 inline constexpr size_t kLeastSize<KernelsTensorSpec> = 32;
 template <>

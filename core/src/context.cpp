@@ -77,4 +77,20 @@ void Context::trace(const KernelsTrace& event) const {
                              static_cast<double>(static_cast<int64_t>(event.seconds * 1e7)) / 10, " us"));
 }
 
+Block::Block(std::shared_ptr<Context> owner, const Backend& backend, DLDevice device, size_t bytes,
+             const std::function<void(void*)>& fill)
+    : context_(std::move(owner)),
+      backend_(backend),
+      device_(device),
+      memory_(*context_, backend, device, bytes, nullptr),
+      bytes_(bytes) {
+  backend.wait_for_device(device);
+  fill(data());
+  backend.wait_for_device(device);
+}
+
+Block::~Block() {
+  call_plugin_quietly([&] { backend_.wait_for_device(device_); });
+}
+
 }  // namespace kernels::core

@@ -65,4 +65,26 @@ class Allocation {
   void* data_;
 };
 
+// Memory that outlasts a run, such as a packed filter. Its contents may come from any stream, and runs on any
+// may use it, so making and freeing it both wait for the device.
+class Block {
+ public:
+  // `fill` writes it, on the default stream.
+  Block(std::shared_ptr<Context> owner, const Backend& backend, DLDevice device, size_t bytes,
+        const std::function<void(void*)>& fill);
+  ~Block();
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  void* data() const { return memory_.data(); }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  std::shared_ptr<Context> context_;
+  const Backend& backend_;
+  DLDevice device_;
+  Allocation memory_;
+  size_t bytes_;
+};
+
 }  // namespace kernels::core

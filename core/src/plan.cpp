@@ -11,20 +11,8 @@
 namespace kernels::core {
 namespace {
 
-// What a plan and each of its steps hold on the heap, apart from the kernels' states; rounded up from
-// convolution's.
+// What a plan holds on the heap, apart from its steps; rounded up from convolution's.
 constexpr size_t kPlanBytes = 2048;
-constexpr size_t kStepBytes = 4096;
-
-std::string summarize(const std::vector<Explanation>& lines) {
-  ops::Names parts;
-  for (const Explanation& line : lines) {
-    if (line.outcome == KERNELS_STEP_PACKED) parts.push_back(line.detail.substr(0, line.detail.find(" [")));
-    if (line.outcome != KERNELS_STEP_CHOSEN) continue;
-    parts.push_back(cat(line.op, ": ", line.kernel, line.detail.empty() ? "" : " (" + line.detail + ")"));
-  }
-  return parts.empty() ? "nothing to compute" : ops::join(parts, "; ");
-}
 
 }  // namespace
 
@@ -83,34 +71,6 @@ KernelsSharedFilter* Plan::declare_filter_constant(ops::Call& call, const Checke
   return nullptr;
 }
 
-// Sets the pool of runs that bring none, and returns that of the planning.
-const KernelsThreadPool* Plan::choose_pools(Threads threads, const KernelsOptions& options) {
-  lends_threads_ = threads.lent;
-  backend_threads_ = {backend_, threads.count};
-  if (!threads.lent) {
-    pool_ = backend_threads_.pool();
-  } else if (threads.count > 1 && context_->thread_pool() != nullptr) {
-    pool_ = *context_->thread_pool();
-  } else {
-    needs_pool_ = threads.count > 1;
-  }
-  if (options.thread_pool == nullptr) return &pool_;
-  const KernelsThreadPool* given = checked_pool(options.thread_pool, threads.lent);
-  return threads.count > 1 ? given : &pool_;
-}
-
-const KernelsThreadPool* Plan::pool_for(const KernelsRunOptions& options) const {
-  if (options.thread_pool != nullptr) {
-    const KernelsThreadPool* given = checked_pool(options.thread_pool, lends_threads_);
-    return backend_threads_.count > 1 ? given : &pool_;
-  }
-  if (needs_pool_) {
-    refuse("the plan was made for ", backend_threads_.count,
-           " lent threads, but neither the run's options nor the runtime's have a thread_pool");
-  }
-  return &pool_;
-}
-
 void Plan::check_constant_filter(const DLTensor& given) const {
   const KernelsBuffer planned = constant_filter_->constant;
   // Without data no step reads it, or binding would have refused.
@@ -126,18 +86,10 @@ void Plan::check_constant_filter(const DLTensor& given) const {
 void Plan::make_steps(const Registry& registry, Request& request, const CheckedCall& call,
                       const PlanSettings& settings, Threads threads) {
   const KernelsOptions& options = *call.options;
+  team_.reset(*context_, *backend_, threads);
   StepSettings step_settings{
-      context_,
-      *backend_,
-      {.struct_size = sizeof(KernelsProblem),
-       .device = device_,
-       .threads = threads.count,
-       .allow_tf32 = options.allow_tf32 != 0,
-       .deterministic = options.allow_nondeterministic == 0,
-       .workspace_limit = options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX,
-       .allow_winograd = options.allow_winograd != 0,
-       .thread_pool = choose_pools(threads, options),
-       .lent_threads = threads.lent}};
+      context_, *backend_,
+      problem_for(options, device_, threads, team_.pool_for_planning(options.thread_pool))};
   std::optional<KernelsSharedFilter> own_filter;
   if (settings.may_keep_filter && (options.constant_filter != 0 || options.shared_filter != nullptr)) {
     step_settings.filter = declare_filter_constant(request.call, call, own_filter);
@@ -185,8 +137,8 @@ void Plan::make_steps(const Registry& registry, Request& request, const CheckedC
   }
   bindings_.reset(request, *backend_, slots_used);
   // The memory API has no way to take a pool, so it copies on the calling thread.
-  needs_pool_ &= (flags & KERNELS_USES_THREAD_POOL) != 0 && !settings.utility;
-  plain_ = workspace_bytes_ == 0 && !constant_filter_ && run_attrs_.empty() && !needs_pool_;
+  team_.needs_pool &= (flags & KERNELS_USES_THREAD_POOL) != 0 && !settings.utility;
+  plain_ = workspace_bytes_ == 0 && !constant_filter_ && run_attrs_.empty() && !team_.needs_pool;
   if (!steps_.empty()) steps_.back()->take_slots_in_place();
   filter_bytes_ = total_bytes(copies);
   if (shares_filter_ && settings.explanation == nullptr) options.shared_filter->retain(copies);
@@ -194,16 +146,14 @@ void Plan::make_steps(const Registry& registry, Request& request, const CheckedC
 
 KernelsPlanMemory Plan::memory() const {
   KernelsPlanMemory memory{kPlanBytes, 0};
-  for (const auto& step : steps_) {
-    memory.own_bytes += kStepBytes + std::min<size_t>(step->prepared().state_bytes, ops::kLargestSize / 64);
-  }
+  for (const auto& step : steps_) memory.own_bytes += step->bytes();
   (shares_filter_ ? memory.shared_bytes : memory.own_bytes) += filter_bytes_;
   return memory;
 }
 
 void Plan::run_in_full(RunArguments arguments) const {
   const KernelsRunOptions& options = *arguments.options;
-  const KernelsThreadPool* pool = pool_for(options);
+  const KernelsThreadPool* pool = team_.pool_for_run(options.thread_pool);
   RunAttrs attrs(*op_, run_attrs_);
   if (arguments.attrs != nullptr) attrs.set(*arguments.attrs);
   if (options.num_attrs > 0)

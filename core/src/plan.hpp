@@ -38,7 +38,6 @@ class Plan {
 
   KernelsSharedFilter* declare_filter_constant(ops::Call& call, const CheckedCall& given,
                                                std::optional<KernelsSharedFilter>& own);
-  const KernelsThreadPool* choose_pools(Threads threads, const KernelsOptions& options);
   void make_steps(const Registry& registry, Request& request, const CheckedCall& call,
                   const PlanSettings& settings, Threads threads);
   void execute(const RunArguments& arguments) const;
@@ -46,7 +45,6 @@ class Plan {
   // For a run that needs more than its tensors bound.
   void run_in_full(RunArguments arguments) const;
   void check_constant_filter(const DLTensor& given) const;
-  const KernelsThreadPool* pool_for(const KernelsRunOptions& options) const;
   [[noreturn]] void throw_in_context(const Error& error) const;
   KernelsRun start_run(const KernelsRunOptions& options, Slots& slots, KernelsBuffer workspace) const;
 
@@ -57,11 +55,8 @@ class Plan {
   std::string description_;
   std::string summary_;
   std::vector<KernelsRunAttr> run_attrs_;
-  bool lends_threads_ = false;
-  bool needs_pool_ = false;  // with each run
-  BackendThreads backend_threads_;
-  KernelsThreadPool pool_ = kSerialPool;  // of a run that brings none
-  bool plain_ = true;                     // a run needs nothing but its tensors bound
+  Team team_;
+  bool plain_ = true;  // a run needs nothing but its tensors bound
   size_t workspace_bytes_ = 0;
   bool reuses_workspace_ = false;
   ops::MaybeValue constant_filter_;
@@ -80,7 +75,7 @@ class Plan {
   run.struct_size = sizeof run;
   run.stream = options.stream;
   run.random_u = 0;
-  run.thread_pool = &pool_;
+  run.thread_pool = team_.own_pool();
   run.attrs = nullptr;
   run.num_attrs = 0;
   run.drew_random_u = 0;

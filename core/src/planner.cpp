@@ -31,14 +31,23 @@ void append(std::vector<T>& to, std::vector<T>& more) {
 
 }  // namespace
 
+std::string summarize(const std::vector<Explanation>& lines) {
+  ops::Names parts;
+  for (const Explanation& line : lines) {
+    if (line.outcome == KERNELS_STEP_PACKED) parts.push_back(line.detail.substr(0, line.detail.find(" [")));
+    if (line.outcome != KERNELS_STEP_CHOSEN) continue;
+    parts.push_back(cat(line.op, ": ", line.kernel, line.detail.empty() ? "" : " (" + line.detail + ")"));
+  }
+  return parts.empty() ? "nothing to compute" : ops::join(parts, "; ");
+}
+
 ops::Call Planner::bind_pass(std::string_view pass, std::vector<MaybeValue> inputs,
                              std::vector<MaybeValue> outputs, const Attrs& attrs) const {
   ops::Call call = ops::bind(target_.registry.op(pass), std::move(inputs), raw_attrs(attrs));
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) continue;
     call.wanted |= 1U << i;
-    const bool permuted = call.channels_last && (call.op->outputs[i].flags & ops::kImage) != 0;
-    call.outputs[i] = permuted ? outputs[i]->channels_to_front() : std::move(*outputs[i]);
+    call.outputs[i] = call.as_bound(call.op->outputs[i], std::move(*outputs[i]));
   }
   const ops::Results results = call.op->infer(call);
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -28,6 +28,9 @@ struct Draft {
   size_t workspace_bytes() const;
 };
 
+// The kernels that the lines choose, and the tensors that they pack, as one line.
+std::string summarize(const std::vector<Explanation>& lines);
+
 class Planner final : private ops::Lowering {
  public:
   // With `frees_filter`, no step reads the caller's constant filter.
@@ -39,6 +42,9 @@ class Planner final : private ops::Lowering {
 
   // Its lines are complete up to a refusal or a failure.
   Draft& draft() { return draft_; }
+  // Gives what `body` adds to the plan as a draft of its own. A kernel or a lowering that declines is its
+  // refusal.
+  Draft attempt(const std::function<void()>& body);
 
  private:
   // A call's tensors in the form that a candidate needs. Those that follow it with the same needs share this.
@@ -62,8 +68,7 @@ class Planner final : private ops::Lowering {
   void lower(const ops::Call& call);
   bool outranks(const Registration& kernel, const ops::Op& whole, int64_t priority) const;
   bool parts_may_outrank(const ops::Call& call, std::span<const Candidate> declined, int64_t priority) const;
-  // Gives what `body` adds to the plan as a draft of its own, which `adopt` makes a part of the plan.
-  Draft attempt(const std::function<void()>& body);
+  // Makes a draft that `attempt` gave a part of the plan.
   void adopt(Draft draft);
   void refuse_call(KernelsStatus status, std::string reason);
   void note(KernelsOutcome outcome, const ops::Call& call, const Candidate* candidate, std::string detail,

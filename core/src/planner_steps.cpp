@@ -91,7 +91,8 @@ KernelsSharedFilter::Copy Planner::copy_filter(const Value& filter, const Shape&
     }
   };
   const auto make = [&] {
-    return std::make_shared<const FilterCopy>(settings_.context, backend, device, bytes, fill);
+    if (settings_.filter->sole_keeper != nullptr) fail(KERNELS_DECLINED, kOnlyPacked);
+    return std::make_shared<const Block>(settings_.context, backend, device, bytes, fill);
   };
   return filter_copies_.emplace_back(
       settings_.filter->find_or_make(cat(view_name(filter), " with strides ", strides), make));
@@ -158,6 +159,11 @@ void Planner::use(const Candidate& candidate, const ops::Call& call, std::option
   if (const std::string newer = ops::feature_newer_than(call, candidate.kernel->revision); !newer.empty()) {
     return refuse_call(KERNELS_DECLINED, "it is older than " + newer);
   }
+  const auto is_constant = [](const MaybeValue& input) { return input && input->constant.data != nullptr; };
+  const bool lacks_original = settings_.filter != nullptr && settings_.filter->sole_keeper != nullptr &&
+                              std::ranges::any_of(call.inputs, is_constant);
+  if (lacks_original && candidate.kernel->plugin != settings_.filter->sole_keeper)
+    return refuse_call(KERNELS_DECLINED, kOnlyPacked);
   const Restore top(top_);
   if (!arranged || !take_the_same_form(arranged->first, candidate)) arranged = arrange(candidate, call);
   if (draft_.refusal) return arranged.reset();
@@ -165,6 +171,8 @@ void Planner::use(const Candidate& candidate, const ops::Call& call, std::option
   draft_.peak = top_;
   if (auto reason = prepare(candidate, *arranged->step))
     return refuse_call(KERNELS_DECLINED, std::move(*reason));
+  if (lacks_original && arranged->step->prepared().keeps_filter == 0)
+    return refuse_call(KERNELS_DECLINED, kOnlyPacked);
 
   auto [first, step, inputs, outputs, filters, unused] = std::move(*arranged);
   arranged.reset();

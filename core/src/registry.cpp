@@ -148,6 +148,12 @@ const ops::Op& Registry::op(std::string_view name) const {
   fail(KERNELS_NOT_FOUND, "unknown op ", quote(name), ".", ops::suggestion(in_our_words(name), known));
 }
 
+const std::vector<Registry::Entry>& Registry::kernels(const ops::Op& op) const {
+  static const auto* const none = new std::vector<Entry>;
+  const auto found = ops_.find(op.name);
+  return found != ops_.end() && found->second.op == &op ? found->second.kernels : *none;
+}
+
 const Backend* Registry::find_backend(const char* name) const {
   // The exact spelling first, since every call by name comes through here.
   for (const Backend* backend : backends_) {

@@ -49,7 +49,8 @@ class Registry {
   const Backend* find_backend(const char* name) const;
   const Backend* find_backend_for(const DLDevice& device) const;
 
-  const std::vector<Entry>& kernels(const ops::Op& op) const { return ops_.at(op.name).kernels; }
+  // None for an op that is not listed, or whose name a plugin has taken. Only graphs call those.
+  const std::vector<Entry>& kernels(const ops::Op& op) const;
   // The op and every pass that it may be lowered to, directly or not.
   std::vector<const ops::Op*> with_parts(const ops::Op& op) const;
   // What the op has by its own kernels or by lowering. A null backend means any.

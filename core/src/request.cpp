@@ -13,13 +13,6 @@ using ops::Value;
 
 bool is_image(const KernelsTensorSpec& spec) { return (spec.flags & ops::kImage) != 0; }
 
-void check_count(size_t count, const ops::TensorSpecs& specs, const char* what) {
-  if (count <= specs.size()) return;
-  ops::Names names;
-  for (const KernelsTensorSpec& spec : specs) names.emplace_back(spec.name);
-  refuse("it has ", specs.size(), " ", what, " (", ops::join(names), "), but got ", count);
-}
-
 // Reads the tensors of one side into their slots.
 void read_tensors(Request& request, std::span<const DLTensor* const> tensors, const ops::TensorSpecs& specs,
                   size_t first_slot, const char*& first_name) {
@@ -43,14 +36,14 @@ void read_tensors(Request& request, std::span<const DLTensor* const> tensors, co
   }
 }
 
-uint32_t wanted_outputs(const Request& request, const ops::Op& op, uint32_t asked) {
-  if (asked >> op.outputs.size() != 0) {
-    refuse("the mask of wanted outputs is ", asked, ", but it has only ", op.outputs.size());
-  }
+uint32_t wanted_outputs(const ops::Call& call, uint32_t asked) {
+  const ops::TensorSpecs& specs = call.op->outputs;
+  if (asked >> specs.size() != 0)
+    refuse("the mask of wanted outputs is ", asked, ", but it has only ", specs.size());
   uint32_t usual = 0;
-  for (size_t i = 0; i < op.outputs.size(); ++i) {
-    if (request.tensors[kFirstOutputSlot + i]) asked |= 1U << i;
-    if ((op.outputs[i].flags & ops::kOptional) == 0) usual |= 1U << i;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (call.outputs[i]) asked |= 1U << i;
+    if ((specs[i].flags & ops::kOptional) == 0) usual |= 1U << i;
   }
   return asked != 0 ? asked : usual;
 }
@@ -69,32 +62,17 @@ Value lay_out(const ops::Call& call, size_t index, const ops::Result& result, DT
           kFirstOutputSlot + index};
 }
 
-void bind_output(Request& request, size_t index, const ops::Result& result) {
-  ops::Call& call = request.call;
+void bind_output(ops::Call& call, size_t index, const ops::Result& result) {
   const KernelsTensorSpec& spec = call.op->outputs[index];
-  const DType dtype = result.dtype == DType::any ? call.dtype : result.dtype;
-  const bool permuted = call.channels_last && is_image(spec);
-  ops::MaybeValue& given = request.tensors[kFirstOutputSlot + index];
-  const Shape shape = call.as_written(spec, result.shape);
-  if (!given) {
-    const Value laid_out = lay_out(call, index, result, dtype);
-    in_context([&] { return cat(spec.name, " ", shape); }, [&] { laid_out.dense_bytes(); });
-    given = permuted ? laid_out.channels_to_back() : laid_out;
+  ops::MaybeValue& output = call.outputs[index];
+  if (output) {
+    output = call.as_bound(spec, std::move(*output));
+  } else {
+    output = lay_out(call, index, result, result.dtype == DType::any ? call.dtype : result.dtype);
+    in_context([&] { return cat(spec.name, " ", call.as_written(spec, result.shape)); },
+               [&] { output->dense_bytes(); });
   }
-  call.outputs[index] = permuted ? given->channels_to_front() : *given;
   ops::check_output(call, index, result);
-}
-
-std::string describe(const ops::Call& call) {
-  ops::Names inputs;
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (!call.inputs[i]) continue;
-    const KernelsTensorSpec& spec = call.op->inputs[i];
-    const Value& input = call.input(i);
-    inputs.push_back(cat(input.dtype, call.as_written(spec, input.shape)));
-    if (is_image(spec)) inputs.back() += cat(" ", name_of(input.memory_order(true)));
-  }
-  return cat(call.op->name, "(", ops::join(inputs), ")");
 }
 
 void fill(Request& request, const ops::Op& op, const KernelsCall& given) {
@@ -110,23 +88,46 @@ void fill(Request& request, const ops::Op& op, const KernelsCall& given) {
   if (given.dtype != KERNELS_ANY_DTYPE && DType{given.dtype} != call.dtype) {
     refuse("the kernel was looked up for ", DType{given.dtype}, ", but the tensors are ", call.dtype);
   }
-  for (const char* name : op.run_time_attrs) {
-    check_run_attr(op, request.run_attrs.emplace_back(KernelsRunAttr{name, call.attr(name).real}));
-    call.set({name, 0.0});
-  }
+  request.run_attrs = take_run_attrs(call);
   std::copy_n(request.tensors.begin() + kFirstOutputSlot, call.outputs.size(), call.outputs.begin());
-  call.wanted = wanted_outputs(request, op, given.wanted);
-  const ops::Results results = op.infer(call);
-  const bool chose_outputs =
-      given.wanted != 0 || std::ranges::any_of(call.outputs, &ops::MaybeValue::has_value);
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (results[i].lacks != nullptr && !chose_outputs) call.wanted &= ~(1U << i);
-    if ((call.wanted >> i & 1U) != 0) bind_output(request, i, results[i]);
+  infer_outputs(call, given.wanted);
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    ops::MaybeValue& output = request.tensors[kFirstOutputSlot + i];
+    if (call.outputs[i] && !output) output = call.as_written(op.outputs[i], call.output(i));
   }
   request.description = describe(call);
 }
 
 }  // namespace
+
+void check_count(size_t count, const ops::TensorSpecs& specs, const char* what) {
+  if (count <= specs.size()) return;
+  ops::Names names;
+  for (const KernelsTensorSpec& spec : specs) names.emplace_back(spec.name);
+  refuse("it has ", specs.size(), " ", what, " (", ops::join(names), "), but got ", count);
+}
+
+void infer_outputs(ops::Call& call, uint32_t wanted) {
+  const bool chose_outputs = wanted != 0 || std::ranges::any_of(call.outputs, &ops::MaybeValue::has_value);
+  call.wanted = wanted_outputs(call, wanted);
+  const ops::Results results = call.op->infer(call);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].lacks != nullptr && !chose_outputs) call.wanted &= ~(1U << i);
+    if ((call.wanted >> i & 1U) != 0) bind_output(call, i, results[i]);
+  }
+}
+
+std::string describe(const ops::Call& call) {
+  ops::Names inputs;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (!call.inputs[i]) continue;
+    const KernelsTensorSpec& spec = call.op->inputs[i];
+    const Value& input = call.input(i);
+    inputs.push_back(cat(input.dtype, call.as_written(spec, input.shape)));
+    if (is_image(spec)) inputs.back() += cat(" ", name_of(input.memory_order(true)));
+  }
+  return cat(call.op->name, "(", ops::join(inputs), ")");
+}
 
 void check_key(KernelsLayout layout, KernelsDType dtype) {
   if (layout < KERNELS_ALL_LAYOUT || layout > KERNELS_NHWC) refuse("unknown layout ", layout);

@@ -31,7 +31,7 @@ struct Request {
   SlotSet unaligned = 0;                  // host inputs whose data does not lie on their elements' boundaries
   // By slot, with the axes in the caller's order.
   std::array<ops::MaybeValue, kWorkspaceSlot> tensors;
-  std::string description;  // "conv2d(float32[8,3,32,32] NCHW, float32[4,3,3,3])"
+  std::string description;
 };
 
 // A caller's KernelsCall that can be read: it and its options have our size, and `options` is not null.
@@ -44,6 +44,16 @@ class CheckedCall : public KernelsCall {
  private:
   KernelsOptions extended_options_;
 };
+
+// Refuses more tensors than there are specs. `what` is "inputs" or "outputs".
+void check_count(size_t count, const ops::TensorSpecs& specs, const char* what);
+
+// Infers a bound call. The outputs that it has are the caller's, as the caller wrote them, and those in
+// `wanted` are laid out; with neither, all that the schema does not mark optional are.
+void infer_outputs(ops::Call& call, uint32_t wanted);
+
+// "conv2d(float32[8,3,32,32] NCHW, float32[4,3,3,3])"
+std::string describe(const ops::Call& call);
 
 void check_key(KernelsLayout layout, KernelsDType dtype);
 

@@ -25,6 +25,15 @@ std::vector<KernelsRunAttr> run_attrs_of(const ops::Op& op, std::span<const Kern
   return found;
 }
 
+std::vector<KernelsRunAttr> take_run_attrs(ops::Call& call) {
+  std::vector<KernelsRunAttr> taken;
+  for (const char* name : call.op->run_time_attrs) {
+    check_run_attr(*call.op, taken.emplace_back(KernelsRunAttr{name, call.attr(name).real}));
+    call.set({name, 0.0});
+  }
+  return taken;
+}
+
 RunAttrs::RunAttrs(const ops::Op& op, std::span<const KernelsRunAttr> planned)
     : op_(op), count_(planned.size()) {
   std::ranges::copy(planned, values_.begin());

@@ -11,6 +11,9 @@ void check_run_attr(const ops::Op& op, const KernelsRunAttr& attr);
 // The run-time attributes among those of a call that has been planned, under the schema's own names.
 std::vector<KernelsRunAttr> run_attrs_of(const ops::Op& op, std::span<const KernelsAttr> attrs);
 
+// All of a bound call's run-time attributes. It sets them to 0 in the call, as planning sees them.
+std::vector<KernelsRunAttr> take_run_attrs(ops::Call& call);
+
 // The values of one run.
 class RunAttrs {
  public:

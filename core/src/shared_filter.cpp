@@ -9,22 +9,6 @@
 using namespace kernels;
 using namespace kernels::core;
 
-FilterCopy::FilterCopy(std::shared_ptr<Context> owner, const Backend& backend, DLDevice device, size_t bytes,
-                       const std::function<void(void*)>& fill)
-    : context_(std::move(owner)),
-      backend_(backend),
-      device_(device),
-      memory_(*context_, backend, device, bytes, nullptr),
-      bytes_(bytes) {
-  backend.wait_for_device(device);
-  fill(data());
-  backend.wait_for_device(device);
-}
-
-FilterCopy::~FilterCopy() {
-  call_plugin_quietly([&] { backend_.wait_for_device(device_); });
-}
-
 void core::merge(FilterCopies& copies, const FilterCopies& more) {
   for (const auto& copy : more) {
     if (std::ranges::find(copies, copy) == copies.end()) copies.push_back(copy);
@@ -60,7 +44,7 @@ KernelsSharedFilter::Copy KernelsSharedFilter::find_or_make(const std::string& f
                                                             const std::function<Copy()>& make) {
   const auto find_or_keep = [&](const Copy& made) {
     const std::lock_guard lock(locks().cache);
-    std::weak_ptr<const FilterCopy>& known = forms_[form];
+    std::weak_ptr<const Block>& known = forms_[form];
     if (Copy found = known.lock()) return found;
     known = made;
     return made;

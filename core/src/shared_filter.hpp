@@ -1,36 +1,17 @@
 // The copies of a constant filter, in the forms that kernels want it in.
 #pragma once
 
-#include <functional>
 #include <map>
 
 #include "core/src/context.hpp"
 
 namespace kernels::core {
 
-// One copy. It is freed with the last plan or KernelsSharedFilter that holds it. The filter may have been
-// written on any stream, and plans may run on any, so making and freeing a copy both wait for the device.
-class FilterCopy {
- public:
-  // `fill` writes the copy, on the default stream.
-  FilterCopy(std::shared_ptr<Context> owner, const Backend& backend, DLDevice device, size_t bytes,
-             const std::function<void(void*)>& fill);
-  ~FilterCopy();
-  FilterCopy(const FilterCopy&) = delete;
-  FilterCopy& operator=(const FilterCopy&) = delete;
+// Why a kernel is passed over when a filter has a sole keeper.
+inline constexpr const char* kOnlyPacked = "the filter is kept only in another form";
 
-  void* data() const { return memory_.data(); }
-  size_t bytes() const { return bytes_; }
-
- private:
-  std::shared_ptr<Context> context_;
-  const Backend& backend_;
-  DLDevice device_;
-  Allocation memory_;
-  size_t bytes_;
-};
-
-using FilterCopies = std::vector<std::shared_ptr<const FilterCopy>>;
+// Each copy is freed with the last plan or KernelsSharedFilter that holds it.
+using FilterCopies = std::vector<std::shared_ptr<const Block>>;
 
 // Adds those of `more` that it lacks.
 void merge(FilterCopies& copies, const FilterCopies& more);
@@ -46,7 +27,7 @@ struct KernelsSharedFilter {
   // Refuses a tensor that is not the one that this was made for.
   void check_is_for(const DLTensor& filter, const char* name) const;
 
-  using Copy = std::shared_ptr<const kernels::core::FilterCopy>;
+  using Copy = std::shared_ptr<const kernels::core::Block>;
   // The copy of this form, from `make` if there is none. No lock is held meanwhile, since packing may run on
   // a pool that is planning too; of two copies made at once, one is dropped.
   Copy find_or_make(const std::string& form, const std::function<Copy()>& make);
@@ -55,11 +36,15 @@ struct KernelsSharedFilter {
   void retain(const kernels::core::FilterCopies& copies);
   size_t bytes() const;
 
+  // If not null, the original is gone, and this plugin has promised that its copies serve every call. See
+  // KERNELS_KEEPS_FILTER_FOR_ALL_SIZES.
+  const char* sole_keeper = nullptr;
+
  private:
   kernels::ops::Value value_;
   DLDevice device_;
   KernelsBuffer buffer_;
   // These two are under the cache lock.
-  std::map<std::string, std::weak_ptr<const kernels::core::FilterCopy>> forms_;
+  std::map<std::string, std::weak_ptr<const kernels::core::Block>> forms_;
   kernels::core::FilterCopies retained_;
 };

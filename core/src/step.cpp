@@ -6,9 +6,21 @@
 #include <utility>
 
 #include "core/src/host.hpp"
-#include "core/src/threads.hpp"
 
 namespace kernels::core {
+
+KernelsProblem problem_for(const KernelsOptions& options, DLDevice device, Threads threads,
+                           const KernelsThreadPool* pool) {
+  return {.struct_size = sizeof(KernelsProblem),
+          .device = device,
+          .threads = threads.count,
+          .allow_tf32 = options.allow_tf32 != 0,
+          .deterministic = options.allow_nondeterministic == 0,
+          .workspace_limit = options.limit_workspace != 0 ? options.workspace_limit : SIZE_MAX,
+          .allow_winograd = options.allow_winograd != 0,
+          .thread_pool = pool,
+          .lent_threads = threads.lent};
+}
 
 Step::Step(ops::Call call, const StepSettings& settings)
     : context_(settings.context),
@@ -97,7 +109,8 @@ const void* Step::share_filter(const char* form, size_t bytes, KernelsPack pack,
   if (form == nullptr || pack == nullptr)
     fail(KERNELS_FAILED, "share_filter needs a form and a pack function");
   const auto make = [&] {
-    return std::make_shared<const FilterCopy>(context_, backend_, problem_.device, bytes, [&](void* copy) {
+    if (filter_->sole_keeper != nullptr) fail(KERNELS_DECLINED, kOnlyPacked);
+    return std::make_shared<const Block>(context_, backend_, problem_.device, bytes, [&](void* copy) {
       call_plugin([&](KernelsMessage* why) { return pack(argument, copy, why); });
     });
   };
@@ -148,6 +161,11 @@ FilterCopies Step::filter_copies() const {
 
 std::string Step::detail() const {
   return ops::escaped({prepared_.detail, strnlen(prepared_.detail, sizeof prepared_.detail)});
+}
+
+size_t Step::bytes() const {
+  constexpr size_t kOwnBytes = 4096;  // rounded up from convolution's
+  return kOwnBytes + std::min<size_t>(prepared_.state_bytes, ops::kLargestSize / 64);
 }
 
 SlotSet Step::slots_used() const {

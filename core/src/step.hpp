@@ -4,6 +4,7 @@
 #include "core/src/request.hpp"
 #include "core/src/shared_filter.hpp"
 #include "core/src/status.hpp"
+#include "core/src/threads.hpp"
 
 namespace kernels::core {
 
@@ -15,6 +16,10 @@ struct StepSettings {
   KernelsSharedFilter* filter = nullptr;  // where the constant filter's copies are, if there is one
   std::string filter_name = {};  // which view of that filter a step has, in the names of the forms it shares
 };
+
+// StepSettings::problem for a caller's options. `pool` serves while the steps are prepared.
+KernelsProblem problem_for(const KernelsOptions& options, DLDevice device, Threads threads,
+                           const KernelsThreadPool* pool);
 
 // The problem points into the step, which therefore stays where it is.
 class Step {
@@ -37,6 +42,8 @@ class Step {
   const Registration& kernel() const { return *kernel_; }
   const KernelsPrepared& prepared() const { return prepared_; }
   std::string detail() const;
+  // About how much it holds on the heap, apart from the copies of a filter.
+  size_t bytes() const;
   FilterCopies filter_copies() const;
   SlotSet slots_used() const;
   // For the last step of a plan, which may overwrite the slots: buffers already in place are not moved.

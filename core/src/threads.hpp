@@ -1,7 +1,7 @@
 // The threads of a plan: how many, and whose.
 #pragma once
 
-#include "core/src/plugin.hpp"
+#include "core/src/context.hpp"
 
 namespace kernels::core {
 
@@ -30,18 +30,27 @@ inline constexpr KernelsThreadPool kSerialPool{nullptr,
                                                  for (size_t i = 0; i < tasks; ++i) task(argument, i);
                                                }};
 
-// A backend's own threads as a pool. The pool points to this object.
-struct BackendThreads {
-  const Backend* backend = nullptr;
-  int32_t count = 1;
+// The pools that work on some threads runs on. They point to this object, which therefore stays where it is.
+class Team {
+ public:
+  Team() = default;
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  void reset(const Context& context, const Backend& backend, Threads threads);
 
-  KernelsThreadPool pool() {
-    if (backend->parallel_for == nullptr || count == 1) return kSerialPool;
-    return {this, [](void* context, size_t tasks, KernelsTask task, void* argument) {
-              const auto& self = *static_cast<const BackendThreads*>(context);
-              self.backend->parallel_for(self.count, tasks, task, argument);
-            }};
-  }
+  Threads threads() const { return threads_; }
+  // The pool of a run that brings none, unless it `needs_pool`.
+  const KernelsThreadPool* own_pool() const { return &pool_; }
+  // `given` is the caller's pool, or null. Planning can always do without one.
+  const KernelsThreadPool* pool_for_planning(const KernelsThreadPool* given) const;
+  const KernelsThreadPool* pool_for_run(const KernelsThreadPool* given) const;
+
+  bool needs_pool = false;  // with each run
+
+ private:
+  const Backend* backend_ = nullptr;
+  Threads threads_;
+  KernelsThreadPool pool_ = kSerialPool;
 };
 
 }  // namespace kernels::core

@@ -203,9 +203,13 @@ void add_variant(OpTable& table, const Variant& variant) {
   };
 
   const auto add = [&](Op op) {
+    const bool is_forward = op.outputs.size() == 1;
     op.accuracy = KERNELS_ACCURACY_SUMS;
     op.spatial_rank = variant.spatial_rank;
     op.axes = std::bind_front(window_axis_rules, transposed ? Placement::transposed : Placement::windows);
+    op.graph.is_transposed = transposed;
+    if (is_forward) op.graph.band = transposed ? transposed_band : window_band;
+    if (op.name == name) offer_attachments(op);
     add_op(table, std::move(op));
   };
 

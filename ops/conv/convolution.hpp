@@ -1,6 +1,7 @@
 // Shared by the convolution ops and their passes.
 #pragma once
 
+#include "ops/network.hpp"
 #include "ops/window.hpp"
 
 namespace kernels::ops {
@@ -46,5 +47,26 @@ ConvolutionShapes pass_shapes(Call& call);
 // Adds a pass, after giving it the attributes of a convolution's geometry before its own.
 void add_convolution_pass(OpTable& table, plugin::Direction direction, Op op);
 void add_program_passes(OpTable& table);
+// With three tensors of the convolution's own, the operands of those passes fill KERNELS_MAX_TENSORS.
+inline constexpr size_t kPrologueOperands = 6;
+inline constexpr size_t kEpilogueOperands = 7;
+
+// Lets a graph give the calls of a public convolution op a prologue and an epilogue.
+void offer_attachments(Op& plain);
+// Whether a node is a convolution with nothing but a bias.
+bool is_plain_convolution(const Node& node);
+
+// The map from x to x * scale + shift, with an entry for each channel.
+struct Affine {
+  std::vector<double> scale, shift;
+
+  // Whether all entries are finite, and far from overflowing.
+  bool is_moderate() const;
+};
+
+// The node that computes a value, if that is a convolution whose filter and bias could take a map.
+const Node* foldable_convolution(const Rewriter& rewriter, ValueId value);
+// Replaces the visited node, which applies `map` to the result of such a layer. Returns whether it could.
+bool fold_into_convolution(const Node& layer, const Affine& map, Rewriter& rewriter);
 
 }  // namespace kernels::ops

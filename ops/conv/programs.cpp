@@ -6,10 +6,6 @@
 namespace kernels::ops {
 namespace {
 
-// With three tensors of the convolution's own, these fill KERNELS_MAX_TENSORS.
-constexpr size_t kPrologueOperands = 6;
-constexpr size_t kEpilogueOperands = 7;
-
 // The set of the inputs whose names are this letter and a digit.
 uint32_t operands_named(const Op& op, char prefix) {
   uint32_t found = 0;

@@ -102,7 +102,8 @@ void add_forward(OpTable& table, const BinaryOp& row) {
         .rules = {alias_rule("out", "x")},
         .accuracy = KERNELS_ACCURACY_FUNCTION,
         .meanings = {{row.second, KERNELS_ROLE_DATA}},
-        .feature = is_add ? broadcasting_add : nullptr};
+        .feature = is_add ? broadcasting_add : nullptr,
+        .graph = {.is_program = row.view == as_given}};
   op.infer = [text = row.program, view = row.view](Call& call) {
     const Call seen = with_view(call, view);
     const Shape shape = broadcast_shape(seen, 3);
@@ -114,8 +115,7 @@ void add_forward(OpTable& table, const BinaryOp& row) {
     lower_to_program(with_view(call, view), lowering);
   };
   op.axes = [view = row.view](const Call& given, const Call& call, size_t output, AxisRules& rules) {
-    if (view == as_given) return elementwise_axis_rules(given, call, output, rules);
-    for (size_t axis = 0; axis < rules.size(); ++axis) align(rules[axis], axis);
+    (view == as_given ? elementwise_axis_rules : align_all_axes)(given, call, output, rules);
   };
   if (!is_add && row.view == as_given) op.rules.push_back(alias_rule("out", "y"));
   add_op(table, std::move(op));

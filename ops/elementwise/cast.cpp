@@ -32,9 +32,7 @@ void add_cast_ops(OpTable& table) {
           .infer = infer_cast,
           .rules = {dtypes_rule("out", kRealDTypes)},
           .accuracy = KERNELS_ACCURACY_EXACT,
-          .axes = [](const Call& /*given*/, const Call& /*call*/, size_t /*output*/, AxisRules& rules) {
-            for (size_t axis = 0; axis < rules.size(); ++axis) align(rules[axis], axis);
-          }};
+          .axes = align_all_axes};
   Op op = pass;
   op.name = "cast";
   op.lower = lower_cast;

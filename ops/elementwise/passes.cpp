@@ -2,12 +2,11 @@
 #include <kernels/passes.hpp>
 
 #include "ops/elementwise/elementwise.hpp"
+#include "ops/network.hpp"
 #include "ops/window.hpp"
 
 namespace kernels::ops {
 namespace {
-
-constexpr size_t kMostOperands = 12;
 
 Results infer_elementwise(Call& call) {
   Program& program = call.programs.main = parse_program(call, call.attr("program").text, {"program"});
@@ -68,8 +67,9 @@ void add_elementwise_passes(OpTable& table) {
              .infer = infer_elementwise,
              .pass = true,
              .accuracy = KERNELS_ACCURACY_FUNCTION,
-             .axes = elementwise_axis_rules};
-  add_operands(general, "x", kMostOperands, "An operand, of rank 0 to 16.");
+             .axes = elementwise_axis_rules,
+             .graph = {.is_program = true}};
+  add_operands(general, "x", kMostProgramOperands, "An operand, of rank 0 to 16.");
   add_sums(general);
   for (const KernelsTensorSpec& operand : general.inputs)
     general.rules.push_back(alias_rule("out", operand.name));

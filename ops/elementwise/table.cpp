@@ -185,6 +185,7 @@ void add_program_op(OpTable& table, const UnaryOp& row, std::string Formulas::* 
   op.needs = {{"elementwise"}};
   op.accuracy = KERNELS_ACCURACY_FUNCTION;
   op.axes = elementwise_axis_rules;
+  op.graph = {.is_program = true, .needs_equal_shapes = op.inputs.size() > 1};
   for (const KernelsTensorSpec& input : op.inputs) {
     if ((input.flags & kShapeOnly) == 0) op.rules.push_back(alias_rule(op.outputs[0].name, input.name));
   }

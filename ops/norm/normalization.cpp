@@ -72,9 +72,10 @@ int64_t checked_groups(const Call& call) {
 
 Sets batch_sets(const Call& call) {
   const int64_t channels = shape_of_x(call)[1];
-  const bool global =
-      (call.flag("is_test") && !call.flag("trainable_statistics")) || call.flag("use_global_stats");
-  return {.groups = channels, .statistics = {channels}, .across_batch = true, .global = global};
+  return {.groups = channels,
+          .statistics = {channels},
+          .across_batch = true,
+          .global = uses_running_statistics(call)};
 }
 
 Sets group_sets(const Call& call) {
@@ -356,6 +357,10 @@ void add_passes(OpTable& table) {
 }
 
 }  // namespace
+
+bool uses_running_statistics(const Call& call) {
+  return (call.flag("is_test") && !call.flag("trainable_statistics")) || call.flag("use_global_stats");
+}
 
 void check_epsilon(const Call& call) {
   const double epsilon = call.attr("epsilon").real;

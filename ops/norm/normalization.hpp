@@ -7,6 +7,9 @@ namespace kernels::ops {
 
 inline constexpr auto kEpsilon = attr_spec("epsilon", KERNELS_ATTR_FLOAT, "1e-5", "Added to the variance.");
 
+// Whether a call of batch_norm, or of its gradient, normalises by the running statistics.
+bool uses_running_statistics(const Call& call);
+
 void check_epsilon(const Call& call);
 
 DType statistics_dtype(const Call& call);

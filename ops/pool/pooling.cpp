@@ -119,6 +119,7 @@ void add_pooling(OpTable& table, size_t spatial_rank, KernelsAccuracy accuracy, 
   op.accuracy = accuracy;
   op.spatial_rank = spatial_rank;
   op.axes = std::bind_front(window_axis_rules, Placement::windows);
+  if (op.inputs.size() == 1) op.graph.band = window_band;
   add_op(table, std::move(op));
 }
 

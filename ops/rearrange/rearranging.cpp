@@ -23,6 +23,8 @@ void joining_axis_rules(const Call& /*given*/, const Call& call, size_t /*output
   for (size_t axis = 0; axis < rules.size(); ++axis) {
     if (axis != static_cast<size_t>(call.attr("axis").integer)) {
       align(rules[axis], axis);
+      for (size_t i = 0; i < call.inputs.size(); ++i)
+        rules[axis].aligned_inputs |= call.inputs[i] ? 1U << i : 0;
     } else {
       rules[axis].held_axes = 1U << axis;
     }
@@ -45,13 +47,16 @@ Results infer_concat(Call& call) {
   return {{shape}};
 }
 
-void lower_concat(const Call& call, Lowering& lowering) {
+Value place_of_part(const Call& call, size_t input) {
   const auto axis = static_cast<size_t>(call.attr("axis").integer);
   int64_t first = 0;
-  for (const MaybeValue& part : call.inputs) {
-    if (!part) continue;
-    emit_copy(part, call.output(0).narrowed(axis, first, part->shape[axis]), lowering);
-    first += part->shape[axis];
+  for (size_t i = 0; i < input; ++i) first += call.inputs[i] ? call.input(i).shape[axis] : 0;
+  return call.output(0).narrowed(axis, first, call.input(input).shape[axis]);
+}
+
+void lower_concat(const Call& call, Lowering& lowering) {
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (call.inputs[i]) emit_copy(call.inputs[i], place_of_part(call, i), lowering);
   }
 }
 
@@ -84,12 +89,17 @@ Results infer_split(Call& call) {
   return results;
 }
 
-void lower_split(const Call& call, Lowering& lowering) {
-  const Shape& sections = call.attr("sections").ints;
-  int64_t first = 0;
-  for (size_t i = 0; i < sections.size(); first += sections[i++])
-    emit_copy(call.input(0).narrowed(call.attr("axis").integer, first, sections[i]), call.outputs[i],
-              lowering);
+MaybeValue view_of_section(const Call& call, size_t output) {
+  const int64_t* sections = call.attr("sections").ints.data();
+  return call.input(0).narrowed(call.attr("axis").integer,
+                                std::accumulate(sections, sections + output, int64_t{0}), sections[output]);
+}
+
+// Op::lower of an op whose outputs are always views of its input.
+void lower_to_views(const Call& call, Lowering& lowering) {
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    if (call.outputs[i]) emit_copy(call.op->graph.view(call, i), call.outputs[i], lowering);
+  }
 }
 
 // ---- transpose and reshape ----
@@ -127,6 +137,12 @@ Results infer_reshape(Call& call) {
   }
   expect(checked_product(shape) == x.count(), "the numbers of elements differ");
   return {Result::row_major(shape)};
+}
+
+void reshape_axis_rules(const Call& /*given*/, const Call& call, size_t /*output*/, AxisRules& rules) {
+  for (size_t axis = 0; axis < rules.size(); ++axis) {
+    if (const int64_t extent = call.attr("shape").ints[axis]; extent > 0) fix(rules[axis], extent);
+  }
 }
 
 void lower_reshape(const Call& call, Lowering& lowering) {
@@ -186,7 +202,8 @@ void add_concat_and_split(OpTable& table) {
             .attrs = {attr_spec("axis", KERNELS_ATTR_INT, "0", "The axis along which they are joined.")},
             .infer = infer_concat,
             .lower = lower_concat,
-            .axes = joining_axis_rules};
+            .axes = joining_axis_rules,
+            .graph = {.place = place_of_part}};
   Op parted{
       .name = "split",
       .doc = "Cuts a tensor into parts along an axis.",
@@ -197,8 +214,9 @@ void add_concat_and_split(OpTable& table) {
                "The extent of each part, of which one may be -1; or one integer, the number of equal parts."),
            attr_spec("axis", KERNELS_ATTR_INT, "0", "The axis that is cut.")},
       .infer = infer_split,
-      .lower = lower_split,
-      .axes = joining_axis_rules};
+      .lower = lower_to_views,
+      .axes = joining_axis_rules,
+      .graph = {.view = view_of_section}};
   for (size_t i = 0; i < KERNELS_MAX_TENSORS; ++i) {
     joined.inputs.push_back(tensor_spec(numbered_name("x", i), "A part.", i == 0 ? 0 : kOptional));
     joined.meanings.push_back({joined.inputs.back().name, KERNELS_ROLE_DATA});
@@ -269,16 +287,16 @@ void add_rearranging_ops(OpTable& table) {
                   .outputs = {tensor_spec("out", "Its axis i is axis[i] of x.")},
                   .attrs = {attr_spec("axis", KERNELS_ATTR_INTS, nullptr, "Each axis of x, once.")},
                   .infer = infer_transpose,
-                  .lower =
-                      [](const Call& call, Lowering& lowering) {
-                        emit_copy(call.input(0).permuted(order_of(call)), call.outputs[0], lowering);
-                      },
+                  .lower = lower_to_views,
                   .linear = true,
                   .axes =
                       [](const Call& /*given*/, const Call& call, size_t /*output*/, AxisRules& rules) {
                         for (size_t axis = 0; axis < rules.size(); ++axis)
                           follow(rules[axis], 0, order_of(call)[axis]);
-                      }});
+                      },
+                  .graph = {.view = [](const Call& call, size_t /*output*/) -> MaybeValue {
+                    return call.input(0).permuted(order_of(call));
+                  }}});
   add_copying_op(table, {.name = "reshape",
                          .doc = "Copies the elements of x, in row-major order, into another shape.",
                          .inputs = {x},
@@ -287,7 +305,11 @@ void add_rearranging_ops(OpTable& table) {
                                              "The new extents. One may be -1, and 0 keeps the extent of x.")},
                          .infer = infer_reshape,
                          .lower = lower_reshape,
-                         .linear = true});
+                         .linear = true,
+                         .axes = reshape_axis_rules,
+                         .graph = {.view = [](const Call& call, size_t /*output*/) {
+                           return call.input(0).reshaped(call.output(0).shape);
+                         }}});
   add_pixel_shuffle(table);
 }
 

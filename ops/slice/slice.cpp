@@ -1,7 +1,7 @@
 // strided_slice and the copy passes. A slice is a view, so copying it is all there is to do.
 #include <algorithm>
 
-#include "ops/op.hpp"
+#include "ops/axes.hpp"
 
 namespace kernels::ops {
 namespace {
@@ -110,6 +110,17 @@ Value with_all_axes(const Call& call, Value slice) {
   return slice;
 }
 
+MaybeValue view_of_slice(const Call& call, size_t /*output*/) {
+  return selection_of(call).view_of(call.input(0)).reshaped(call.output(0).shape);
+}
+
+// The axes that are not listed pass through whole.
+void slice_axis_rules(const Call& /*given*/, const Call& call, size_t /*output*/, AxisRules& rules) {
+  for (size_t axis = 0; axis < rules.size() && rules.size() == call.input(0).rank(); ++axis) {
+    if (std::ranges::count(call.attr("axes").ints, static_cast<int64_t>(axis)) == 0) align(rules[axis], axis);
+  }
+}
+
 void lower_slice(const Call& call, Lowering& lowering) {
   lowering.emit("strided_copy", {selection_of(call).view_of(call.input(0))},
                 {with_all_axes(call, call.output(0))}, {});
@@ -167,7 +178,9 @@ void add_slice(OpTable& table, const std::string& name, const char* doc, const A
                  .needs = {{"strided_copy"}},
                  .gradient = name + "_grad",
                  .accuracy = KERNELS_ACCURACY_EXACT,
-                 .linear = true});
+                 .linear = true,
+                 .axes = slice_axis_rules,
+                 .graph = {.view = view_of_slice}});
   add_op(table, {.name = name + "_grad",
                  .doc = cat("The gradient of ", name, "."),
                  .inputs = {tensor_spec("x", "Of rank 0 to 16.", kShapeOnly),
@@ -207,7 +220,8 @@ void add_slice_ops(OpTable& table) {
                  .inputs = {tensor_spec("x", "Any view.")},
                  .outputs = {out},
                  .infer = same_shapes,
-                 .pass = true});
+                 .pass = true,
+                 .axes = align_all_axes});
   add_op(table, {.name = "fill_zero",
                  .doc = "Writes zeros.",
                  .inputs = {tensor_spec("like", "Gives the shape.", kShapeOnly)},

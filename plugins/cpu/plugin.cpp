@@ -116,7 +116,7 @@ KernelsStatus start(const KernelsHost* /*host*/, KernelsMessage* why) {
 }
 
 constexpr std::array kBackends{[] {
-  KernelsBackend backend = plugin::backend("cpu", KERNELS_CLAIMS_DEVICE);
+  KernelsBackend backend = plugin::backend("cpu", KERNELS_CLAIMS_DEVICE | KERNELS_PREFERS_CHANNELS_LAST);
   backend.probe = probe;
   backend.default_threads = [] { return default_threads.get(); };
   backend.parallel_for = openmp_parallel_for;

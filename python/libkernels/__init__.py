@@ -32,6 +32,10 @@ from ._core import empty as empty
 from ._core import probe as probe
 from ._core import set_cache_limit as set_cache_limit
 from ._core import set_threads as set_threads
+from ._graph import Graph as Graph
+from ._graph import Model as Model
+from ._graph import Report as Report
+from ._graph import Value as Value
 from ._hosts import Stats as Stats
 from ._records import Error as Error
 from ._records import Explanation as Explanation

@@ -216,14 +216,6 @@ const Family* Arguments::read_tensors(Use use) {
   return nullptr;
 }
 
-Selection Arguments::selection(const KernelsPlan& plan) const {
-  Selection selection = named_;
-  for (size_t i = 0; i < schema_.num_outputs && named_.size == 0; ++i) {
-    if (kernels_plan_output(&plan, i) != nullptr) selection.add(i);
-  }
-  return selection;
-}
-
 nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
   const auto* found = std::find_if(inputs_.begin(), inputs_.end(), [](const View& view) {
     return view.tensor() != nullptr && !view.family().is_spec;
@@ -259,11 +251,7 @@ nb::object Arguments::run(const KernelsPlan& plan, const Selection& selection) {
   }
 
   const auto result = [&](size_t i) {
-    if (!given_outputs_[i].is_valid()) return outputs_[i].result();
-    if (!outputs_[i].family().written.is_none()) {
-      call_python(outputs_[i].family().written, given_outputs_[i]);
-    }
-    return given_outputs_[i];
+    return given_outputs_[i].is_valid() ? outputs_[i].written(given_outputs_[i]) : outputs_[i].result();
   };
   if (selection.size == 1) return result(selection.indices[0]);
   nb::list results;

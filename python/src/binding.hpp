@@ -19,6 +19,7 @@ void set_error(const Error& error) noexcept;
 
 void bind_array(nb::module_& module);
 void bind_calls(nb::module_& module);
+void bind_graph(nb::module_& module);
 void bind_queries(nb::module_& module);
 
 inline void check(KernelsStatus status) {

@@ -179,4 +179,5 @@ NB_MODULE(_core, module) {
   kernels::python::bind_queries(module);
   kernels::python::bind_array(module);
   kernels::python::bind_calls(module);
+  kernels::python::bind_graph(module);
 }

@@ -214,4 +214,9 @@ nb::object View::empty_like(const DLTensor& wanted, const View& model) {
 
 nb::object View::result() const { return needs_wrap_ ? call_python(family_->wrap, array_) : array_; }
 
+nb::object View::written(nb::handle array) const {
+  if (!family_->written.is_none()) call_python(family_->written, array);
+  return nb::borrow(array);
+}
+
 }  // namespace kernels::python

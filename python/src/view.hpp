@@ -46,6 +46,8 @@ class View {
   const Family& family() const { return *family_; }
   // The Python object, after a run has written to it.
   nb::object result() const;
+  // The same for an array that the caller gave, whose library is told of the change.
+  nb::object written(nb::handle array) const;
   // Keeps the memory allocated.
   nb::object keeper() const { return owner_.is_valid() ? owner_ : array_; }
 

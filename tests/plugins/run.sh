@@ -27,7 +27,7 @@ configure_alone() {
 
 abi_layout() {
   {
-    printf '#include <kernels/%s.h>\n' kernels plugin
+    printf '#include <kernels/%s.h>\n' graph plugin
     sed '/^#/d' "$here/abi.txt" | tr -s ' ' '\n' | awk -F= '
       /^Kernels/ { type = $1; value = "sizeof(" type ")" }
       /^\./ { value = "offsetof(" type ", " substr($1, 2) ")" }

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include "conformance/backward_pool.hpp"
+#include "conformance/networks.hpp"
 #include "conformance/plugin_tables.hpp"
 #include "conformance/random.hpp"
 
@@ -44,6 +46,37 @@ Suite suite_of(const Selection& selection, const std::string& backend, const std
                         {op, dtype, selection.seed, index, mode});
   }
   return suite;
+}
+
+// Small networks, if some kernel under test serves one of the ops that most of them have.
+void add_networks(const Runtime& runtime, const Selection& selection, const std::string& backend,
+                  std::vector<Suite>& suites) {
+  Coverage coverage{{{kNetworks, DType::float32}}, {kNetworks}};
+  for (const char* op : {"conv2d", "pool2d", "batch_norm", "add"}) {
+    for (const KernelInfo& kernel : runtime.kernels(op)) {
+      const bool is_tested =
+          kernel.backend == backend && (selection.plugin.empty() || kernel.plugin == selection.plugin);
+      if (is_tested && kernel.dtypes.contains(DType::float32)) coverage.kernels.insert(kernel.name);
+    }
+  }
+  if (matches(selection.ops, kNetworks) && selection.kernels.empty() && !coverage.kernels.empty() &&
+      (selection.dtype == DType::any || selection.dtype == DType::float32))
+    suites.push_back(suite_of(selection, backend, "", coverage));
+}
+
+// The reference runs what the backend lacks, so that the borders are checked too.
+Verdict check_networks(const Runtime& runtime, const Suite& suite, const CaseId& id) {
+  Random random(std::to_string(id.seed) + ' ' + std::to_string(id.index));
+  const NetworkSpec spec{.seed = random.bits(), .has_non_finite = random.percent(20)};
+  const bool lends = random.percent(50);
+  return check_network(runtime, spec,
+                       {.backends = {suite.backend, "reference"},
+                        .threads = random.pick({1, 2, 3}),
+                        .lent_threads = lends ? 3 : 0,
+                        .thread_pool = lends ? &kBackwardPool : nullptr,
+                        .skipped_stages = KERNELS_STAGE_PLACE,
+                        .cache_bytes = random.pick<size_t>({0, 8 << 10})},
+                       suite.tested);
 }
 
 void add_suites(const Runtime& runtime, const Selection& selection, const std::string& backend,
@@ -90,9 +123,12 @@ void add_suites(const Runtime& runtime, const Selection& selection, const std::s
 
 std::optional<CaseId> Suite::next(const Tally& tally) const {
   const int64_t accepted = tally.passed + tally.failed;
+  // Drawing a network takes far longer than drawing a call.
+  const int64_t patience =
+      starts.front().op == kNetworks ? 4 * wanted : kFirstDeclines + kDeclinesPerCase * accepted;
   const bool over = replays ? tally.drawn() >= std::ssize(starts)
                             : accepted >= wanted || tally.failed >= kMostFailures ||
-                                  tally.declined + tally.idle >= kFirstDeclines + kDeclinesPerCase * accepted;
+                                  tally.declined + tally.idle >= patience;
   if (over || tally.abandoned) return std::nullopt;
   CaseId id = starts[tally.drawn() % starts.size()];
   id.index += tally.drawn() / std::ssize(starts);
@@ -102,7 +138,8 @@ std::optional<CaseId> Suite::next(const Tally& tally) const {
 std::vector<Suite> plan_suites(const Runtime& runtime, const Selection& selection) {
   runtime.find("conv2d", "reference");
   // An unknown name gets the runtime's hint.
-  if (selection.ops.find_first_of("*?[") == std::string::npos) runtime.schema(selection.ops);
+  if (selection.ops.find_first_of("*?[") == std::string::npos && selection.ops != kNetworks)
+    runtime.schema(selection.ops);
   if (!selection.backend.empty()) {
     const Availability named = runtime.probe(selection.backend);
     if (!named.available) throw Error(KERNELS_UNAVAILABLE, named.message);
@@ -112,7 +149,9 @@ std::vector<Suite> plan_suites(const Runtime& runtime, const Selection& selectio
     const bool chosen = selection.backend.empty()
                             ? backend.name != "reference" || !selection.plugin.empty()
                             : strcasecmp(backend.name.c_str(), selection.backend.c_str()) == 0;
-    if (chosen) add_suites(runtime, selection, backend.name, suites);
+    if (!chosen) continue;
+    add_suites(runtime, selection, backend.name, suites);
+    add_networks(runtime, selection, backend.name, suites);
   }
   return suites;
 }
@@ -120,6 +159,10 @@ std::vector<Suite> plan_suites(const Runtime& runtime, const Selection& selectio
 Verdict check(const Runtime& runtime, const Suite& suite, const CaseId& id,
               const std::function<void(const std::string& call)>& announce) {
   try {
+    if (id.op == kNetworks) {
+      announce("a small network");
+      return check_networks(runtime, suite, id);
+    }
     announce("shape inference of " + id.op);
     const Case drawn = generate_case(runtime, id);
     announce(describe(drawn));

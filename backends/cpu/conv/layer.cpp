@@ -23,6 +23,15 @@ Layer::Layer(const Problem& given)
   }
 }
 
+int32_t Layer::keeps_filter(Columns columns) const {
+  if (constant_filter == nullptr) return 0;
+  // Whether odd channels are paired depends on the layout, and Winograd's transforms need the original.
+  const bool has_other_forms =
+      (dtype == DType::bfloat16 && source_channels() % 2 != 0) || (problem.allow_winograd() && taps() > 1);
+  const bool serves_all_sizes = columns == Columns::channels || columns == Columns::lanewise;
+  return serves_all_sizes && !has_other_forms ? KERNELS_KEEPS_FILTER_FOR_ALL_SIZES : 1;
+}
+
 Weights Layer::weights(bool transposed) const {
   const Weights::Axis inputs{group_in(), in_stride()}, outputs{group_out(), out_stride()};
   return {.dtype = dtype,

@@ -32,6 +32,8 @@ struct Layer : plugin::Convolution {
   int64_t filter_elements() const { return out_channels * out_stride(); }
   // The filter as the B operand of products. Its rows are the input channels, unless it is `transposed`.
   Weights weights(bool transposed) const;
+  // KernelsPrepared.keeps_filter of a kernel that packs the weights with such columns.
+  int32_t keeps_filter(Columns columns) const;
   Weights weights() const { return weights(is_transposed()); }
 
   bool has_prologue() const { return prologues[0] != nullptr || prologues[1] != nullptr; }

@@ -48,7 +48,7 @@ class Kernel {
 
   size_t workspace_bytes = 0;
   size_t state_bytes = 0;
-  bool keeps_filter = false;  // a constant one, so that runs never read the original
+  int32_t keeps_filter = 0;  // see KernelsPrepared
   std::string detail;
 };
 
@@ -80,7 +80,7 @@ class Made {
     kernel_->run(run);
   }
   const char* objection() const { return objection_; }
-  bool keeps_filter() const { return kernel_->keeps_filter; }
+  int32_t keeps_filter() const { return kernel_->keeps_filter; }
   size_t workspace_bytes() const { return kernel_->workspace_bytes; }
   size_t state_bytes() const { return kernel_->state_bytes; }
   std::string detail() const { return kernel_->detail; }

@@ -174,6 +174,13 @@ class Kernel {
     return *found;
   }
 
+  // The outputs of these names, as KernelsCall.wanted has them.
+  uint32_t output_set(const std::vector<std::string>& names) const {
+    uint32_t set = 0;
+    for (const std::string& name : names) set |= output_bit(name);
+    return set;
+  }
+
  private:
   uint32_t output_bit(const std::string& name) const {
     const KernelsSchema& op = schema();
@@ -210,7 +217,7 @@ class Kernel {
     uint32_t wanted = 0;
     KernelsOptions raw_options;
     if (options != nullptr) {
-      for (const std::string& name : options->outputs) wanted |= output_bit(name);
+      wanted = output_set(options->outputs);
       raw_options = raw(*options);
     }
     const KernelsCall call{.struct_size = sizeof(KernelsCall),

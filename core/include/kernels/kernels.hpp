@@ -191,6 +191,7 @@ class Runtime {
   }
 
   KernelsRuntime* get() const { return runtime_.get(); }
+  const detail::RuntimeHandle& handle() const { return runtime_; }
 
  private:
   template <class Item, class List, class Visit>

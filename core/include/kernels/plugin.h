@@ -147,6 +147,12 @@ static inline const KernelsAttr* kernels_find_attr(const KernelsProblem* problem
   return NULL;
 }
 
+/* Since ABI 1.2. A value of KernelsPrepared.keeps_filter, with which a graph frees a convolution's original
+ * filter. The plugin promises two things. Its kernels read a constant filter only in the `pack` of
+ * `share_filter`. And the forms that this state shares let one of them take the same layer with any extents,
+ * strides, paddings, programs and threads. */
+enum { KERNELS_KEEPS_FILTER_FOR_ALL_SIZES = 2 };
+
 /* What `prepare` fills in. The host zeroes it first. */
 typedef struct KernelsPrepared {
   size_t struct_size;
@@ -232,8 +238,9 @@ typedef struct KernelsKernel {
 
 /* Flags of KernelsBackend. */
 enum {
-  KERNELS_CLAIMS_DEVICE = 1, /* it runs calls on its device type that name no backend; one claim per type */
-  KERNELS_FLAT_ADDRESSES = 2 /* its handles are addresses, so two different ones may overlap */
+  KERNELS_CLAIMS_DEVICE = 1,  /* it runs calls on its device type that name no backend; one claim per type */
+  KERNELS_FLAT_ADDRESSES = 2, /* its handles are addresses, so two different ones may overlap */
+  KERNELS_PREFERS_CHANNELS_LAST = 4 /* Since ABI 1.2: a graph gives its convolutions' results that layout */
 };
 
 typedef int32_t KernelsCopyKind;

@@ -23,6 +23,9 @@ enum {
   KERNELS_MAX_THREADS = 1024
 };
 
+/* Since ABI 1.2. In a graph, an extent that only a run can tell. */
+enum { KERNELS_UNKNOWN_EXTENT = -1 };
+
 typedef int32_t KernelsStatus;
 enum {
   KERNELS_OK = 0,

@@ -72,7 +72,7 @@ class Direct final : public Kernel {
     workspace_bytes =
         loop_.workers() * worker_.bytes() + (blocking_.packs_in_task ? 0 : filter_.workspace_bytes());
     state_bytes = sizeof *this + phases_.state_bytes() + source_.state_bytes() + target_.state_bytes();
-    keeps_filter = filter_.is_kept();
+    keeps_filter = layer.keeps_filter(columns);
     detail = describe(blocking_.grid, blocking_.panels * panels_.nr());
   }
 

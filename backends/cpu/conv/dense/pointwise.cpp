@@ -90,7 +90,7 @@ class Pointwise final : public Kernel {
     workspace_bytes = loop_.workers() * worker_.bytes() + filter_.workspace_bytes();
     state_bytes = sizeof *this + steps_.capacity() * sizeof(Offsets) + prologue_.state_bytes() +
                   epilogue_.state_bytes();
-    keeps_filter = filter_.is_kept();
+    keeps_filter = layer.keeps_filter(Columns::channels);
     detail =
         std::to_string(blocking_.strips) + " strips by " + std::to_string(blocking_.channels) + " channels";
   }
