@@ -50,10 +50,12 @@ std::vector<Number> parse_list(const KernelsAttrSpec& spec) {
 // The schema's spelling of a string.
 std::string choose(const KernelsAttrSpec& spec, std::string_view text) {
   if (spec.choices == nullptr) return std::string(text);
-  const Names choices = split(spec.choices, "|");
-  for (const std::string& choice : choices) {
-    if (equal_ignoring_case(choice, text)) return choice;
+  for (std::string_view rest = spec.choices; !rest.empty();) {
+    const std::string_view choice = rest.substr(0, rest.find('|'));
+    if (!choice.empty() && equal_ignoring_case(choice, text)) return std::string(choice);
+    rest.remove_prefix(std::min(rest.size(), choice.size() + 1));
   }
+  const Names choices = split(spec.choices, "|");
   refuse("unknown ", spec.name, " ", quote(text), "; it must be one of ", join(choices), ".",
          suggestion(text, choices));
 }
@@ -92,7 +94,7 @@ Attr convert(const KernelsAttrSpec& spec, const KernelsAttr& given) {
 size_t index_in_schema(const Op& op, const char* name) {
   if (name == nullptr) refuse("an attribute has a null name");
   for (size_t i = 0; i < op.attrs.size(); ++i) {
-    if (std::strcmp(name, op.attrs[i].name) == 0) return i;
+    if (*name == *op.attrs[i].name && std::strcmp(name, op.attrs[i].name) == 0) return i;
   }
   Names known;
   for (const KernelsAttrSpec& spec : op.attrs) known.emplace_back(spec.name);

@@ -38,6 +38,9 @@ struct Node {
   bool is_pinned = false;
   // If not 0, it belongs to this share of some wide layers' channels. Different shares can run side by side.
   int32_t share = 0;
+  // Nodes with the same signature, if it is not 0, can share their kernels wherever their tensors have the
+  // same forms.
+  int32_t signature = 0;
   // Of a fused node: the nodes that it was made from, in order. They run at a size that it cannot take.
   std::vector<std::shared_ptr<const Node>> parts = {};
 

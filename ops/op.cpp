@@ -34,8 +34,9 @@ void check_inputs(Call& call) {
   }
   if (call.dtype == DType::any) refuse("no input gives the call a dtype");
   for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (!call.inputs[i]) continue;
     const DTypeSet allowed = allowed_dtypes(call, call.op->inputs[i]);
-    if (call.inputs[i] && !allowed.contains(call.input(i).dtype)) {
+    if (!allowed.contains(call.input(i).dtype)) {
       Names names;
       for (const DType dtype : allowed.list()) names.emplace_back(name_of(dtype));
       refuse(call.op->inputs[i].name, " must be ", join(names, " or "), ", not ", call.input(i).dtype);

@@ -9,7 +9,7 @@ namespace kernels::ops {
 namespace {
 
 bool is_named(const char* name, const char* other) {
-  return other != nullptr && std::strcmp(name, other) == 0;
+  return other != nullptr && *name == *other && std::strcmp(name, other) == 0;
 }
 
 template <class Spec>

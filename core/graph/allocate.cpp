@@ -9,6 +9,9 @@
 namespace kernels::graph {
 namespace {
 
+// An arena may exceed the live values by this share of them, as one over it, if that saves time.
+constexpr int64_t kSpareShare = 5;
+
 int64_t padded(int64_t bytes) {
   return ops::checked_add(bytes, KERNELS_WORKSPACE_ALIGNMENT - 1) / KERNELS_WORKSPACE_ALIGNMENT *
          KERNELS_WORKSPACE_ALIGNMENT;
@@ -50,7 +53,7 @@ std::optional<size_t> dying_input(const Blueprint& blueprint, int32_t index) {
           operation.inputs[i] == kAbsent ? nullptr : &blueprint.tensors[operation.inputs[i]].view;
       if (view != nullptr && view->slot == buffer)
         may_overwrite =
-            view->has_form_of(out) && ops::may_alias(*operation.call.op, 0, i) && fills_arena_buffer(*view);
+            view->has_form_of(out) && ops::may_alias(*operation.call->op, 0, i) && fills_arena_buffer(*view);
     }
     if (may_overwrite && fills_arena_buffer(out)) return buffer;
   }
@@ -125,6 +128,38 @@ std::pair<int64_t, int64_t> place_buffers(const std::vector<Buffer*>& buffers) {
   return {arena.bytes(), peak};
 }
 
+// Where threads split each tensor evenly, each keeps writing the same cache lines if all tensors in one
+// stretch of memory have the same middle. Otherwise it takes lines from another core, which on two dies costs
+// a twentieth of a light network's time. This puts buffers in the middle of shelves, if those fit in `room`,
+// and returns their size.
+std::optional<int64_t> centre_buffers(std::vector<Buffer*> buffers, int64_t room) {
+  constexpr size_t kMostShelves = 64;
+  struct Shelf {
+    int64_t middle;
+    std::map<int32_t, int32_t> first_by_last = {};  // the lifetimes of its buffers
+  };
+  std::ranges::stable_sort(buffers, std::greater(), &Buffer::bytes);
+  const auto half = [](const Buffer* buffer) { return padded((buffer->bytes + 1) / 2); };
+  std::vector<Shelf> shelves;
+  std::vector<int64_t> offsets;
+  int64_t bytes = 0;
+  for (const Buffer* buffer : buffers) {
+    auto shelf = std::ranges::find_if(shelves, [&](const Shelf& other) {
+      const auto next = other.first_by_last.lower_bound(buffer->first);
+      return next == other.first_by_last.end() || next->second > buffer->last;
+    });
+    if (shelf == shelves.end()) {
+      shelf = shelves.insert(shelf, {bytes + half(buffer)});
+      bytes += 2 * half(buffer);
+      if (bytes > room || shelves.size() > kMostShelves) return {};
+    }
+    shelf->first_by_last[buffer->last] = buffer->first;
+    offsets.push_back(shelf->middle - half(buffer));
+  }
+  for (size_t i = 0; i < buffers.size(); ++i) buffers[i]->offset = offsets[i];
+  return bytes;
+}
+
 }  // namespace
 
 void allocate(const Targets& targets, Blueprint& blueprint) {
@@ -158,7 +193,10 @@ void allocate(const Targets& targets, Blueprint& blueprint) {
       if (!reuses) buffer.last = INT32_MAX;
       chosen.push_back(&buffer);
     }
-    const auto sizes = place_buffers(chosen);
+    auto sizes = place_buffers(chosen);
+    if (kind == Buffer::Kind::arena && device == kHostDevice && threads > 1)
+      sizes.first =
+          centre_buffers(chosen, sizes.second + (start + sizes.second) / kSpareShare).value_or(sizes.first);
     for (Buffer* buffer : chosen) buffer->offset += start;
     return sizes;
   };

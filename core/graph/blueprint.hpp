@@ -76,7 +76,9 @@ struct Tensor {
 
 struct Operation {
   const Node* node;  // null for a copy of the graph's own
-  ops::Call call;    // its tensors have the right shapes, but not the final strides
+  // Its tensors have the right shapes, but not the final strides. Operations that share it can share
+  // routines.
+  std::shared_ptr<const ops::Call> call;
   std::vector<KernelsRunAttr> run_attrs;
   size_t site;
   std::vector<TensorId> inputs, outputs;  // absent also where only the shape is needed

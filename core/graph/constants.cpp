@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <set>
 
 namespace kernels::graph {
 namespace {
@@ -44,47 +45,38 @@ bool has_override(const Targets& targets, const Node& node, const core::Backend*
 }  // namespace
 
 Constants::Constants(Network& network, const Targets& targets) : residents_(network.edges.size()) {
-  std::vector<int32_t> needs_original(network.edges.size());
   for (size_t value = 0; value < residents_.size(); ++value) {
     if (!network.edges[value].is_constant()) continue;
     residents_[value].resize(targets.devices.size());
     residents_[value][kHostDevice].data = std::move(network.edges[value].data);
   }
-  for (const ValueId output : network.outputs) ++needs_original[output];
-  for (const auto& node : network.nodes) {
-    for (const ValueId input : node->inputs) {
-      if (input != kAbsent) ++needs_original[input];
-    }
-  }
-
-  // Each original goes as soon as it can, so that the next packed copy takes its memory.
-  std::vector<const char*> keepers(network.edges.size());
   for (const auto& node : network.nodes) {
     bring(network, targets, *node);
     for (const auto& part : node->parts) bring(network, targets, *part);
-    const char* keeper = targets.runs(KERNELS_STAGE_PACK) ? pack(network, targets, *node) : nullptr;
-    if (keeper == nullptr) continue;
-    const ValueId filter = node->inputs[filter_input(*node)];
-    if (keepers[filter] != nullptr && keepers[filter] != keeper) continue;
-    keepers[filter] = keeper;
-    if (--needs_original[filter] > 0) continue;
-    for (Resident& resident : residents_[filter]) {
-      resident.data = nullptr;
-      if (resident.filter) resident.filter->sole_keeper = keeper;
-    }
   }
+  if (targets.runs(KERNELS_STAGE_PACK)) pack_all(network, targets);
 
   const bool may_run_on_host = targets.devices[kHostDevice].site < targets.listed;
   for (size_t value = 0; value < residents_.size(); ++value) {
     if (residents_[value].empty()) continue;
     const Edge& edge = network.edges[value];
-    std::shared_ptr<const void>& host = residents_[value][kHostDevice].data;
-    if (!may_run_on_host && std::ranges::count_if(residents_[value], &Resident::exists) > 1) host = nullptr;
-    if (host != nullptr && edge.is_borrowed) host = copy_to(targets, kHostDevice, host.get(), edge);
-    for (const Resident& resident : residents_[value])
-      bytes_ +=
-          (resident.data ? edge.view().dense_bytes() : 0) + (resident.filter ? resident.filter->bytes() : 0);
+    Resident& host = residents_[value][kHostDevice];
+    if (!may_run_on_host && std::ranges::count_if(residents_[value], &Resident::exists) > 1)
+      host.data = nullptr;
+    if (host.exists() && !host.is_only_packed() && edge.is_borrowed)
+      host.data = copy_to(targets, kHostDevice, host.data.get(), edge);
+    for (const Resident& resident : residents_[value]) {
+      bytes_ += resident.exists() && !resident.is_only_packed() ? edge.view().dense_bytes() : 0;
+      bytes_ += resident.filter ? resident.filter->bytes() : 0;
+    }
   }
+}
+
+ValueId Constants::filter_of(const Node& node) const {
+  const size_t input = filter_input(node);
+  return input == node.inputs.size() || node.inputs[input] == kAbsent || find(node.inputs[input]) == nullptr
+             ? kAbsent
+             : node.inputs[input];
 }
 
 void Constants::bring(const Network& network, const Targets& targets, const Node& node) {
@@ -97,19 +89,47 @@ void Constants::bring(const Network& network, const Targets& targets, const Node
   }
 }
 
-const char* Constants::pack(const Network& network, const Targets& targets, const Node& node) {
-  const size_t input = filter_input(node);
-  if (node.backends == 0 || input == node.inputs.size() || node.inputs[input] == kAbsent ||
-      find(node.inputs[input]) == nullptr)
-    return nullptr;
+void Constants::pack_all(const Network& network, const Targets& targets) {
+  std::vector<int32_t> needs_original(network.edges.size());
+  for (const ValueId output : network.outputs) ++needs_original[output];
+  for (const auto& node : network.nodes) {
+    for (const ValueId input : node->inputs) {
+      if (input != kAbsent) ++needs_original[input];
+    }
+  }
+  std::set<const char*> promisers;
+  std::map<Resident*, const char*> readers;  // the plugin that reads each filter; null if there are several
+  for (const auto& node : network.nodes) {
+    const ValueId value = filter_of(*node);
+    if (value == kAbsent || node->backends == 0) continue;
+    Resident& resident = residents_[value][targets.sites[std::countr_zero(node->backends)].device];
+    const Packing packing = pack(network, targets, *node, resident);
+    const char*& reader = readers.try_emplace(&resident, packing.plugin).first->second;
+    if (reader != packing.plugin) reader = nullptr;
+    if (reader == nullptr || !packing.serves_all_sizes) continue;
+    promisers.insert(reader);
+    // Each original goes as soon as it can, so that the next packed copy takes its memory.
+    const auto copy = resident.filter->sole_copy().second;
+    if (--needs_original[value] > 0 || copy == nullptr) continue;
+    resident.data = {copy, copy->data()};
+    resident.filter->sole_keeper = reader;
+  }
+  // These plugins pack only by sharing. What they have not packed now stays a plain tensor, so that no later
+  // size adds a copy of it.
+  for (const auto& [resident, reader] : readers) {
+    if (promisers.contains(reader) && resident->filter->bytes() == 0) resident->filter = nullptr;
+  }
+}
+
+Constants::Packing Constants::pack(const Network& network, const Targets& targets, const Node& node,
+                                   Resident& filter) const {
   Routine::Settings settings{.site = static_cast<size_t>(std::countr_zero(node.backends)),
                              .pool = targets.options.thread_pool};
   const Site& site = targets.sites[settings.site];
-  Resident& resident = residents_[node.inputs[input]][site.device];
-  if (!resident.filter) {
-    Value view = network.edges[node.inputs[input]].view();
-    view.constant.data = const_cast<void*>(resident.data.get());
-    resident.filter = std::make_unique<KernelsSharedFilter>(view.descriptor(targets.devices[site.device].id));
+  if (!filter.filter) {
+    Value view = network.edges[filter_of(node)].view();
+    view.constant.data = const_cast<void*>(filter.data.get());
+    filter.filter = std::make_unique<KernelsSharedFilter>(view.descriptor(targets.devices[site.device].id));
   }
   offer_filter(node, site.device, settings);
 
@@ -125,35 +145,39 @@ const char* Constants::pack(const Network& network, const Targets& targets, cons
   Routine routine;
   in_context([&] { return network.node_label(node.source); },
              [&] { routine.prepare(targets, std::move(call), settings); });
-  if (routine.draft.refusal) return nullptr;
+  if (routine.draft.refusal) return {};
+  for (const auto& step : routine.draft.steps) filter.filter->retain(step->filter_copies());
+  if (has_override(targets, node, site.backend)) return {};
 
-  const char* keeper = nullptr;
-  bool reads_original = false;
-  for (const auto& step : routine.draft.steps) {
-    resident.filter->retain(step->filter_copies());
-    if (step->prepared().keeps_filter == KERNELS_KEEPS_FILTER_FOR_ALL_SIZES) {
-      keeper = step->kernel().plugin;
-    } else {
-      reads_original |= core::has_slot(step->slots_used(), input) || !step->filter_copies().empty();
-    }
-  }
   // Only a convolution is lowered in the same way at all sizes.
-  return reads_original || node.op->graph.band == nullptr || has_override(targets, node, site.backend)
-             ? nullptr
-             : keeper;
+  Packing packing{.serves_all_sizes = node.op->graph.band != nullptr};
+  for (const auto& step : routine.draft.steps) {
+    const auto is_constant = [](const MaybeValue& input) { return input && input->constant.data != nullptr; };
+    if (std::ranges::none_of(step->call().inputs, is_constant)) continue;
+    if (packing.plugin != nullptr && packing.plugin != step->kernel().plugin) return {};
+    packing.plugin = step->kernel().plugin;
+    packing.serves_all_sizes &= step->prepared().keeps_filter == KERNELS_KEEPS_FILTER_FOR_ALL_SIZES;
+  }
+  return packing;
 }
 
 void Constants::offer_filter(const Node& node, size_t device, Routine::Settings& settings) const {
-  // Kernels know a constant by its address, which they do not follow once the original is gone.
-  alignas(std::max_align_t) static constexpr char kGone = 0;
-  const size_t input = filter_input(node);
-  const auto* residents =
-      input == node.inputs.size() || node.inputs[input] == kAbsent ? nullptr : find(node.inputs[input]);
-  if (residents == nullptr || !(*residents)[device].filter) return;
-  const Resident& resident = (*residents)[device];
-  settings.filter_input = input;
-  settings.filter = resident.filter.get();
-  settings.filter_data = resident.data ? resident.data.get() : &kGone;
+  const ValueId value = filter_of(node);
+  if (value == kAbsent) return;
+  settings.filter_input = filter_input(node);
+  settings.filter = residents_[value][device].filter.get();
+  settings.filter_data = residents_[value][device].data.get();
+}
+
+std::string Constants::filter_signature(const Node& node) const {
+  const ValueId value = filter_of(node);
+  std::string signature;
+  for (size_t device = 0; value != kAbsent && device < residents_[value].size(); ++device) {
+    const Resident& resident = residents_[value][device];
+    if (resident.filter)
+      signature += resident.is_only_packed() ? resident.filter->sole_copy().first : cat("constant ", value);
+  }
+  return signature;
 }
 
 }  // namespace kernels::graph

@@ -53,7 +53,7 @@ double terms_of(const ops::Call& call, const ops::AxisRules& rules, const Value*
 bool can_chain(const Compiled& model, const Operation& operation, const Verdicts& verdicts) {
   const auto verdict = verdicts.find(operation.node);
   const auto is_empty = [](const MaybeValue& tensor) { return tensor && tensor->empty(); };
-  const ops::Call& call = operation.call;
+  const ops::Call& call = *operation.call;
   return model.targets.sites[operation.site].device == kHostDevice && !operation.is_unaligned &&
          call.wanted == 1 && call.op->random_attr == nullptr && call.output(0).rank() > 1 &&
          !call.output(0).empty() && std::ranges::none_of(call.inputs, is_empty) &&
@@ -61,7 +61,7 @@ bool can_chain(const Compiled& model, const Operation& operation, const Verdicts
 }
 
 Flow flow_of(const Blueprint& blueprint, const Operation& operation, size_t rows_axis) {
-  const ops::Call& call = operation.call;
+  const ops::Call& call = *operation.call;
   const Tensor& result = blueprint.tensors[operation.outputs[0]];
   Flow flow{.can_chain = true,
             .kind = {operation.site, result.view.rank(), rows_axis},
@@ -142,7 +142,7 @@ Flows::Flows(const Compiled& model, const Blueprint& blueprint, const Verdicts& 
   size_t rows_axis = 2;
   for (size_t i = 0; i < flows_.size() && model.targets.runs(KERNELS_STAGE_SCHEDULE); ++i) {
     const Operation& operation = blueprint.operations[i];
-    if (operation.call.has_attr("data_format")) rows_axis = operation.call.channels_last ? 1 : 2;
+    if (operation.call->has_attr("data_format")) rows_axis = operation.call->channels_last ? 1 : 2;
     if (can_chain(model, operation, verdicts)) flows_[i] = flow_of(blueprint, operation, rows_axis);
   }
 }
@@ -150,16 +150,22 @@ Flows::Flows(const Compiled& model, const Blueprint& blueprint, const Verdicts& 
 void Flows::trace(int32_t first, int32_t end, const Cut& cut, int64_t part,
                   const std::function<bool(const Duty&)>& visit) const {
   const std::array counts{cut.groups, cut.bands}, indices{part / cut.bands % cut.groups, part % cut.bands};
-  const int64_t share = part / cut.bands / cut.groups + 1;
+  const int64_t share = std::max<int64_t>(part, 0) / cut.bands / cut.groups + 1;
   std::array<Box, kLongestChain> needs{};
   for (int32_t i = end; i-- > first;) {
     const Flow& flow = flows_[i];
-    if (cut.shares != 0 && flow.share != share) continue;
+    if (cut.shares != 0 && flow.share != 0 && flow.share != share) continue;
+    // All shares compute what they have in common, and the first delivers it.
+    const bool delivers = flow.last_read >= end && (cut.shares == 0 || flow.share != 0 || share == 1);
     Duty duty{.operation = i};
     for (const size_t which : {kSamples, kRows}) {
-      const int64_t extent = flow.last_read >= end ? flow.whole.ranges[which].end : 0;
-      duty.delivered.ranges[which] = {part_begin(extent, counts[which], indices[which]),
-                                      part_begin(extent, counts[which], indices[which] + 1)};
+      const int64_t extent = delivers ? flow.whole.ranges[which].end : 0;
+      // The first parts are the largest, but only a later band has a halo on both sides.
+      const int64_t index = part != kBusiestPart                                         ? indices[which]
+                            : which == kRows && cut.bands > 2 && extent % cut.bands != 1 ? 1
+                                                                                         : 0;
+      duty.delivered.ranges[which] = {part_begin(extent, counts[which], index),
+                                      part_begin(extent, counts[which], index + 1)};
     }
     duty.computed = hull(needs[i - first], duty.delivered);
     for (const size_t which : {kSamples, kRows}) {

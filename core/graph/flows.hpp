@@ -19,6 +19,8 @@ struct Box {
 };
 inline constexpr size_t kSamples = 0, kRows = 1;
 inline constexpr int32_t kLongestChain = 48;
+// Stands for a part that has as much to do as any.
+inline constexpr int64_t kBusiestPart = -1;
 
 // One operation, as a chain sees it.
 struct Flow {

@@ -19,6 +19,7 @@ struct Order {
   // Of a band under a window: where its results and sources lie. Its paddings follow from them.
   std::optional<std::pair<ops::Range, ops::Range>> band = {};
   std::exception_ptr failure = nullptr;
+  std::vector<const Node*> nodes = {};  // all that it serves
 };
 
 bool have_same_forms(const std::vector<MaybeValue>& a, const std::vector<MaybeValue>& b) {
@@ -30,11 +31,7 @@ bool have_same_forms(const std::vector<MaybeValue>& a, const std::vector<MaybeVa
 class Launcher {
  public:
   Launcher(const Compiled& model, const Flows& flows, const Occasion& occasion, Blueprint& blueprint)
-      : model_(model),
-        flows_(flows),
-        occasion_(occasion),
-        made_(blueprint),
-        orders_of_(blueprint.operations.size()) {}
+      : model_(model), flows_(flows), occasion_(occasion), made_(blueprint) {}
 
   void list(Stage& stage) {
     if (!stage.cut) return stage.parts.push_back({whole(stage.first)});
@@ -70,17 +67,18 @@ class Launcher {
       is_accepted = false;
       if (operation.node == nullptr && !order.is_part)
         fail(refusal->status, describe(model_, operation), ": ", refusal->reason);
-      Verdict& verdict = verdicts[operation.node];
-      if (order.is_part) {
-        verdict.is_uncut = true;
-        continue;
+      const std::string reason =
+          cat(core::describe(*operation.call), " on ", model_.targets.sites[operation.site].backend->name,
+              ": ", refusal->reason);
+      for (const Node* node : order.nodes) {
+        Verdict& verdict = verdicts[node];
+        verdict.is_uncut |= order.is_part;
+        if (order.is_part) continue;
+        verdict.is_unfused = !node->parts.empty();
+        verdict.refused_backends |= 1U << operation.site;
+        verdict.status = refusal->status;
+        verdict.reasons.push_back(reason);
       }
-      verdict.is_unfused = !operation.node->parts.empty();
-      verdict.refused_backends |= 1U << operation.site;
-      verdict.status = refusal->status;
-      verdict.reasons.push_back(cat(core::describe(operation.call), " on ",
-                                    model_.targets.sites[operation.site].backend->name, ": ",
-                                    refusal->reason));
     }
     return is_accepted;
   }
@@ -109,7 +107,7 @@ class Launcher {
 
   MaybeValue input_of(const Operation& operation, size_t i) const {
     if (operation.inputs[i] != kAbsent) return made_.tensors[operation.inputs[i]].view;
-    const ops::Call& call = operation.call;
+    const ops::Call& call = *operation.call;
     return call.inputs[i] ? MaybeValue(call.as_written(call.op->inputs[i], call.input(i))) : std::nullopt;
   }
 
@@ -180,8 +178,8 @@ class Launcher {
       return order.band ? order.band->second.begin * rule.period - order.band->first.begin * rule.step
                         : INT64_MIN;
     };
-    return a.is_copy == b.is_copy && shift(a) == shift(b) && have_same_forms(a.outputs, b.outputs) &&
-           have_same_forms(a.inputs, b.inputs);
+    return a.is_part == b.is_part && a.is_copy == b.is_copy && shift(a) == shift(b) &&
+           have_same_forms(a.outputs, b.outputs) && have_same_forms(a.inputs, b.inputs);
   }
 
   Launch launch(Order order) {
@@ -200,23 +198,25 @@ class Launcher {
     }
     if (operation.transfer != 0) return launch;
 
-    std::vector<Order*>& known = orders_of_[order.operation];
+    std::vector<Order*>& known = orders_of_[operation.call.get()];
     auto alike = std::ranges::find_if(known, [&](const Order* other) { return are_alike(*other, order); });
     if (alike == known.end()) {
       order.routine = &made_.routines.emplace_back();
       alike = known.insert(alike, &orders_.emplace_back(std::move(order)));
     }
     launch.routine = (*alike)->routine;
+    if ((*alike)->nodes.empty() || (*alike)->nodes.back() != operation.node)
+      (*alike)->nodes.push_back(operation.node);
     return launch;
   }
 
   // The call of a whole operation has been inferred already.
   ops::Call call_of(Order& order) const {
     const Operation& operation = made_.operations[order.operation];
-    const ops::Op& op = order.is_copy ? ops::builtin_op(core::host_copy_kernel().op) : *operation.call.op;
+    const ops::Op& op = order.is_copy ? ops::builtin_op(core::host_copy_kernel().op) : *operation.call->op;
     if (!order.is_part ||
         (!order.is_copy && order.outputs[0]->shape == made_.tensors[operation.outputs[0]].view.shape)) {
-      ops::Call call = operation.call;
+      ops::Call call = *operation.call;
       for (size_t i = 0; i < order.inputs.size(); ++i) {
         if (order.inputs[i]) call.inputs[i] = call.as_bound(op.inputs[i], std::move(*order.inputs[i]));
       }
@@ -226,7 +226,7 @@ class Launcher {
       return call;
     }
     const Attrs own =
-        order.band ? op.graph.band(operation.call, order.band->first, order.band->second) : Attrs();
+        order.band ? op.graph.band(*operation.call, order.band->first, order.band->second) : Attrs();
     const bool has_given = !order.band && !order.is_copy && operation.node != nullptr;
     ops::Call call =
         ops::bind(op, std::move(order.inputs), raw_attrs(has_given ? operation.node->attrs : own));
@@ -265,7 +265,7 @@ class Launcher {
   const Occasion& occasion_;
   Blueprint& made_;
   std::deque<Order> orders_;
-  std::vector<std::vector<Order*>> orders_of_;  // by operation
+  std::map<const ops::Call*, std::vector<Order*>> orders_of_;
 };
 
 }  // namespace
@@ -273,7 +273,7 @@ class Launcher {
 std::string describe(const Compiled& model, const Operation& operation) {
   const Node* node = operation.node != nullptr ? operation.node : operation.purpose;
   return cat(node != nullptr ? model.network.node_label(node->source) : "a copy", ", ",
-             core::describe(operation.call), " on ", model.targets.sites[operation.site].backend->name);
+             core::describe(*operation.call), " on ", model.targets.sites[operation.site].backend->name);
 }
 
 bool prepare_launches(const Compiled& model, const Flows& flows, const Occasion& occasion,

@@ -40,8 +40,8 @@ class Arranger {
       operation.inputs.push_back(input == kAbsent || is_shape_only(node, i) ? input : bring(input, device));
     }
     try {
-      check_parts(node);
-      operation.call = infer(node, operation.inputs, &operation.run_attrs);
+      check_parts(node, device);
+      infer(operation);
     } catch (const Error& error) {
       if (node.parts.empty() || error.status() != KERNELS_INVALID_ARGUMENT) throw;
       verdicts_[&node] = {
@@ -53,16 +53,12 @@ class Arranger {
     if (node.op->graph.place != nullptr && !node.is_pinned && targets_.runs(KERNELS_STAGE_LAY_OUT))
       return join(std::move(operation));
 
-    ops::Call& call = operation.call;
+    const ops::Call& call = *operation.call;
     operation.outputs.resize(node.outputs.size(), kAbsent);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (!call.outputs[i]) continue;
-      Value& output = *call.outputs[i];
-      if (targets_.runs(KERNELS_STAGE_LAY_OUT) &&
-          layout_of_result(call, i, *targets_.sites[placed.site].backend) == Layout::NHWC)
-        output.strides = dense_strides(output.shape, Layout::NHWC);
-      operation.outputs[i] = tensor_of_[node.outputs[i]] =
-          add_result(call.as_written(node.op->outputs[i], output), device);
+      if (call.outputs[i])
+        operation.outputs[i] = tensor_of_[node.outputs[i]] =
+            add_result(call.as_written(node.op->outputs[i], call.output(i)), device);
     }
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (is_shape_only(node, i)) operation.inputs[i] = kAbsent;
@@ -74,10 +70,10 @@ class Arranger {
     for (size_t i = 0; i < arguments_.outputs.size(); ++i) deliver(i);
     // A join may be a part of a later one.
     for (auto join = joins_.rbegin(); join != joins_.rend(); ++join) {
-      join->call.outputs[0] = view_of(join->outputs[0]);
+      ops::Call call = *join->call;
+      call.outputs[0] = view_of(join->outputs[0]);
       for (size_t i = 0; i < join->inputs.size(); ++i) {
-        if (join->inputs[i] != kAbsent)
-          made_.tensors[join->inputs[i]].view = join->call.op->graph.place(join->call, i);
+        if (join->inputs[i] != kAbsent) made_.tensors[join->inputs[i]].view = call.op->graph.place(call, i);
       }
     }
     return std::move(made_);
@@ -122,12 +118,15 @@ class Arranger {
     made_.operations.push_back(std::move(operation));
   }
 
-  // A constant is taken from `device` if it is there.
-  TensorId tensor_of(ValueId value, size_t device) {
+  // A constant is taken from the `wanted` device if it is there.
+  TensorId tensor_of(ValueId value, size_t wanted) {
+    size_t device = wanted;
     const std::vector<Resident>* residents = model_.constants.find(value);
     if (residents == nullptr) return tensor_of_[value];
     if (!(*residents)[device].exists())
       device = std::ranges::find_if(*residents, &Resident::exists) - residents->begin();
+    if (device != wanted && (*residents)[device].is_only_packed())
+      fail(KERNELS_DECLINED, "a filter is needed on another device, but ", core::kOnlyPacked);
     TensorId& known = tensor_of_[value];
     if (known == kAbsent || device_of(known) != device)
       known = add_tensor(
@@ -156,14 +155,40 @@ class Arranger {
                       [&] { return infer_call(*node.op, views(), node.attrs, wanted_by(node), run_attrs); });
   }
 
+  // Gives an operation its call, with the outputs laid out. A recent one of the same kind may have that
+  // already.
+  void infer(Operation& operation) {
+    constexpr size_t kRemembered = 8;
+    const Node& node = *operation.node;
+    const auto is_alike = [&](TensorId a, TensorId b) {
+      return a == kAbsent || b == kAbsent ? a == b : view_of(a).has_form_of(view_of(b));
+    };
+    std::vector<Operation>& recent = recent_[node.signature];
+    for (const Operation& other : recent) {
+      if (other.site != operation.site || !std::ranges::equal(other.inputs, operation.inputs, is_alike))
+        continue;
+      std::tie(operation.call, operation.run_attrs) = std::tie(other.call, other.run_attrs);
+      return;
+    }
+    ops::Call call = infer(node, operation.inputs, &operation.run_attrs);
+    for (size_t i = 0; i < call.outputs.size() && targets_.runs(KERNELS_STAGE_LAY_OUT); ++i) {
+      if (call.outputs[i] &&
+          layout_of_result(call, i, *targets_.sites[operation.site].backend) == Layout::NHWC)
+        call.outputs[i]->strides = dense_strides(call.output(i).shape, Layout::NHWC);
+    }
+    operation.call = std::make_shared<const ops::Call>(std::move(call));
+    if (recent.size() == kRemembered) recent.erase(recent.begin());
+    if (node.signature != 0) recent.push_back(operation);
+  }
+
   // A fused program would broadcast what one of its parts refuses to.
-  void check_parts(const Node& node) {
+  void check_parts(const Node& node, size_t device) {
     if (std::ranges::none_of(node.parts, [](const auto& part) { return part->op->graph.needs_equal_shapes; }))
       return;
     for (const auto& part : node.parts) {
       std::vector<TensorId> inputs;
       for (const ValueId input : part->inputs)
-        inputs.push_back(input == kAbsent ? kAbsent : tensor_of(input, kHostDevice));
+        inputs.push_back(input == kAbsent ? kAbsent : tensor_of(input, device));
       const ops::Call call = infer(*part, inputs);
       tensor_of_[part->outputs[0]] =
           add_result(call.as_written(part->op->outputs[0], call.output(0)), kHostDevice);
@@ -195,7 +220,8 @@ class Arranger {
 
   void copy(TensorId from, TensorId to, KernelsCopyKind transfer = 0) {
     const size_t device = std::max(device_of(from), device_of(to));
-    append({.call = infer_call(ops::builtin_op(core::host_copy_kernel().op), {view_of(from)}, {}, 1),
+    append({.call = std::make_shared<const ops::Call>(
+                infer_call(ops::builtin_op(core::host_copy_kernel().op), {view_of(from)}, {}, 1)),
             .site = targets_.devices[device].site,
             .inputs = {from},
             .outputs = {to},
@@ -237,7 +263,7 @@ class Arranger {
 
   // Each input becomes a part of the result: itself if it can still move, and otherwise a copy.
   void join(Operation operation) {
-    const Value& whole = operation.call.output(0);
+    const Value& whole = operation.call->output(0);
     const size_t device = targets_.sites[operation.site].device;
     int32_t written = -1;
     bool copies = false;
@@ -293,6 +319,7 @@ class Arranger {
   std::vector<TensorId> tensor_of_;  // by value
   std::map<std::pair<TensorId, size_t>, TensorId> brought_;
   std::vector<Operation> joins_;
+  std::map<int32_t, std::vector<Operation>> recent_;  // by signature
 };
 
 }  // namespace

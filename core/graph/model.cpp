@@ -34,6 +34,21 @@ void rewrite(Network& network, const Targets& targets) {
   sort_shares(network.nodes);
 }
 
+// Networks repeat their blocks, and planning each only once makes a new size much cheaper.
+void sign_nodes(Network& network, const Constants& constants) {
+  std::map<std::pair<const ops::Op*, std::string>, int32_t> signatures;
+  for (const auto& node : network.nodes) {
+    std::string text = cat(wanted_by(*node), " ", constants.filter_signature(*node));
+    for (const Attr& attr : node->attrs) {
+      text += cat(" ", attr.name, " ", attr.kind, " ", attr.integer, " ", attr.real, " ", attr.text.size(),
+                  " ", attr.text, " ", attr.ints.size());
+      for (const int64_t entry : attr.ints) text += cat(" ", entry);
+    }
+    node->signature =
+        signatures.try_emplace({node->op, std::move(text)}, signatures.size() + 1).first->second;
+  }
+}
+
 Shape key_of(const Arguments& arguments) {
   Shape key;
   const auto add = [&](const Argument& argument) {
@@ -71,6 +86,7 @@ Model::Model(const KernelsRuntime& runtime, Network network, const KernelsCompil
   for (const Site& site : targets_.sites) site.team.pool_for_planning(targets_.options.thread_pool);
   rewrite(network_, targets_);
   constants_.emplace(network_, targets_);
+  sign_nodes(network_, *constants_);
   for (const auto& node : network_.nodes) {
     first_site(compiled(), *node, {});
     node->example = nullptr;

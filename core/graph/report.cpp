@@ -163,7 +163,7 @@ class Reporter {
     for (size_t site = 0; operation.node != nullptr && site < operation.site; ++site) {
       const char* name = model_.targets.sites[site].backend->name;
       if ((operation.node->backends >> site & 1U) == 0) {
-        reasons.push_back(cat(name, " has no ", operation.call.op->name, " for ", operation.call.dtype));
+        reasons.push_back(cat(name, " has no ", operation.call->op->name, " for ", operation.call->dtype));
       } else if (operation.is_lone) {
         reasons.push_back(cat("alone, it is not worth the copies to ", name, " and back"));
       }
@@ -195,7 +195,7 @@ class Reporter {
         operation.outputs.begin();
     const Tensor& result = blueprint_.tensors[operation.outputs[output]];
     const Layout layout =
-        operation.call.as_bound(operation.call.op->outputs[output], result.view).memory_order();
+        operation.call->as_bound(operation.call->op->outputs[output], result.view).memory_order();
     const Launch* launch = first_launch(stage, index);
     const std::vector<Explanation> lines = launch != nullptr && launch->routine != nullptr
                                                ? launch->routine->draft.lines
@@ -206,7 +206,7 @@ class Reporter {
     constexpr std::array kTransfers{"", "copy to device", "copy to host", "copy on device"};
     const KernelsStepReport& step = steps_.emplace_back(KernelsStepReport{
         sizeof step, nodes.data(), nodes.size(),
-        operation.transfer != 0 ? kTransfers[operation.transfer] : operation.call.op->name.c_str(),
+        operation.transfer != 0 ? kTransfers[operation.transfer] : operation.call->op->name.c_str(),
         model_.targets.sites[operation.site].backend->name,
         kept(operation.transfer != 0 ? "" : core::summarize(lines)),
         kept(graph::describe(result.view.dtype, result.view.shape)), static_cast<KernelsLayout>(layout),

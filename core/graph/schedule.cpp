@@ -50,9 +50,8 @@ class Scheduler {
       alone_[end] = alone_[end - 1] + alone;
       best_[end] = {best_[end - 1].cycles + alone, end - 1};
       if (!last.can_chain) continue;
-      try_cuts(first_of_chain(end, kLongestUnsharedChain, false), end, 0);
-      if (last.share > 1 && (end == operations || flows_[end].share == 0))
-        try_cuts(first_of_chain(end, kLongestChain, true), end, last.share);
+      try_cuts(first_of_chain(end, kLongestUnsharedChain), end, 0);
+      if (last.share > 1 && (end == operations || flows_[end].share == 0)) try_shares(end, last.share);
     }
     std::vector<Stage> stages;
     for (int32_t end = operations; end > 0; end = best_[end].first)
@@ -92,13 +91,11 @@ class Scheduler {
   }
 
   // The start of the longest chain that may end here.
-  int32_t first_of_chain(int32_t end, int32_t longest, bool is_shared) const {
+  int32_t first_of_chain(int32_t end, int32_t longest) const {
     int32_t first = end, follows = -1;
     for (; first > 0 && end - first < longest; --first) {
       const Flow& flow = flows_[first - 1];
-      if (!flow.can_chain || flow.kind != flows_[end - 1].kind || follows >= first - 1 ||
-          (is_shared && flow.share == 0))
-        break;
+      if (!flow.can_chain || flow.kind != flows_[end - 1].kind || follows >= first - 1) break;
       follows = std::max(follows, flow.follows);
     }
     return first;
@@ -106,7 +103,6 @@ class Scheduler {
 
   // Tries ever more parts, until they fit the cache.
   void try_cuts(int32_t first, int32_t end, int64_t shares) {
-    if (shares != 0 && !are_independent(first, end, shares)) return;
     int64_t samples = 1, rows = 1;
     for (int32_t i = first; i < end; ++i) {
       samples = std::max(samples, flows_[i].whole.ranges[kSamples].end);
@@ -120,15 +116,21 @@ class Scheduler {
     }
   }
 
-  // Whether the shares can run side by side, and have work of one size.
-  bool are_independent(int32_t first, int32_t end, int64_t shares) const {
+  // The shares that end here may run side by side. Each may also repeat the operation before them, which is
+  // usually the sum of the last shares' results, and so spare a barrier.
+  void try_shares(int32_t end, int64_t shares) {
+    const int32_t earliest = first_of_chain(end, kLongestChain);
+    int32_t first = end;
+    while (first > earliest && flows_[first - 1].share != 0) --first;
     for (int32_t i = first; i < end; ++i) {
       const auto crosses = [&](const Flow::Operand& operand) {
         return operand.producer >= first && flows_[operand.producer].share != flows_[i].share;
       };
-      if (flows_[i].share > shares || std::ranges::any_of(flows_[i].operands, crosses)) return false;
+      if (flows_[i].share > shares || std::ranges::any_of(flows_[i].operands, crosses)) return;
     }
-    return flows_[first].share == 1;
+    if (flows_[first].share != 1) return;
+    try_cuts(first, end, shares);
+    if (first > earliest) try_cuts(first - 1, end, shares);
   }
 
   // Considers each chain that ends here, with this cut. Returns whether finer cuts are of no use.
@@ -148,8 +150,7 @@ class Scheduler {
         best_[end] = {best_[start].cycles + total, start, cut};
       return total < kMostLoss * (alone_[end] - alone_[start]) + kBarrierCycles;
     };
-    // The second band has a halo on both sides.
-    flows_.trace(first, end, cut, cut.bands > 2 ? 1 : 0, [&](const Flows::Duty& duty) {
+    flows_.trace(first, end, cut, kBusiestPart, [&](const Flows::Duty& duty) {
       const Flow& flow = flows_[duty.operation];
       const double cells = duty.computed.empty() ? 0 : duty.computed.cells();
       double bytes = cells * flow.cell_bytes;

@@ -189,14 +189,10 @@ bool Planner::parts_may_outrank(const ops::Call& call, std::span<const Candidate
              return std::string_view(fused.kernel->name) == kernel.name;
            });
   };
-  for (const ops::Op* part : target_.registry.with_parts(*call.op)) {
-    for (const auto& [backend, kernel] : target_.registry.kernels(*part)) {
-      if (part != call.op && backend == &target_.backend && !would_decline(*kernel) &&
-          outranks(*kernel, *call.op, priority))
-        return true;
-    }
-  }
-  return false;
+  return std::ranges::any_of(target_.registry.kernels_of_parts(*call.op), [&](const Registry::Entry& entry) {
+    return entry.backend == &target_.backend && outranks(*entry.kernel, *call.op, priority) &&
+           !would_decline(*entry.kernel);
+  });
 }
 
 void Planner::note(KernelsOutcome outcome, const ops::Call& call, const Candidate* candidate,

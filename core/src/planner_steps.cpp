@@ -180,7 +180,7 @@ void Planner::use(const Candidate& candidate, const ops::Call& call, std::option
   const ops::Call& packed = step->call();
   for (const auto& [i, copy] : filters) {
     if (step->prepared().keeps_filter != 0) {
-      step->read_from(i, nullptr);
+      if (!lacks_original) step->read_from(i, nullptr);
     } else if (copy || frees_filter_) {
       step->read_from(i, copy ? copy : copy_filter(call.input(i), packed.input(i).strides));
     }

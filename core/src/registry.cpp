@@ -64,6 +64,10 @@ Registry Registry::with(const Plugin& plugin) const {
   for (const Registration& kernel : plugin.kernels) {
     in_context([&] { return cat("kernel ", kernel.name); }, [&] { next.add(kernel); });
   }
+  for (auto& [name, entry] : next.ops_) {
+    entry.kernels_of_parts.clear();
+    if (!entry.op->main_parts.empty()) entry.kernels_of_parts = next.kernels_of_parts(*entry.op);
+  }
   return next;
 }
 
@@ -198,6 +202,18 @@ std::vector<const ops::Op*> Registry::with_parts(const ops::Op& whole) const {
         if (std::count(found.begin(), found.end(), &op(name)) == 0) found.push_back(&op(name));
       }
     }
+  }
+  return found;
+}
+
+std::vector<Registry::Entry> Registry::kernels_of_parts(const ops::Op& whole) const {
+  // Planning asks this of each fused pass, so those have their answers ready.
+  const auto listed = ops_.find(whole.name);
+  if (listed != ops_.end() && listed->second.op == &whole && !listed->second.kernels_of_parts.empty())
+    return listed->second.kernels_of_parts;
+  std::vector<Entry> found;
+  for (const ops::Op* part : with_parts(whole)) {
+    if (part != &whole) found.insert(found.end(), kernels(*part).begin(), kernels(*part).end());
   }
   return found;
 }

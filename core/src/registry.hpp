@@ -29,6 +29,7 @@ class Registry {
   struct OpEntry {
     const ops::Op* op;
     std::vector<Entry> kernels;
+    std::vector<Entry> kernels_of_parts = {};  // of a fused pass
   };
 
   Registry();  // the built-in ops
@@ -51,6 +52,8 @@ class Registry {
 
   // None for an op that is not listed, or whose name a plugin has taken. Only graphs call those.
   const std::vector<Entry>& kernels(const ops::Op& op) const;
+  // Those of all that it may be lowered to.
+  std::vector<Entry> kernels_of_parts(const ops::Op& op) const;
   // The op and every pass that it may be lowered to, directly or not.
   std::vector<const ops::Op*> with_parts(const ops::Op& op) const;
   // What the op has by its own kernels or by lowering. A null backend means any.

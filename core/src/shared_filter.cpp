@@ -63,6 +63,14 @@ size_t KernelsSharedFilter::bytes() const {
   return total_bytes(retained_);
 }
 
+std::pair<std::string, KernelsSharedFilter::Copy> KernelsSharedFilter::sole_copy() const {
+  const std::lock_guard lock(locks().cache);
+  for (const auto& [form, copy] : forms_) {
+    if (retained_.size() == 1 && copy.lock() == retained_[0]) return {form, retained_[0]};
+  }
+  return {};
+}
+
 KernelsStatus kernels_shared_filter_create(const DLTensor* filter, KernelsSharedFilter** shared) {
   return api([&] {
     required(shared, "the place for the shared filter");

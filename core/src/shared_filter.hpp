@@ -35,6 +35,8 @@ struct KernelsSharedFilter {
   // Keeps a plan's copies for the plans to come. Those that only served in planning are let go.
   void retain(const kernels::core::FilterCopies& copies);
   size_t bytes() const;
+  // The name and the memory of the only copy that is kept. The memory is null if there are none or several.
+  std::pair<std::string, Copy> sole_copy() const;
 
   // If not null, the original is gone, and this plugin has promised that its copies serve every call. See
   // KERNELS_KEEPS_FILTER_FOR_ALL_SIZES.

@@ -20,7 +20,8 @@ PackedWeights::PackedWeights(const plugin::Problem& problem, const WeightPanels&
       rows_(panels.row_parts(threads / std::gcd<int64_t>(threads, panels.group_blocks() * count_))),
       loop_(threads, panels.group_blocks() * count_ * rows_.count(),
             tuning::kPackingCost * panel_bytes / rows_.count()),
-      pack_(std::move(pack)) {
+      pack_(std::move(pack)),
+      is_transformed_(!transform.empty()) {
   if (panels.constant() == nullptr) return;
   kept_ = plugin::share_filter(problem, panels.form() + transform, bytes_, [&](void* packed) {
     get(panels.constant(), static_cast<std::byte*>(packed));
@@ -28,7 +29,8 @@ PackedWeights::PackedWeights(const plugin::Problem& problem, const WeightPanels&
 }
 
 const std::byte* PackedWeights::get(const void* weights, std::byte* workspace) const {
-  if (is_kept()) return static_cast<const std::byte*>(kept_);
+  if (is_kept())
+    return static_cast<const std::byte*>(is_transformed_ || weights == nullptr ? kept_ : weights);
   loop_.run([&](int64_t begin, int64_t end, int /*worker*/) {
     for (int64_t item = begin; item < end; ++item) {
       int64_t panel = item;

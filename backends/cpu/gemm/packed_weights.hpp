@@ -24,7 +24,8 @@ class PackedWeights {
   bool is_kept() const { return kept_ != nullptr; }
   int64_t workspace_bytes() const { return is_kept() ? 0 : bytes_; }
 
-  // Returns the packed form, which a run then passes to `panel`.
+  // Returns the packed form, which a run then passes to `panel`. Where that is kept and has no transform,
+  // `weights` is null or packed already: see KERNELS_KEEPS_FILTER_FOR_ALL_SIZES.
   const std::byte* get(const void* weights, std::byte* workspace) const;
   const std::byte* panel(const std::byte* packed, int64_t group_block, int64_t panel) const {
     return packed + (group_block * count_ + panel) * panel_bytes_;
@@ -37,6 +38,7 @@ class PackedWeights {
   Tiling rows_;
   ParallelLoop loop_;
   Pack pack_;
+  bool is_transformed_;
   const void* kept_ = nullptr;
 };
 

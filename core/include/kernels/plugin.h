@@ -147,10 +147,11 @@ static inline const KernelsAttr* kernels_find_attr(const KernelsProblem* problem
   return NULL;
 }
 
-/* Since ABI 1.2. A value of KernelsPrepared.keeps_filter, with which a graph frees a convolution's original
- * filter. The plugin promises two things. Its kernels read a constant filter only in the `pack` of
- * `share_filter`. And the forms that this state shares let one of them take the same layer with any extents,
- * strides, paddings, programs and threads. */
+/* Since ABI 1.2. A value of `keeps_filter`, with which a graph frees a convolution's original filter. The
+ * plugin promises that its kernels read a constant filter only in the `pack` of `share_filter`, and that this
+ * state's one form lets them take the layer at any size, with any programs and threads. Where a run of theirs
+ * has a buffer for the filter all the same, that holds this form, perhaps of another filter, and they use it.
+ */
 enum { KERNELS_KEEPS_FILTER_FOR_ALL_SIZES = 2 };
 
 /* What `prepare` fills in. The host zeroes it first. */
