@@ -184,11 +184,15 @@ Results same_shapes(Call& call) {
   return {{call.input(0).shape}};
 }
 
+void refuse_shape(const Call& call, size_t input, const Shape& expected, const std::string& message) {
+  throw ShapeMismatch(message, input, call.as_written(call.op->inputs[input], expected));
+}
+
 void expect_shapes(const Call& call, const std::vector<Shape>& shapes) {
   for (size_t i = 0; i < shapes.size(); ++i) {
     if (call.inputs[i] && call.input(i).shape != shapes[i]) {
       const Shape expected = call.as_written(call.op->inputs[i], shapes[i]);
-      throw ShapeMismatch(cat(call.describe_input(i), " must have shape ", expected), i, expected);
+      refuse_shape(call, i, shapes[i], cat(call.describe_input(i), " must have shape ", expected));
     }
   }
 }

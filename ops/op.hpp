@@ -232,7 +232,7 @@ Shape read_axes(Call& call, const char* name);
 // Op::infer of an op whose inputs and output all have one shape.
 Results same_shapes(Call& call);
 
-// What expect_shapes throws. A graph learns from it what unknown extents have to be.
+// What refuse_shape throws. A graph learns from it what unknown extents have to be.
 struct ShapeMismatch : Error {
   ShapeMismatch(const std::string& message, size_t index, Shape shape)
       : Error(KERNELS_INVALID_ARGUMENT, message), input(index), expected(std::move(shape)) {}
@@ -241,6 +241,9 @@ struct ShapeMismatch : Error {
   Shape expected;  // in the caller's axis order
 };
 
+// Refuses an input that would be right if it had the shape `expected`.
+[[noreturn]] void refuse_shape(const Call& call, size_t input, const Shape& expected,
+                               const std::string& message);
 // Refuses a present input whose shape is not the one listed for it.
 void expect_shapes(const Call& call, const std::vector<Shape>& shapes);
 

@@ -149,8 +149,12 @@ Constants::Packing Constants::pack(const Network& network, const Targets& target
   for (const auto& step : routine.draft.steps) filter.filter->retain(step->filter_copies());
   if (has_override(targets, node, site.backend)) return {};
 
-  // Only a convolution is lowered in the same way at all sizes.
-  Packing packing{.serves_all_sizes = node.op->graph.band != nullptr};
+  // Only a convolution is lowered in the same way at all sizes. Unless its groups are given, they may follow
+  // from its channels.
+  const ops::Call& example = *node.example;
+  Packing packing{.serves_all_sizes =
+                      node.op->graph.band != nullptr &&
+                      network.edges[node.inputs[0]].extents[example.channel_axis()] != kUnknown};
   for (const auto& step : routine.draft.steps) {
     const auto is_constant = [](const MaybeValue& input) { return input && input->constant.data != nullptr; };
     if (std::ranges::none_of(step->call().inputs, is_constant)) continue;

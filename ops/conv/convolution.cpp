@@ -29,13 +29,21 @@ struct Variant {
   bool has_double_grad = false;
 };
 
+// Refuses the image, whose extent along `axis` would be right if it were `needed`.
+[[noreturn]] void refuse_extent(const Call& call, size_t axis, int64_t needed, const std::string& message) {
+  Shape expected = call.input(0).shape;
+  expected[axis] = needed;
+  refuse_shape(call, 0, expected, message);
+}
+
 [[noreturn]] void refuse_channels(const Call& call, int64_t needed, int64_t groups) {
   const Shape& shape = call.input(0).shape;
   const char* hint = "";
   if (shape.back() == needed && !call.channels_last) hint = " Is data_format=\"NHWC\" missing?";
   if (shape[2] == needed && call.channels_last) hint = " Should data_format be \"NCHW\"?";
-  refuse(call.describe_input(1), " needs ", needed, " input channels with groups=", groups, ", but ",
-         call.describe_input(0), " has ", shape[1], ".", hint);
+  refuse_extent(call, 1, needed,
+                cat(call.describe_input(1), " needs ", needed, " input channels with groups=", groups,
+                    ", but ", call.describe_input(0), " has ", shape[1], ".", hint));
 }
 
 // Turns the axes of a transposed convolution's input into those of the convolution that it is the adjoint of.
@@ -52,8 +60,10 @@ void transpose_axes(Call& call, Axes& axes) {
     if (sized) {
       extra[i] = checked_add(sizes[i], -least);
       if (extra[i] < 0 || extra[i] >= axis.stride) {
-        refuse("output_size ", sizes, ": on spatial axis ", i, " it must be at least ", least,
-               " and less than ", least, " plus the stride, ", axis.stride);
+        const int64_t missing = extra[i] / axis.stride - (extra[i] % axis.stride < 0 ? 1 : 0);
+        refuse_extent(call, 2 + i, std::max<int64_t>(checked_add(axis.in, missing), 1),
+                      cat("output_size ", sizes, ": on spatial axis ", i, " it must be at least ", least,
+                          " and less than ", least, " plus the stride, ", axis.stride));
       }
     } else if (extra[i] >= std::max(axis.stride, axis.dilation)) {
       refuse("output_padding ", extra, " must be less than the stride or the dilation");

@@ -48,7 +48,7 @@ void fit_program(const Call& call, Program& program, const Shape& shape) {
       refuse("mixed dtypes: the call is ", call.dtype, ", but ", call.op->inputs[i].name, " is ",
              operand.dtype);
     if (has_input(by_channel, i) && operand.shape != Shape{channels_of(shape, "channel()")})
-      refuse(call.describe_input(i), " must have shape ", Shape{shape[1]});
+      refuse_shape(call, i, {shape[1]}, cat(call.describe_input(i), " must have shape ", Shape{shape[1]}));
     const auto fits = [](int64_t own, int64_t extent) { return own == 1 || own == extent; };
     if (has_input(broadcast, i) &&
         (operand.rank() > shape.size() ||

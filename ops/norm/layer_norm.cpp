@@ -31,8 +31,9 @@ Rows read_rows(Call& call) {
   for (const size_t i : {1, 2}) {
     if (!call.inputs[i]) continue;
     if (call.input(i).shape != rows.normalized && call.input(i).shape != rows.parameters()) {
-      refuse(call.describe_input(i), " must have shape ", rows.normalized, " for ", call.describe_input(0),
-             " with begin_norm_axis=", rows.leading.size());
+      refuse_shape(call, i, call.input(i).rank() == 1 ? rows.parameters() : rows.normalized,
+                   cat(call.describe_input(i), " must have shape ", rows.normalized, " for ",
+                       call.describe_input(0), " with begin_norm_axis=", rows.leading.size()));
     }
     check_statistics_dtype(call, i);
   }

@@ -110,8 +110,9 @@ void check_input(const Call& call, size_t index, const Sets& sets) {
   const Shape shape = is_image ? x : is_saved ? sets.statistics : Shape{x[1]};
   if (input.shape != shape) {
     const bool fits_last_axis = !is_image && !call.channels_last && input.shape == Shape{x.back()};
-    refuse(call.describe_input(index), " must have shape ", call.as_written(spec, shape), " for ",
-           call.describe_input(0), fits_last_axis ? ". Is data_format=\"NHWC\" missing?" : "");
+    refuse_shape(call, index, shape,
+                 cat(call.describe_input(index), " must have shape ", call.as_written(spec, shape), " for ",
+                     call.describe_input(0), fits_last_axis ? ". Is data_format=\"NHWC\" missing?" : ""));
   }
   if (!is_image) check_statistics_dtype(call, index);
 }

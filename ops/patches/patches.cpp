@@ -27,9 +27,10 @@ PatchShapes shapes_from_columns(const Call& call, const Axes& axes) {
   if (columns[1] % taps != 0) {
     refuse(call.describe_input(0), ": the window's ", taps, " taps must divide ", columns[1]);
   }
-  if (columns[2] != checked_product(column(axes, &Axis::out))) {
-    refuse(call.describe_input(0), " has ", columns[2], " patches, but the image has ", axes[0].out, " x ",
-           axes[1].out);
+  if (const int64_t patches = checked_product(column(axes, &Axis::out)); columns[2] != patches) {
+    refuse_shape(call, 0, {columns[0], columns[1], patches},
+                 cat(call.describe_input(0), " has ", columns[2], " patches, but the image has ", axes[0].out,
+                     " x ", axes[1].out));
   }
   return {image_shape(columns[0], columns[1] / taps, column(axes, &Axis::in)), columns};
 }

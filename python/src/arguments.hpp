@@ -46,8 +46,8 @@ class Arguments {
 
   const KernelsCall& call() const { return call_; }
   // The outputs that are computed: as `outputs` or `out` ordered them, or else in schema order.
-  template <std::predicate<size_t> IsComputed>
-  Selection selection(const IsComputed& is_computed) const {
+  template <typename IsComputed>
+  Selection selection_where(const IsComputed& is_computed) const {
     Selection selection = named_;
     for (size_t i = 0; i < schema_.num_outputs && named_.size == 0; ++i) {
       if (is_computed(i)) selection.add(i);
@@ -55,7 +55,7 @@ class Arguments {
     return selection;
   }
   Selection selection(const KernelsPlan& plan) const {
-    return selection([&](size_t i) { return kernels_plan_output(&plan, i) != nullptr; });
+    return selection_where([&](size_t i) { return kernels_plan_output(&plan, i) != nullptr; });
   }
   // Allocates what `out` does not give, runs without the GIL, and returns one array or a tuple.
   nb::object run(const KernelsPlan& plan, const Selection& selection);

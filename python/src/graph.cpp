@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <span>
 
 #include "arguments.hpp"
 
@@ -28,7 +29,7 @@ KernelsValue add_input(const Graph& graph, nb::handle dtype, const nb::tuple& ex
   check(kernels_parse_dtype(text_of(dtype, "dtype"), &parsed));
   std::vector<int64_t> shape;
   for (const nb::handle extent : extents)
-    shape.push_back(extent.is_none() ? KERNELS_UNKNOWN_EXTENT : integer_of(extent, "the shape"));
+    shape.push_back(extent.is_none() ? int64_t{KERNELS_UNKNOWN_EXTENT} : integer_of(extent, "the shape"));
   KernelsValue value = 0;
   check(kernels_graph_input(graph.handle.get(), parsed, shape.data(), shape.size(),
                             optional_text_of(name, "name"), &value));
@@ -59,7 +60,7 @@ nb::list add_node(const Graph& graph, nb::handle op, const nb::tuple& inputs, co
   std::array<KernelsValue, KERNELS_MAX_TENSORS> outputs;
   check(kernels_graph_add(graph.handle.get(), &node, outputs.data()));
   nb::list results;
-  for (const size_t index : arguments.selection([&](size_t i) { return outputs[i] != 0; }))
+  for (const size_t index : arguments.selection_where([&](size_t i) { return outputs[i] != 0; }))
     results.append(outputs[index]);
   return results;
 }

@@ -1,4 +1,4 @@
-# A caller and a plugin built on the released headers of each ABI, which the folders here keep. Never edit those.
+# A caller and two plugins built on the released headers of each ABI, which the folders here keep. Never edit those.
 foreach(version 1.0 1.1)
   string(REPLACE "." "_" abi "abi_${version}")
   add_library(${abi}_headers INTERFACE)
@@ -6,9 +6,11 @@ foreach(version 1.0 1.1)
   target_compile_definitions(${abi}_headers INTERFACE ${abi})
   target_link_libraries(${abi}_headers INTERFACE dlpack::dlpack)
 
-  add_library(${abi}_plugin MODULE plugin.c)
-  target_link_libraries(${abi}_plugin PRIVATE ${abi}_headers)
-  set_target_properties(${abi}_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  foreach(kind plugin device)
+    add_library(${abi}_${kind} MODULE ${kind}.c)
+    target_link_libraries(${abi}_${kind} PRIVATE ${abi}_headers)
+    set_target_properties(${abi}_${kind} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  endforeach()
 
   # The library is linked by its file, since its target would bring today's headers.
   add_executable(${abi}_caller caller.c)

@@ -18,7 +18,7 @@ function(extract_snippets page name)
 endfunction()
 
 extract_snippets(README.md readme)
-foreach(page api embedding plugins)
+foreach(page api embedding graph plugins)
   extract_snippets(docs/${page}.md ${page})
 endforeach()
 
@@ -47,12 +47,6 @@ set_tests_properties("docs: C++17 gets one message" PROPERTIES
 if(TARGET paddle_port)
   add_test(NAME "docs: the Paddle port" COMMAND paddle_port)
   set_tests_properties("docs: the Paddle port" PROPERTIES PASS_REGULAR_EXPRESSION "^filter_grad: 12 16 24 28\n")
-endif()
-
-if(TARGET server AND NOT KERNELS_SANITIZE)
-  add_test(NAME "docs: the server example" COMMAND server)
-  set_tests_properties("docs: the server example" PROPERTIES
-    PASS_REGULAR_EXPRESSION ", 1\\.[0-9]+ times the weights\n.*besides the pool's: 0\nall at once, the answers are the same")
 endif()
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)

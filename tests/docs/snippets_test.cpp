@@ -2,7 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstdio>
-#include <kernels/kernels.hpp>
+#include <kernels/graph.hpp>
 
 namespace {
 
@@ -27,6 +27,13 @@ TEST_CASE("the snippets of calls and plans") {
 #include "api_2.inc"
 #include "plugins_2.inc"
   CHECK(first(x_grad) == 3);
+}
+
+TEST_CASE("the snippet of graphs") {
+  const kernels::Runtime runtime;
+  const Tensor image = ones({1, 3, 5, 5}), filter = ones({4, 3, 3, 3});
+#include "graph_0.inc"
+  CHECK(first(out) == 28);
 }
 
 struct ThreadPool {

@@ -403,8 +403,3 @@ bool fuzz_call(std::span<const uint8_t> bytes) {
 }
 
 }  // namespace kernels::testing
-
-extern "C" [[gnu::visibility("default")]] int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  kernels::testing::fuzz_call({data, size});
-  return 0;
-}

@@ -2,6 +2,8 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include "conformance/networks.hpp"
+
 namespace kernels::gpu {
 
 using namespace conformance;
@@ -22,6 +24,13 @@ void check_suites(const Subject& subject, Selection selection, const std::functi
   for (const Suite& suite : suites) {
     Tally tally;
     while (const std::optional<CaseId> id = suite.next(tally)) {
+      if (id->op == kNetworks) {
+        const Verdict verdict = check(subject.runtime, suite, *id, [](const std::string&) {});
+        tally.add(verdict.outcome);
+        INFO(verdict.message << '\n' << verdict.kernels);
+        CHECK(verdict.outcome != Outcome::failed);
+        continue;
+      }
       Case drawn = generate_case(subject.runtime, *id);
       adjust(drawn);
       const Verdict verdict = check_case(subject.runtime, suite.backend, suite.kernel, drawn);

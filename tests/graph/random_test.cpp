@@ -5,18 +5,17 @@
 #include "conformance/backward_pool.hpp"
 #include "conformance/networks.hpp"
 #include "conformance/random.hpp"
+#include "reliability/samples.hpp"
 
 namespace {
 
 using namespace kernels;
 using namespace kernels::conformance;
 
-// `make release-check` sets KERNELS_NETWORK_ROUNDS, which multiplies the numbers of networks.
 void check_networks(const char* key, int count,
                     const std::function<void(Random&, NetworkSpec&, CompileOptions&)>& choose) {
   const Runtime runtime;
-  const char* rounds = std::getenv("KERNELS_NETWORK_ROUNDS");
-  count *= rounds != nullptr ? std::stoi(rounds) : 1;
+  count *= testing::soaking() ? 40 : 1;
   int passed = 0;
   for (int index = 0; index < count; ++index) {
     Random random(key + std::to_string(index));

@@ -39,7 +39,7 @@ void check_every_op(const std::string& backend) {
     CHECK(run_suite(suite).passed == cases);
     ++ops;
   }
-  CHECK(ops == runtime().ops().size());
+  CHECK(ops == runtime().ops().size() + 1);  // The networks have a suite too.
 }
 
 void check_every_kernel(const std::string& backend, const Mode& mode = kStrict,

@@ -14,7 +14,7 @@ target_link_libraries(needy PRIVATE dependency)
 
 kernels_add_test(plugins_test
   SOURCES support.cpp mock_device.cpp files_test.cpp tables_test.cpp selection_test.cpp device_test.cpp
-    lowering_test.cpp rules_test.cpp services_test.cpp
+    graph_test.cpp lowering_test.cpp rules_test.cpp services_test.cpp
   LIBRARIES kernels::kernels Threads::Threads ${CMAKE_DL_LIBS}
   PLUGINS cpu reference global_average swiglu)
 add_dependencies(plugins_test relay no_entry needy)

@@ -124,6 +124,7 @@ opencl() {
   for op in batch_norm_grad bilinear_interp_grad cast concat gelu_grad layer_norm matmul_grad max pad3d_grad pool2d softmax; do
     expect report " op +$op .* [1-9][0-9]* passed"
   done
+  expect report " networks .* [1-9][0-9]* passed"
 }
 
 opencl_at_length() { opencl 100; }

@@ -106,6 +106,31 @@ TEST_CASE("a forked child runs threaded kernels, and so does its parent", "[open
   CHECK(run_all() == expected);
 }
 
+TEST_CASE("a model survives fork, and its chains run in the caller's floating-point mode", "[openmp]") {
+  const Runtime runtime;
+  const Model model = sample_model(runtime, {.threads = 2, .cache_bytes = 64 << 10});
+  const Tensor image = random_tensor(runtime, {2, 16, kSide, kSide}, DType::float32);
+  const size_t expected = digest(model({image}));
+  CHECK(succeeds_in_child(
+      [&] { return digest(model({image})) == expected && model({image.view({1, 16, 9, kSide})})[0]; }));
+  CHECK(digest(model({image})) == expected);
+
+  const KernelsThreadPool in_the_usual_mode{nullptr,
+                                            [](void*, size_t tasks, KernelsTask task, void* argument) {
+                                              std::jthread([=] {
+                                                std::fesetround(FE_TONEAREST);
+                                                for (size_t i = 0; i < tasks; ++i) task(argument, i);
+                                              }).join();
+                                            }};
+  const Model lent = sample_model(runtime, {.lent_threads = 2, .cache_bytes = 64 << 10});
+  std::fesetround(FE_UPWARD);
+  const size_t upward = digest(model({image})),
+               upward_on_pool = digest(lent({image}, {.thread_pool = &in_the_usual_mode}));
+  std::fesetround(FE_TONEAREST);
+  CHECK(upward != expected);
+  CHECK(upward_on_pool == upward);
+}
+
 TEST_CASE("a fork leaves the host's thread count and its computing threads alone", "[openmp]") {
   const Runtime runtime;
   const Sample sample = samples(runtime, "cpu", kSide, {DType::float32})[0];

@@ -114,6 +114,17 @@ TEST_CASE("a call that runs out of memory says so, leaks nothing, and the next o
   kernels_set_cache_limit(usual_limit);
 }
 
+TEST_CASE("a graph or a model that runs out of memory says so, and leaks nothing") {
+  const Runtime runtime;
+  const Tensor image = random_tensor(runtime, {1, 16, 40, 8}, DType::float32);
+  const CompileOptions options{.threads = 1, .cache_bytes = 16 << 10};
+  const size_t expected = digest(sample_model(runtime, options)({image}));
+  bool right = true;
+  CHECK(fail_each_allocation([&] { right &= digest(sample_model(runtime, options)({image})) == expected; }) >
+        500);
+  CHECK(right);
+}
+
 TEST_CASE("a runtime that runs out of memory is whole or is not made") {
   const size_t kernels = Runtime().kernels().size();
   bool whole = true;

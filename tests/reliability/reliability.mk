@@ -28,7 +28,7 @@ fuzz:
 	  -max_total_time=$(FUZZ_SECONDS) -max_len=32 -len_control=0 -timeout=60 -artifact_prefix=build/fuzz/ build/fuzz/corpus
 
 soak-tests: $(BUILD)/.configured
-	$(COMPILE) --target sharing_test reliability_test out_of_memory_test fuzz_test
-	for test in sharing reliability out_of_memory fuzz; do KERNELS_SOAK=1 $(BUILD)/tests/bin/$${test}_test -d yes || exit; done
+	$(COMPILE) --target sharing_test reliability_test out_of_memory_test fuzz_test graph_test
+	for test in sharing reliability out_of_memory fuzz graph; do KERNELS_SOAK=1 $(BUILD)/tests/bin/$${test}_test -d yes || exit; done
 
 soak: soak-tests test-threads test-aarch64 fuzz

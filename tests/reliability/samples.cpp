@@ -100,4 +100,17 @@ std::vector<Sample> samples(const Runtime& runtime, const std::string& backend, 
   return all;
 }
 
+Model sample_model(const Runtime& runtime, const CompileOptions& options) {
+  const Graph graph(runtime);
+  const auto random = [&](const Shape& shape) { return random_tensor(runtime, shape, DType::float32); };
+  const Graph::Value x = graph.input(DType::float32, {kUnknown, 16, kUnknown, kUnknown});
+  Graph::Value y = graph.call("conv2d", {x, random({32, 16, 1, 1})});
+  y = graph.call("batch_norm", {y, random({32}), graph.call("exp", {random({32})})}, {{"is_test", true}});
+  y = graph.call("depthwise_conv2d", {y * graph.call("sigmoid", {y}), random({32, 1, 3, 3})},
+                 {{"paddings", 1}});
+  y = y * graph.call("mean", {y}, {{"dims", {2, 3}}, {"keep_dim", true}});
+  y = graph.call("conv2d", {y, random({16, 32, 1, 1})}) + x;
+  return graph.compile({graph.call("concat", {y, x}, {{"axis", 1}})}, options);
+}
+
 }  // namespace kernels::testing

@@ -1,7 +1,7 @@
 // Calls that between them reach every family of kernels.
 #pragma once
 
-#include <kernels/kernels.hpp>
+#include <kernels/graph.hpp>
 
 namespace kernels::testing {
 
@@ -35,5 +35,8 @@ struct Sample {
 // threads.
 std::vector<Sample> samples(const Runtime& runtime, const std::string& backend, int64_t side,
                             DTypeSet dtypes = {DType::bfloat16, DType::float32, DType::float64});
+
+// A small network with a norm, a gate, a concatenation and chains, for images of 16 channels of any size.
+Model sample_model(const Runtime& runtime, const CompileOptions& options);
 
 }  // namespace kernels::testing

@@ -60,5 +60,43 @@ TEST_CASE("eight threads share the CPU backend's plans") {
   share_between_threads(runtime, samples(runtime, "cpu", 40), soaking() ? 600 : 30);
 }
 
+TEST_CASE("eight threads share a model at changing sizes, while it forgets plans") {
+  const Runtime runtime;
+  const KernelsThreadPool on_new_threads{nullptr, [](void*, size_t tasks, KernelsTask task, void* argument) {
+                                           std::vector<std::jthread> threads(tasks);
+                                           for (size_t i = 0; i < tasks; ++i)
+                                             threads[i] = std::jthread(task, argument, i);
+                                         }};
+  const RunOptions options{.thread_pool = &on_new_threads};
+  const Model model = sample_model(runtime, {.backends = {runtime.backends().front().name},
+                                             .lent_threads = 3,
+                                             .plan_bytes = 200'000,
+                                             .cache_bytes = 16 << 10});
+  std::vector<Tensor> images;
+  std::vector<size_t> expected;
+  for (int64_t side = 1; side <= 12; ++side) {
+    images.push_back(random_tensor(runtime, {1 + side % 2, 16, 4 * side, 8}, DType::float32));
+    expected.push_back(digest(model({images.back()}, options)));
+  }
+  CHECK(model.explain({images.back()}).steps[0].chain == 0);
+  std::atomic<int> wrong = 0;
+  {
+    std::vector<std::jthread> threads(8);
+    for (size_t t = 0; t < threads.size(); ++t) {
+      threads[t] = std::jthread([&, t] {
+        for (size_t n = 0; n < (soaking() ? 1000U : 20U); ++n) {
+          const size_t i = (n + t / 2 * 3) % images.size();
+          const std::vector outputs{runtime.empty(
+              Shape{1 + static_cast<int64_t>(i + 1) % 2, 32, images[i].shape()[2], 8}, DType::float32)};
+          model.run({images[i]}, outputs, options);
+          wrong += digest(outputs) != expected[i];
+        }
+      });
+    }
+  }
+  CHECK(wrong == 0);
+  CHECK(model.memory().sizes < images.size());
+}
+
 }  // namespace
 }  // namespace kernels::testing

@@ -225,13 +225,12 @@ class Generator {
                      {"adaptive", random_.percent(10)}});
   }
 
-  // Taps that are joined meet an infinity once and not twice, which may spare a NaN.
+  // Doubling is folded into a 3x3, whose joined taps meet an infinity once and not twice. That may spare a
+  // NaN.
   int upsample(int x) {
     x = on_image(random_.pick({"nearest_interp", "nearest_interp", "bilinear_interp"}), {x},
-                 {{"scale", 2.0}, {"align_corners", false}});
-    return random_.percent(70) && !spec_.has_non_finite
-               ? convolve(x, random_.pick({3, 8}), 1, 3, {{"paddings", 1}})
-               : x;
+                 {{"scale", spec_.has_non_finite ? 3.0 : 2.0}, {"align_corners", false}});
+    return random_.percent(70) ? convolve(x, random_.pick({3, 8}), 1, 3, {{"paddings", 1}}) : x;
   }
 
   int rearrange(int x) {

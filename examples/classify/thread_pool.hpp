@@ -1,4 +1,4 @@
-// The server's own threads. Any class with such a parallel_for can be lent to libkernels.
+// The program's own threads. Any class with such a parallel_for can be lent to libkernels.
 #pragma once
 
 #include <condition_variable>

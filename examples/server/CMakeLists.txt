@@ -1,5 +1,0 @@
-add_executable(server main.cpp model.cpp)
-target_link_libraries(server PRIVATE kernels::kernels Threads::Threads)
-if(TARGET kernels_cpu)
-  add_dependencies(server kernels_cpu)
-endif()
