@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .layers import WRONG
-from .worker import Worker, time_calls, wait_for_idle_threads
+from .worker import Worker, time_calls
 
 # The published mean is over these. PyTorch's others show networks that convolve less, or more.
 MEAN = ("resnet50", "mobilenet_v2", "efficientnet_b0", "regnet_y_800mf", "unet3d")
@@ -22,13 +22,8 @@ PADDLE = dict.fromkeys(
 )
 PADDLE["text_detector"] = (2, 320)
 PADDLE_SETS = ("paddle-training", "paddle-inference", "paddle-predictor")
-# Each model's input. Piper speaks one sentence.
-ONNX: dict[str, tuple[int, ...]] = {"piper": (1,), "unet3d": (1, 3, 48, 64, 64)}
-ONNX |= dict.fromkeys(MEAN[:3], (1, 3, 224, 224))
-# These get a new size on each call, and are exported at the one given here.
-ONNX_SIZES = {"piper": (1,), "resnet50": (1, 3, 224, 224), "mobilenet_v3_small": (1, 3, 48, 320)}
 TORCH_SETS = ("overhead", "inference", "networks")
-SETS = (*TORCH_SETS, *PADDLE_SETS, "onnx", "onnx-sizes")
+SETS = (*TORCH_SETS, *PADDLE_SETS)
 Calls = dict[str, Callable[[], Any]]
 
 
@@ -63,8 +58,6 @@ def contests(batch_multiplier: int) -> list[Contest]:
         for name, (batch, side) in PADDLE.items():
             images = batch_multiplier * (batch if layer_set == "paddle-training" else 1)
             found.append(Contest(layer_set, name, "f32-nchw", (images, 3, side, side)))
-    for layer_set, models in (("onnx", ONNX), ("onnx-sizes", ONNX_SIZES)):
-        found += [Contest(layer_set, name, "f32-nchw", shape) for name, shape in models.items()]
     return found
 
 
@@ -77,9 +70,9 @@ def measure(
     variants: list[str],
 ) -> dict[str, Any]:
     row = _measure(contest, workers, device, threads, sides)
-    # ONNX Runtime keeps its own memory, and tiny calls free none to the system.
+    # Tiny calls free no memory to the system.
     applies = {
-        "kept": contest.host != "onnx" and contest.layer_set != "overhead",
+        "kept": contest.layer_set != "overhead",
         "mkl": contest.host == "paddle",
     }
     for variant in filter(applies.get, variants):
@@ -94,7 +87,7 @@ def _measure(
     contest: Contest, workers: dict[str, Worker], device: str, threads: int, sides: list[str]
 ) -> dict[str, Any]:
     ours = [side for side in ("kernels", "winograd") if side in sides]
-    theirs = [contest.host, "openvino", "exact"]
+    theirs = [contest.host, "exact"]
     # A GPU's step can be bound by the host's calls, and those pass through our adapter once it is registered.
     # So there PyTorch has a process to itself.
     shares = {contest.host: theirs, "kernels": ours} if device == "gpu" else {contest.host: ours + theirs}
@@ -127,10 +120,6 @@ def _time_sides(
     contest: Contest, device: str, threads: int, sides: list[str]
 ) -> tuple[dict[str, Any], dict[str, float]]:
     """In a worker: return each side's first result, and its median seconds. The sides take turns."""
-    if contest.layer_set == "onnx-sizes":
-        from . import onnx_sizes
-
-        return onnx_sizes.time_sides(contest.name, contest.shape, threads, sides)
     host = importlib.import_module(f"bench.{contest.host}_networks")
     calls: Calls = {side: call for side, call in host.bind(contest, device, threads).items() if side in sides}
     plans = {"overhead": (50, 500), "networks": (5, 3 if device == "gpu" else 1), "paddle-training": (3, 1)}
@@ -139,11 +128,7 @@ def _time_sides(
     calls.pop("exact", None)
     synchronize = host.synchronizer(device)
 
-    def turn(call: Callable[[], Any]) -> float:
-        if contest.host == "onnx":  # each side has threads of its own
-            wait_for_idle_threads()
-            call()
-        return time_calls(call, synchronize, count)
-
-    samples = [{side: turn(call) for side, call in calls.items()} for _ in range(rounds)]
+    samples = [
+        {side: time_calls(call, synchronize, count) for side, call in calls.items()} for _ in range(rounds)
+    ]
     return first, {side: statistics.median(sample[side] for sample in samples) for side in calls}

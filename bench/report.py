@@ -215,31 +215,6 @@ def _contests(rows: list[Row], header: Sequence[str], unit: float, host: str = "
     return _table([*header, *["With MKL at full speed"] * has_mkl], lines)
 
 
-def _onnx(rows: list[Row]) -> str:
-    sides = {"onnx": "ONNX Runtime, ms", "openvino": "OpenVINO", "kernels": "Ours", "winograd": "Winograd"}
-    lines = [
-        [row["name"], *(_time(row, side) for side in sides)]
-        + [_times(ratio(row, "onnx", side)) for side in ("kernels", "winograd")]
-        for row in rows
-    ]
-    return _table(["Model", *sides.values(), "Our speed over ONNX Runtime's", "With Winograd"], lines)
-
-
-def _onnx_sizes(rows: list[Row]) -> str:
-    sides = {
-        "onnx": "ONNX Runtime, ms",
-        "openvino": "OpenVINO",
-        "kernels": "Ours",
-        "kernels again": "Ours again",
-    }
-    lines = [
-        [row["name"], *(_time(row, side) for side in sides)]
-        + [_times(ratio(row, "kernels", "kernels again")), _times(ratio(row, "onnx", "kernels"))]
-        for row in rows
-    ]
-    return _table(["Model", *sides.values(), "A new size takes", "Our speed over ONNX Runtime's"], lines)
-
-
 def _setup(results: dict[str, Any]) -> str:
     settings = results["settings"]
     facts = [f"Measured on {results['cpu']}", f"{settings['threads']} pinned threads"]
@@ -281,10 +256,6 @@ def sections(results: dict[str, Any], explain: bool = False) -> dict[str, str]:
             found[layer_set] = _contests(
                 rows, [what, "Input", f"{peer}, ms", "Enabled, ms", "Speed"], 1e-3, "paddle"
             )
-    if rows := rows_of(results, "onnx"):
-        found["onnx"] = _onnx(rows)
-    if rows := rows_of(results, "onnx-sizes"):
-        found["onnx-sizes"] = _onnx_sizes(rows)
     if rows := rows_of(results, "overhead"):
         found["overhead"] = _contests(rows, ["Call", "Input", "PyTorch, µs", "Ours, µs", "Speed"], 1e-6)
     return found

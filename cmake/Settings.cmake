@@ -30,6 +30,8 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # Code that is mostly a library's templates, and in which no time is spent, takes this.
 set(KERNELS_UNOPTIMISED -O0)
+# Code that runs once for a model or a plan takes this, which also compiles sooner.
+set(KERNELS_FOR_SIZE $<$<NOT:$<CONFIG:Debug>>:-Os>)
 # A build that runs once, as pip's and the demo's do, sets CMAKE_UNITY_BUILD. It then parses each header once for a target.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(CMAKE_UNITY_BUILD)

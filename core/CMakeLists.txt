@@ -6,13 +6,13 @@ target_link_libraries(kernels_plugin INTERFACE $<BUILD_INTERFACE:dlpack::dlpack>
 target_compile_features(kernels_plugin INTERFACE cxx_std_20)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp graph/*.cpp "${PROJECT_SOURCE_DIR}/ops/*.cpp")
-# What runs for each call or each new size is compiled for speed. The rest is compiled for size, which is also quicker.
+# What runs for each call or each new size is compiled for speed.
 set(hot_sources ${sources})
 list(FILTER hot_sources INCLUDE REGEX
   "/(src/(api_calls|binding|cache|candidates|host|locks|plan.*|request|run_attrs|step|threads)|graph/(allocate|arenas|arguments|execute|flows|launches|lay_out|place|routine|schedule)|ops/(attributes|op|value))\\.cpp$")
 list(REMOVE_ITEM sources ${hot_sources})
 add_library(kernels_cold OBJECT ${sources})
-target_compile_options(kernels_cold PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+target_compile_options(kernels_cold PRIVATE ${KERNELS_FOR_SIZE})
 add_library(kernels SHARED ${hot_sources} $<TARGET_OBJECTS:kernels_cold>)
 add_library(kernels::kernels ALIAS kernels)
 foreach(target kernels kernels_cold)

@@ -12,7 +12,7 @@ bool Node::gives_only_first_output() const {
 }
 
 bool Node::is_program() const {
-  return op->graph.is_program && !is_pinned && gives_only_first_output() &&
+  return op->graph.is_program && !is_pinned() && gives_only_first_output() &&
          example->programs.main.inputs(KERNELS_INSTRUCTION_CHANNEL) == 0;
 }
 
@@ -52,7 +52,7 @@ ValueId call_program(Rewriter& rewriter, const Program& program, const std::vect
 }
 
 void simplify(const Node& node, Rewriter& rewriter) {
-  if (node.is_pinned || !node.gives_only_first_output()) return;
+  if (node.is_pinned() || !node.gives_only_first_output()) return;
   for (const auto rule : {fold_batch_norm, recognise_layer_norm, recognise_activation, fold_affine_program,
                           prelu_as_program, fold_upsampling}) {
     if (rule(node, rewriter)) return;

@@ -26,16 +26,23 @@ struct Edge {
   Value view() const { return {dtype, example, dense_strides(example)}; }
 };
 
+// Attributes that depend on the extents of some values.
+struct LateAttrs {
+  std::vector<ValueId> measured;
+  uint32_t varying_axes;
+  std::function<Attrs(const std::vector<Shape>& extents)> compute;
+};
+
 struct Node {
   const Op* op = nullptr;
   std::vector<ValueId> inputs, outputs;  // in schema order
-  Attrs attrs;                           // as they were given
+  Attrs attrs;                           // as they were given; if they are late, for the example
   DType dtype = DType::any;              // of the call
   std::shared_ptr<const Call> example;   // the call on example extents, after inference; only while compiling
   int32_t source = 0;                    // which of the caller's nodes it stands for
   uint32_t backends = 0;                 // the set of the model's backends that have it
-  // Its backend has a kernel under the op's public name, which no rule may take the work away from.
-  bool is_pinned = false;
+  bool has_own_kernel = false;           // its backend has one under the op's public name
+  std::shared_ptr<const LateAttrs> late = nullptr;
   // If not 0, it belongs to this share of some wide layers' channels. Different shares can run side by side.
   int32_t share = 0;
   // Nodes with the same signature, if it is not 0, can share their kernels wherever their tensors have the
@@ -44,6 +51,10 @@ struct Node {
   // Of a fused node: the nodes that it was made from, in order. They run at a size that it cannot take.
   std::vector<std::shared_ptr<const Node>> parts = {};
 
+  // No rule may take its work away, or rely on its attributes.
+  bool is_pinned() const { return has_own_kernel || late != nullptr; }
+  // Its inputs, and the values that it only measures.
+  std::vector<ValueId> reads() const { return late ? concat(inputs, late->measured) : inputs; }
   // Whether its op is one elementwise program with one result, whose operands are broadcast as in NumPy.
   bool is_program() const;
   bool gives_only_first_output() const;

@@ -1,7 +1,7 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
 .PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-onnx test-onnx-oldest \
-  test-install test-cudnn-newest bench bench-graph bench-cliffs
+  test-install test-cudnn-newest bench bench-graph bench-onnx bench-cliffs
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -28,7 +28,7 @@ test-paddle-oldest: python
 	$(call pytest,base paddle-oldest,tests/python/paddle_adapter)
 
 test-onnx: python
-	$(call pytest,base torch onnx export,tests/python/onnx_provider)
+	$(call pytest,base torch onnx export applications,tests/python/onnx_provider)
 
 test-onnx-oldest: python
 	$(call pytest,base onnx-oldest,tests/python/onnx_provider)
@@ -41,12 +41,17 @@ test-cudnn-newest: build
 test-install:
 	$(call pytest,base,tests/python/install)
 
-bench: python $(if $(ARGS),,bench-graph)
-	$(call venv,base torch paddle onnx export openvino-alone bench) -m bench --build $(BUILD) $(ARGS)
+bench: python $(if $(ARGS),,bench-graph bench-onnx)
+	$(call venv,base torch paddle onnx bench) -m bench --build $(BUILD) $(ARGS)
 
 bench-graph: python
 	$(MAKE) build TARGET=bench_graph
 	OMP_PROC_BIND=true $(BUILD)/bin/bench_graph $(ARGS)
+
+bench-onnx: python
+	$(MAKE) build TARGET=bench_graph
+	PYTHONPATH=$(abspath $(BUILD))/python $(call venv,base torch onnx export applications openvino-alone) \
+	  -m bench.engines --build $(BUILD) $(ARGS)
 
 bench-cliffs: python
 	PYTHONPATH=$(abspath $(BUILD))/python $(call venv,base torch) -m bench.cliffs $(ARGS)

@@ -11,7 +11,7 @@ namespace kernels::adapters {
 // It takes no lock, which a fork could leave held, and lives as long as the process.
 class Counter {
  public:
-  void count_run() { ran_.fetch_add(1, std::memory_order_relaxed); }
+  void count_run(uint64_t calls = 1) { ran_.fetch_add(calls, std::memory_order_relaxed); }
 
   void count_decline(std::string_view reason) {
     size_t position = 0;

@@ -21,9 +21,11 @@ if(NOT api_version GREATER_EQUAL 24)
 endif()
 
 add_library(kernels_onnxruntime MODULE
-  context.cpp convolution.cpp factory.cpp fusion.cpp layout.cpp node.cpp norm.cpp pooling.cpp provider.cpp window.cpp)
+  convolution.cpp elementwise.cpp factory.cpp ops.cpp pooling.cpp provider.cpp reader.cpp rearranging.cpp resizing.cpp sums.cpp
+  window.cpp)
 target_include_directories(kernels_onnxruntime SYSTEM PRIVATE "${headers}")
-target_link_libraries(kernels_onnxruntime PRIVATE kernels_adapters_common)
+target_link_libraries(kernels_onnxruntime PRIVATE kernels_adapters_graph)
+target_compile_options(kernels_onnxruntime PRIVATE ${KERNELS_FOR_SIZE})
 # It stays mapped when it is unregistered, as its counts do. See python/CMakeLists.txt for DT_RPATH.
 target_link_options(kernels_onnxruntime PRIVATE "LINKER:-z,nodelete,--disable-new-dtags"
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

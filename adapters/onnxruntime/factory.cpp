@@ -29,32 +29,49 @@ int32_t available_cpus() {
 // ONNX Runtime keeps a provider's options among the session's, behind this prefix.
 constexpr std::string_view kOptionPrefix = "ep.libkernelsexecutionprovider.";
 
+std::optional<int32_t> count_of(const std::string& text) {
+  int32_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  return error == std::errc() && *end == '\0' && count >= 0 ? std::optional(count) : std::nullopt;
+}
+
+std::optional<bool> flag_of(const std::string& text) {
+  if (text == "1" || text == "true" || text == "True") return true;
+  return text == "0" || text == "false" || text == "False" ? std::optional(false) : std::nullopt;
+}
+
 Settings read_settings(const OrtSessionOptions* options) {
   OrtKeyValuePairs* entries = nullptr;
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &entries));
-  Settings settings{runtime(), 0, false};
+  Settings settings{{runtime(), translator_of}};
+  int32_t threads = 0;
+  std::string backends;
   for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
     if (key == "ep.context_enable") settings.saves_context = value == "1";
     if (!key.starts_with(kOptionPrefix)) continue;
     const std::string name = key.substr(kOptionPrefix.size());
-    bool is_valid = false;
-    if (name == "threads") {
-      const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), settings.threads);
-      is_valid = error == std::errc() && *end == '\0' && settings.threads >= 0;
-    } else if (name == "allow_winograd") {
-      settings.allow_winograd = value == "1" || value == "true" || value == "True";
-      is_valid = settings.allow_winograd || value == "0" || value == "false" || value == "False";
-    }
-    if (!is_valid) {
-      throw Refused(
-          std::string("libkernels takes the options threads (a count) and allow_winograd (0 or 1), and not ")
-              .append(name)
-              .append("=")
-              .append(value));
+    const std::optional<bool> flag = flag_of(value);
+    if (name == "backends") {
+      backends = value;
+    } else if (name == "allow_winograd" && flag) {
+      settings.options.allow_winograd = *flag;
+    } else if (name == "take_all" && flag) {
+      settings.takes_all = *flag;
+    } else if (name == "profile" && flag) {
+      settings.prints_profile = *flag;
+    } else if (name == "threads" && count_of(value)) {
+      threads = *count_of(value);
+    } else {
+      throw Refused(std::string("libkernels takes the options threads (a count), backends (names), "
+                                "allow_winograd, profile and take_all (0 or 1), and not ")
+                        .append(name)
+                        .append("=")
+                        .append(value));
     }
   }
-  settings.threads =
-      std::min<int32_t>(settings.threads > 0 ? settings.threads : available_cpus(), KERNELS_MAX_THREADS);
+  settings.options.lent_threads =
+      std::min<int32_t>(threads > 0 ? threads : available_cpus(), KERNELS_MAX_THREADS);
+  settings.choose_backends(backends);
   return settings;
 }
 
@@ -124,14 +141,13 @@ OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) noexcept {
 // Sessions that are created from now on use this runtime, which must outlive them, and so its plugins.
 void kernels_onnxruntime_use_runtime(KernelsRuntime* runtime) noexcept { chosen_runtime = runtime; }
 
-// Visits each op with its runs and a null reason, and with each reason for which nodes were left alone.
+// Visits each op with its runs on each backend and a null reason, and with each reason for which nodes were
+// left alone.
 void kernels_onnxruntime_stats(void (*visit)(void* context, const char* op, const char* reason,
-                                             uint64_t count),
+                                             uint64_t count, const char* backend),
                                void* context) noexcept {
-  for_each_counter([&](const char* op, const Counter& counter) {
-    visit(context, op, nullptr, counter.ran());
-    counter.each_decline(
-        [&](const std::string& reason, uint64_t nodes) { visit(context, op, reason.c_str(), nodes); });
+  tally().each([&](const char* op, const char* backend, const char* reason, uint64_t count) {
+    visit(context, op, reason, count, backend);
   });
 }
 }

@@ -1,119 +1,40 @@
 #include "adapters/onnxruntime/provider.hpp"
 
-#include "adapters/onnxruntime/layer.hpp"
-#include "adapters/onnxruntime/layout.hpp"
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "adapters/onnxruntime/reader.hpp"
 
 namespace kernels::onnx {
 namespace {
 
-struct Op {
-  const char* name;
-  decltype(&make_convolution) make = nullptr;  // null for one that is only fused
-  mutable Counter counter = {};
-};
-
-constinit const Op kOps[] = {{"Conv", make_convolution},
-                             {"ConvTranspose", make_convolution},
-                             {"MaxPool", make_pooling},
-                             {"AveragePool", make_pooling},
-                             {"LpPool", make_pooling},
-                             {"GlobalMaxPool", make_pooling},
-                             {"GlobalAveragePool", make_pooling},
-                             {"GlobalLpPool", make_pooling},
-                             {"BatchNormalization", make_norm},
-                             {"InstanceNormalization", make_norm},
-                             {"GroupNormalization", make_norm},
-                             {"Add"},
-                             {"Mul"},
-                             {"Relu"},
-                             {"LeakyRelu"},
-                             {"Clip"},
-                             {"Sigmoid"},
-                             {"HardSigmoid"},
-                             {"Tanh"},
-                             {"Swish"},
-                             {"HardSwish"},
-                             {"Gelu"}};
-
-const Op* find_op(const Node& node) {
-  const Op* op = std::ranges::find(kOps, node.op(), &Op::name);
-  return op == std::end(kOps) ? nullptr : op;
+void parallel_for(void* kernel, size_t tasks, KernelsTask task, void* argument) {
+  // It fails only if a task throws, which ours do not.
+  const Ort::Status status(Ort::GetApi().KernelContext_ParallelFor(static_cast<OrtKernelContext*>(kernel),
+                                                                   task, tasks, 0, argument));
 }
 
-// The nodes that a chain can start with.
-std::vector<Node> heads_of(const OrtGraph* graph) {
-  std::vector<Node> heads;
-  for (const Ort::ConstNode& each : Ort::ConstGraph(graph).GetNodes()) {
-    const Node node(each);
-    const std::string owner = node.GetEpName();
-    const Op* op = find_op(node);
-    if (op != nullptr && op->make != nullptr && (owner.empty() || owner == kProviderName))
-      heads.push_back(node);
-  }
-  return heads;
+// The kind of error that ONNX Runtime's own kernel gives for a wrong input.
+OrtErrorCode code_of(const RunFailure& failure) {
+  const bool is_of_channels =
+      std::string_view(failure.what()).find("input channels") != std::string_view::npos;
+  const bool is_invalid = failure.op.empty() || failure.op == "ConvTranspose" ||
+                          (failure.op == "Conv" && !is_of_channels) ||
+                          failure.op.ends_with("Normalization") || failure.op == "Gather";
+  return failure.status() == KERNELS_INVALID_ARGUMENT && is_invalid ? ORT_INVALID_ARGUMENT : ORT_FAIL;
 }
 
-// The rank of a node's image, which a filter tells too.
-size_t rank_of(const Node& node) {
-  const View image = describe(node.input(0));
-  return (image || !node.op().starts_with("Conv") ? image : describe(node.input(1))).rank();
-}
-
-std::unique_ptr<Layer> make_layer(const Chain& chain) {
-  const size_t rank = rank_of(chain.head());
-  if (!require(rank >= 3 && rank <= 5, "not known to be a float tensor with one to three spatial axes"))
-    return {};
-  return find_op(chain.head())->make(chain, rank - 2);
-}
-
-// Plans a node, with likely extents for the unknown ones. Declines it if we cannot run it.
-void try_out(const Settings& settings, const Node& node) {
-  constexpr int64_t kLikelyExtent = 256;
-  require(writer_type(node.input(0)) != "DequantizeLinear", "a quantised layer, which may run in integers");
-  require(!settings.saves_context, "ep.context_enable is set, and ONNX Runtime cannot save our nodes");
-  const std::unique_ptr<Layer> layer = make_layer({{node}});
-  Inputs inputs;
-  for (size_t i = 1; i < inputs.size(); ++i) {
-    if (node.input(i) == nullptr) continue;
-    inputs[i] = describe(node.input(i));
-    require(inputs[i] && std::ranges::count(inputs[i].shape, -1) == 0, "a parameter's shape is not known");
-    inputs[i].strides = dense_strides(inputs[i].shape);
-  }
-  View& x = inputs[0] = describe(node.input(0));
-  if (!x) x = {.dtype = inputs[1].dtype, .shape = Ints::repeated(-1, rank_of(node))};
-  require(x.dtype != DType::float16, "float16, which ONNX Runtime keeps in float32 between nodes");
-  require(node.integers("output_shape").empty() || std::ranges::count(x.shape.from(2), -1) == 0,
-          "output_shape, on an image of unknown size");
-  if (is_declined()) return;
-  if (x.shape[0] < 0) x.shape[0] = 1;
-  if (x.shape[1] < 0) x.shape[1] = layer->usual_channels(inputs);
-  for (size_t axis = 2; axis < x.rank(); ++axis) {
-    if (x.shape[axis] < 0) x.shape[axis] = std::max(kLikelyExtent, layer->window_span(x.rank() - 1 - axis));
-  }
-  try {
-    layer->run(Context(settings, nullptr, false, x.rank()), inputs);
-  } catch (const Ort::Exception& error) {
-    decline(error.what());
-  }
-}
-
-// A chain, as the node that ONNX Runtime has put in its place.
+// A partition, as the node that ONNX Runtime has put in its place.
 class Compiled final : public OrtNodeComputeInfo {
  public:
-  Compiled(const Settings& settings, const Chain& chain, const Node& fused)
-      : OrtNodeComputeInfo{ORT_API_VERSION},
-        settings_(settings),
-        layer_(make_layer(chain)),
-        channels_last_(chain.head().is_channels_last()),
-        rank_(rank_of(chain.head())) {
-    const std::vector<Value> given = fused.GetInputs();
-    for (size_t i = 0; i < kMostInputs; ++i) {
-      const Value value = i == kResidual ? chain.residual : chain.head().input(i);
-      if (value != nullptr)
-        positions_[i] =
-            std::ranges::find_if(given, [&](Value each) { return same(each, value); }) - given.begin();
-    }
-    for (const Node& node : chain.nodes) counters_.push_back(&find_op(node)->counter);
+  Compiled(const ReadGraph& graph, const Claim& claim, Ort::ConstNode fused, const Settings& settings)
+      : OrtNodeComputeInfo{ORT_API_VERSION}, partition_(graph, claim, settings, tally()) {
+    std::unordered_map<std::string, size_t> position_of;
+    for (const Ort::ConstValueInfo& input : fused.GetInputs())
+      position_of.emplace(input.GetName(), position_of.size());
+    for (const ValueId input : partition_.inputs())
+      positions_.push_back(position_of.at(graph.values[input].name));
     CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
       *state = nullptr;
       return nullptr;
@@ -126,47 +47,37 @@ class Compiled final : public OrtNodeComputeInfo {
 
  private:
   void run(OrtKernelContext* kernel) const {
-    if (Ort::KernelContext(kernel).GetOutputCount() == 0) return;  // nothing reads the chain's result
-    Inputs inputs;
-    for (size_t i = 0; i < kMostInputs; ++i) {
-      if (!positions_[i]) continue;
-      const Ort::ConstValue value = Ort::KernelContext(kernel).GetInput(*positions_[i]);
+    const Ort::KernelContext context(kernel);
+    std::vector<DLTensor> inputs;
+    for (const size_t position : positions_) {
+      const Ort::ConstValue value = context.GetInput(position);
       ONNXTensorElementDataType type{};
       const int64_t* extents = nullptr;
       size_t rank = 0;
       Ort::ThrowOnError(
           Ort::GetApi().GetTensorElementTypeAndShapeDataReference(value, &type, &extents, &rank));
-      const Ints shape(std::span(extents, rank));
-      inputs[i] = {const_cast<void*>(value.GetTensorRawData()), kHost, dtype_of(type), shape,
-                   dense_strides(shape)};
+      inputs.push_back({const_cast<void*>(value.GetTensorRawData()), kHost, static_cast<int32_t>(rank),
+                        to_dlpack(dtype_of(type)), const_cast<int64_t*>(extents)});
     }
-    layer_->run(Context(settings_, kernel, channels_last_, rank_), inputs);
-    for (Counter* counter : counters_) counter->count_run();
+    const KernelsThreadPool pool{kernel, parallel_for};
+    const auto allocate = [&](size_t output, DType /*dtype*/, std::span<const int64_t> shape) {
+      return context.GetOutput(output, shape.data(), shape.size()).GetTensorMutableRawData();
+    };
+    try {
+      partition_.run(inputs, allocate, &pool);
+    } catch (const RunFailure& failure) {
+      throw Ort::Exception(failure.what(), code_of(failure));
+    }
   }
 
-  Settings settings_;
-  std::unique_ptr<Layer> layer_;
-  bool channels_last_;
-  size_t rank_;
-  std::array<std::optional<size_t>, kMostInputs> positions_;  // among the fused node's inputs
-  std::vector<Counter*> counters_;
+  Partition partition_;
+  std::vector<size_t> positions_;  // of the partition's inputs among the fused node's
 };
 
-// ONNX Runtime asks twice what we take of a graph. It moves what we name first to channels last, pushes the
-// transposes to the edges, and gives us what we name then.
 class Provider final : public OrtEp {
  public:
-  explicit Provider(const Settings& settings) : OrtEp{ORT_API_VERSION}, settings_(settings) {
+  explicit Provider(Settings settings) : OrtEp{ORT_API_VERSION}, settings_(std::move(settings)) {
     GetName = [](const OrtEp*) noexcept { return kProviderName; };
-    GetPreferredDataLayout = [](OrtEp*, OrtEpDataLayout* layout) noexcept -> OrtStatus* {
-      *layout = OrtEpDataLayout_NHWC;
-      return nullptr;
-    };
-    ShouldConvertDataLayoutForOp = [](OrtEp* self, const char*, const char*, OrtEpDataLayout,
-                                      int* verdict) noexcept -> OrtStatus* {
-      *verdict = static_cast<Provider*>(self)->converts_ ? -1 : 0;
-      return nullptr;
-    };
     GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
       return guard([&] { static_cast<Provider*>(self)->claim(graph, claims); });
     };
@@ -180,52 +91,52 @@ class Provider final : public OrtEp {
   }
 
  private:
-  void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) {
-    std::vector<Node> heads = heads_of(graph);
-    const auto is_ours = [](const Node& node) {
-      return node.GetEpName() == kProviderName || node.is_channels_last();
-    };
-    const bool is_final = std::ranges::any_of(heads, is_ours);
-    std::erase_if(heads, [&](const Node& node) { return !is_ours(node) && declines(node); });
-    if (!is_final) {
-      const std::vector<Node> chosen = choose_channels_last(graph, heads);
-      converts_ = !chosen.empty();
-      if (converts_) heads = chosen;
+  void claim(const OrtGraph* original, OrtEpGraphSupportInfo* claims) {
+    ReadGraph graph(original);
+    for (size_t i = 0; i < graph.nodes.size(); ++i) {
+      if (settings_.saves_context)
+        graph.nodes[i].objection = "ep.context_enable is set, and ONNX Runtime cannot save our nodes";
+      if (!Ort::ConstNode(graph.originals[i]).GetEpName().empty()) graph.nodes[i].objection = kTaken;
     }
-    std::set<size_t> taken;
-    for (const Node& head : heads) {
+    const Choice choice = choose(graph, settings_);
+    // ONNX Runtime may ask about a graph several times, and each node is counted once.
+    const std::string name = Ort::ConstGraph(original).GetName();
+    for (size_t i = 0; i < graph.nodes.size(); ++i) {
+      const std::string& reason = choice.reasons[i];
+      if (!reason.empty() && reason != kTaken &&
+          declined_.emplace(name, Ort::ConstNode(graph.originals[i]).GetId()).second)
+        tally().counter(graph.nodes[i].op).count_decline(reason);
+    }
+    facts_.clear();
+    for (const HostValue& value : graph.values) facts_.emplace(value.name, value);
+    const OrtNodeFusionOptions options{ORT_API_VERSION, /*drop_constant_initializers=*/true};
+    for (const Claim& claim : choice.claims) {
       std::vector<const OrtNode*> nodes;
-      for (const Node& node : is_final ? chain_from(head, taken).nodes : std::vector{head}) {
-        nodes.push_back(node);
-        taken.insert(node.GetId());
-      }
+      for (const int32_t node : claim.nodes) nodes.push_back(graph.originals[node]);
       Ort::ThrowOnError(
-          Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(), nodes.size(), nullptr));
+          Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(), nodes.size(), &options));
     }
   }
 
-  // Counts a node once, however often we are asked about it.
-  bool declines(const Node& node) {
-    const Attempt attempt;
-    try_out(settings_, node);
-    if (is_declined() && declined_.emplace(node.GetGraph().GetName(), node.GetId()).second)
-      find_op(node)->counter.count_decline(attempt.objection());
-    return is_declined();
-  }
-
-  void compile(const OrtGraph** graphs, const OrtNode** fused,
-               std::span<OrtNodeComputeInfo*> compiled) const {
+  void compile(const OrtGraph** graphs, const OrtNode** fused, std::span<OrtNodeComputeInfo*> compiled) {
     std::vector<std::unique_ptr<Compiled>> made;
-    made.reserve(compiled.size());
     for (size_t i = 0; i < compiled.size(); ++i) {
-      made.push_back(std::make_unique<Compiled>(settings_, chain_from(heads_of(graphs[i]).at(0)),
-                                                Node(Ort::ConstNode(fused[i]))));
+      ReadGraph graph(graphs[i]);
+      for (HostValue& value : graph.values) static_cast<Facts&>(value) = facts_.at(value.name);
+      Claim claim{std::vector<int32_t>(graph.nodes.size())};
+      std::iota(claim.nodes.begin(), claim.nodes.end(), 0);
+      for (const Ort::ConstValueInfo& output : Ort::ConstNode(fused[i]).GetOutputs())
+        claim.outputs.push_back(graph.value_named.at(output.GetName()));
+      made.push_back(std::make_unique<Compiled>(graph, claim, Ort::ConstNode(fused[i]), settings_));
     }
     std::ranges::transform(made, compiled.begin(), [](auto& each) { return each.release(); });
+    facts_ = {};
   }
 
+  static constexpr const char* kTaken = "a provider has it already";
+
   Settings settings_;
-  bool converts_ = false;  // whether the nodes that we named first go to channels last
+  std::unordered_map<std::string, Facts> facts_;  // by name, of the graph that is compiled next
   std::set<std::pair<std::string, size_t>> declined_;
 };
 
@@ -234,8 +145,9 @@ class Provider final : public OrtEp {
 OrtEp* create_provider(const Settings& settings) { return new Provider(settings); }
 void destroy_provider(OrtEp* provider) { delete static_cast<Provider*>(provider); }
 
-void for_each_counter(const std::function<void(const char* op, const Counter&)>& visit) {
-  for (const Op& op : kOps) visit(op.name, op.counter);
+Tally& tally() {
+  static constinit Tally all;
+  return all;
 }
 
 }  // namespace kernels::onnx

@@ -1,15 +1,19 @@
-// The provider of one session. It claims nodes, and turns each chain of them into a layer.
+// The provider of one session. It claims partitions of ONNX Runtime's graphs, and runs each as one of our
+// models.
 #pragma once
 
-#include "adapters/common/counter.hpp"
-#include "adapters/onnxruntime/context.hpp"
+#include "adapters/onnxruntime/ort.hpp"
 
 namespace kernels::onnx {
+
+struct Settings : GraphSettings {
+  bool saves_context = false;  // the session writes a model of its compiled graph
+};
 
 OrtEp* create_provider(const Settings& settings);
 void destroy_provider(OrtEp* provider);
 
-// For each op that we take or fuse.
-void for_each_counter(const std::function<void(const char* op, const Counter&)>& visit);
+// The counts of all sessions.
+Tally& tally();
 
 }  // namespace kernels::onnx

@@ -1,20 +1,27 @@
 #include "adapters/onnxruntime/window.hpp"
 
+#include <algorithm>
+
 namespace kernels::onnx {
 namespace {
 
 // Keeps the arithmetic on attributes from overflowing.
 constexpr int64_t kMostAttribute = int64_t{1} << 24;
 
-Ints checked(Ints values, size_t count, int64_t least) {
+size_t spatial_axes(const Tensor& x) {
+  require(x.rank() == 4 || x.rank() == 5, "an image without one to three spatial axes");
+  return x.rank() - (x.is_lifted ? 3 : 2);
+}
+
+Extents checked(Extents values, size_t count, int64_t least) {
   require(values.size() == count, "an attribute has the wrong length");
   require(
       std::ranges::all_of(values, [&](int64_t value) { return value >= least && value <= kMostAttribute; }),
       "an attribute is out of range");
-  return is_declined() ? Ints::repeated(1, count) : values;
+  return values;
 }
 
-AutoPad auto_pad_of(const Node& node) {
+AutoPad auto_pad_of(const HostNode& node) {
   const std::string name = node.text("auto_pad", "NOTSET");
   if (name.empty() || name == "NOTSET") return AutoPad::none;
   require(node.integers("pads").empty(), "both auto_pad and pads");
@@ -25,49 +32,65 @@ AutoPad auto_pad_of(const Node& node) {
 
 }  // namespace
 
-Ints Window::per_axis(const Node& node, const char* name, size_t axes, int64_t fallback) {
-  Ints values = checked(node.integers(name, Ints::repeated(fallback, axes)), axes, fallback);
-  if (axes == 1) values.insert(0, fallback);
-  return values;
+Extents Window::per_axis(const HostNode& node, const char* name, const Tensor& x, int64_t fallback) {
+  return checked(node.integers(name, Extents(spatial_axes(x), fallback)), spatial_axes(x), fallback);
 }
 
-Window::Window(const Node& node, size_t axes, const Ints& kernel_shape)
-    : kernel(checked(kernel_shape, axes, 1)),
-      strides(per_axis(node, "strides", axes, 1)),
-      dilations(per_axis(node, "dilations", axes, 1)),
-      auto_pad(auto_pad_of(node)) {
-  if (axes == 1) {
-    kernel.insert(0, 1);
-    paddings = {0, 0};
-  }
-  const Ints pads = checked(node.integers("pads", Ints::repeated(0, 2 * axes)), 2 * axes, 0);
-  for (size_t axis = 0; axis < axes; ++axis) {
-    paddings.push_back(pads[axis]);
-    paddings.push_back(pads[axes + axis]);
-  }
+Window::Window(const HostNode& node, const Tensor& x, const Extents& kernel_shape)
+    : auto_pad(auto_pad_of(node)) {
+  const size_t count = spatial_axes(x);
+  const Extents kernel = checked(kernel_shape, count, 1), strides = per_axis(node, "strides", x, 1),
+                dilations = per_axis(node, "dilations", x, 1),
+                pads = checked(node.integers("pads", Extents(2 * count)), 2 * count, 0);
+  for (size_t i = 0; i < count; ++i)
+    axes.push_back({kernel[i], strides[i], dilations[i], pads[i], pads[count + i]});
+  axes = x.lifted(axes, {});
 }
 
-bool Window::is_dilated() const { return dilations != Ints::repeated(1, axes()); }
+bool Window::is_dilated() const {
+  return std::ranges::any_of(axes, [](const Axis& axis) { return axis.dilation > 1; });
+}
 
 bool Window::leaves_gaps(int64_t elements) const {
-  for (size_t axis = 0; auto_pad != AutoPad::none && axis < axes(); ++axis) {
-    if (strides[axis] - span(axis) >= elements) return true;
-  }
-  return false;
+  return auto_pad != AutoPad::none &&
+         std::ranges::any_of(axes, [&](const Axis& axis) { return axis.stride - axis.span() >= elements; });
 }
 
 void Window::split_padding(size_t axis, int64_t total) {
   total = std::max<int64_t>(total, 0);
-  paddings[2 * axis] = auto_pad == AutoPad::same_upper ? total / 2 : total - total / 2;
-  paddings[2 * axis + 1] = total - paddings[2 * axis];
+  axes[axis].before = auto_pad == AutoPad::same_upper ? total / 2 : total - total / 2;
+  axes[axis].after = total - axes[axis].before;
 }
 
-Window Window::over(const View& image) const {
+bool Window::pads_by_size() const {
+  return auto_pad != AutoPad::none &&
+         std::ranges::any_of(axes, [](const Axis& axis) { return axis.stride > 1; });
+}
+
+Window Window::over(const Extents& extents) const {
   Window padded = *this;
-  for (size_t axis = 0; auto_pad != AutoPad::none && axis < axes(); ++axis) {
-    padded.split_padding(axis, span(axis) - 1 - (image.shape[axis + 2] - 1) % strides[axis]);
-  }
+  for (size_t i = 0; auto_pad != AutoPad::none && i < axes.size(); ++i)
+    padded.split_padding(i, axes[i].span() - 1 - (extents[i] - 1) % axes[i].stride);
   return padded;
+}
+
+Extents Window::column(int64_t Axis::* field) const {
+  Extents values;
+  for (const Axis& axis : axes) values.push_back(axis.*field);
+  return values;
+}
+
+Attrs Window::attrs() const {
+  Extents paddings;
+  for (const Axis& axis : axes) paddings.insert(paddings.end(), {axis.before, axis.after});
+  return {{"strides", column(&Axis::stride)}, {"dilations", column(&Axis::dilation)}, {"paddings", paddings}};
+}
+
+Formula by_spatial_extents(const Tensor& x, bool depends, std::function<Attrs(const Extents&)> attrs) {
+  Numbers extents = depends ? x.shape() : Numbers(x.rank(), 1);
+  const uint32_t varying = unknown_among(extents) & ~3U;
+  extents.erase(extents.begin(), extents.begin() + 2);
+  return {extents, varying, std::move(attrs)};
 }
 
 }  // namespace kernels::onnx

@@ -156,6 +156,8 @@ class Bench {
     }
   }
 
+  void cores() const { std::puts(cores_are_far() ? "far" : "near"); }
+
   void profile() const {
     const Tensor x = image({settings_.batch, 3, settings_.side, settings_.side});
     const Model model = compile(bench::make_network(runtime_, settings_.network, false), kAnyImage, {});
@@ -220,10 +222,12 @@ class Bench {
 int main(int argc, char** argv) try {
   const std::map<std::string, void (Bench::*)() const> parts{
       {"speed", &Bench::speed},   {"sizes", &Bench::sizes},     {"compile", &Bench::compiling},
-      {"memory", &Bench::memory}, {"scaling", &Bench::scaling}, {"profile", &Bench::profile}};
+      {"memory", &Bench::memory}, {"scaling", &Bench::scaling}, {"profile", &Bench::profile},
+      {"cores", &Bench::cores}};
   Settings settings;
   CLI::App app("Times whole networks as graphs. Set OMP_PROC_BIND=true.");
-  app.add_option("parts", settings.parts, "By default all but profile")->check(CLI::IsMember(parts));
+  app.add_option("parts", settings.parts, "By default all but profile and cores")
+      ->check(CLI::IsMember(parts));
   app.add_option("--network", settings.network, "A part of a name; for profile, a whole one");
   app.add_option("--seconds", settings.seconds, "For each comparison")
       ->check(CLI::PositiveNumber)

@@ -73,6 +73,29 @@ Edge read_constant(KernelsRuntime& runtime, const DLTensor& tensor, bool may_bor
   return edge;
 }
 
+Attrs read_attrs(const ops::Op& op, const KernelsAttr* attrs, size_t count) {
+  if (count > KERNELS_MAX_ATTRS) refuse("no op has that many attributes");
+  return ops::read_attrs(op, list_of(attrs, count, "the list of attributes"));
+}
+
+ops::LateAttrs read_late_attrs(const KernelsGraph& graph, const ops::Op& op, const KernelsNode& node) {
+  KernelsLateAttrs room;
+  const KernelsLateAttrs given = core::sized(node.late, "the late attributes", room);
+  if (given.compute == nullptr || node.num_attrs != 0)
+    refuse("late attributes need a function, which gives all of the node's attributes");
+  std::vector<ValueId> measured;
+  for (const KernelsValue value : list_of(given.measured, given.num_measured, "the list of measured values"))
+    measured.push_back(graph.value(value, "a measured value"));
+  return {std::move(measured), given.varying_axes, [given, &op](const std::vector<Shape>& shapes) {
+            std::vector<const int64_t*> extents;
+            for (const Shape& shape : shapes) extents.push_back(shape.data());
+            const KernelsAttr* attrs = nullptr;
+            size_t count = 0;
+            if (const char* why = given.compute(given.context, extents.data(), &attrs, &count)) refuse(why);
+            return read_attrs(op, attrs, count);
+          }};
+}
+
 void add_node(KernelsGraph& graph, const KernelsNode& given, KernelsValue* outputs) {
   Network& network = graph.network;
   const ops::Op& op = graph.runtime.registry().op(&required(given.op, "the op's name"));
@@ -86,7 +109,6 @@ void add_node(KernelsGraph& graph, const KernelsNode& given, KernelsValue* outpu
         [&] { return cat(network.node_label(source), ", ", describe(op, shapes)); },
         [&] {
           core::check_count(given.num_inputs, op.inputs, "inputs");
-          if (given.num_attrs > KERNELS_MAX_ATTRS) refuse("no op has that many attributes");
           std::vector<ValueId> inputs;
           for (const KernelsValue input : list_of(given.inputs, given.num_inputs, "the list of inputs")) {
             inputs.push_back(input == 0 ? kAbsent : graph.value(input, op.inputs[inputs.size()].name));
@@ -94,10 +116,10 @@ void add_node(KernelsGraph& graph, const KernelsNode& given, KernelsValue* outpu
               shapes.push_back(
                   describe(network.edges[inputs.back()].dtype, network.edges[inputs.back()].extents));
           }
-          const auto node = network.make_node(
-              op, inputs,
-              ops::read_attrs(op, list_of(given.attrs, given.num_attrs, "the list of attributes")),
-              given.wanted);
+          const auto node =
+              given.late != nullptr
+                  ? network.make_node(op, inputs, read_late_attrs(graph, op, given), given.wanted)
+                  : network.make_node(op, inputs, read_attrs(op, given.attrs, given.num_attrs), given.wanted);
           if (wanted_by(*node) == 0) refuse("it has no output");
           node->source = source;
           network.nodes.push_back(node);
@@ -233,13 +255,15 @@ KernelsStatus kernels_graph_compile(const KernelsGraph* graph, const KernelsValu
 void kernels_model_destroy(KernelsModel* model) { delete model; }
 
 KernelsStatus kernels_model_infer(const KernelsModel* model, const DLTensor* const* inputs, size_t num_inputs,
-                                  void (*visit)(void*, size_t, const DLTensor*), void* context) {
+                                  const KernelsRunOptions* run, void (*visit)(void*, size_t, const DLTensor*),
+                                  void* context) {
   return api([&] {
+    KernelsRunOptions room;
     required(visit, "the visitor");
     const auto blueprint =
         required(model, "the model")
             .blueprint_for(model->read_arguments(list_of(inputs, num_inputs, "the list of inputs"), {}),
-                           nullptr);
+                           core::sized(run, "the run options", room).thread_pool);
     for (size_t i = 0; i < blueprint->outputs.size(); ++i) {
       const graph::Argument& output = blueprint->outputs[i];
       const DLTensor descriptor = output.view.descriptor(model->compiled().targets.devices[output.device].id);

@@ -85,6 +85,7 @@ struct Operation {
   // Not 0: it copies the bytes that its input spans to the same places in its output, with no kernel.
   KernelsCopyKind transfer = 0;
   bool is_unaligned = false;
+  Attrs late_attrs = {};  // its node's, at this size
   bool is_lone = false;
   bool is_in_place = false;
   const Node* purpose = nullptr;  // of a copy: the node that it is a part of, if any

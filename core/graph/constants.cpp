@@ -151,10 +151,10 @@ Constants::Packing Constants::pack(const Network& network, const Targets& target
 
   // Only a convolution is lowered in the same way at all sizes. Unless its groups are given, they may follow
   // from its channels.
-  const ops::Call& example = *node.example;
-  Packing packing{.serves_all_sizes =
-                      node.op->graph.band != nullptr &&
-                      network.edges[node.inputs[0]].extents[example.channel_axis()] != kUnknown};
+  const bool has_fixed_groups =
+      network.edges[node.inputs[0]].extents[node.example->channel_axis()] != kUnknown ||
+      std::ranges::count(node.attrs, "groups", &Attr::name) > 0;
+  Packing packing{.serves_all_sizes = node.op->graph.band != nullptr && has_fixed_groups};
   for (const auto& step : routine.draft.steps) {
     const auto is_constant = [](const MaybeValue& input) { return input && input->constant.data != nullptr; };
     if (std::ranges::none_of(step->call().inputs, is_constant)) continue;

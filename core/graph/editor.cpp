@@ -20,7 +20,7 @@ Editor::Editor(Network& network, const Targets& targets)
 void Editor::list(const std::shared_ptr<Node>& node) {
   producers_.resize(network_.edges.size());
   uses_.resize(network_.edges.size());
-  for (const ValueId value : node->inputs) {
+  for (const ValueId value : node->reads()) {
     if (value != kAbsent) ++uses_[value];
   }
   for (const ValueId value : node->outputs) {
@@ -28,18 +28,18 @@ void Editor::list(const std::shared_ptr<Node>& node) {
   }
   const ops::Op& op = *node->op;
   const auto [known, is_new] = support_.try_emplace({&op, node->dtype});
-  auto& [backends, is_pinned] = known->second;
+  auto& [backends, has_own_kernel] = known->second;
   for (size_t site = targets_.listed; is_new && site-- > 0;) {
     if (!targets_.has(site, op, node->dtype)) continue;
     backends |= 1U << site;
     // An op with a `feature` was once a pass, and its kernels still count as a pass's.
-    is_pinned = !op.pass && op.feature == nullptr &&
-                std::ranges::any_of(targets_.registry.kernels(op), [&](const auto& entry) {
-                  return entry.backend == targets_.sites[site].backend &&
-                         DTypeSet(entry.kernel->dtypes).contains(node->dtype);
-                });
+    has_own_kernel = !op.pass && op.feature == nullptr &&
+                     std::ranges::any_of(targets_.registry.kernels(op), [&](const auto& entry) {
+                       return entry.backend == targets_.sites[site].backend &&
+                              DTypeSet(entry.kernel->dtypes).contains(node->dtype);
+                     });
   }
-  std::tie(node->backends, node->is_pinned) = known->second;
+  std::tie(node->backends, node->has_own_kernel) = known->second;
   network_.nodes.push_back(node);
 }
 
@@ -86,7 +86,7 @@ std::vector<Node*> Editor::drop(Node& node) {
     for (const ValueId value : dropped[i]->outputs) {
       if (value != kAbsent && producers_[value] == dropped[i]) producers_[value] = nullptr;
     }
-    for (const ValueId value : dropped[i]->inputs) {
+    for (const ValueId value : dropped[i]->reads()) {
       // The parts of a fused node still need their constants.
       if (value == kAbsent || (is_fusing_ && edge(value).is_constant()) || --uses_[value] > 0) continue;
       network_.edges[value].data = nullptr;
@@ -149,7 +149,8 @@ ValueId Editor::constant(DType dtype, const Shape& shape, std::span<const double
 
 bool Editor::fold(const Node& node) {
   const auto is_constant = [&](ValueId value) { return value == kAbsent || edge(value).is_constant(); };
-  if (node.op->random_attr != nullptr || !std::ranges::all_of(node.inputs, is_constant)) return false;
+  if (node.op->random_attr != nullptr || node.late || !std::ranges::all_of(node.inputs, is_constant))
+    return false;
   std::vector<MaybeValue> inputs(node.inputs.size());
   Slots slots;
   for (size_t i = 0; i < inputs.size(); ++i) {

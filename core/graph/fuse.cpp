@@ -66,7 +66,7 @@ class Builder {
 const Node* private_producer(const Editor& editor, const Node& reader, ValueId input) {
   const Node* node = input == kAbsent ? nullptr : editor.producer(input);
   const bool is_private = node != nullptr && editor.uses(input) == std::ranges::count(reader.inputs, input);
-  return is_private && !node->is_pinned && !reader.is_pinned && node->share == reader.share &&
+  return is_private && !node->is_pinned() && !reader.is_pinned() && node->share == reader.share &&
                  node->dtype == reader.dtype && node->parts.size() + reader.parts.size() < kMostParts
              ? node
              : nullptr;

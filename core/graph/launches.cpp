@@ -228,8 +228,10 @@ class Launcher {
     const Attrs own =
         order.band ? op.graph.band(*operation.call, order.band->first, order.band->second) : Attrs();
     const bool has_given = !order.band && !order.is_copy && operation.node != nullptr;
-    ops::Call call =
-        ops::bind(op, std::move(order.inputs), raw_attrs(has_given ? operation.node->attrs : own));
+    const Attrs& attrs = !has_given             ? own
+                         : operation.node->late ? operation.late_attrs
+                                                : operation.node->attrs;
+    ops::Call call = ops::bind(op, std::move(order.inputs), raw_attrs(attrs));
     core::take_run_attrs(call);
     call.outputs[0] = std::move(order.outputs[0]);
     core::infer_outputs(call, 0);

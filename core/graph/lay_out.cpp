@@ -32,7 +32,7 @@ class Arranger {
 
   void add(const Placed& placed) {
     const Node& node = *placed.node;
-    if (node.op->graph.view != nullptr && !node.is_pinned && add_views(node)) return;
+    if (node.op->graph.view != nullptr && !node.has_own_kernel && add_views(node)) return;
     Operation operation{.node = &node, .site = placed.site, .is_lone = placed.is_lone};
     const size_t device = targets_.sites[placed.site].device;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -50,7 +50,7 @@ class Arranger {
       for (const auto& part : node.parts) add({part.get(), first_site(model_, *part, verdicts_)});
       return;
     }
-    if (node.op->graph.place != nullptr && !node.is_pinned && targets_.runs(KERNELS_STAGE_LAY_OUT))
+    if (node.op->graph.place != nullptr && !node.has_own_kernel && targets_.runs(KERNELS_STAGE_LAY_OUT))
       return join(std::move(operation));
 
     const ops::Call& call = *operation.call;
@@ -136,7 +136,7 @@ class Arranger {
   }
 
   ops::Call infer(const Node& node, const std::vector<TensorId>& tensors,
-                  std::vector<KernelsRunAttr>* run_attrs = nullptr) const {
+                  Operation* operation = nullptr) const {
     const auto views = [&] {
       std::vector<MaybeValue> inputs(tensors.size());
       for (size_t i = 0; i < tensors.size(); ++i) {
@@ -151,8 +151,21 @@ class Arranger {
       }
       return cat(model_.network.node_label(node.source), ", ", describe(*node.op, shapes));
     };
-    return in_context(context,
-                      [&] { return infer_call(*node.op, views(), node.attrs, wanted_by(node), run_attrs); });
+    return in_context(context, [&] {
+      Attrs late = node.late ? node.late->compute(measure(node.late->measured)) : Attrs();
+      ops::Call call = infer_call(*node.op, views(), node.late ? late : node.attrs, wanted_by(node),
+                                  operation != nullptr ? &operation->run_attrs : nullptr);
+      if (operation != nullptr) operation->late_attrs = std::move(late);
+      return call;
+    });
+  }
+
+  std::vector<Shape> measure(const std::vector<ValueId>& values) const {
+    std::vector<Shape> shapes;
+    for (const ValueId value : values)
+      shapes.push_back(tensor_of_[value] == kAbsent ? model_.network.edges[value].extents
+                                                    : view_of(tensor_of_[value]).shape);
+    return shapes;
   }
 
   // Gives an operation its call, with the outputs laid out. A recent one of the same kind may have that
@@ -170,7 +183,7 @@ class Arranger {
       std::tie(operation.call, operation.run_attrs) = std::tie(other.call, other.run_attrs);
       return;
     }
-    ops::Call call = infer(node, operation.inputs, &operation.run_attrs);
+    ops::Call call = infer(node, operation.inputs, &operation);
     for (size_t i = 0; i < call.outputs.size() && targets_.runs(KERNELS_STAGE_LAY_OUT); ++i) {
       if (call.outputs[i] &&
           layout_of_result(call, i, *targets_.sites[operation.site].backend) == Layout::NHWC)

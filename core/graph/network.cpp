@@ -40,6 +40,20 @@ std::shared_ptr<Node> Network::make_node(const ops::Op& op, std::vector<ValueId>
   return node;
 }
 
+std::shared_ptr<Node> Network::make_node(const ops::Op& op, std::vector<ValueId> node_inputs,
+                                         ops::LateAttrs late, uint32_t wanted) {
+  std::vector<Shape> examples;
+  for (const ValueId value : late.measured) examples.push_back(edges[value].example);
+  const std::shared_ptr<Node> node = make_node(op, std::move(node_inputs), late.compute(examples), wanted);
+  for (const ValueId output : node->outputs) {
+    for (size_t axis = 0; output != kAbsent && axis < edges[output].rank(); ++axis) {
+      if ((late.varying_axes >> axis & 1U) != 0) edges[output].extents[axis] = kUnknown;
+    }
+  }
+  node->late = std::make_shared<const ops::LateAttrs>(std::move(late));
+  return node;
+}
+
 std::string Network::node_label(int32_t source) const { return label("node ", source, sources[source].name); }
 std::string Network::input_label(size_t index) const { return label("input ", index, input_names[index]); }
 

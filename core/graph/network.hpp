@@ -40,6 +40,10 @@ struct Network {
   std::shared_ptr<Node> make_node(const ops::Op& op, std::vector<ValueId> node_inputs, Attrs attrs,
                                   uint32_t wanted);
 
+  // The same for a node with late attributes.
+  std::shared_ptr<Node> make_node(const ops::Op& op, std::vector<ValueId> node_inputs, ops::LateAttrs late,
+                                  uint32_t wanted);
+
   // `node 3` or `node 3 "stem"`, and likewise of an input.
   std::string node_label(int32_t source) const;
   std::string input_label(size_t index) const;

@@ -24,7 +24,9 @@ inline constexpr size_t kLeastSize<KernelsCall> = 96;
 template <>
 inline constexpr size_t kLeastSize<KernelsRunOptions> = 40;
 template <>
-inline constexpr size_t kLeastSize<KernelsNode> = 64;
+inline constexpr size_t kLeastSize<KernelsLateAttrs> = 48;
+template <>
+inline constexpr size_t kLeastSize<KernelsNode> = 72;
 template <>
 inline constexpr size_t kLeastSize<KernelsCompileOptions> = 56;
 template <>

@@ -102,7 +102,7 @@ ValueId attach(const Node& layer, const Attachment& attachment, Rewriter& rewrit
 }  // namespace
 
 bool is_plain_convolution(const Node& node) {
-  return node.op->graph.attached != nullptr && node.op->graph.attached != node.op;
+  return node.op->graph.attached != nullptr && node.op->graph.attached != node.op && !node.late;
 }
 
 void offer_attachments(Op& plain) {

@@ -36,7 +36,7 @@ ValueId scaled_filter(const Node& layer, const std::vector<double>& scale, Rewri
 
 // Whether a node repeats each pixel of a 2-D image twice on both axes.
 bool doubles_pixels(const Node& node) {
-  if (node.op != &builtin_op("nearest_interp") || node.is_pinned) return false;
+  if (node.op != &builtin_op("nearest_interp") || node.is_pinned()) return false;
   const std::vector<double> scales = node.example->attr("scale").reals();
   return !node.example->flag("align_corners") && !scales.empty() &&
          std::ranges::all_of(scales, [](double scale) { return scale == 2; });

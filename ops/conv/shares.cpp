@@ -103,7 +103,7 @@ class Sharing {
 
   Part part_of(const Node& node) const {
     const Call& call = *node.example;
-    if (!node.gives_only_first_output() || node.is_pinned || (node.backends & 1U) == 0 ||
+    if (!node.gives_only_first_output() || node.is_pinned() || (node.backends & 1U) == 0 ||
         call.channels_last || call.output(0).rank() < 4 || call.output(0).empty() ||
         size_of(call.dtype) < 4 || node.op->random_attr != nullptr)
       return Part::none;

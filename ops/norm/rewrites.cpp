@@ -12,7 +12,7 @@ namespace {
 // If `value` is the mean of some value's last axes, which it keeps, that node.
 const Node* mean_of_last_axes(const Rewriter& rewriter, ValueId value) {
   const Node* mean = rewriter.producer(value);
-  if (mean == nullptr || mean->op != &builtin_op("mean") || mean->is_pinned) return nullptr;
+  if (mean == nullptr || mean->op != &builtin_op("mean") || mean->is_pinned()) return nullptr;
   const Shape& axes = mean->example->attr("dims").ints;
   const bool are_last =
       !axes.empty() && axes.front() + std::ssize(axes) == std::ssize(mean->example->input(0).shape);

@@ -215,7 +215,7 @@ class Graph:
         values = _listed(outputs)
         if not all(isinstance(it, Value) for it in values):
             raise Error("compile: each output must be a value of the graph")
-        if unknown := set(_names(skip)) - set(STAGES):
+        if unknown := set(names(skip)) - set(STAGES):
             raise Error(f"compile: unknown stage {unknown.pop()!r}; the stages are {', '.join(STAGES)}")
         options = {
             "threads": threads,
@@ -223,10 +223,10 @@ class Graph:
             "allow_tf32": allow_tf32,
             "deterministic": deterministic,
         }
-        skipped = sum(1 << bit for bit, stage in enumerate(STAGES) if stage in _names(skip))
+        skipped = sum(1 << bit for bit, stage in enumerate(STAGES) if stage in names(skip))
         handles = tuple(it._handle for it in values)
         core = self._core.compile(
-            handles, _names(backends), tuple(options), tuple(options.values()), device_id, skipped
+            handles, names(backends), tuple(options), tuple(options.values()), device_id, skipped
         )
         return Model(core, isinstance(outputs, Value))
 
@@ -269,7 +269,8 @@ def _listed(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, list | tuple) else (given,)
 
 
-def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
+def names(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """A list of names, which may be given as one text with commas or spaces."""
     return (
         tuple(given.replace(",", " ").split())
         if isinstance(given, str)

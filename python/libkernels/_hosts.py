@@ -1,20 +1,36 @@
 """What the adapters for PyTorch, Paddle and ONNX Runtime share."""
 
 import ctypes
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from ._records import Error
+from . import _core, _graph
+from ._records import NOT_FOUND, Error
 
 
-class Stats(NamedTuple):
-    """The calls of a host's ops that reached us since the process began. It prints as a table."""
-
+class _Counts(NamedTuple):
     ran: dict[str, int]  # by op: the calls that we computed
     declined: dict[tuple[str, str], int]  # by op and reason: the calls that we handed back
 
+
+class Stats(_Counts):
+    """The calls of a host's ops that reached us since the process began. It prints as a table."""
+
+    @functools.cached_property
+    def backends(self) -> dict[tuple[str, str], int]:
+        """By op and backend: those of the calls in `ran` that were nodes of a whole network."""
+        return {}
+
     def __str__(self) -> str:
-        rows = [(op, calls, "libkernels") for op, calls in self.ran.items()]
+        alone = Counter(self.ran)
+        rows = []
+        for (op, backend), calls in self.backends.items():
+            alone[op] -= calls
+            rows.append((op, calls, f"libkernels on {backend}"))
+        rows += [(op, calls, "libkernels") for op, calls in alone.items() if calls]
         rows += [(op, calls, f"handed back: {reason}") for (op, reason), calls in self.declined.items()]
         if not rows:
             return "No call has reached libkernels."
@@ -23,15 +39,27 @@ class Stats(NamedTuple):
         return "\n".join(f"{op:{width}}  {calls:>9}  {outcome}" for op, calls, outcome in lines)
 
 
-def read_stats(counts: Iterable[tuple[str, str | None, int]]) -> Stats:
-    """Sum rows of an op, the reason for handing calls back or None, and their number."""
+def read_stats(counts: Iterable[tuple[Any, ...]]) -> Stats:
+    """Sum rows of an op, the reason for handing calls back or None, their number, and perhaps a backend."""
     stats = Stats({}, {})
-    for op, reason, calls in counts:
+    for op, reason, calls, *backend in counts:
         if reason is not None:
             stats.declined[op, reason] = stats.declined.get((op, reason), 0) + calls
         elif calls:
             stats.ran[op] = stats.ran.get(op, 0) + calls
+            if backend:
+                stats.backends[op, backend[0]] = calls
     return stats
+
+
+def backend_names(backends: str | Sequence[str] | None) -> str:
+    """Check the backends of a host's networks, by default those in KERNELS_BACKENDS, and join them with commas."""
+    given = _graph.names(backends) or _graph.names(os.environ.get("KERNELS_BACKENDS"))
+    known = list(_core.backends())
+    for name in given:
+        if not isinstance(name, str) or name.lower() not in map(str.lower, known):
+            raise Error(f"unknown backend {name!r}; the backends are {', '.join(known)}", NOT_FOUND)
+    return ",".join(given)
 
 
 class Switch:

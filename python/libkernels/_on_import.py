@@ -10,13 +10,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-HOSTS = {"torch": "PyTorch", "paddle": "Paddle"}
+from ._records import Error
+
+HOSTS = {"torch": "PyTorch", "paddle": "Paddle", "onnxruntime": "ONNX Runtime"}
 
 
 def _is_framework(spec: ModuleSpec | None) -> bool:
     """A program may have a module of its own under a framework's name."""
     folders = (spec and spec.origin and spec.submodule_search_locations) or []
-    return any(Path(folder, "autograd").is_dir() for folder in folders)
+    return any(Path(folder, part).is_dir() for folder in folders for part in ("autograd", "capi"))
 
 
 class Enabler(importlib.abc.MetaPathFinder):
@@ -59,10 +61,18 @@ class Enabler(importlib.abc.MetaPathFinder):
         return spec
 
     def _enable(self, host: str) -> None:
-        adapter = importlib.import_module(f"{__package__}.{host}._adapter")
+        is_onnx = host == "onnxruntime"
+        adapter = importlib.import_module(f"{__package__}.{host}{'' if is_onnx else '._adapter'}")
         own = {"cuda": self.cuda} if host == "torch" else {}
-        adapter.enable(allow_winograd=self.allow_winograd, keep_memory=self.keep_memory, **own)
-        self.enabled[host] = adapter
+        try:
+            adapter.enable(allow_winograd=self.allow_winograd, keep_memory=self.keep_memory, **own)
+        except Error as error:
+            # Many packages import ONNX Runtime in passing, and its age should not stop their programs.
+            if not is_onnx or error.status != "unavailable":
+                raise
+            print(f"libkernels leaves ONNX Runtime alone: {error}", file=sys.stderr)
+        else:
+            self.enabled[host] = adapter
 
 
 def installed(allow_winograd: bool, cuda: bool, keep_memory: bool) -> Enabler:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _STATUSES = "ok declined invalid_argument not_found unavailable out_of_memory bad_plugin failed"
+NOT_FOUND = _STATUSES.split().index("not_found")
 UNAVAILABLE = _STATUSES.split().index("unavailable")
 _ATTRIBUTE_KINDS = ("", "int", "ints", "float", "bool", "str", "floats")
 _RULE_KINDS = ("", "dtypes", "may_alias", "added", "run_time", "random")

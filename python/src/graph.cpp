@@ -127,8 +127,8 @@ void for_each_output(const Model& model, const Side& inputs, const Visit& visit)
     const WithoutGil released;
     check(visit_all<size_t, const DLTensor*>(
         [&](auto show, void* context) {
-          return kernels_model_infer(model.handle.get(), inputs.tensors.data(), inputs.tensors.size(), show,
-                                     context);
+          return kernels_model_infer(model.handle.get(), inputs.tensors.data(), inputs.tensors.size(),
+                                     nullptr, show, context);
         },
         [&](size_t /*index*/, const DLTensor* shown) {
           auto& [tensor, numbers] =

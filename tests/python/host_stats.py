@@ -15,6 +15,7 @@ def counting(adapter):
     yield during
     for counter, earlier, now in zip(during, before, adapter.stats(), strict=True):
         counter.update(Counter(now) - Counter(earlier))
+    during.backends.update(Counter(adapter.stats().backends) - Counter(before.backends))
 
 
 def exceptions_thrown(setup, code):

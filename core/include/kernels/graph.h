@@ -44,6 +44,21 @@ enum {
 KERNELS_EXPORT KernelsStatus kernels_graph_constant(KernelsGraph* graph, const DLTensor* tensor,
                                                     uint32_t flags, KernelsValue* value);
 
+/* Attributes that only the size of a run can tell, such as the shape of a reshape. Their node is never folded
+ * or fused. */
+typedef struct KernelsLateAttrs {
+  size_t struct_size;
+  const KernelsValue* measured; /* the values on whose extents they depend */
+  size_t num_measured;
+  uint32_t varying_axes; /* a bit for each axis of the outputs whose extent they can change */
+  /* Gets the extents of each measured value, and gives all of the node's attributes, which must last until
+   * this thread's next call. It returns NULL, or why those extents are wrong. It is called when the node is
+   * added, with examples for unknown extents, and for each new size, perhaps on several threads at once. */
+  const char* (*compute)(void* context, const int64_t* const* extents, const KernelsAttr** attrs,
+                         size_t* num_attrs);
+  void* context; /* must outlive the graph and its models */
+} KernelsLateAttrs;
+
 /* A call of any op or pass. The fields are those of KernelsCall. */
 typedef struct KernelsNode {
   size_t struct_size;
@@ -53,7 +68,8 @@ typedef struct KernelsNode {
   const KernelsAttr* attrs;
   size_t num_attrs;
   uint32_t wanted;
-  const char* name; /* optional: for errors and reports, which otherwise count the nodes from 0 */
+  const char* name;             /* optional: for errors and reports, which otherwise count the nodes from 0 */
+  const KernelsLateAttrs* late; /* optional: in place of `attrs` */
 } KernelsNode;
 
 /* `outputs` gets KERNELS_MAX_TENSORS values in schema order, with 0 for those that are not computed. */
@@ -107,10 +123,11 @@ KERNELS_EXPORT void kernels_model_destroy(KernelsModel* model);
 /* ---- Running. Tensors may have any strides, and lie on the host or on a backend's device. ---- */
 
 /* Plans for inputs like these, and shows each output as the model would lay it out: on the first input's
- * device, and channels last only if that input is. Data is not read. */
-KERNELS_EXPORT KernelsStatus
-kernels_model_infer(const KernelsModel* model, const DLTensor* const* inputs, size_t num_inputs,
-                    void (*visit)(void* context, size_t index, const DLTensor* output), void* context);
+ * device, and channels last only if that input is. Data is not read. The run options may be NULL; with their
+ * `thread_pool` a new size is planned sooner. */
+KERNELS_EXPORT KernelsStatus kernels_model_infer(
+    const KernelsModel* model, const DLTensor* const* inputs, size_t num_inputs, const KernelsRunOptions* run,
+    void (*visit)(void* context, size_t index, const DLTensor* output), void* context);
 /* No output may overlap another tensor. Of the run options, which may be NULL, it takes `stream` and
  * `thread_pool`. */
 KERNELS_EXPORT KernelsStatus kernels_model_run(const KernelsModel* model, const DLTensor* const* inputs,

@@ -81,7 +81,7 @@ class Model {
 
   // Allocates the outputs, runs, and returns them.
   std::vector<Tensor> operator()(const ModelArguments& inputs, const RunOptions& options = {}) const {
-    std::vector<Tensor> outputs = infer(inputs);
+    std::vector<Tensor> outputs = infer(inputs, options);
     for (Tensor& output : outputs) output = detail::allocate(runtime_, output.dlpack(), options.stream);
     run(inputs, outputs, options);
     return outputs;
@@ -95,11 +95,12 @@ class Model {
   }
 
   // The outputs that operator() would return, with null data.
-  std::vector<Tensor> infer(const ModelArguments& inputs) const {
+  std::vector<Tensor> infer(const ModelArguments& inputs, const RunOptions& options = {}) const {
+    const KernelsRunOptions raw = options.raw();
     std::vector<Tensor> outputs;
     detail::check(detail::visit_all<size_t, const DLTensor*>(
         [&](auto visit, void* context) {
-          return kernels_model_infer(get(), inputs.data(), inputs.size(), visit, context);
+          return kernels_model_infer(get(), inputs.data(), inputs.size(), &raw, visit, context);
         },
         [&](size_t /*index*/, const DLTensor* output) { outputs.emplace_back(*output); }));
     return outputs;

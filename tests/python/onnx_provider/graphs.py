@@ -48,15 +48,16 @@ class Graph:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
-def options(threads=2):
+def options(threads=2, take_all=True):
     made = ort.SessionOptions()
+    made.add_session_config_entry("ep.libkernelsexecutionprovider.take_all", str(int(take_all)))
     made.intra_op_num_threads, made.log_severity_level = threads, 4
     made.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return made
 
 
-def ours(model, threads=2, **settings):
-    session = lk.onnxruntime.session(model, options(threads), **settings)
+def ours(model, threads=2, take_all=True, **settings):
+    session = lk.onnxruntime.session(model, options(threads, take_all), **settings)
     assert session.get_providers()[0] == lk.onnxruntime.PROVIDER  # and not the fallback after an error
     return session
 

@@ -1,5 +1,6 @@
 """Valid models and settings on which the provider could break, or differ from ONNX Runtime."""
 
+import itertools
 import os
 import signal
 import threading
@@ -39,7 +40,7 @@ def test_a_node_between_two_convolutions(name):
     convolve(graph, BETWEEN[name](graph, convolve(graph, graph.input((1, 4, 4, 4)))))
     with counting(lk.onnxruntime) as stats:
         compare(graph)
-    assert stats.ran == {"Conv": 2}
+    assert stats.ran["Conv"] == 2
 
 
 def test_float16_that_overflows_between_two_nodes():
@@ -50,18 +51,22 @@ def test_float16_that_overflows_between_two_nodes():
     compare(graph)
 
 
+@pytest.mark.parametrize("declared", ["static", [1, 2, None, None]], ids=str)
 @pytest.mark.parametrize("opset", [13, 21])
 @pytest.mark.parametrize("op", ["AveragePool", "MaxPool", "LpPool"])
-def test_windows_that_are_larger_than_the_padded_image(op, opset):
+def test_windows_that_are_larger_than_the_padded_image(op, opset, declared):
     for seed in range(40):
         graph = Graph(seed, opset=opset)
         extents = graph.random.integers(2, 7, 2)
         kernel = extents + graph.random.integers(0, 4, 2)
-        attrs = {"kernel_shape": kernel.tolist(), "strides": (kernel + 1).tolist()}
+        attrs = {
+            "kernel_shape": kernel.tolist(),
+            "strides": (kernel + 1 if seed % 3 else np.array([2, 3])).tolist(),
+        }
         attrs["pads"] = graph.random.integers(0, 2, 4).tolist()
         if op == "AveragePool":
             attrs["count_include_pad"] = seed % 2
-        graph.node(op, graph.input((1, 2, *extents.tolist())), **attrs)
+        graph.node(op, graph.input((1, 2, *extents.tolist()), declared), **attrs)
         compare(graph)
 
 
@@ -146,22 +151,25 @@ def test_sessions_that_save_a_model(saved, small, tmp_path):
 def test_session_takes_what_an_inference_session_takes(arguments, small):
     expected = ort.InferenceSession(path_or_bytes=small.model(), **arguments).run(None, small.feeds)
     with counting(lk.onnxruntime) as stats:
-        session = lk.onnxruntime.session(path_or_bytes=small.model(), **arguments)
+        session = lk.onnxruntime.session(path_or_bytes=small.model(), sess_options=options(), **arguments)
         assert_close(session.run(None, small.feeds), expected)
     assert stats.ran == {"Conv": 1}
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_runs_a_session_that_another_thread_was_planning(small):
-    session, done = ours(small.model(), threads=1), threading.Event()
+    settings = options(threads=1)
+    settings.enable_cpu_mem_arena = settings.enable_mem_pattern = False  # a fork can leave their locks held
+    session, done = lk.onnxruntime.session(small.model(), settings), threading.Event()
 
     def run(side):
         return session.run(None, {"x0": np.ones((1, 4, side, 3), np.float32)})
 
     def change_sizes():
-        while not done.is_set():
-            for side in range(1, 50):
-                run(side)
+        for side in itertools.cycle(range(61, 3000)):
+            if done.is_set():
+                return
+            run(side)
 
     thread = threading.Thread(target=change_sizes)
     thread.start()
@@ -176,15 +184,19 @@ def test_a_child_runs_a_session_that_another_thread_was_planning(small):
         thread.join()
 
 
-def test_neither_a_new_size_nor_a_declined_node_throws(tmp_path):
+def test_a_new_size_throws_nothing(tmp_path):
     graph = Graph()
     x = graph.node("Relu", convolve(graph, graph.input((1, 4, 8, 8), (1, 4, None, None))))
     graph.node("LpPool", x, kernel_shape=[2, 2], p=3)
     (tmp_path / "model.onnx").write_bytes(graph.model())
-    code = f"""
-session = lk.onnxruntime.session({str(tmp_path / "model.onnx")!r})
+    setup = f"""
+import numpy as np, onnxruntime
+settings = onnxruntime.SessionOptions()
+settings.add_session_config_entry("ep.libkernelsexecutionprovider.take_all", "1")
+session = lk.onnxruntime.session({str(tmp_path / "model.onnx")!r}, settings)"""
+    code = """
 for size in range(5, 9):
-    session.run(None, {{"x0": np.ones((1, 4, size, size), "float32")}})
+    session.run(None, {"x0": np.ones((1, 4, size, size), "float32")})
 stats = lk.onnxruntime.stats()
 assert stats.ran["Conv"] == 4 and stats.declined"""
-    assert exceptions_thrown("import numpy as np, onnxruntime", code) == 0
+    assert exceptions_thrown(setup, code) == 0

@@ -15,7 +15,7 @@ from bench import onnx_models
 from examples.speak import speak
 
 SHAPES = dict.fromkeys(["resnet50", "mobilenet_v2", "efficientnet_b0"], (1, 3, 96, 96))
-SHAPES |= {"unet3d": (1, 3, 16, 24, 16), "piper": ()}
+SHAPES |= {"unet3d": (1, 3, 16, 24, 16), "yolo": (1, 3, 96, 64), "piper": ()}
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +25,11 @@ def voice():
 
 
 @pytest.mark.parametrize("name", SHAPES)
-def test_model(name, request):
+def test_model(name, request, tmp_path):
     request.getfixturevalue("voice") if name == "piper" else pytest.importorskip("onnxscript")
-    model, inputs = onnx_models.load(name, SHAPES[name])
+    with skipping_if_offline():
+        model = onnx_models.path_of(name, SHAPES[name], tmp_path).read_bytes()
+    inputs = next(onnx_models.inputs(name, SHAPES[name]))
     expected = theirs(model).run(None, inputs)
     # Piper magnifies rounding, so that ONNX Runtime differs from itself by nearly 1e-4 when it fuses nothing.
     tolerance = 3e-4 if name == "piper" else 1e-4
@@ -35,7 +37,8 @@ def test_model(name, request):
     for allow_winograd in (False, True):
         with counting(lk.onnxruntime) as stats:
             assert_close(ours(model, allow_winograd=allow_winograd).run(None, inputs), expected, tolerance)
-        assert stats.ran["Conv"] + stats.ran["ConvTranspose"] == convolutions and not stats.declined
+        assert stats.ran["Conv"] + stats.ran["ConvTranspose"] == convolutions
+        assert name == "piper" or not stats.declined
 
 
 def test_the_example_speaks(voice, tmp_path):

@@ -1,15 +1,21 @@
-"""ONNX's own cases for each kind of node, between two of our nodes, with and without the provider."""
+"""ONNX's own cases for each kind of node, alone and between two convolutions, with and without the provider."""
 
+import re
 import warnings
+from pathlib import Path
 
+import libkernels as lk
 import numpy as np
 import onnx
 import pytest
-from graphs import ours, theirs
+from graphs import IS_RECENT, ours, theirs
+from host_stats import counting
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 RANDOM_OPS = {"Bernoulli", "Dropout", "RandomUniformLike", "RandomNormalLike"}
+# ONNX has no case of these that we take. Other tests here run them.
+WITHOUT_A_CASE = {"Dropout", "GlobalLpPool"}
 
 
 def is_image(array):
@@ -29,24 +35,36 @@ def add_identity_convolution(graph, source, target, like):
     return helper.make_node("Conv", [source, f"{target}.w"], [target], group=channels)
 
 
-def wrapped(case):
-    """The case with a convolution at its first input and its first output. Other inputs are constants."""
+def prepared(case, wraps, any_size):
+    """The case's model, in which only the first input and, unless it is wrapped, the tensors of floats are fed."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph, (inputs, outputs) = model.graph, case.data_sets[0]
-    for info, value in list(zip(graph.input, inputs, strict=True))[1:]:
-        tensor = graph.initializer.add()
-        tensor.CopyFrom(
-            value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(np.asarray(value))
-        )
-        tensor.name = info.name
-    del graph.input[1:]
+    feeds, infos = {}, list(graph.input)
+    del graph.input[:]
+    for info, value in zip(infos, inputs, strict=True):
+        if not feeds or (
+            not wraps and isinstance(value, np.ndarray) and value.dtype == np.float32 and value.ndim > 1
+        ):
+            graph.input.append(info)
+            feeds[info.name] = value
+        else:
+            tensor = graph.initializer.add()
+            tensor.CopyFrom(
+                value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(np.asarray(value))
+            )
+            tensor.name = info.name
+    for info in (graph.input[0], *graph.output) if any_size else ():
+        for extent in info.type.tensor_type.shape.dim:
+            extent.Clear()
+    model.ir_version = 10
+    if not wraps:
+        return model.SerializeToString(), feeds
     graph.node.insert(0, add_identity_convolution(graph, "first", graph.input[0].name, inputs[0]))
     graph.input[0].name = "first"
     if is_image(outputs[0]):
         graph.node.append(add_identity_convolution(graph, graph.output[0].name, "last", outputs[0]))
         graph.output[0].name = "last"
-    model.ir_version = 10
     return model.SerializeToString(), {"first": inputs[0]}
 
 
@@ -59,18 +77,39 @@ def cases():
         case
         for case in every_case
         if case.data_sets[0][0]
-        and is_image(case.data_sets[0][0][0])
+        and getattr(case.data_sets[0][0][0], "dtype", None) == np.float32
         and all(
             isinstance(value, np.ndarray | np.generic | onnx.TensorProto) for value in case.data_sets[0][0]
+        )
+        and all(
+            isinstance(value, np.ndarray | np.generic | onnx.TensorProto) for value in case.data_sets[0][1]
         )
         and not RANDOM_OPS & {node.op_type for node in case.model.graph.node}
     ]
 
 
-def test_every_case_that_onnx_runtime_runs_has_its_answer(cases):
+@pytest.mark.parametrize("any_size", [False, True])
+@pytest.mark.parametrize("wraps", [False, True])
+def test_every_case_that_onnx_runtime_runs_has_its_answer(cases, wraps, any_size):
+    with counting(lk.onnxruntime) as stats:
+        compare_all(
+            [case for case in cases if not wraps or is_image(case.data_sets[0][0][0])], wraps, any_size
+        )
+    if IS_RECENT and any_size and not wraps:
+        page = (Path(__file__).parents[3] / "docs/onnxruntime.md").read_text()
+        table = page.split("## What is taken")[1].split("\n## ")[0]
+        listed = {
+            op
+            for row in re.findall(r"^\| [^|]*\|([^|]*)", table, re.MULTILINE)
+            for op in re.findall(r"`(\w+)`", row)
+        }
+        assert listed - set(stats.ran) <= WITHOUT_A_CASE and set(stats.ran) <= listed
+
+
+def compare_all(cases, wraps, any_size):
     compared, failures = 0, []
     for case in cases:
-        model, feeds = wrapped(case)
+        model, feeds = prepared(case, wraps, any_size)
         try:
             expected = theirs(model).run(None, feeds)
         except Exception:
@@ -81,6 +120,6 @@ def test_every_case_that_onnx_runtime_runs_has_its_answer(cases):
                 assert np.shape(got) == np.shape(wanted)
                 np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-4)
         except Exception as error:
-            failures.append(f"{case.name}: {' '.join(str(error).split())[:200]}")
+            failures.append(f"{case.name}: {' '.join(str(error).split())[-300:]}")
     assert not failures, "\n".join(failures)
     assert compared > 400

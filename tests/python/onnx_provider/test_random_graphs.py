@@ -15,7 +15,7 @@ CASES = int(os.environ.get("KERNELS_TEST_CASES", 150))
 class RandomGraph(Graph):
     def __init__(self, seed):
         super().__init__(seed)
-        self.opset = self.pick(9, 11, 13, 17, 19, 21, 22, 24)
+        self.opset = self.pick(7, 9, 11, 13, 17, 19, 21, 22, 24)
         self.axes = self.pick(1, 2, 2, 3)
         self.channels = self.pick(1, 2, 3, 4, 6, 16, 24)
         shape = [self.pick(0, *[1, 1, 2] * 5), self.channels, *self.each(1, (40, 14, 7)[self.axes - 1])]
