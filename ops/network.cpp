@@ -54,7 +54,7 @@ ValueId call_program(Rewriter& rewriter, const Program& program, const std::vect
 void simplify(const Node& node, Rewriter& rewriter) {
   if (node.is_pinned() || !node.gives_only_first_output()) return;
   for (const auto rule : {fold_batch_norm, recognise_layer_norm, recognise_activation, fold_affine_program,
-                          prelu_as_program, fold_upsampling}) {
+                          prelu_as_program, fold_upsampling, matmul_as_convolution}) {
     if (rule(node, rewriter)) return;
   }
 }

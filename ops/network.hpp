@@ -118,7 +118,10 @@ bool recognise_activation(const Node& node, Rewriter& rewriter);
 bool fold_affine_program(const Node& node, Rewriter& rewriter);
 bool prelu_as_program(const Node& node, Rewriter& rewriter);
 bool fold_upsampling(const Node& node, Rewriter& rewriter);
+bool matmul_as_convolution(const Node& node, Rewriter& rewriter);
 
+// These two sweep the whole graph themselves.
+void nest_concatenations(Rewriter& rewriter);
 // Splits the channels of wide layers on small planes into shares that threads can take side by side.
 void share_channels(Rewriter& rewriter, int32_t threads);
 

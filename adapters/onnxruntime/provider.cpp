@@ -28,8 +28,10 @@ OrtErrorCode code_of(const RunFailure& failure) {
 // A partition, as the node that ONNX Runtime has put in its place.
 class Compiled final : public OrtNodeComputeInfo {
  public:
-  Compiled(const ReadGraph& graph, const Claim& claim, Ort::ConstNode fused, const Settings& settings)
-      : OrtNodeComputeInfo{ORT_API_VERSION}, partition_(graph, claim, settings, tally()) {
+  Compiled(const ReadGraph& graph, const Claim& claim, Ort::ConstNode fused, const Settings& settings,
+           const Compiled* sibling)
+      : OrtNodeComputeInfo{ORT_API_VERSION},
+        partition_(graph, claim, settings, tally(), sibling != nullptr ? &sibling->partition_ : nullptr) {
     std::unordered_map<std::string, size_t> position_of;
     for (const Ort::ConstValueInfo& input : fused.GetInputs())
       position_of.emplace(input.GetName(), position_of.size());
@@ -127,7 +129,8 @@ class Provider final : public OrtEp {
       std::iota(claim.nodes.begin(), claim.nodes.end(), 0);
       for (const Ort::ConstValueInfo& output : Ort::ConstNode(fused[i]).GetOutputs())
         claim.outputs.push_back(graph.value_named.at(output.GetName()));
-      made.push_back(std::make_unique<Compiled>(graph, claim, Ort::ConstNode(fused[i]), settings_));
+      made.push_back(std::make_unique<Compiled>(graph, claim, Ort::ConstNode(fused[i]), settings_,
+                                                made.empty() ? nullptr : made.back().get()));
     }
     std::ranges::transform(made, compiled.begin(), [](auto& each) { return each.release(); });
     facts_ = {};

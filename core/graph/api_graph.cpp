@@ -247,8 +247,8 @@ KernelsStatus kernels_graph_compile(const KernelsGraph* graph, const KernelsValu
       network.outputs.push_back(graph->value(output, cat("output ", network.outputs.size())));
     lock.unlock();
     KernelsCompileOptions room;
-    *model = new KernelsModel(graph->runtime, std::move(network),
-                              core::sized(options, "the compile options", room));
+    const KernelsCompileOptions& given = core::sized(options, "the compile options", room);
+    *model = new KernelsModel(graph->runtime, std::move(network), given, given.shares_arenas_with);
   });
 }
 

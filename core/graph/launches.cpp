@@ -41,16 +41,20 @@ class Launcher {
       stage.parts.push_back(part_of(stage, part, scratch));
   }
 
-  // The parts' routines are prepared side by side, since a new size waits for them.
+  // The host's routines are prepared side by side, since a new size waits for them.
   void prepare() {
-    std::vector<Order*> parts;
-    for (Order& order : orders_) order.is_part ? parts.push_back(&order) : prepare(order);
-    if (parts.empty()) return;
-    const core::Team& team = model_.targets.sites[made_.operations[parts[0]->operation].site].team;
+    const core::Team* team = nullptr;
+    std::vector<Order*> shared;
+    for (Order& order : orders_) {
+      const Site& site = model_.targets.sites[made_.operations[order.operation].site];
+      if (site.device == kHostDevice && team == nullptr) team = &site.team;
+      site.device == kHostDevice ? shared.push_back(&order) : prepare(order, false);
+    }
+    if (team == nullptr) return;
     std::atomic<size_t> next = 0;
-    for_each_task(*team.pool_for_planning(occasion_.pool),
-                  std::min<size_t>(team.threads().count, parts.size()), [&](size_t /*task*/) {
-                    for (size_t i = next++; i < parts.size(); i = next++) prepare(*parts[i]);
+    for_each_task(*team->pool_for_planning(occasion_.pool),
+                  std::min<size_t>(team->threads().count, shared.size()), [&](size_t /*task*/) {
+                    for (size_t i = next++; i < shared.size(); i = next++) prepare(*shared[i], true);
                   });
   }
 
@@ -238,10 +242,11 @@ class Launcher {
     return call;
   }
 
-  void prepare(Order& order) const noexcept {
+  void prepare(Order& order, bool is_in_task) const noexcept {
     const Operation& operation = made_.operations[order.operation];
     Routine::Settings settings{.site = operation.site,
                                .is_alone = order.is_part,
+                               .is_in_task = is_in_task,
                                .is_copy = order.is_copy || operation.node == nullptr,
                                .is_unaligned = operation.is_unaligned,
                                .keeps_lines = occasion_.explains,

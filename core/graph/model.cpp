@@ -80,10 +80,18 @@ size_t bytes_of(const Blueprint& blueprint) {
 
 }  // namespace
 
-Model::Model(const KernelsRuntime& runtime, Network network, const KernelsCompileOptions& options)
+Model::Model(const KernelsRuntime& runtime, Network network, const KernelsCompileOptions& options,
+             const Model* sibling)
     : targets_(runtime, options),
       network_(std::move(network)),
-      plan_limit_(options.plan_bytes != 0 ? options.plan_bytes : kUsualPlanLimit) {
+      plan_limit_(options.plan_bytes != 0 ? options.plan_bytes : kUsualPlanLimit),
+      arenas_(sibling != nullptr ? sibling->arenas_ : std::make_shared<Arenas>()) {
+  const auto is_same = [](const Site& a, const Site& b) { return a.backend == b.backend; };
+  if (sibling != nullptr &&
+      (sibling->targets_.context != targets_.context ||
+       !std::ranges::equal(sibling->targets_.sites, targets_.sites, is_same) ||
+       !core::same_device(sibling->targets_.devices.back().id, targets_.devices.back().id)))
+    refuse("models can share arenas only if they have the same runtime, backends and device");
   for (const Site& site : targets_.sites) site.team.pool_for_planning(targets_.options.thread_pool);
   rewrite(network_, targets_);
   constants_.emplace(network_, targets_);
@@ -167,7 +175,7 @@ void Model::run(const Blueprint& blueprint, Tensors inputs, Tensors outputs, con
     check_output(i, ops::read_tensor(*outputs[i], "an output"), blueprint.outputs[i].view);
   check_memory(compiled(), inputs, outputs);
 
-  const Arenas::Lease arenas(arenas_, targets_, blueprint.arena_bytes, options.stream);
+  const Arenas::Lease arenas(*arenas_, targets_, blueprint.arena_bytes, options.stream);
   std::vector<KernelsBuffer> buffers;
   buffers.reserve(blueprint.buffers.size());
   for (const Buffer& buffer : blueprint.buffers) {
@@ -186,7 +194,7 @@ void Model::run(const Blueprint& blueprint, Tensors inputs, Tensors outputs, con
 }
 
 KernelsModelMemory Model::memory() const {
-  KernelsModelMemory memory{.constant_bytes = constants_->bytes(), .arena_bytes = arenas_.idle_bytes()};
+  KernelsModelMemory memory{.constant_bytes = constants_->bytes(), .arena_bytes = arenas_->idle_bytes()};
   const std::lock_guard lock(core::locks().cache);
   memory.plan_bytes = plan_bytes_;
   memory.sizes = recent_.size();

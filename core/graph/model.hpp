@@ -11,8 +11,9 @@ using Tensors = std::span<const DLTensor* const>;
 
 class Model {
  public:
-  // Runs the stages that do not depend on the size.
-  Model(const KernelsRuntime& runtime, Network network, const KernelsCompileOptions& options);
+  // Runs the stages that do not depend on the size. It shares the arenas of `sibling`, unless that is null.
+  Model(const KernelsRuntime& runtime, Network network, const KernelsCompileOptions& options,
+        const Model* sibling);
 
   Compiled compiled() const { return {network_, targets_, *constants_}; }
   // Checks a run's tensors, but not their data. Without `outputs` they are as the model lays them out.
@@ -44,7 +45,7 @@ class Model {
   mutable std::list<Recent> recent_;  // most recently used first
   mutable std::map<Shape, std::list<Recent>::iterator> index_;
   mutable size_t plan_bytes_ = 0;
-  mutable Arenas arenas_;
+  std::shared_ptr<Arenas> arenas_;
 };
 
 // Refuses tensors that lack data, and outputs that overlap another tensor.

@@ -21,7 +21,7 @@ void Routine::prepare(const Targets& targets, ops::Call call, const Settings& se
   const Site& site = targets.sites[settings.site];
   const core::Threads threads{settings.is_alone ? 1 : site.team.threads().count, site.team.threads().lent};
   const KernelsThreadPool* pool =
-      settings.is_alone ? &core::kSerialPool : site.team.pool_for_planning(settings.pool);
+      settings.is_in_task ? &core::kSerialPool : site.team.pool_for_planning(settings.pool);
   core::Planner planner(
       {targets.registry, *site.backend, Layout::ALL_LAYOUT, {}, settings.is_unaligned ? 1U : 0U},
       {targets.context, *site.backend,

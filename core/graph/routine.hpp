@@ -13,7 +13,8 @@ class Routine {
  public:
   struct Settings {
     size_t site;
-    bool is_alone = false;  // it gets one thread, as the parts of a chain do
+    bool is_alone = false;    // it gets one thread, as the parts of a chain do
+    bool is_in_task = false;  // it is prepared on a pool, and so cannot use one to pack
     // The input that is a constant filter, its data, and where its packed copies are.
     size_t filter_input = 0;
     const void* filter_data = nullptr;

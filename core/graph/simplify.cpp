@@ -7,6 +7,7 @@ void simplify(Editor& editor) {
   editor.sweep([&](const Node& node) {
     if (!editor.fold_visited()) ops::simplify(node, editor);
   });
+  ops::nest_concatenations(editor);
 }
 
 }  // namespace kernels::graph

@@ -28,7 +28,7 @@ inline constexpr size_t kLeastSize<KernelsLateAttrs> = 48;
 template <>
 inline constexpr size_t kLeastSize<KernelsNode> = 72;
 template <>
-inline constexpr size_t kLeastSize<KernelsCompileOptions> = 56;
+inline constexpr size_t kLeastSize<KernelsCompileOptions> = 64;
 template <>
 inline constexpr size_t kLeastSize<KernelsTensorSpec> = 32;
 template <>

@@ -87,22 +87,50 @@ bool fold_upsampling(const Node& node, Rewriter& rewriter) {
       call.attr("groups").integer != 1 ||
       !std::ranges::all_of(std::array{"strides", "dilations", "paddings"}, all_are_one))
     return false;
-  const std::vector<double> taps = *rewriter.numbers(node.inputs[1]);
-  if (!Affine{taps, {}}.is_moderate()) return false;
-  const int64_t results = call.input(1).shape[0], sources = call.input(1).shape[1];
-  std::vector<double> merged(results * sources * 16);
-  for (int64_t pair = 0; pair < results * sources; ++pair) {
-    double* window = &merged[(pair % sources * results + pair / sources) * 16];
-    for (int64_t tap = 0; tap < 9; ++tap) {
-      for (const int64_t corner : {0, 1, 4, 5})
-        window[(2 - tap / 3) * 4 + 2 - tap % 3 + corner] += taps[pair * 9 + tap];
-    }
+  const auto apply = [&](const char* op, std::vector<ValueId> inputs, Attrs attrs = {}) {
+    return rewriter.call(builtin_op(op), std::move(inputs), std::move(attrs));
+  };
+  const auto largest = rewriter.numbers(apply("max", {apply("abs", {node.inputs[1]})}));
+  if (!largest || !Affine{*largest, {}}.is_moderate()) return false;
+  std::array<double, 9 * 16> shares{};
+  for (int64_t tap = 0; tap < 9; ++tap) {
+    for (const int64_t corner : {0, 1, 4, 5}) shares[tap * 16 + (2 - tap / 3) * 4 + 2 - tap % 3 + corner] = 1;
   }
-  const ValueId filter = rewriter.constant(call.dtype, {sources, results, 4, 4}, merged);
+  const ValueId taps = apply("reshape", {apply("transpose", {node.inputs[1]}, {{"axis", {1, 0, 2, 3}}})},
+                             {{"shape", {-1, 9}}});
+  const ValueId filter =
+      apply("reshape", {apply("matmul", {taps, rewriter.constant(call.dtype, {9, 16}, shares)})},
+            {{"shape", {call.input(1).shape[1], call.input(1).shape[0], 4, 4}}});
   const Attrs attrs{{"strides", 2}, {"paddings", 1}, {"data_format", call.channels_last ? "NHWC" : "NCHW"}};
   return rewriter.replace(
       rewriter.call(builtin_op("conv2d_transpose"), {upsampling->inputs[0], filter, node.inputs[2]}, attrs),
       "joined into a transposed convolution");
+}
+
+// As a layer its matrix is kept only once, and on an image it can take an epilogue and join a chain. A layer
+// takes no image without pixels, so the rows must be known.
+bool matmul_as_convolution(const Node& node, Rewriter& rewriter) {
+  constexpr int64_t kLeastRows = 16, kLeastChannels = 16;
+  if (node.op != &builtin_op("matmul") || node.example->flag("transpose_x")) return false;
+  const Shape &x = rewriter.edge(node.inputs[0]).extents, &result = rewriter.edge(node.outputs[0]).extents;
+  const Edge& matrix = rewriter.edge(node.inputs[1]);
+  if (x.size() < 2 || !matrix.is_constant() || matrix.rank() != 2 ||
+      std::ranges::min(matrix.extents) < kLeastChannels || rewriter.uses(node.inputs[1]) > 1)
+    return false;
+  const bool is_image = x.size() == 4;
+  const Shape rows(x.begin() + (is_image ? 1 : 0), x.end() - (is_image ? 1 : 0));
+  if (std::ranges::min(rows) < 1 || checked_product(rows) / (is_image ? 1 : x.back()) < kLeastRows)
+    return false;
+  const auto reshaped = [&](ValueId value, const Shape& shape) {
+    return rewriter.call(builtin_op("reshape"), {value}, {{"shape", shape}});
+  };
+  const ValueId weights = node.example->flag("transpose_y")
+                              ? node.inputs[1]
+                              : rewriter.call(builtin_op("transpose"), {node.inputs[1]}, {{"axis", {1, 0}}});
+  const ValueId image = is_image ? node.inputs[0] : reshaped(node.inputs[0], {1, -1, 1, x.back()});
+  const ValueId layer = rewriter.call(builtin_op("conv2d"), {image, reshaped(weights, {0, 0, 1, 1})},
+                                      {{"data_format", "NHWC"}});
+  return rewriter.replace(is_image ? layer : reshaped(layer, result), "made a 1x1 convolution");
 }
 
 }  // namespace kernels::ops

@@ -77,6 +77,15 @@ TEST_CASE_METHOD(Fixture,
   CHECK_THAT(apart.steps[2].declined, ContainsSubstring("not fused: at this size an operand is broadcast"));
 }
 
+TEST_CASE_METHOD(Fixture, "a linear layer on an image becomes a convolution, with its bias and activation") {
+  const Value pixels = graph.input(DType::float32, {kUnknown, 5, 4, 24});
+  const Value wide = unary("gelu", graph.call("matmul", {pixels, random({24, 40})}) + random({40}));
+  const Value y =
+      graph.call("matmul", {wide, random({24, 40})}, {{"transpose_y", true}}) * random({24}) + pixels;
+  const Report report = check({y}, {random({1, 8, 1, 1}), random({2, 5, 4, 24})});
+  CHECK(ops_of(report) == Names(2, "conv2d with programs"));
+}
+
 TEST_CASE_METHOD(Fixture, "a gate is not computed again for each element that it scales") {
   const Value mean = graph.call("mean", {x}, {{"dims", {2, 3}}, {"keep_dim", true}});
   CHECK(ops_of(check({x * unary("sigmoid", mean)}, {random({1, 8, 4, 4})})) ==
@@ -91,6 +100,16 @@ TEST_CASE_METHOD(Fixture, "a concatenation's inputs are written in place, and a 
   CHECK(column(report, &StepReport::memory) == Names{"arena", "joined", "joined", "joined", "output"});
   CHECK_THAT(report.table, ContainsSubstring("node 1: is a view") && !ContainsSubstring("pack"));
   CHECK(report.steps[1].layout == Layout::NHWC);
+}
+
+TEST_CASE_METHOD(Fixture, "a densely connected block copies nothing") {
+  std::vector<Graph::Operand> features{conv(x, 16, 1)};
+  Value y = conv(x, 16, 1);
+  for (int layer = 0; layer < 6; ++layer) {
+    features.emplace_back(y);
+    y = conv(graph.call("concat", features, {{"axis", 1}}), 16, 3);
+  }
+  CHECK(ops_of(check({y}, {random({2, 8, 5, 6})})) == Names(8, "conv2d"));
 }
 
 TEST_CASE_METHOD(Fixture, "a filter is packed once for all nodes and sizes, and its original goes") {

@@ -49,7 +49,8 @@ size_t index_in(std::vector<T>& list, const T& item) {
 
 }  // namespace
 
-Partition::Partition(const HostGraph& graph, const Claim& claim, const GraphSettings& settings, Tally& tally)
+Partition::Partition(const HostGraph& graph, const Claim& claim, const GraphSettings& settings, Tally& tally,
+                     const Partition* sibling)
     : backends_(settings.backends), prints_profile_(settings.prints_profile), tally_(tally) {
   Builder builder(settings.runtime, graph);
   for (const int32_t index : claim.nodes) {
@@ -75,10 +76,12 @@ Partition::Partition(const HostGraph& graph, const Claim& claim, const GraphSett
 
   std::vector<const char*> backends;
   for (const std::string& name : backends_) backends.push_back(name.c_str());
-  const KernelsCompileOptions options{.struct_size = sizeof options,
-                                      .backends = backends.data(),
-                                      .num_backends = backends.size(),
-                                      .options = &settings.options};
+  const KernelsCompileOptions options{
+      .struct_size = sizeof options,
+      .backends = backends.data(),
+      .num_backends = backends.size(),
+      .options = &settings.options,
+      .shares_arenas_with = sibling != nullptr ? sibling->model_.get() : nullptr};
   KernelsModel* model = nullptr;
   check(kernels_graph_compile(builder.graph(), outputs.data(), outputs.size(), &options, &model));
   model_.reset(model);

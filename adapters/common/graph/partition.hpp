@@ -16,8 +16,10 @@ struct RunFailure : Error {
 
 class Partition {
  public:
-  // It copies or packs the constants, so the host may free its own afterwards.
-  Partition(const HostGraph& graph, const Claim& claim, const GraphSettings& settings, Tally& tally);
+  // It copies or packs the constants, so the host may free its own afterwards. It shares the working memory
+  // of `sibling`, unless that is null.
+  Partition(const HostGraph& graph, const Claim& claim, const GraphSettings& settings, Tally& tally,
+            const Partition* sibling);
   ~Partition();
   Partition(const Partition&) = delete;
   Partition& operator=(const Partition&) = delete;

@@ -111,6 +111,9 @@ typedef struct KernelsCompileOptions {
   const KernelsOptions* options;
   size_t plan_bytes;  /* bounds the plans of the sizes that the model keeps; 0 is 32 MiB */
   size_t cache_bytes; /* the cache that a thread has to itself; 0 asks the system */
+  /* Optional: a model of the same runtime, backends and device, whose arenas this one uses too. That saves
+   * memory where they run in turn. */
+  const KernelsModel* shares_arenas_with;
 } KernelsCompileOptions;
 
 /* Makes a model that computes `outputs` from all of the graph's inputs. It is immutable, and runs on several
