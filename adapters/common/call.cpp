@@ -43,7 +43,6 @@ void Call::plan(uint32_t wanted) {
     require_dtype(from_dlpack(call_.inputs[0]->dtype));
   if (is_declined()) return;
   call_.wanted = wanted;
-  if (constant_plans_ != nullptr) return check(constant_plans_->find(runtime_, call_, plan_));
   KernelsPlan* made = nullptr;
   check(kernels_prepare_cached(runtime_, &call_, &made));
   plan_.reset(made, kernels_plan_destroy);
@@ -86,12 +85,6 @@ void Call::run(KernelsRunOptions options) const {
   if (on_host && kernels_plan_workspace_bytes(plan_.get()) <= small_workspace.size()) {
     options.workspace = {small_workspace.data(), 0};
     options.workspace_bytes = small_workspace.size();
-  } else if (on_host && constant_plans_ != nullptr) {
-    // Only the cache's plans reuse their workspace, and fresh memory is slow to touch.
-    thread_local std::vector<std::byte> kept;
-    kept.resize(std::max(kept.size(), kernels_plan_workspace_bytes(plan_.get())));
-    options.workspace = {kept.data(), 0};
-    options.workspace_bytes = kept.size();
   }
   check(kernels_plan_run(plan_.get(), call_.inputs, call_.num_inputs, call_.outputs, call_.num_outputs,
                          &options));

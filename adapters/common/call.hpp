@@ -5,7 +5,6 @@
 
 #include <memory>
 
-#include "adapters/common/constant_plans.hpp"
 #include "adapters/common/view.hpp"
 
 namespace kernels::adapters {
@@ -68,8 +67,6 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  // Takes the plans from there, and not from the runtime's cache.
-  void use(ConstantPlans* plans) { constant_plans_ = plans; }
   // Lets `output` tell the shapes and dtypes of the outputs that have a bit in `wanted`.
   void plan(uint32_t wanted);
   View output(size_t index) const;
@@ -90,8 +87,7 @@ class Call {
   KernelsRuntime* runtime_;
   Tensors inputs_, outputs_;
   KernelsCall call_;
-  ConstantPlans* constant_plans_ = nullptr;
-  Plan plan_;
+  std::shared_ptr<KernelsPlan> plan_;
 };
 
 }  // namespace kernels::adapters

@@ -96,6 +96,6 @@ constexpr Translation kRows[] = {{"Conv", convolve}, {"ConvTranspose", convolve_
 
 }  // namespace
 
-std::span<const Translation> convolutions() { return kRows; }
+Translations convolutions() { return kRows; }
 
 }  // namespace kernels::onnx

@@ -40,18 +40,10 @@ void by(Builder& builder, const HostNode& node) {
 
 template <Number::Function kOnExtents>
 void only_on_extents(Builder& builder, const HostNode& node) {
-  require(are_measures(builder, node.inputs), "we have this op only for extents");
   compute_measure(builder, node.output(), kOnExtents, node.inputs);
 }
 
-// Where ONNX Runtime would divide by zero, a size is refused.
-Real divisor(Real number) {
-  require(number != 0, "shape arithmetic divides by zero");
-  return number;
-}
-
-Real truncated_remainder(Real a, Real b) { return std::fmod(a, divisor(b)); }
-Real floored_remainder(Real a, Real b) { return a - b * std::floor(a / divisor(b)); }
+Real truncated_remainder(Real a, Real b) { return a - b * std::trunc(quotient(a, b)); }
 Real negative(Real a, Real /*unused*/) { return -a; }
 
 void modulo(Builder& builder, const HostNode& node) {
@@ -77,17 +69,6 @@ void clip(Builder& builder, const HostNode& node) {
       : map(builder, out, "maximum", {x, node.input(1)});
   high ? compute(builder, out, "minimum(x0, " + literal(*high) + ")", {out})
        : map(builder, out, "minimum", {out, node.input(2)});
-}
-
-void power(Builder& builder, const HostNode& node) {
-  const ValueId x = node.input(0);
-  const std::optional<double> exponent = builder.scalar(node.input(1));
-  if (!exponent || builder.rank(node.input(1)) > builder.rank(x)) return by<"pow(x0, x1)">(builder, node);
-  compute(builder, node.output(),
-          *exponent == 2   ? "x0 * x0"
-          : *exponent == 3 ? "x0 * x0 * x0"
-                           : "pow(x0, " + literal(*exponent) + ")",
-          {x});
 }
 
 void mean(Builder& builder, const HostNode& node) {
@@ -124,7 +105,7 @@ void dropout(Builder& builder, const HostNode& node) {
 
 constexpr Translation kRows[] = {
     {"Abs", as<"abs", +[](Real a, Real) { return std::abs(a); }>},
-    {"Add", as<"add", +[](Real a, Real b) { return a + b; }>},
+    {"Add", as<"add", sum>},
     {"Cast",
      [](Builder& builder, const HostNode& node) {
        cast(builder, node.output(), node.input(0), dtype_of(node.integer("to", 0)));
@@ -133,7 +114,7 @@ constexpr Translation kRows[] = {
     {"Celu", activate},
     {"Clip", clip},
     {"Cos", as<"cos">},
-    {"Div", as<"divide", +[](Real a, Real b) { return a / divisor(b); }>},
+    {"Div", as<"divide", quotient>},
     {"Dropout", dropout},
     {"Elu", activate},
     {"Erf", as<"erf">},
@@ -146,14 +127,15 @@ constexpr Translation kRows[] = {
      [](Builder& builder, const HostNode& node) { alias(builder, node.output(), node.input(0)); }},
     {"LeakyRelu", activate},
     {"Log", as<"log">},
-    {"Max", as_variadic<"maximum", +[](Real a, Real b) { return std::max(a, b); }>},
+    {"Max", as_variadic<"maximum", larger>},
     {"Mean", mean},
-    {"Min", as_variadic<"minimum", +[](Real a, Real b) { return std::min(a, b); }>},
+    {"Min", as_variadic<"minimum", smaller>},
     {"Mish", as<"mish">},
     {"Mod", modulo},
-    {"Mul", as<"multiply", +[](Real a, Real b) { return a * b; }>},
+    {"Mul", as<"multiply", multiple>},
     {"Neg", negate},
-    {"Pow", power},
+    {"Pow", [](Builder& builder,
+               const HostNode& node) { power(builder, node.output(), node.input(0), node.input(1)); }},
     {"PRelu", by<"select(x0, x0, x0 * x1)">},
     {"Reciprocal", by<"1 / x0">},
     {"Relu", as<"relu">},
@@ -163,7 +145,7 @@ constexpr Translation kRows[] = {
     {"Softplus", as<"softplus">},
     {"Softsign", by<"x0 / (1 + abs(x0))">},
     {"Sqrt", as<"sqrt">},
-    {"Sub", as<"subtract", +[](Real a, Real b) { return a - b; }>},
+    {"Sub", as<"subtract", difference>},
     {"Sum", as_variadic<"add">},
     {"Swish", activate},
     {"Tanh", as<"tanh">},
@@ -171,6 +153,6 @@ constexpr Translation kRows[] = {
 
 }  // namespace
 
-std::span<const Translation> elementwise_ops() { return kRows; }
+Translations elementwise_ops() { return kRows; }
 
 }  // namespace kernels::onnx

@@ -57,13 +57,11 @@ Settings read_settings(const OrtSessionOptions* options) {
       settings.options.allow_winograd = *flag;
     } else if (name == "take_all" && flag) {
       settings.takes_all = *flag;
-    } else if (name == "profile" && flag) {
-      settings.prints_profile = *flag;
     } else if (name == "threads" && count_of(value)) {
       threads = *count_of(value);
     } else {
       throw Refused(std::string("libkernels takes the options threads (a count), backends (names), "
-                                "allow_winograd, profile and take_all (0 or 1), and not ")
+                                "allow_winograd and take_all (0 or 1), and not ")
                         .append(name)
                         .append("=")
                         .append(value));

@@ -1,18 +1,13 @@
 #include "adapters/onnxruntime/ops.hpp"
 
-#include <algorithm>
 #include <array>
 
 namespace kernels::onnx {
 
 Translator translator_of(const HostNode& node) {
-  for (const auto family :
-       {convolutions, elementwise_ops, norms_and_sums, poolings, rearranging_ops, resizing_ops}) {
-    const std::span<const Translation> rows = family();
-    if (const auto row = std::ranges::find(rows, node.op, &Translation::op); row != rows.end())
-      return row->translate;
-  }
-  return nullptr;
+  return find_translator(
+      {convolutions(), elementwise_ops(), norms_and_sums(), poolings(), rearranging_ops(), resizing_ops()},
+      node.op);
 }
 
 DType dtype_of(int64_t type) {

@@ -7,17 +7,12 @@ namespace kernels::onnx {
 
 using namespace adapters;
 
-struct Translation {
-  std::string_view op;
-  Translator translate;
-};
-
-std::span<const Translation> convolutions();
-std::span<const Translation> elementwise_ops();
-std::span<const Translation> norms_and_sums();
-std::span<const Translation> poolings();
-std::span<const Translation> rearranging_ops();
-std::span<const Translation> resizing_ops();
+Translations convolutions();
+Translations elementwise_ops();
+Translations norms_and_sums();
+Translations poolings();
+Translations rearranging_ops();
+Translations resizing_ops();
 
 // Null for an op that we lack.
 Translator translator_of(const HostNode& node);

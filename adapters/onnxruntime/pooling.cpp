@@ -1,6 +1,5 @@
 // MaxPool, AveragePool and LpPool, and their global forms.
 #include <algorithm>
-#include <cfloat>
 
 #include "adapters/onnxruntime/window.hpp"
 
@@ -70,13 +69,6 @@ struct Pooling {
   Window window;
 };
 
-// ONNX Runtime's maximum starts at the lowest finite number, and passes over NaN.
-Tensor raised_to_lowest(Builder& builder, const Tensor& x) {
-  if (x.dtype == DType::bfloat16) return x;
-  const std::string lowest = literal(x.dtype == DType::float64 ? -DBL_MAX : -FLT_MAX);
-  return builder.call("elementwise", {x}, {{"program", "select(x0 - " + lowest + ", x0, " + lowest + ")"}});
-}
-
 // Empties each axis on which the window overhangs the padded image by a stride or more.
 Tensor without_unfilled_axes(Builder& builder, const Tensor& pooled, const Tensor& x, const Window& window) {
   return builder.call(
@@ -116,6 +108,6 @@ constexpr Translation kRows[] = {{"AveragePool", pool},  {"GlobalAveragePool", p
 
 }  // namespace
 
-std::span<const Translation> poolings() { return kRows; }
+Translations poolings() { return kRows; }
 
 }  // namespace kernels::onnx

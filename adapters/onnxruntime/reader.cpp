@@ -63,15 +63,10 @@ ReadGraph::ReadGraph(const OrtGraph* graph) {
         (node.integer("ceil_mode", 0) != 0 || node.text("auto_pad", "").starts_with("SAME")))
       believes_extents_ = false;
     for (const Ort::ConstValueInfo& output : original.GetOutputs()) node.outputs.push_back(value(output));
-    const auto is_dequantised = [&](ValueId input) {
-      return input != kNoValue && values[input].writer >= 0 &&
-             nodes[values[input].writer].op.ends_with("DequantizeLinear");
-    };
-    if (node.op.ends_with("uantizeLinear") || std::ranges::any_of(node.inputs, is_dequantised))
-      node.objection = "a quantised layer, which may run in integers";
     add(std::move(node));
     originals.push_back(original);
   }
+  leave_quantised("uantizeLinear");  // with or without "De"
 }
 
 ValueId ReadGraph::value(Ort::ConstValueInfo info) {

@@ -229,6 +229,6 @@ constexpr Translation kRows[] = {{"Concat",
 
 }  // namespace
 
-std::span<const Translation> rearranging_ops() { return kRows; }
+Translations rearranging_ops() { return kRows; }
 
 }  // namespace kernels::onnx

@@ -95,13 +95,8 @@ void resize(Builder& builder, const HostNode& node) {
     has_scales ? resizing.scales.push_back(static_cast<double>(number.real())) : arguments.push_back(number);
   resizing.sampling = sampling_of(node, resizing.scales);
 
-  // This is the same at every size, and a convolution after it can take it in.
-  const auto is_power_of_two = [](double scale) {
-    int exponent = 0;
-    return scale >= 1 && std::frexp(scale, &exponent) == 0.5;
-  };
   if (has_scales && resizing.coordinates == "asymmetric" && resizing.sampling == "floor" &&
-      std::ranges::all_of(resizing.scales, is_power_of_two))
+      are_powers_of_two(resizing.scales))
     return builder.set(node.output(), builder.call("nearest_interp", {x},
                                                    {{"scale", resizing.scales}, {"align_corners", false}}));
   arguments.push_back(batches[0] == batches[1] ? 0 : batches[0] - batches[1]);
@@ -117,6 +112,6 @@ constexpr Translation kRows[] = {{"Resize", resize}, {"Upsample", resize}};
 
 }  // namespace
 
-std::span<const Translation> resizing_ops() { return kRows; }
+Translations resizing_ops() { return kRows; }
 
 }  // namespace kernels::onnx

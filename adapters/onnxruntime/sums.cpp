@@ -51,12 +51,6 @@ void reduction(Builder& builder, const HostNode& node) {
   const Numbers shape = builder.shape(x);
   const bool is_squared = node.op == "ReduceL2" || node.op == "ReduceSumSquare";
   if (is_squared) map(builder, x = out, "multiply", {node.input(0), node.input(0)});
-  for (int64_t axis = 0; node.op == "ReduceMax" && axis < std::ssize(shape); ++axis) {
-    const bool is_reduced =
-        axes.empty() ||
-        std::ranges::count(axes, axis) + std::ranges::count(axes, axis - std::ssize(shape)) > 0;
-    require(!is_reduced || shape[axis].is_known(), "a maximum over an axis that may be empty");
-  }
   require(node.op != "ReduceMean" || std::ranges::count(shape, Number(0)) == 0, "the mean of nothing");
   reduce(builder, out,
          node.op == "ReduceMean"  ? "mean"
@@ -111,6 +105,6 @@ constexpr Translation kRows[] = {{"BatchNormalization", batch_norm},
 
 }  // namespace
 
-std::span<const Translation> norms_and_sums() { return kRows; }
+Translations norms_and_sums() { return kRows; }
 
 }  // namespace kernels::onnx

@@ -86,11 +86,4 @@ Attrs Window::attrs() const {
   return {{"strides", column(&Axis::stride)}, {"dilations", column(&Axis::dilation)}, {"paddings", paddings}};
 }
 
-Formula by_spatial_extents(const Tensor& x, bool depends, std::function<Attrs(const Extents&)> attrs) {
-  Numbers extents = depends ? x.shape() : Numbers(x.rank(), 1);
-  const uint32_t varying = unknown_among(extents) & ~3U;
-  extents.erase(extents.begin(), extents.begin() + 2);
-  return {extents, varying, std::move(attrs)};
-}
-
 }  // namespace kernels::onnx

@@ -38,7 +38,4 @@ struct Window {
   AutoPad auto_pad;
 };
 
-// A formula whose arguments are the spatial extents of x if `depends`, and otherwise all 1.
-Formula by_spatial_extents(const Tensor& x, bool depends, std::function<Attrs(const Extents&)> attrs);
-
 }  // namespace kernels::onnx

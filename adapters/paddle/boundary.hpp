@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
 namespace kernels::paddle {
 
@@ -41,12 +40,9 @@ struct Argument {
   int64_t integer;
   double real;
   const char* text;
-  std::weak_ptr<void> owner;  // of a tensor's memory, under oneDNN's keys
-  const char* variable;       // the name of a filter in its graph, likewise
 };
 
 struct Invocation {
-  // Under oneDNN's keys, fuse_alpha and fuse_beta follow the kernel's own. Null if they cannot be read.
   const Argument* arguments;
   bool has_original;
   const void* context;  // a phi::CPUContext
@@ -55,14 +51,19 @@ struct Invocation {
                     size_t rank);
 };
 
+struct Program;
+struct Division;
+struct PieceRun;
+
 struct Adapter {
-  // The number of the kernel with this name and signature, or -1. Under oneDNN's keys, outputs are channels
-  // last.
-  int (*find)(const char* name, const char* signature, bool onednn);
+  // The number of the kernel with this name and signature, or -1.
+  int (*find)(const char* name, const char* signature);
   // Returns null once it has computed the call, and otherwise why not. It may throw.
   const char* (*serve)(int kernel, const Invocation&);
-  // Tells that a graph has assigned new values to the tensor at this address.
-  void (*forget_filter)(const void* data);
+  // Chooses and compiles the partitions of a predictor's program.
+  Division (*divide)(const Program&);
+  // It throws if an input is wrong.
+  void (*run_piece)(const PieceRun&);
 };
 
 // glue.cpp exports it. Replaces all kernels and returns null, or changes nothing and names one that differs.

@@ -2,7 +2,7 @@
 // first use, against the installed headers. Each replacement takes its C++ type from Paddle's own
 // declaration, and only boxes the arguments: all decisions are made on the other side of boundary.hpp.
 #include "glue_hooks.hpp"
-#include "glue_onednn.hpp"
+#include "glue_pass.hpp"
 #include "paddle/phi/kernels/abs_grad_kernel.h"
 #include "paddle/phi/kernels/abs_kernel.h"
 #include "paddle/phi/kernels/activation_grad_kernel.h"
@@ -163,15 +163,12 @@ extern "C" __attribute__((visibility("default"))) const char* libkernels_paddle_
     const Adapter& given) {
   adapter = given;
   auto& all = phi::KernelFactory::Instance().kernels();
-  std::vector<Replacement> replacements(std::begin(kReplacements), std::end(kReplacements));
-#ifdef PADDLE_WITH_DNNL
-  replacements.insert(replacements.end(), std::begin(onednn::kReplacements), std::end(onednn::kReplacements));
-#endif
-  for (const Replacement& one : replacements) {
+  for (const Replacement& one : kReplacements) {
     const auto found = all.find(one.name);
     if (found == all.end() || !one.matches(one.name, found->second)) return one.name;
   }
-  for (const Replacement& one : replacements) one.install(all.at(one.name));
+  for (const Replacement& one : kReplacements) one.install(all.at(one.name));
+  pir::PassRegistry::Instance().Insert("libkernels_pass", [] { return std::make_unique<TakePartitions>(); });
   return nullptr;
 }
 

@@ -62,7 +62,7 @@ void replace(KeyMap& kernels, const std::array<void*, kKeys>& typed, void (*ente
 
 bool fill_slots(const char* name, const KeyMap& kernels, const std::string& signature,
                 const phi::KernelArgsDef& declared, Slots& slots) {
-  const int kernel = adapter.find(name, signature.c_str(), false);
+  const int kernel = adapter.find(name, signature.c_str());
   for (size_t key = 0; key < kKeys; ++key) {
     slots[key] = {name, kernel, key_of(key).dtype(), nullptr};
     const auto found = kernels.find(key_of(key));

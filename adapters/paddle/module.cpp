@@ -9,7 +9,7 @@
 #include <deque>
 
 #include "adapters/common/python_counts.hpp"
-#include "adapters/paddle/constant_filters.hpp"
+#include "adapters/paddle/predictors.hpp"
 #include "adapters/paddle/request.hpp"
 #include "adapters/paddle/threads.hpp"
 
@@ -20,7 +20,6 @@ namespace nb = nanobind;
 
 struct Served {
   const Kernel* kernel;
-  bool onednn;
   adapters::Counter counter = {};
 };
 
@@ -32,6 +31,8 @@ struct alignas(2) Switches {
   bool enabled, allow_winograd;
 };
 std::atomic<Switches> switches;
+std::atomic<std::shared_ptr<const std::string>> backends = std::make_shared<const std::string>();
+std::atomic<bool> has_seen_a_program;
 std::atomic<bool> takes_small_calls;  // for the tests, which compare many small ones
 
 // It is given if the first call that we compute has one thread. Until then, a predictor may still ask for
@@ -44,9 +45,9 @@ void advise_once() {
   if (advice && thread_count() == 1) std::fputs(advice->c_str(), stderr);
 }
 
-int find(const char* name, const char* signature, bool onednn) {
+int find(const char* name, const char* signature) {
   const auto found = std::ranges::find_if(served, [&](const Served& entry) {
-    return entry.onednn == onednn && entry.kernel->name == std::string_view(name) &&
+    return entry.kernel->name == std::string_view(name) &&
            entry.kernel->signature == std::string_view(signature);
   });
   return found == served.end() ? -1 : static_cast<int>(found - served.begin());
@@ -54,7 +55,7 @@ int find(const char* name, const char* signature, bool onednn) {
 
 const char* serve(int kernel, const Invocation& invocation) {
   const Switches now = switches.load();
-  // A dtype that we added has no kernel of Paddle's to go back to, and a graph no longer looks for oneDNN's.
+  // A dtype that we added has no kernel of Paddle's to go back to.
   if (!now.enabled && invocation.has_original) return "it is disabled";
   Served& entry = served[kernel];
   const adapters::Attempt attempt;
@@ -72,6 +73,20 @@ const char* serve(int kernel, const Invocation& invocation) {
   return attempt.objection();
 }
 
+Division divide_program(const Program& program) {
+  const Switches now = switches.load();
+  if (!now.enabled) return {};
+  has_seen_a_program = true;
+  adapters::GraphSettings settings{.runtime = runtime, .takes_all = takes_small_calls};
+  settings.options.allow_winograd = now.allow_winograd;
+  settings.options.lent_threads = thread_count();
+  settings.options.thread_pool = &thread_pool();
+  settings.choose_backends(*backends.load());
+  Division division = divide(program, settings);
+  if (!division.pieces.empty()) advise_once();
+  return division;
+}
+
 // Returns None, or the name of a kernel that this Paddle has otherwise.
 nb::object install(const nb::bytes& glue, const nb::bytes& paddle_library,
                    const nb::capsule& shared_runtime) {
@@ -81,25 +96,25 @@ nb::object install(const nb::bytes& glue, const nb::bytes& paddle_library,
   runtime = static_cast<KernelsRuntime*>(shared_runtime.data());
   find_threads(paddle_library.c_str());
   served.clear();
-  for (const auto family : {convolution_kernels, onednn_kernels, pooling_kernels, copy_kernels, norm_kernels,
+  for (const auto family : {convolution_kernels, pooling_kernels, copy_kernels, norm_kernels,
                             elementwise_kernels, sum_kernels, resampling_kernels}) {
-    for (const Kernel& kernel : family()) served.emplace_back(&kernel, family == onednn_kernels);
+    for (const Kernel& kernel : family()) served.emplace_back(&kernel);
   }
-  return python::to_str(reinterpret_cast<Install*>(symbol)({find, serve, forget_filter}));
+  return python::to_str(reinterpret_cast<Install*>(symbol)({find, serve, divide_program, run_piece}));
 }
 
 nb::list counts() {
   nb::list rows;
   for (const Served& entry : served) adapters::append_counts(rows, entry.kernel->name, entry.counter);
+  tally().each([&](const char* op, const char* backend, const char* reason, uint64_t count) {
+    rows.append(nb::make_tuple(op, python::to_str(reason), count, python::to_str(backend)));
+  });
   return rows;
 }
 
-// The names of the kernels that we replace under Paddle's own keys, which leaves out those under oneDNN's.
 std::vector<std::string> replaced() {
   std::vector<std::string> names;
-  for (const Served& entry : served) {
-    if (!entry.onednn) names.emplace_back(entry.kernel->name);
-  }
+  for (const Served& entry : served) names.emplace_back(entry.kernel->name);
   return names;
 }
 
@@ -110,13 +125,14 @@ NB_MODULE(_paddle, module) {
   using namespace kernels::paddle;
   nanobind::set_leak_warnings(false);
   module.def("install", install);
-  module.def("set_switches",
-             [](bool enabled, bool allow_winograd) { switches = Switches{enabled, allow_winograd}; });
+  module.def("set_switches", [](bool enabled, bool allow_winograd, const std::string& names) {
+    backends = std::make_shared<const std::string>(names);
+    switches = Switches{enabled, allow_winograd};
+  });
   module.def("take_small_calls", [](bool takes) { takes_small_calls = takes; });
   module.def("set_thread_advice",
              [](const std::string& text) { delete thread_advice.exchange(new std::string(text)); });
-  module.def("set_predictor_inputs", set_predictor_inputs, nanobind::arg().none());
-  module.def("free_unused_filters", free_unused_filters);
+  module.def("has_seen_a_program", [] { return has_seen_a_program.load(); });
   module.def("counts", counts);
   module.def("replaced", replaced);
 }

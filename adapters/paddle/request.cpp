@@ -6,10 +6,6 @@
 namespace kernels::paddle {
 namespace {
 
-// In the order of Element.
-constexpr std::array kDTypes{DType::float32,  DType::float64, DType::float16,
-                             DType::bfloat16, DType::int32,   DType::int64};
-
 View view_of(const Argument& input) {
   if (input.tensor == nullptr) return {};
   if (!require(input.element < Element::undefined, "a dtype that we lack")) return {};
@@ -59,7 +55,6 @@ Request::Request(KernelsRuntime* runtime, bool allow_winograd, const Kernel& ker
       invocation_(invocation) {
   options_.threads = options_.lent_threads = thread_count();
   options_.thread_pool = &thread_pool();
-  if (!require(invocation.arguments != nullptr, "a layout of oneDNN's that we cannot read")) return;
   size_t attribute = 0;
   for (const Argument& argument :
        std::span(invocation.arguments, std::string_view(kernel.signature).size())) {
@@ -133,14 +128,6 @@ void Request::run(const char* op) {
     if (wants(i)) allocate(i, call.output(i).dtype, call.output(i).shape);
   }
   run_on_paddles_threads(call, adapters::Views(outputs));
-}
-
-void Request::run_channels_last(const char* op, adapters::ConstantPlans* plans) {
-  View output = allocate(0, inputs[0].dtype, shape_of(0));
-  output.strides = dense_strides(output.shape, Layout::NHWC);
-  adapters::Call call(runtime_, options_, op, adapters::Views(inputs), std::span(attrs_).first(attr_count_));
-  call.use(plans);
-  run_on_paddles_threads(call, {output});
 }
 
 void Request::run(const char* op, const adapters::Views& from, const adapters::Views& to,

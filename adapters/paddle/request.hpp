@@ -17,6 +17,10 @@ using adapters::kAbsent;
 using adapters::require;
 using adapters::View;
 
+// In the order of Element.
+inline constexpr std::array kDTypes{DType::float32,  DType::float64, DType::float16,
+                                    DType::bfloat16, DType::int32,   DType::int64};
+
 class Request;
 
 struct Kernel {
@@ -45,7 +49,6 @@ inline constexpr std::array kTransposedAttrs{"strides",     "paddings",         
                                              "dilations",   "data_format"};
 
 std::span<const Kernel> convolution_kernels();
-std::span<const Kernel> onednn_kernels();
 std::span<const Kernel> elementwise_kernels();
 std::span<const Kernel> sum_kernels();
 std::span<const Kernel> resampling_kernels();
@@ -83,8 +86,6 @@ class Request {
 
   // Runs the call as our op of this name, by default the kernel's own.
   void run(const char* op = nullptr);
-  // The same for a convolution whose output is to be channels last. `plans` may be null.
-  void run_channels_last(const char* op, adapters::ConstantPlans* plans);
   // Runs another op, without the call's attributes.
   void run(const char* op, const adapters::Views& from, const adapters::Views& to,
            adapters::AttrList attrs = {}) const;

@@ -29,10 +29,14 @@ endif()
 
 find_package(OpenCL QUIET)
 if(OpenCL_FOUND)
-  # Never built: it only shows these sources to clang-tidy.
-  add_library(opencl_lint OBJECT EXCLUDE_FROM_ALL ../../plugins/opencl/plugin.cpp ../../plugins/opencl/describe.cpp
-    ../../plugins/opencl/device.cpp)
-  target_link_libraries(opencl_lint PRIVATE kernels::plugin OpenCL::OpenCL)
+  # For the linter and the hosts' tests. The script below builds it as a user does.
+  set(opencl "${PROJECT_SOURCE_DIR}/plugins/opencl")
+  include("${opencl}/source.cmake")
+  kernels_add_plugin(opencl "${opencl}/plugin.cpp" "${opencl}/describe.cpp" "${opencl}/device.cpp" "${CMAKE_CURRENT_BINARY_DIR}/source.cpp"
+    LIBRARIES OpenCL::OpenCL NO_INSTALL OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/opencl")
+  if(TARGET python)
+    add_dependencies(python kernels_opencl)
+  endif()
 endif()
 
 function(add_script_test name)

@@ -78,6 +78,14 @@ int64_t Tensor::axis_for(int64_t axis) const {
   return is_lifted && std::cmp_greater_equal(axis + 1 + kAxesAfterLifted, rank()) ? axis + 1 : axis;
 }
 
+Translator find_translator(std::initializer_list<Translations> tables, std::string_view op) {
+  for (const Translations rows : tables) {
+    if (const auto row = std::ranges::find(rows, op, &Translation::op); row != rows.end())
+      return row->translate;
+  }
+  return nullptr;
+}
+
 Builder::Builder(KernelsRuntime* runtime, const HostGraph& host) : runtime_(runtime), host_(host) {
   KernelsGraph* graph = nullptr;
   accept(kernels_graph_create(runtime, &graph));

@@ -70,6 +70,16 @@ struct Work {
 class Builder;
 using Translator = void (*)(Builder&, const HostNode&);
 
+// A row of a host's table of ops.
+struct Translation {
+  std::string_view op;
+  Translator translate;
+};
+using Translations = std::span<const Translation>;
+
+// Null if none of the tables has the op.
+Translator find_translator(std::initializer_list<Translations> tables, std::string_view op);
+
 class Builder {
  public:
   Builder(KernelsRuntime* runtime, const HostGraph& host);

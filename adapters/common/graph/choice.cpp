@@ -33,7 +33,8 @@ class Chooser {
       std::erase_if(claims, [&](const Claim& claim) { return !gains(claim); });
       const size_t count = claims.size();
       std::erase_if(claims, [&](const Claim& claim) { return !translates(claim, round == kMostRounds); });
-      if (claims.size() == count || round == kMostRounds) return {std::move(claims), std::move(reasons_)};
+      if (claims.size() == count || round == kMostRounds)
+        return {std::move(claims), std::move(reasons_), order()};
     }
   }
 
@@ -65,7 +66,7 @@ class Chooser {
 
   // A node's level counts the times that a path to it leaves our nodes and comes back. No path between two of
   // our nodes of one level leaves it, so the connected nodes of a level are a partition.
-  std::vector<Claim> partitions() const {
+  std::vector<Claim> partitions() {
     const auto count = static_cast<int32_t>(graph_.nodes.size());
     std::vector<int32_t> levels(count, -1), parents(count);
     std::iota(parents.begin(), parents.end(), 0);
@@ -73,8 +74,10 @@ class Chooser {
       while (parents[node] != node) node = parents[node] = parents[parents[node]];
       return node;
     };
-    for (int32_t node = 0; node < count; ++node) {
-      if (is_ours(node)) levels[node] = 0;
+    turns_.resize(count);
+    for (int32_t node = 0, highest = -1, barrier = -1; node < count; ++node) {
+      if (graph_.nodes[node].is_barrier) barrier = highest;
+      levels[node] = barrier + (is_ours(node) ? 1 : 0);
       for (const ValueId input : graph_.nodes[node].inputs) {
         if (const int32_t source = writer(input); source >= 0)
           levels[node] = std::max(levels[node], levels[source] + (is_ours(node) && !is_ours(source) ? 1 : 0));
@@ -84,6 +87,8 @@ class Chooser {
             is_ours(node) && is_ours(source) && levels[source] == levels[node])
           parents[root_of(node)] = root_of(source);
       }
+      highest = std::max(highest, levels[node]);
+      turns_[node] = 2 * levels[node] + (is_ours(node) ? 0 : 1);
     }
     std::vector<bool> leaves(graph_.values.size());
     for (int32_t node = 0; node < count; ++node) {
@@ -104,6 +109,13 @@ class Chooser {
     std::vector<Claim> claims;
     for (auto& [root, claim] : by_root) claims.push_back(std::move(claim));
     return claims;
+  }
+
+  std::vector<int32_t> order() const {
+    std::vector<int32_t> nodes(turns_.size());
+    std::iota(nodes.begin(), nodes.end(), 0);
+    std::ranges::stable_sort(nodes, {}, [&](int32_t node) { return turns_[node]; });
+    return nodes;
   }
 
   double total(const Claim& claim, const auto& part) const {
@@ -155,6 +167,7 @@ class Chooser {
   const GraphSettings& settings_;
   std::vector<std::string> reasons_;
   std::vector<Work> work_;
+  std::vector<int32_t> turns_;  // by node: at each level our nodes go first, and then the host's
 };
 
 }  // namespace

@@ -12,8 +12,7 @@ struct GraphSettings {
   Translator (*translator_of)(const HostNode&) = nullptr;
   std::vector<std::string> backends = {};
   KernelsOptions options = {sizeof(KernelsOptions)};
-  bool takes_all = false;       // also what would not gain
-  bool prints_profile = false;  // of each partition, to stderr, in its first run
+  bool takes_all = false;  // also what would not gain
 
   // Takes names that commas separate, or if there are none those in KERNELS_BACKENDS, and adds kLastBackend.
   // An unknown name is refused. Whoever asks for another backend before that one gets it for every node that
@@ -30,6 +29,7 @@ struct Claim {
 struct Choice {
   std::vector<Claim> claims;
   std::vector<std::string> reasons;  // by node: why it stays with the host, or nothing
+  std::vector<int32_t> order;        // of all nodes, such that a claim can run where its first one is
 };
 
 // It also adds to the graph's values what translating has shown about them. Each claim translates with these

@@ -37,10 +37,14 @@ struct HostNode {
   int version = 0;
   std::vector<ValueId> inputs, outputs;
   Attrs attrs;
-  std::string objection = {};  // why it has to stay with the host, whatever its op is
+  std::string objection = {};               // why it has to stay with the host, whatever its op is
+  bool is_barrier = false;                  // it stays with the host, and no node may move past it
+  std::vector<size_t> operand_starts = {};  // where each operand begins among the inputs, if some are lists
 
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoValue; }
   ValueId output(size_t index = 0) const { return index < outputs.size() ? outputs[index] : kNoValue; }
+
+  std::vector<ValueId> operand(size_t index) const;
 
   // Null if the node has no such attribute.
   const Attr* attr(std::string_view key) const;
@@ -57,6 +61,8 @@ struct HostGraph {
 
   // Appends a node, and makes it the writer of its outputs.
   void add(HostNode node);
+  // Objects to the ops whose names end in this way, and to the nodes that read their results.
+  void leave_quantised(std::string_view ending);
 };
 
 }  // namespace kernels::adapters

@@ -1,6 +1,7 @@
 #include "adapters/common/graph/idioms.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 
@@ -57,6 +58,7 @@ void compute(Builder& builder, ValueId out, const std::string& program,
 
 void compute_measure(Builder& builder, ValueId out, Number::Function function,
                      const std::vector<ValueId>& operands) {
+  require(are_measures(builder, operands), "we have this op only for extents");
   const Measure a = builder.measure(operands.front()), b = builder.measure(operands.back());
   const size_t length = a.numbers.size() == 1 ? b.numbers.size() : a.numbers.size();
   require(operands.size() <= 2 && (b.numbers.size() == 1 || b.numbers.size() == length),
@@ -66,6 +68,17 @@ void compute_measure(Builder& builder, ValueId out, Number::Function function,
     result.numbers.push_back(rounded(
         Number::of(function, a.numbers[i % a.numbers.size()], b.numbers[i % b.numbers.size()]), a.dtype));
   builder.set(out, result);
+}
+
+void power(Builder& builder, ValueId out, ValueId x, ValueId exponent) {
+  const std::optional<double> number = builder.scalar(exponent);
+  if (!number || builder.rank(exponent) > builder.rank(x))
+    return compute(builder, out, "pow(x0, x1)", {x, exponent});
+  compute(builder, out,
+          *number == 2   ? "x0 * x0"
+          : *number == 3 ? "x0 * x0 * x0"
+                         : "pow(x0, " + literal(*number) + ")",
+          {x});
 }
 
 void alias(Builder& builder, ValueId out, ValueId x) {
@@ -225,6 +238,26 @@ void pick(Builder& builder, ValueId out, ValueId x, int64_t axis, const Number& 
   builder.set(out, builder.call("strided_slice_raw", {builder.tensor(x)}, formula));
 }
 
+Tensor raised_to_lowest(Builder& builder, const Tensor& x) {
+  if (x.dtype == DType::bfloat16) return x;
+  const std::string lowest = literal(x.dtype == DType::float64 ? -DBL_MAX : -FLT_MAX);
+  return builder.call("elementwise", {x}, {{"program", "select(x0 - " + lowest + ", x0, " + lowest + ")"}});
+}
+
+Formula by_spatial_extents(const Tensor& x, bool depends, std::function<Attrs(const Extents&)> attrs) {
+  Numbers extents = depends ? x.shape() : Numbers(x.rank(), 1);
+  const uint32_t varying = unknown_among(extents) & ~3U;
+  extents.erase(extents.begin(), extents.begin() + 2);
+  return {extents, varying, std::move(attrs)};
+}
+
+bool are_powers_of_two(const std::vector<double>& scales) {
+  return std::ranges::all_of(scales, [](double scale) {
+    int exponent = 0;
+    return scale >= 1 && std::frexp(scale, &exponent) == 0.5;
+  });
+}
+
 void normalize(Builder& builder, ValueId out, const char* op, ValueId x,
                const std::vector<ValueId>& parameters, const Attrs& attrs) {
   std::vector<Tensor> inputs{builder.either(x)};
@@ -233,6 +266,11 @@ void normalize(Builder& builder, ValueId out, const char* op, ValueId x,
 }
 
 void reduce(Builder& builder, ValueId out, const char* op, ValueId x, Extents axes, bool keeps_axes) {
+  const Numbers shape = builder.shape(x);
+  const auto is_known = [&](int64_t axis) { return shape[checked_axis(axis, shape.size())].is_known(); };
+  require(std::string_view(op) != "max" ||
+              (axes.empty() ? are_known(shape) : std::ranges::all_of(axes, is_known)),
+          "a maximum over an axis that may be empty");
   const Tensor tensor = keeps_axes ? builder.either(x) : builder.tensor(x);
   for (int64_t& axis : axes) axis = tensor.axis_for(axis);
   builder.set(out, builder.call(op, {tensor}, {{"dims", axes}, {"keep_dim", keeps_axes}}));

@@ -22,6 +22,7 @@ void compute(Builder& builder, ValueId out, const std::string& program, const st
 void compute_measure(Builder& builder, ValueId out, Number::Function function,
                      const std::vector<ValueId>& operands);
 
+void power(Builder& builder, ValueId out, ValueId x, ValueId exponent);
 void alias(Builder& builder, ValueId out, ValueId x);
 void cast(Builder& builder, ValueId out, ValueId x, DType dtype);
 
@@ -39,6 +40,16 @@ void slice(Builder& builder, ValueId out, ValueId x, Extents axes, const Numbers
            const Extents& steps);
 // One position along an axis, which the result lacks.
 void pick(Builder& builder, ValueId out, ValueId x, int64_t axis, const Number& index);
+
+// The hosts' maximum of a window starts at the lowest finite number, and passes over NaN. Ours does so on
+// this.
+Tensor raised_to_lowest(Builder& builder, const Tensor& x);
+// A formula whose arguments are the extents of x from axis 2 on if `depends`, and otherwise all 1.
+Formula by_spatial_extents(const Tensor& x, bool depends, std::function<Attrs(const Extents&)> attrs);
+
+// Enlarging by such scales to the nearest pixel has no rounding, so it is the same in every host and at every
+// size.
+bool are_powers_of_two(const std::vector<double>& scales);
 
 // One of our norms, whose other inputs are parameters by channel.
 void normalize(Builder& builder, ValueId out, const char* op, ValueId x,

@@ -59,21 +59,24 @@ Number Number::evaluate(std::span<const KernelsValue> values, const int64_t* con
 
 using Real = Number::Real;
 
-Number operator+(const Number& a, const Number& b) {
-  return b == 0 ? a : a == 0 ? b : Number::of([](Real x, Real y) { return x + y; }, a, b);
+Real sum(Real a, Real b) { return a + b; }
+Real difference(Real a, Real b) { return a - b; }
+Real multiple(Real a, Real b) { return a * b; }
+Real quotient(Real a, Real b) {
+  require(b != 0, "shape arithmetic divides by zero");
+  return a / b;
 }
-Number operator-(const Number& a, const Number& b) {
-  return b == 0 ? a : Number::of([](Real x, Real y) { return x - y; }, a, b);
-}
+Real floored_remainder(Real a, Real b) { return a - b * std::floor(quotient(a, b)); }
+Real smaller(Real a, Real b) { return std::min(a, b); }
+Real larger(Real a, Real b) { return std::max(a, b); }
+
+Number operator+(const Number& a, const Number& b) { return b == 0 ? a : a == 0 ? b : Number::of(sum, a, b); }
+Number operator-(const Number& a, const Number& b) { return b == 0 ? a : Number::of(difference, a, b); }
 Number operator*(const Number& a, const Number& b) {
-  return b == 1 ? a : a == 1 ? b : Number::of([](Real x, Real y) { return x * y; }, a, b);
+  return b == 1 ? a : a == 1 ? b : Number::of(multiple, a, b);
 }
-Number minimum(const Number& a, const Number& b) {
-  return Number::of([](Real x, Real y) { return std::min(x, y); }, a, b);
-}
-Number maximum(const Number& a, const Number& b) {
-  return Number::of([](Real x, Real y) { return std::max(x, y); }, a, b);
-}
+Number minimum(const Number& a, const Number& b) { return Number::of(smaller, a, b); }
+Number maximum(const Number& a, const Number& b) { return Number::of(larger, a, b); }
 Number product(std::span<const Number> numbers) {
   return std::accumulate(numbers.begin(), numbers.end(), Number(1), std::multiplies());
 }

@@ -44,6 +44,15 @@ class Number {
 
 using Numbers = std::vector<Number>;
 
+// The functions of shape arithmetic. A division by zero refuses the size.
+Number::Real sum(Number::Real a, Number::Real b);
+Number::Real difference(Number::Real a, Number::Real b);
+Number::Real multiple(Number::Real a, Number::Real b);
+Number::Real quotient(Number::Real a, Number::Real b);
+Number::Real floored_remainder(Number::Real a, Number::Real b);
+Number::Real smaller(Number::Real a, Number::Real b);
+Number::Real larger(Number::Real a, Number::Real b);
+
 Number operator+(const Number& a, const Number& b);
 Number operator-(const Number& a, const Number& b);
 Number operator*(const Number& a, const Number& b);

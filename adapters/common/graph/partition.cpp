@@ -10,6 +10,11 @@ namespace {
 
 constexpr int32_t kProfiledRuns = 15;
 
+bool prints_profiles() {
+  const char* setting = std::getenv("KERNELS_PROFILE");
+  return setting != nullptr && std::string_view(setting) == "1";
+}
+
 // Its extents have the room of any tensor's, so that a descriptor can point to them.
 struct Described {
   std::array<int64_t, KERNELS_MAX_RANK> shape;
@@ -51,7 +56,7 @@ size_t index_in(std::vector<T>& list, const T& item) {
 
 Partition::Partition(const HostGraph& graph, const Claim& claim, const GraphSettings& settings, Tally& tally,
                      const Partition* sibling)
-    : backends_(settings.backends), prints_profile_(settings.prints_profile), tally_(tally) {
+    : backends_(settings.backends), tally_(tally) {
   Builder builder(settings.runtime, graph);
   for (const int32_t index : claim.nodes) {
     builder.translate(graph.nodes[index], settings.translator_of(graph.nodes[index]));
@@ -137,7 +142,7 @@ void Partition::run(std::span<const DLTensor> inputs, const Allocate& allocate,
   }
   if (model_)
     check(kernels_model_run(model_.get(), fed.data(), fed.size(), outputs.data(), outputs.size(), &options));
-  if (model_ && prints_profile_ && counts_.load() == nullptr) {
+  if (model_ && counts_.load() == nullptr && prints_profiles()) {
     const auto print = [](void*, const KernelsReport* report) { std::fputs(report->table, stderr); };
     check(
         kernels_model_profile(model_.get(), fed.data(), fed.size(), &options, kProfiledRuns, print, nullptr));

@@ -57,7 +57,6 @@ class Partition {
   std::vector<std::string> ops_;        // of the host's nodes
   std::vector<int32_t> origins_;        // for each of our nodes, an index into those or -1
   std::vector<std::string> backends_;
-  bool prints_profile_;
   Tally& tally_;
   mutable std::atomic<const Counts*> counts_{nullptr};  // what a run adds; known after the first
 };

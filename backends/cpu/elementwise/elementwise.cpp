@@ -63,7 +63,7 @@ class Elementwise final : public Kernel {
         if (takes_maximum()) {
           std::fill_n(totals, sums(), -std::numeric_limits<Real>::infinity());
         } else {
-          std::memset(totals, 0, 2 * sums() * sizeof(Real));
+          std::fill_n(totals, 2 * sums(), Real{0});
         }
         for (int64_t tile = steps.begin * step_tiles_; tile < steps.end * step_tiles_; ++tile)
           run_tile(run, chunk, tile, totals);

@@ -3,27 +3,31 @@
 import functools
 import os
 import threading
+from collections.abc import Sequence
 
 import paddle
 
 from .. import _core, _paddle
-from .._hosts import Stats, Switch, check_flags, keep_freed_memory, read_stats
+from .._hosts import Stats, Switch, backend_names, check_flags, keep_freed_memory, read_stats
 from .._records import UNAVAILABLE, Error
 from . import _glue, _predictors
 
-_switches = (False, False)
+_switches = (False, False, "")
 _switching = threading.RLock()
 
 
-def enable(*, allow_winograd: bool = False, keep_memory: bool = False) -> Switch:
+def enable(
+    *, backends: str | Sequence[str] | None = None, allow_winograd: bool = False, keep_memory: bool = False
+) -> Switch:
     """Run this process's layers on our kernels, on Paddle's threads.
 
     A call for which we would not give Paddle's answer goes to Paddle's kernel; see `stats`. The first call
     for a version of Paddle compiles a small library. `allow_winograd` trades accuracy for speed.
-    `keep_memory` makes the process keep the memory that it frees, from then on.
+    `keep_memory` makes the process keep the memory that it frees, from then on. `backends` are those of the
+    predictors that are created from now on: by default those in KERNELS_BACKENDS, or else the CPU.
     """
     check_flags(allow_winograd=allow_winograd, keep_memory=keep_memory)
-    switch = _switch(True, bool(allow_winograd))
+    switch = _switch(True, bool(allow_winograd), backend_names(backends))
     if keep_memory:
         keep_freed_memory()
     return switch
@@ -31,7 +35,7 @@ def enable(*, allow_winograd: bool = False, keep_memory: bool = False) -> Switch
 
 def disable() -> Switch:
     """Give every call to Paddle's kernels again."""
-    return _switch(False, False)
+    return _switch(False, False, "")
 
 
 def stats() -> Stats:
@@ -39,12 +43,12 @@ def stats() -> Stats:
     return read_stats(_paddle.counts())
 
 
-def _switch(enabled: bool, allow_winograd: bool) -> Switch:
+def _switch(enabled: bool, allow_winograd: bool, backends: str) -> Switch:
     global _switches
     with _switching:
         if enabled:
             _install()
-        before, _switches = _switches, (enabled, allow_winograd)
+        before, _switches = _switches, (enabled, allow_winograd, backends)
         _paddle.set_switches(*_switches)
     return Switch(lambda: _switch(*before))
 

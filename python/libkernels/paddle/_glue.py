@@ -84,9 +84,9 @@ def _run_compiler(partial: Path, path: Path) -> None:
     headers, compiler = Path(paddle.sysconfig.get_include()), _compiler()
     command = [*compiler, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fvisibility=hidden", str(_SOURCE)]
     command += [f"-I{folder}" for folder in (headers, headers / "third_party", sysconfig.get_path("include"))]
-    command += [f"-L{paddle.sysconfig.get_lib()}", "-lphi_core", "-lcommon"]
+    command += [f"-L{paddle.sysconfig.get_lib()}", "-lphi_core", "-lcommon", paddle.base.libpaddle.__file__]
     if paddle.base.core.is_compiled_with_onednn():
-        command += ["-DPADDLE_WITH_DNNL", f"-I{_SOURCE.parent}", "-l:libdnnl.so.3"]
+        command += ["-DPADDLE_WITH_DNNL", f"-I{_SOURCE.parent}"]
     command += ["-o", str(partial)]
     print(
         f"libkernels: compiling the adapter for Paddle {paddle.__version__}, once, into {path}",

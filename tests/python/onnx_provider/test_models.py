@@ -32,7 +32,8 @@ def test_model(name, request, tmp_path):
     inputs = next(onnx_models.inputs(name, SHAPES[name]))
     expected = theirs(model).run(None, inputs)
     # Piper magnifies rounding, so that ONNX Runtime differs from itself by nearly 1e-4 when it fuses nothing.
-    tolerance = 3e-4 if name == "piper" else 1e-4
+    # So does a detector with random weights.
+    tolerance = 3e-4 if name in ("piper", "yolo") else 1e-4
     convolutions = sum(node.op_type.startswith("Conv") for node in onnx.load_from_string(model).graph.node)
     for allow_winograd in (False, True):
         with counting(lk.onnxruntime) as stats:

@@ -157,15 +157,15 @@ def resident():
 
 config = paddle.inference.Config("{tmp_path}/model.json", "{tmp_path}/model.pdiparams")
 config.set_cpu_math_library_num_threads(2)
+before = resident()
 predictor = paddle.inference.create_predictor(config)
-loaded = resident()
 predictor.run([x])
 packed = resident()
 del predictor
-print(packed - loaded, packed - resident())"""
+print(packed - before, packed - resident())"""
     out, errors = run(code)
     added, freed = map(float, out.split()[-2:])
-    assert added > 30 and freed > 60  # MiB: the filter has 36, and so has its packed copy
+    assert added < 65 and freed > 30  # MiB: the filter has 36, and only its packed copy is kept
     assert "one thread" not in errors
 
 
