@@ -31,7 +31,7 @@ LIGHT |= {
     "rapidocr_recogniser": (),
 }
 MODELS = LIGHT | {"piper": (), "vae_decoder": (1, 4, 16, 16), "unet3d": (1, 3, 48, 64, 64)}
-MODELS |= {"resnet50": IMAGE, "densenet121": IMAGE}
+MODELS |= {"resnet50": IMAGE, "densenet121": IMAGE, "rapidocr_classifier": (6, 3, 48, 192)}
 PEERS, OURS = ("onnxruntime", "openvino"), ("ours", "winograd")
 Seconds = dict[str, float]
 
@@ -55,7 +55,7 @@ def create(side: str, model: Path, threads: int) -> Callable[[Feeds], Any]:
 
 
 def start_up(side: str, name: str, model: Path, threads: int) -> tuple[float, float]:
-    """In a new process: the seconds that creating a session takes, and the peak of memory over some runs, in MB."""
+    """In a new process: the seconds of creating a session, and the peak memory of some runs, in MB."""
     import libkernels as lk
     import onnxruntime  # noqa: F401
 
@@ -143,7 +143,8 @@ def main() -> None:
         costs = ["", ""]
         if not arguments.no_start_up:
             own, theirs = (
-                in_new_process(start_up, side, name, model, arguments.threads) for side in (OURS[0], PEERS[0])
+                np.min([in_new_process(start_up, side, name, model, arguments.threads) for _ in range(3)], 0)
+                for side in (OURS[0], PEERS[0])
             )
             costs = [f"{mine / other:.2f}" for mine, other in zip(own, theirs, strict=True)]
         for cores, rounds in in_new_process(time_rounds, name, model, arguments).items():
@@ -161,7 +162,7 @@ def main() -> None:
     for cores, speeds in light.items():
         if speeds:
             print(
-                f"\nThe mean of {len(speeds)} light models with the cores {cores}: {statistics.geometric_mean(speeds):.2f}x"
+                f"\n{len(speeds)} light models, {cores}, on the mean: {statistics.geometric_mean(speeds):.2f}x"
             )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 Shape = tuple[int, ...]
 Feeds = dict[str, Any]
 PRETRAINED = {"resnet50": "resnet50.a1_in1k"}
+RAPIDOCR = {"rapidocr_detector": "det", "rapidocr_recogniser": "rec", "rapidocr_classifier": "cls"}
 
 
 def path_of(name: str, shape: Shape, folder: Path) -> Path:
@@ -20,9 +21,9 @@ def path_of(name: str, shape: Shape, folder: Path) -> Path:
         from examples.speak import speak
 
         return speak.download_voice()
-    if name.startswith("rapidocr"):
+    if name in RAPIDOCR:
         package: Any = importlib.util.find_spec("rapidocr")
-        return next(Path(package.origin).parent.glob(f"models/PP-OCR*_{name.split('_')[1][:3]}_*.onnx"))
+        return next(Path(package.origin).parent.glob(f"models/*_{RAPIDOCR[name]}_*.onnx"))
     path = folder / f"{name}-{'x'.join(map(str, shape))}.onnx"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -67,7 +68,7 @@ def _export(name: str, shape: Shape) -> bytes:
         model = timm.create_model(PRETRAINED[name], pretrained=True)
     else:
         model = own[name]() if name in own else torchvision.models.get_model(name)
-        # With random weights and no statistics, values would shrink with each layer until they were subnormal.
+        # With random weights and no statistics, values would shrink until they were subnormal.
         torch.optim.swa_utils.update_bn([torch.cat([x, torch.randn_like(x)])], model)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -114,6 +114,7 @@ class Provider final : public OrtEp {
     const OrtNodeFusionOptions options{ORT_API_VERSION, /*drop_constant_initializers=*/true};
     for (const Claim& claim : choice.claims) {
       std::vector<const OrtNode*> nodes;
+      nodes.reserve(claim.nodes.size());
       for (const int32_t node : claim.nodes) nodes.push_back(graph.originals[node]);
       Ort::ThrowOnError(
           Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(), nodes.size(), &options));

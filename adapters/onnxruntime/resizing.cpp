@@ -45,7 +45,7 @@ struct Resizing {
 std::string sampling_of(const HostNode& node, const Reals& scales) {
   const std::string mode = node.text("mode", "nearest"),
                     rounding = node.text("nearest_mode", "round_prefer_floor");
-  if (mode == "linear") return mode;
+  if (mode == "linear") return "linear";
   require(mode == "nearest", "cubic resizing");
   if (node.op == "Resize" && node.version >= 11)
     return rounding == "round_prefer_floor"  ? "half_down"

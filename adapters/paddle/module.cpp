@@ -114,6 +114,7 @@ nb::list counts() {
 
 std::vector<std::string> replaced() {
   std::vector<std::string> names;
+  names.reserve(served.size());
   for (const Served& entry : served) names.emplace_back(entry.kernel->name);
   return names;
 }

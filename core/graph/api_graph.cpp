@@ -88,6 +88,7 @@ ops::LateAttrs read_late_attrs(const KernelsGraph& graph, const ops::Op& op, con
     measured.push_back(graph.value(value, "a measured value"));
   return {std::move(measured), given.varying_axes, [given, &op](const std::vector<Shape>& shapes) {
             std::vector<const int64_t*> extents;
+            extents.reserve(shapes.size());
             for (const Shape& shape : shapes) extents.push_back(shape.data());
             const KernelsAttr* attrs = nullptr;
             size_t count = 0;
@@ -221,6 +222,14 @@ KernelsStatus kernels_graph_describe(const KernelsGraph* graph, KernelsValue val
     *dtype = static_cast<KernelsDType>(edge.dtype);
     *rank = edge.rank();
     std::ranges::copy(edge.extents, extents);
+  });
+}
+
+KernelsStatus kernels_graph_example(const KernelsGraph* graph, KernelsValue value, int64_t* extents) {
+  return api([&] {
+    const std::lock_guard lock(required(graph, "the graph").mutex);
+    std::ranges::copy(graph->network.edges[graph->value(value, "the value")].example,
+                      &required(extents, "the place for the extents"));
   });
 }
 

@@ -167,6 +167,16 @@ bool Editor::fold(const Node& node) {
     results[i] = {call.output(i).dtype, shape, shape};
     call.outputs[i] = call.as_bound(node.op->outputs[i], results[i].view());
   }
+  if (node.op->graph.view != nullptr && node.gives_only_first_output() && !node.has_own_kernel) {
+    // A result with all the elements in their old order shares their memory.
+    const Edge& input = edge(node.inputs[0]);
+    const MaybeValue view = call.output(0).empty() ? MaybeValue() : node.op->graph.view(call, 0);
+    if (view && view->is_dense(Layout::NCHW) && view->count() == input.view().count()) {
+      std::tie(results[0].data, results[0].is_borrowed) = std::tie(input.data, input.is_borrowed);
+      network_.edges[node.outputs[0]] = std::move(results[0]);
+      return true;
+    }
+  }
   for (size_t site = 0; site < targets_.sites.size(); ++site) {
     if (targets_.sites[site].device != kHostDevice) continue;
     Routine routine;

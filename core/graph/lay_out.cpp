@@ -162,6 +162,7 @@ class Arranger {
 
   std::vector<Shape> measure(const std::vector<ValueId>& values) const {
     std::vector<Shape> shapes;
+    shapes.reserve(values.size());
     for (const ValueId value : values)
       shapes.push_back(tensor_of_[value] == kAbsent ? model_.network.edges[value].extents
                                                     : view_of(tensor_of_[value]).shape);

@@ -31,6 +31,7 @@ std::shared_ptr<Node> Network::make_node(const ops::Op& op, std::vector<ValueId>
                                          uint32_t wanted) {
   node_inputs.resize(op.inputs.size(), kAbsent);
   std::vector<const Edge*> read;
+  read.reserve(node_inputs.size());
   for (const ValueId input : node_inputs) read.push_back(input == kAbsent ? nullptr : &edges[input]);
   Example example = find_example(op, read, attrs, wanted);
   auto node = std::make_shared<Node>(
@@ -43,6 +44,7 @@ std::shared_ptr<Node> Network::make_node(const ops::Op& op, std::vector<ValueId>
 std::shared_ptr<Node> Network::make_node(const ops::Op& op, std::vector<ValueId> node_inputs,
                                          ops::LateAttrs late, uint32_t wanted) {
   std::vector<Shape> examples;
+  examples.reserve(late.measured.size());
   for (const ValueId value : late.measured) examples.push_back(edges[value].example);
   const std::shared_ptr<Node> node = make_node(op, std::move(node_inputs), late.compute(examples), wanted);
   for (const ValueId output : node->outputs) {

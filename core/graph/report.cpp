@@ -124,7 +124,9 @@ class Reporter {
       table += cat(steps.size() > 1 ? "steps " : "step ", as_ranges(steps), ": ", reason, "\n");
     std::vector<const KernelsStepReport*> steps;
     std::vector<const KernelsNodeReport*> nodes;
+    steps.reserve(steps_.size());
     for (const KernelsStepReport& step : steps_) steps.push_back(&step);
+    nodes.reserve(nodes_.size());
     for (const KernelsNodeReport& node : nodes_) nodes.push_back(&node);
     visit({sizeof(KernelsReport), steps.data(), steps.size(), nodes.data(), nodes.size(),
            static_cast<size_t>(arena), static_cast<size_t>(blueprint_.live_bytes), total_seconds(),

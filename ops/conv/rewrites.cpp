@@ -124,12 +124,11 @@ bool matmul_as_convolution(const Node& node, Rewriter& rewriter) {
   const auto reshaped = [&](ValueId value, const Shape& shape) {
     return rewriter.call(builtin_op("reshape"), {value}, {{"shape", shape}});
   };
-  const ValueId weights = node.example->flag("transpose_y")
-                              ? node.inputs[1]
-                              : rewriter.call(builtin_op("transpose"), {node.inputs[1]}, {{"axis", {1, 0}}});
   const ValueId image = is_image ? node.inputs[0] : reshaped(node.inputs[0], {1, -1, 1, x.back()});
-  const ValueId layer = rewriter.call(builtin_op("conv2d"), {image, reshaped(weights, {0, 0, 1, 1})},
-                                      {{"data_format", "NHWC"}});
+  // A transposed layer's filter has its sources first, so neither kind of matrix is copied.
+  const ValueId layer =
+      rewriter.call(builtin_op(node.example->flag("transpose_y") ? "conv2d" : "conv2d_transpose"),
+                    {image, reshaped(node.inputs[1], {0, 0, 1, 1})}, {{"data_format", "NHWC"}});
   return rewriter.replace(is_image ? layer : reshaped(layer, result), "made a 1x1 convolution");
 }
 

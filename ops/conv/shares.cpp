@@ -61,10 +61,11 @@ class Sharing {
     if (part == Part::none || std::exchange(is_splitting_, true)) return;
     Wide& wide = wide_[part == Part::narrows ? node.inputs[0] : node.outputs[0]];
     std::vector<ValueId> results;
+    results.reserve(wide.shares.size());
     for (size_t share = 0; share < wide.shares.size(); ++share)
       results.push_back(split(node, part, wide, share));
     if (part != Part::narrows) {
-      wide.shares = results;
+      wide.shares = std::move(results);
     } else if (!results.empty()) {
       rewriter_.replace(rewriter_.call(builtin_op("elementwise"), results,
                                        {{"program", join(numbered_names("x", results.size()), " + ")}}),

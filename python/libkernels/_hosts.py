@@ -53,7 +53,7 @@ def read_stats(counts: Iterable[tuple[Any, ...]]) -> Stats:
 
 
 def backend_names(backends: str | Sequence[str] | None) -> str:
-    """Check the backends of a host's networks, by default those in KERNELS_BACKENDS, and join them with commas."""
+    """Check the names, by default those in KERNELS_BACKENDS, and join them with commas."""
     given = _graph.names(backends) or _graph.names(os.environ.get("KERNELS_BACKENDS"))
     known = list(_core.backends())
     for name in given:

@@ -85,6 +85,7 @@ class Fuzzer {
   void run(uint8_t stages, uint8_t threads) const {
     std::vector<Twin> outputs(twins_.end() - std::min<int64_t>(3, std::ssize(twins_)), twins_.end());
     std::vector<Graph::Value> values;
+    values.reserve(outputs.size());
     for (const Twin& output : outputs) values.push_back(output.value);
     const bool is_right =
         std::ranges::all_of(outputs, [](const Twin& output) { return static_cast<bool>(output.tensor); });

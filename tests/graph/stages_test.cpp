@@ -83,7 +83,7 @@ TEST_CASE_METHOD(Fixture, "a linear layer on an image becomes a convolution, wit
   const Value y =
       graph.call("matmul", {wide, random({24, 40})}, {{"transpose_y", true}}) * random({24}) + pixels;
   const Report report = check({y}, {random({1, 8, 1, 1}), random({2, 5, 4, 24})});
-  CHECK(ops_of(report) == Names(2, "conv2d with programs"));
+  CHECK(ops_of(report) == Names{"conv2d_transpose with programs", "conv2d with programs"});
 }
 
 TEST_CASE_METHOD(Fixture, "a gate is not computed again for each element that it scales") {

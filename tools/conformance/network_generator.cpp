@@ -25,6 +25,7 @@ Array uniform(DType dtype, const Shape& shape, double low, double high, Random& 
 Array compute(const Runtime& runtime, const Item& item, std::vector<Array>& values) {
   if (item.op.empty()) return item.constant;
   std::vector<Tensor> inputs;
+  inputs.reserve(item.inputs.size());
   for (const int input : item.inputs) inputs.push_back(input < 0 ? Tensor() : values[input].tensor());
   const Tensor result = runtime.op(item.op, "reference")(inputs, item.attrs).at(item.output);
   Array array(result.dtype(), result.shape());
@@ -105,7 +106,8 @@ class Generator {
              network_.items[filter].op.empty();
     };
     const auto shared = std::ranges::find_if(filters_, is_alike);
-    const double bound = 2 / std::sqrt(static_cast<double>(channels(x) / groups * kernel * kernel));
+    const int64_t terms = channels(x) / groups * kernel * kernel;
+    const double bound = 2 / std::sqrt(static_cast<double>(terms));
     const int filter = shared != filters_.end() && random_.percent(50)
                            ? *shared
                            : filters_.emplace_back(constant(shape, -bound, bound));

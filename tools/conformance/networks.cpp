@@ -23,11 +23,13 @@ Model compile(const Runtime& runtime, DrawnNetwork& network, const std::vector<A
   }
   for (DrawnNetwork::Item& item : std::span(network.items).subspan(inputs.size())) {
     std::vector<Graph::Operand> operands;
+    operands.reserve(item.inputs.size());
     for (const int input : item.inputs) operands.emplace_back(input < 0 ? Graph::Value() : values[input]);
     values.push_back(item.op.empty() ? graph.constant(item.constant.tensor())
                                      : graph.call_all(item.op, operands, item.attrs).at(item.output));
   }
   std::vector<Graph::Value> outputs;
+  outputs.reserve(network.outputs.size());
   for (const int output : network.outputs) outputs.push_back(values[output]);
   return graph.compile(outputs, options);
 }

@@ -260,6 +260,7 @@ std::vector<Tensor> Builder::add(const char* op, const std::vector<Tensor>& inpu
   accept(kernels_find(runtime_, op, kLastBackend, KERNELS_ALL_LAYOUT,
                       static_cast<KernelsDType>(inputs[0].dtype)));
   std::vector<KernelsValue> values;
+  values.reserve(inputs.size());
   for (const Tensor& input : inputs) values.push_back(input.value);
   const std::vector<KernelsAttr> raw = raw_attrs(attrs);
   const KernelsNode node{sizeof node,
@@ -285,8 +286,8 @@ std::vector<Tensor> Builder::add(const char* op, const std::vector<Tensor>& inpu
 }
 
 void Builder::count_work(std::string_view op, const std::vector<Tensor>& inputs, const Tensor& result) {
-  constexpr double kLikelyPositions = 1024;
-  work_.has_unknown_extents |= std::ranges::count(result.extents, kUnknown) > 0;
+  work_.has_unknown_extents |=
+      result.rank() > 1 && std::count(result.extents.begin() + 1, result.extents.end(), kUnknown) > 0;
   work_.is_float32 &= result.dtype == DType::float32 || !kFloats.contains(result.dtype);
   const auto known_elements = [](const Tensor& tensor, size_t first) {
     return std::accumulate(
@@ -299,12 +300,17 @@ void Builder::count_work(std::string_view op, const std::vector<Tensor>& inputs,
       work_.matrix_weights += constants_.contains(input.value) ? known_elements(input, 0) : 0;
   } else if (op.starts_with("conv")) {
     const Tensor& image = op.ends_with("transpose") ? inputs[0] : result;
-    const bool is_sized = std::count(image.extents.begin() + 2, image.extents.end(), kUnknown) == 0;
+    const bool is_channels_last = current_ != nullptr && current_->text("data_format", "NCHW").ends_with('C');
+    Tensor example = image;
+    accept(kernels_graph_example(graph(), image.value, example.extents.data()));
+    const int64_t channels = is_channels_last ? example.extents.back() : example.extents[1];
+    const double positions = static_cast<double>(std::abs(image.extents[0])) * known_elements(example, 1) /
+                             static_cast<double>(std::max<int64_t>(channels, 1));
+    const bool is_unsized_image = std::count(image.extents.begin() + 1, image.extents.end(), kUnknown) > 1;
     work_.filter_weights += known_elements(inputs[1], 0);
     // A depthwise term takes several times as long as a dense one.
     work_.convolution_terms += known_elements(inputs[1], 0) * (inputs[1].extents[1] == 1 ? 8 : 1) *
-                               static_cast<double>(std::abs(image.extents[0])) *
-                               (is_sized ? known_elements(image, 2) : kLikelyPositions);
+                               positions * (is_unsized_image ? 4 : 1);
   }
 }
 

@@ -34,7 +34,7 @@ struct Tensor {
   // A list with an entry for each of the host's last axes, with `filler` added for the axis that lifting
   // adds.
   template <class T>
-  std::vector<T> lifted(std::vector<T> list, std::type_identity_t<T> filler) const {
+  std::vector<T> lifted(std::vector<T> list, const std::type_identity_t<T>& filler) const {
     if (is_lifted && !list.empty()) list.insert(list.end() - kAxesAfterLifted, filler);
     return list;
   }
@@ -57,13 +57,14 @@ struct Formula {
   std::vector<KernelsValue> measured = {};
 };
 
-// What a host's node costs, roughly. Unknown extents count as those of a small image.
+// What a host's node costs, roughly. An unknown batch counts as 1, a signal's length as 256, and an image as
+// 512x512.
 struct Work {
   double convolution_terms = 0;
   double filter_weights = 0;
   double matrix_weights = 0;
   bool multiplies_matrices = false;
-  bool has_unknown_extents = false;
+  bool has_unknown_extents = false;  // besides the batch, which takes few values
   bool is_float32 = true;
 };
 

@@ -12,10 +12,11 @@ namespace kernels::adapters {
 namespace {
 
 // The terms of convolutions that a partition needs in order to pay for its call and its changes of layout,
-// and then for each of its nodes. With unknown extents, each node may have to be planned again in each run.
+// and then for each of its nodes. With unknown extents, each node may have to be planned again in each run,
+// which takes as long as two million terms, and we save about a quarter of their time.
 constexpr double kLeastTerms = 2e6;
 constexpr double kTermsPerNode = 2e4;
-constexpr double kTermsPerPlannedNode = 2e6;
+constexpr double kTermsPerPlannedNode = 8e6;
 // A partition that does not translate by itself is cut at the node that failed. This bounds the time of that.
 constexpr int kMostRounds = 8;
 
@@ -107,6 +108,7 @@ class Chooser {
       }
     }
     std::vector<Claim> claims;
+    claims.reserve(by_root.size());
     for (auto& [root, claim] : by_root) claims.push_back(std::move(claim));
     return claims;
   }

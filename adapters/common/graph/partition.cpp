@@ -80,6 +80,7 @@ Partition::Partition(const HostGraph& graph, const Claim& claim, const GraphSett
   if (outputs.empty()) return;  // it has only constants to give
 
   std::vector<const char*> backends;
+  backends.reserve(backends_.size());
   for (const std::string& name : backends_) backends.push_back(name.c_str());
   const KernelsCompileOptions options{
       .struct_size = sizeof options,
@@ -112,6 +113,7 @@ void Partition::run(std::span<const DLTensor> inputs, const Allocate& allocate,
                     const KernelsThreadPool* pool) const {
   std::vector<Described> carriers(feeds_.size());
   std::vector<const DLTensor*> fed;
+  fed.reserve(feeds_.size());
   for (const auto& [input, element] : feeds_)
     fed.push_back(element ? &carry(inputs[input], *element, carriers[fed.size()]).tensor : &inputs[input]);
 

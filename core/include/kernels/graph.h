@@ -79,6 +79,10 @@ KERNELS_EXPORT KernelsStatus kernels_graph_add(KernelsGraph* graph, const Kernel
 /* What is known of a value. `extents` has room for KERNELS_MAX_RANK. */
 KERNELS_EXPORT KernelsStatus kernels_graph_describe(const KernelsGraph* graph, KernelsValue value,
                                                     KernelsDType* dtype, int64_t* extents, size_t* rank);
+/* The extents of a value in the run that the graph takes as its example, in which an input's unknown extents
+ * are 2 on the first axis and 256 on the others. They tell a network's proportions. */
+KERNELS_EXPORT KernelsStatus kernels_graph_example(const KernelsGraph* graph, KernelsValue value,
+                                                   int64_t* extents);
 /* Shows the graph as one text in Graphviz's DOT language. */
 KERNELS_EXPORT KernelsStatus kernels_graph_draw(const KernelsGraph* graph,
                                                 void (*visit)(void* context, const char* text),

@@ -270,6 +270,7 @@ inline Graph::Value Graph::constant(Argument tensor, bool borrows) const {
 inline std::vector<Graph::Value> Graph::call_all(const std::string& op, const std::vector<Operand>& inputs,
                                                  AttrList attrs, const NodeOptions& options) const {
   std::vector<KernelsValue> values;
+  values.reserve(inputs.size());
   for (const Operand& input : inputs)
     values.push_back(input.tensor ? constant(input.tensor).get() : input.value);
   std::vector<KernelsAttr> raw;
@@ -303,8 +304,10 @@ inline Graph::Value Graph::call(const std::string& op, const std::vector<Operand
 
 inline Model Graph::compile(const std::vector<Value>& outputs, const CompileOptions& options) const {
   std::vector<KernelsValue> values;
+  values.reserve(outputs.size());
   for (const Value& output : outputs) values.push_back(output.get());
   std::vector<const char*> backends;
+  backends.reserve(options.backends.size());
   for (const std::string& name : options.backends) backends.push_back(name.c_str());
   const KernelsOptions calls{.struct_size = sizeof calls,
                              .threads = options.threads,

@@ -17,7 +17,8 @@ from .. import _paddle
 from .._hosts import Stats
 
 PASS = "libkernels_pass"
-# After these Paddle writes the program to a file, where our partitions would mean nothing, or computes in fewer bits.
+# After these Paddle writes the program to a file, where our partitions would mean nothing,
+# or computes in fewer bits.
 _WITHOUT_US = (
     "enable_save_optim_model",
     "enable_mkldnn_bfloat16",
@@ -79,7 +80,8 @@ def watch(is_enabled: Callable[[], bool], stats: Callable[[], Stats]) -> None:
         results = method(predictor, *arguments, **keywords)
         if stats().ran == before and not _paddle.has_seen_a_program():
             warnings.warn(
-                "libkernels computed no layer of this predictor. Call lk.paddle.enable() before its Config is made.",
+                "libkernels computed no layer of this predictor. "
+                "Call lk.paddle.enable() before its Config is made.",
                 stacklevel=3,
             )
         return results

@@ -1,4 +1,4 @@
-"""ONNX's own cases for each kind of node, alone and between two convolutions, with and without the provider."""
+"""ONNX's own cases for each kind of node, alone and between two convolutions."""
 
 import re
 import warnings
@@ -36,7 +36,7 @@ def add_identity_convolution(graph, source, target, like):
 
 
 def prepared(case, wraps, any_size):
-    """The case's model, in which only the first input and, unless it is wrapped, the tensors of floats are fed."""
+    """The case's model. Only its first input is fed and, unless it is wrapped, the tensors of floats."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph, (inputs, outputs) = model.graph, case.data_sets[0]
@@ -100,7 +100,7 @@ def test_every_case_that_onnx_runtime_runs_has_its_answer(cases, wraps, any_size
         table = page.split("## What is taken")[1].split("\n## ")[0]
         listed = {
             op
-            for row in re.findall(r"^\| [^|]*\|([^|]*)", table, re.MULTILINE)
+            for row in re.findall(r"^\| [^|\n]*\|([^|\n]*)\|", table, re.MULTILINE)
             for op in re.findall(r"`(\w+)`", row)
         }
         assert listed - set(stats.ran) <= WITHOUT_A_CASE and set(stats.ran) <= listed

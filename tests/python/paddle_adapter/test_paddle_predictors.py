@@ -271,7 +271,8 @@ def test_an_unchanged_program_runs_on_opencl(detector, tmp_path):
 import numpy, paddle
 data = numpy.load({str(tmp_path / "data.npz")!r})
 predictor = paddle.inference.create_predictor(paddle.inference.Config("{prefix}.json", "{prefix}.pdiparams"))
-numpy.testing.assert_allclose(predictor.run([paddle.to_tensor(data["x"])])[0].numpy(), data["y"], atol=1e-5)""")
+(y,) = predictor.run([paddle.to_tensor(data["x"])])
+numpy.testing.assert_allclose(y.numpy(), data["y"], atol=1e-5)""")
     assert_one_copy_in_and_one_out(run_on_opencl(tmp_path / "program.py"))
 
 
