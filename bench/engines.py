@@ -161,9 +161,8 @@ def main() -> None:
             light[cores] += speeds[:1] * (name in LIGHT)
     for cores, speeds in light.items():
         if speeds:
-            print(
-                f"\n{len(speeds)} light models, {cores}, on the mean: {statistics.geometric_mean(speeds):.2f}x"
-            )
+            mean = statistics.geometric_mean(speeds)
+            print(f"\n{len(speeds)} light models, {cores}, on the mean: {mean:.2f}x")
 
 
 if __name__ == "__main__":

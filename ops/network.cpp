@@ -11,9 +11,17 @@ bool Node::gives_only_first_output() const {
   return outputs[0] != kAbsent && std::ranges::count(outputs, kAbsent) + 1 == std::ssize(outputs);
 }
 
-bool Node::is_program() const {
-  return op->graph.is_program && !is_pinned() && gives_only_first_output() &&
+bool Node::is_program() const { return is_program_or_sums() && gives_only_first_output(); }
+
+bool Node::is_program_or_sums() const {
+  return op->graph.is_program && !is_pinned() &&
          example->programs.main.inputs(KERNELS_INSTRUCTION_CHANNEL) == 0;
+}
+
+uint32_t Node::wanted() const {
+  uint32_t set = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) set |= outputs[i] != kAbsent ? 1U << i : 0;
+  return set;
 }
 
 std::optional<std::vector<double>> Rewriter::numbers(ValueId value) {
@@ -45,10 +53,16 @@ Attrs with_attr(Attrs attrs, Attr changed) {
   return attrs;
 }
 
+uint32_t outputs_of_sums(const Program& program, const Op& op) {
+  return ((1U << program.sums.size()) - 1) << (op.outputs.size() - KERNELS_MAX_SUMS);
+}
+
 ValueId call_program(Rewriter& rewriter, const Program& program, const std::vector<ValueId>& operands,
                      int32_t share) {
-  return rewriter.call(builtin_op("elementwise"), operands,
-                       {{"program", program_text(program, numbered_names("x", operands.size()), "")}}, share);
+  const Op& op = builtin_op("elementwise");
+  return rewriter.call(op, operands,
+                       {{"program", program_text(program, numbered_names("x", operands.size()), "")}}, share,
+                       (program.result >= 0 ? 1 : 0) | outputs_of_sums(program, op));
 }
 
 void simplify(const Node& node, Rewriter& rewriter) {

@@ -57,15 +57,21 @@ struct Node {
   std::vector<ValueId> reads() const { return late ? concat(inputs, late->measured) : inputs; }
   // Whether its op is one elementwise program with one result, whose operands are broadcast as in NumPy.
   bool is_program() const;
+  // Likewise, but it may have sums, with the result or in its place.
+  bool is_program_or_sums() const;
+  // The set of the outputs that it computes.
+  uint32_t wanted() const;
   bool gives_only_first_output() const;
 };
 
-// A program for a node to run on the way: on its first input, or on its result. The program's VALUE is that
-// element, and its INPUT instructions count among `operands`.
+// A program for a node to run on the way: on an image that it reads, or on its first result. The program's
+// VALUE is that element, and its INPUT instructions count among `operands`.
 struct Attachment {
   Program program;
   std::vector<ValueId> operands;
-  ValueId input = kAbsent;  // of a prologue: the node's new first input
+  // Of a prologue: the value that the node reads instead, and which of its inputs that is.
+  ValueId input = kAbsent;
+  size_t index = 0;
 };
 
 // What a rule is written against.
@@ -82,9 +88,10 @@ class Rewriter {
   // Visits each node in order. The nodes that a visit adds go before the visited one. If one of them is
   // refused, the visit ends and the node stays.
   virtual void sweep(const std::function<void(const Node&)>& visit) = 0;
-  // Adds a node that computes its op's first output. With only constant inputs the result is a constant too,
-  // if a backend on the host can compute it.
-  virtual ValueId call(const Op& op, std::vector<ValueId> inputs, Attrs attrs, int32_t share = 0) = 0;
+  // Adds a node that computes a set of its op's outputs, and returns the first of them. With only constant
+  // inputs the result is a constant too, if a backend on the host can compute it.
+  virtual ValueId call(const Op& op, std::vector<ValueId> inputs, Attrs attrs, int32_t share = 0,
+                       uint32_t wanted = 1) = 0;
   // The dtype is float32 or float64.
   virtual ValueId constant(DType dtype, const Shape& shape, std::span<const double> numbers) = 0;
   // Makes the node that computes `value` take the visited node's place, and drops what is then unused. It
@@ -104,10 +111,14 @@ const Op& builtin_op(std::string_view name);
 // The attributes with `changed` in place of any of its name.
 Attrs with_attr(Attrs attrs, Attr changed);
 
+// The set of the outputs that a program's sums are, in an op whose last outputs are sums.
+uint32_t outputs_of_sums(const Program& program, const Op& op);
 // Adds the node that runs a program on operands, of which the first has the result's dtype.
 ValueId call_program(Rewriter& rewriter, const Program& program, const std::vector<ValueId>& operands,
                      int32_t share);
 inline constexpr size_t kMostProgramOperands = 12;
+// A layer's own inputs come before the operands of its programs.
+inline constexpr size_t kLayerInputs = 3;
 
 // Tries the rules of all families on the visited node, until one has replaced it.
 void simplify(const Node& node, Rewriter& rewriter);

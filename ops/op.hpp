@@ -115,6 +115,7 @@ struct GraphTraits {
   // Adds the node that also runs a program, whose op is `attached`. It gives an absent value if it cannot.
   int32_t (*attach)(const Node&, const Attachment&, Rewriter&) = nullptr;
   const Op* attached = nullptr;
+  bool attaches_sums = false;  // its epilogue may have sums, which are then the last outputs
   bool is_transposed = false;  // of a convolution
 };
 

@@ -9,8 +9,7 @@ class Contestant(Side):
     """The process in which ONNX Runtime and OpenVINO run whole models. Its only layer is `matmul`."""
 
     def __init__(self, device: str, threads: int) -> None:
-        version = importlib.metadata.version
-        self.version = f"ONNX Runtime {version('onnxruntime')}; OpenVINO {version('openvino')}"
+        self.version = f"ONNX Runtime {importlib.metadata.version('onnxruntime')}"
         self.threads = threads
 
     def bind(self, case: Case) -> Call:

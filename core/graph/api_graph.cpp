@@ -46,6 +46,16 @@ void check_room(size_t count, size_t most, const char* what) {
   if (count >= most) refuse("a graph has at most ", most, " ", what);
 }
 
+void set_example(Edge& input, Shape example) {
+  const auto fits = [](int64_t extent, int64_t known) {
+    return known == kUnknown ? extent >= 0 && extent <= KERNELS_MAX_EXTENT : extent == known;
+  };
+  if (!std::ranges::equal(example, input.extents, fits))
+    refuse("an input is ", describe(input.dtype, input.extents), ", so ", example, " is no example of it");
+  Value{input.dtype, example}.dense_bytes();
+  input.example = std::move(example);
+}
+
 // A dense, row-major copy on the host, or the tensor's own memory if that may be borrowed.
 Edge read_constant(KernelsRuntime& runtime, const DLTensor& tensor, bool may_borrow) {
   const Value view = ops::read_tensor(tensor, "the constant");
@@ -121,7 +131,7 @@ void add_node(KernelsGraph& graph, const KernelsNode& given, KernelsValue* outpu
               given.late != nullptr
                   ? network.make_node(op, inputs, read_late_attrs(graph, op, given), given.wanted)
                   : network.make_node(op, inputs, read_attrs(op, given.attrs, given.num_attrs), given.wanted);
-          if (wanted_by(*node) == 0) refuse("it has no output");
+          if (node->wanted() == 0) refuse("it has no output");
           node->source = source;
           network.nodes.push_back(node);
         });
@@ -155,7 +165,8 @@ KernelsStatus kernels_graph_create(KernelsRuntime* runtime, KernelsGraph** graph
 void kernels_graph_destroy(KernelsGraph* graph) { delete graph; }
 
 KernelsStatus kernels_graph_input(KernelsGraph* graph, KernelsDType dtype, const int64_t* extents,
-                                  size_t rank, const char* name, KernelsValue* value) {
+                                  const int64_t* example, size_t rank, const char* name,
+                                  KernelsValue* value) {
   return api([&] {
     const std::lock_guard lock(required(graph, "the graph").mutex);
     required(value, "the place for the value");
@@ -173,6 +184,7 @@ KernelsStatus kernels_graph_input(KernelsGraph* graph, KernelsDType dtype, const
     Shape least = edge.extents;
     std::ranges::replace(least, kUnknown, 1);
     Value{edge.dtype, least}.dense_bytes();
+    if (example != nullptr) set_example(edge, {example, example + rank});
     std::string label = name != nullptr ? name : "";
     network.inputs.reserve(std::bit_ceil(network.inputs.size() + 1));
     network.input_names.reserve(network.inputs.capacity());

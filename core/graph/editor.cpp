@@ -44,7 +44,7 @@ void Editor::list(const std::shared_ptr<Node>& node) {
 }
 
 void Editor::forget_unused_outputs(Node& node) {
-  const uint32_t all = wanted_by(node);
+  const uint32_t all = node.wanted();
   uint32_t wanted = 0;
   for (size_t i = 0; i < node.outputs.size(); ++i)
     wanted |= node.outputs[i] != kAbsent && uses_[node.outputs[i]] > 0 ? 1U << i : 0;
@@ -80,6 +80,10 @@ static bool is_listed(const Node& node, const std::vector<Node*>& producers) {
                              [&](ValueId value) { return value != kAbsent && producers[value] == &node; });
 }
 
+static std::vector<std::shared_ptr<const Node>> parts_of(const Node& node) {
+  return node.parts.empty() ? std::vector{std::make_shared<const Node>(node)} : node.parts;
+}
+
 std::vector<Node*> Editor::drop(Node& node) {
   std::vector<Node*> dropped{&node};
   for (size_t i = 0; i < dropped.size(); ++i) {
@@ -110,12 +114,16 @@ void Editor::drop_unused() {
 void Editor::sweep(const std::function<void(const Node&)>& visit) {
   // The old list keeps the nodes that are replaced alive until the end.
   const std::vector<std::shared_ptr<Node>> nodes = std::exchange(network_.nodes, {});
+  is_read_.assign(network_.edges.size(), false);
   for (const auto& node : nodes) {
     visited_ = node.get();
     try {
       if (is_listed(*node, producers_)) visit(*node);
     } catch (const Error& error) {
       if (error.status() != KERNELS_INVALID_ARGUMENT) throw;
+    }
+    for (const ValueId value : node->reads()) {
+      if (value != kAbsent && std::cmp_less(value, is_read_.size())) is_read_[value] = true;
     }
     network_.nodes.push_back(node);
   }
@@ -126,15 +134,16 @@ bool Editor::backend_has(const Node& node, std::string_view op) const {
   return node.backends != 0 && targets_.has(std::countr_zero(node.backends), ops::builtin_op(op), node.dtype);
 }
 
-ValueId Editor::call(const ops::Op& op, std::vector<ValueId> inputs, Attrs attrs, int32_t share) {
-  const std::shared_ptr<Node> node = network_.make_node(op, std::move(inputs), std::move(attrs), 1);
+ValueId Editor::call(const ops::Op& op, std::vector<ValueId> inputs, Attrs attrs, int32_t share,
+                     uint32_t wanted) {
+  const std::shared_ptr<Node> node = network_.make_node(op, std::move(inputs), std::move(attrs), wanted);
   node->source = visited_->source;
   node->share = share;
   if (share != 0 && !is_fusing_) is_split_[node->source] = true;
   producers_.resize(network_.edges.size());
   uses_.resize(network_.edges.size());
   if (!fold(*node)) list(node);
-  return node->outputs[0];
+  return node->outputs[std::countr_zero(wanted)];
 }
 
 ValueId Editor::constant(DType dtype, const Shape& shape, std::span<const double> numbers) {
@@ -159,7 +168,7 @@ bool Editor::fold(const Node& node) {
     slots[i] = {const_cast<void*>(edge(node.inputs[i]).data.get()), 0};
   }
   std::vector<KernelsRunAttr> run_attrs;
-  ops::Call call = infer_call(*node.op, std::move(inputs), node.attrs, wanted_by(node), &run_attrs);
+  ops::Call call = infer_call(*node.op, std::move(inputs), node.attrs, node.wanted(), &run_attrs);
   std::vector<Edge> results(node.outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
     if (!call.outputs[i]) continue;
@@ -212,16 +221,43 @@ bool Editor::fold_visited() {
 }
 
 bool Editor::replace(ValueId value, const char* why) {
+  return replace_all(value, {visited_->outputs[0]}, why);
+}
+
+void Editor::pass_through(ValueId value, ValueId passing, std::vector<ValueId> results) {
+  Node &node = *producers_[value], &source = *producers_[passing];
+  // The two values trade their numbers, since the later nodes hold that of the input.
+  const auto trade = [&](ValueId from, ValueId to) {
+    std::ranges::replace(source.outputs, from, to);
+    std::ranges::replace(node.inputs, from, to);
+  };
+  results[0] = value;
+  if (!replace_all(value, results, "fused with its elementwise neighbours")) return;
+  trade(passing, value);
+  node.outputs[0] = passing;
+  node.parts.clear();
+  network_.edges[value] = network_.edges[passing];
+  std::swap(producers_[value], producers_[passing]);
+  uses_[value] = static_cast<int32_t>(std::ranges::count(node.inputs, value));
+  uses_[passing] -= uses_[value];
+}
+
+bool Editor::replace_all(ValueId value, const std::vector<ValueId>& results, const char* why,
+                         const Node* repeated) {
   Node* node = value == kAbsent ? nullptr : producers_[value];
   if (node == nullptr) return false;
   if (node->backends == 0 || std::countr_zero(node->backends) > std::countr_zero(visited_->backends)) {
     drop(*node);
     return false;
   }
-  producers_[value] = nullptr;
-  const ValueId result = node->outputs[0] = visited_->outputs[0];
-  producers_[result] = node;
-  const std::vector<Node*> dropped = drop(*std::exchange(visited_, node));
+  std::vector<Node*> dropped = drop(*std::exchange(visited_, node));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (node->outputs[i] == kAbsent || node->outputs[i] == results[i]) continue;
+    if (Node* old = producers_[results[i]]) dropped = ops::concat(std::move(dropped), drop(*old));
+    producers_[std::exchange(node->outputs[i], results[i])] = nullptr;
+    producers_[results[i]] = node;
+  }
+  if (repeated != nullptr) node->parts = parts_of(*repeated);
 
   // Errors should name the caller's node that has this op.
   const auto namesake = std::ranges::find(dropped, node->op, &Node::op);
@@ -229,9 +265,7 @@ bool Editor::replace(ValueId value, const char* why) {
   for (auto old = dropped.rbegin(); old != dropped.rend(); ++old) {
     note(**old, why);
     if (is_fusing_) {
-      node->parts = ops::concat(std::move(node->parts), (*old)->parts.empty()
-                                                            ? std::vector{std::make_shared<const Node>(**old)}
-                                                            : (*old)->parts);
+      node->parts = ops::concat(std::move(node->parts), parts_of(**old));
     } else if ((*old)->source != node->source && !is_split_[(*old)->source]) {
       network_.sources[(*old)->source].merged_into = node->source;
     }

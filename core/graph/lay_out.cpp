@@ -153,7 +153,7 @@ class Arranger {
     };
     return in_context(context, [&] {
       Attrs late = node.late ? node.late->compute(measure(node.late->measured)) : Attrs();
-      ops::Call call = infer_call(*node.op, views(), node.late ? late : node.attrs, wanted_by(node),
+      ops::Call call = infer_call(*node.op, views(), node.late ? late : node.attrs, node.wanted(),
                                   operation != nullptr ? &operation->run_attrs : nullptr);
       if (operation != nullptr) operation->late_attrs = std::move(late);
       return call;
@@ -204,8 +204,9 @@ class Arranger {
       for (const ValueId input : part->inputs)
         inputs.push_back(input == kAbsent ? kAbsent : tensor_of(input, device));
       const ops::Call call = infer(*part, inputs);
-      tensor_of_[part->outputs[0]] =
-          add_result(call.as_written(part->op->outputs[0], call.output(0)), kHostDevice);
+      if (call.outputs[0])
+        tensor_of_[part->outputs[0]] =
+            add_result(call.as_written(part->op->outputs[0], call.output(0)), kHostDevice);
     }
   }
 

@@ -39,7 +39,7 @@ void sign_nodes(Network& network, const Constants& constants) {
   std::map<std::pair<const ops::Op*, std::string>, int32_t> signatures;
   for (const auto& node : network.nodes) {
     if (node->late) continue;
-    std::string text = cat(wanted_by(*node), " ", constants.filter_signature(*node));
+    std::string text = cat(node->wanted(), " ", constants.filter_signature(*node));
     for (const Attr& attr : node->attrs) {
       text += cat(" ", attr.name, " ", attr.kind, " ", attr.integer, " ", attr.real, " ", attr.text.size(),
                   " ", attr.text, " ", attr.ints.size());

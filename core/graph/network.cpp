@@ -69,12 +69,6 @@ std::string describe(const ops::Op& op, const ops::Names& inputs) {
   return cat(op.name, "(", ops::join(inputs), ")");
 }
 
-uint32_t wanted_by(const Node& node) {
-  uint32_t wanted = 0;
-  for (size_t i = 0; i < node.outputs.size(); ++i) wanted |= node.outputs[i] != kAbsent ? 1U << i : 0;
-  return wanted;
-}
-
 ops::Call infer_call(const ops::Op& op, std::vector<MaybeValue> inputs, const Attrs& attrs, uint32_t wanted,
                      std::vector<KernelsRunAttr>* run_attrs) {
   ops::Call call = ops::bind(op, std::move(inputs), raw_attrs(attrs));

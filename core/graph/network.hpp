@@ -54,9 +54,6 @@ std::string describe(DType dtype, const Shape& extents);
 // "conv2d(float32[?,3,?,?], float32[8,3,3,3])", from the inputs that are present.
 std::string describe(const ops::Op& op, const ops::Names& inputs);
 
-// The set of the outputs that a node computes.
-uint32_t wanted_by(const Node& node);
-
 // Binds and infers a call, with its outputs laid out. Its run-time attributes go to `run_attrs`, if that is
 // given.
 ops::Call infer_call(const ops::Op& op, std::vector<MaybeValue> inputs, const Attrs& attrs, uint32_t wanted,

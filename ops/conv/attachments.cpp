@@ -12,7 +12,7 @@ namespace kernels::ops {
 namespace {
 
 // The inputs are those of the passes with programs: the convolution's three, and then the operands.
-constexpr size_t kFirstEpilogueOperand = 3;
+constexpr size_t kFirstEpilogueOperand = kLayerInputs;
 constexpr size_t kFirstPrologueOperand = kFirstEpilogueOperand + kEpilogueOperands;
 
 // An operand with the axes of the image that it is broadcast to, in N, C, spatial order.
@@ -102,16 +102,24 @@ ValueId attach(const Node& layer, const Attachment& attachment, Rewriter& rewrit
 }  // namespace
 
 bool is_plain_convolution(const Node& node) {
-  return node.op->graph.attached != nullptr && node.op->graph.attached != node.op && !node.late;
+  return node.op->graph.attach == attach && node.op->graph.attached != node.op && !node.late;
+}
+
+void add_attached_op(Op& plain, Op attached) {
+  // Never destroyed, like the other ops.
+  static auto* const tables = new std::deque<OpTable>;
+  OpTable& own = tables->emplace_back();
+  attached.name += " with programs";
+  attached.gradient.clear();
+  add_op(own, std::move(attached));
+  own[0].schema.family = "convolution";
+  describe_ops(own);
+  own[0].graph.attached = plain.graph.attached = &own[0];
 }
 
 void offer_attachments(Op& plain) {
-  // Never destroyed, like the other ops.
-  static auto* const table = new std::deque<OpTable>;
   const ApplyPasses& passes = plain.graph.is_transposed ? kAdjointPasses : kForwardPasses;
   Op op = plain;
-  op.name = plain.name + " with programs";
-  op.gradient.clear();
   op.may_use = {passes.fused, passes.with_programs};
   op.attrs = concat(concat(op.attrs, activation_attr_specs()),
                     {attr_spec("adds_and_activates", KERNELS_ATTR_BOOL, "false",
@@ -142,12 +150,7 @@ void offer_attachments(Op& plain) {
     }
   };
   op.graph.attach = plain.graph.attach = attach;
-
-  OpTable& own = table->emplace_back();
-  add_op(own, std::move(op));
-  own[0].schema.family = "convolution";
-  describe_ops(own);
-  own[0].graph.attached = plain.graph.attached = &own[0];
+  add_attached_op(plain, std::move(op));
 }
 
 }  // namespace kernels::ops

@@ -220,6 +220,7 @@ void add_variant(OpTable& table, const Variant& variant) {
     op.graph.is_transposed = transposed;
     if (is_forward) op.graph.band = transposed ? transposed_band : window_band;
     if (op.name == name) offer_attachments(op);
+    if (op.name == name + "_grad" && !transposed && !variant.grad_takes_bias) offer_gradient_attachments(op);
     add_op(table, std::move(op));
   };
 

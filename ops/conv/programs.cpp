@@ -1,17 +1,20 @@
 // The convolution passes that run elementwise programs: a prologue on each image that they read, and an
 // epilogue on the one that they write.
+#include <bit>
+#include <cctype>
+
 #include "ops/conv/convolution.hpp"
 #include "ops/elementwise/elementwise.hpp"
 
 namespace kernels::ops {
 namespace {
 
-// The set of the inputs whose names are this letter and a digit.
+// The set of the inputs whose names are this letter and a number.
 uint32_t operands_named(const Op& op, char prefix) {
   uint32_t found = 0;
   for (size_t i = 0; i < op.inputs.size(); ++i) {
-    const std::string_view name = op.inputs[i].name;
-    if (name.size() == 2 && name[0] == prefix) found |= 1U << i;
+    const char* name = op.inputs[i].name;
+    if (name[0] == prefix && std::isdigit(name[1]) != 0) found |= 1U << i;
   }
   return found;
 }
@@ -29,15 +32,17 @@ Program read_program(const Call& call, const char* attr, char prefix, const Shap
 
 // An input after its prologue.
 Value prepared_input(const Call& call, size_t input, Lowering& lowering) {
-  const Program& prologue = call.programs.prologues[input];
+  const Program& prologue = call.programs.prologues[std::min<size_t>(input, 1)];
   if (prologue.empty()) return call.input(input);
   Value prepared = lowering.temporary(call.input(input), call.dtype);
   emit_program(prologue, call, call.input(input), {prepared}, lowering);
   return prepared;
 }
 
-// Both kinds of pass end in two attributes that their parts lack.
-Attrs without_programs(const Call& call) { return {call.attrs.begin(), call.attrs.end() - 2}; }
+// The programs are a pass's last attributes, and its parts lack them.
+Attrs without_programs(const Call& call) {
+  return {call.attrs.begin(), std::ranges::find(call.attrs, "prologue", &Attr::name)};
+}
 
 void lower_applied(const ApplyPasses& passes, const Call& call, Lowering& lowering) {
   const Program& epilogue = call.programs.main;
@@ -115,12 +120,112 @@ void add_filter_grad_pass(OpTable& table) {
   add_convolution_pass(table, plugin::Direction::filter_grad, std::move(op));
 }
 
+uint32_t operands_of(const Program& program) {
+  return program.inputs(KERNELS_INSTRUCTION_INPUT) | program.inputs(KERNELS_INSTRUCTION_CHANNEL);
+}
+
+// A call of another pass with programs, which has its own names for the operands.
+struct Part {
+  const Call& whole;
+  std::vector<MaybeValue> inputs;
+  Attrs attrs = without_programs(whole);
+
+  // Appends a program, and room for this many operands.
+  void add(const char* attr, const Program& program, const char* prefix, size_t room) {
+    const size_t first = inputs.size();
+    Names names(whole.inputs.size());
+    for (size_t i = 0; i < names.size(); ++i) {
+      if ((operands_of(program) >> i & 1U) == 0) continue;
+      names[i] = cat(prefix, inputs.size() - first);
+      inputs.push_back(whole.inputs[i]);
+    }
+    inputs.resize(first + room);
+    attrs.emplace_back(attr, program_text(program, names, "value"));
+  }
+};
+
+void lower_backward(const Call& call, Lowering& lowering) {
+  const auto& [input_grad, filter_grad, bias_grad] =
+      std::tie(call.outputs[0], call.outputs[1], call.outputs[2]);
+  // A prologue on out_grad runs once, however many parts read its result.
+  const bool is_shared = bias_grad || (input_grad && filter_grad);
+  const Value out_grad = is_shared ? prepared_input(call, 2, lowering) : call.input(2);
+  const Program &prologue = call.programs.prologues[0],
+                grad_prologue = is_shared ? Program() : call.programs.prologues[1];
+  Program epilogue = call.programs.main;
+  epilogue.keep_what_writes(call.outputs);
+
+  Part filters{call, {call.inputs[0], out_grad}};
+  if (!prologue.empty() || !grad_prologue.empty()) {
+    filters.add("prologue", prologue, "p", kPrologueOperands);
+    filters.add("grad_prologue", grad_prologue, "g", kPrologueOperands);
+  }
+  lowering.emit(filters.inputs.size() > 2 ? "conv_filter_grad_program" : "conv_filter_grad", filters.inputs,
+                {filter_grad}, filters.attrs);
+  lowering.emit("bias_grad", {out_grad}, {bias_grad}, {});
+
+  // This part comes last, so that the next call finds its result in the cache.
+  Part images{call, {out_grad, call.inputs[1]}};
+  if (epilogue.empty() && grad_prologue.empty())
+    return lowering.emit("conv_input_grad", images.inputs, {input_grad}, images.attrs);
+  images.inputs.emplace_back();
+  images.add("epilogue", epilogue, "x", kEpilogueOperands);
+  images.add("prologue", grad_prologue, "p", kPrologueOperands);
+  std::vector<MaybeValue> outputs{input_grad};
+  for (const KernelsSum& sum : epilogue.sums) outputs.push_back(call.outputs[sum.output]);
+  lowering.emit("conv_input_grad_program", images.inputs, outputs, images.attrs);
+}
+
+void add_backward_pass(OpTable& table) {
+  Op op{.name = "conv_backward_program",
+        .doc = "conv_backward with a prologue on each image, and an epilogue on input_grad.",
+        .inputs = {kPassInput, kPassFilter, kPassOutGrad},
+        .outputs = {kPassInputGrad, kPassFilterGrad, tensor_spec("bias_grad", "One sum per channel.")},
+        .infer = [](Call& call) { return pass_shapes(call).match(call, "xwy", "xwb"); },
+        .lower = lower_backward,
+        .lower_empty =
+            [](const Call& call, Lowering& lowering) {
+              if (call.outputs[0]) return lower_backward(call, lowering);
+              for (const MaybeValue& output : call.outputs) lowering.fill_zero(output);
+            },
+        .needs = {{"conv_input_grad", "conv_filter_grad", "elementwise"}},
+        .may_use = {"conv_input_grad_program", "conv_filter_grad_program", "bias_grad"},
+        .main_parts = {"conv_input_grad", "conv_filter_grad"}};
+  add_backward_programs(op);
+  add_convolution_pass(table, plugin::Direction::backward, std::move(op));
+}
+
 }  // namespace
+
+void add_backward_programs(Op& op) {
+  add_operands(op, "x", KERNELS_MAX_TENSORS - kLayerInputs, "An operand of any of the programs.");
+  add_sums(op);
+  op.attrs = concat(op.attrs, {attr_spec("prologue", KERNELS_ATTR_STRING, "",
+                                         "For input: a program of value and at most 6 operands."),
+                               attr_spec("grad_prologue", KERNELS_ATTR_STRING, "", "For out_grad: likewise."),
+                               attr_spec("epilogue", KERNELS_ATTR_STRING, "",
+                                         "For input_grad: a program of value and at most 7 operands.")});
+  op.infer = [infer = op.infer](Call& call) {
+    const Results results = infer(call);
+    const auto read = [&](const char* attr, size_t image, size_t most) {
+      Program program = read_program(call, attr, 'x', call.input(image).shape, most == kEpilogueOperands);
+      if (std::cmp_greater(std::popcount(operands_of(program)), most))
+        refuse(attr, ": it may read at most ", most, " operands");
+      return program;
+    };
+    call.programs = {read("epilogue", 0, kEpilogueOperands),
+                     {read("prologue", 0, kPrologueOperands), read("grad_prologue", 2, kPrologueOperands)}};
+    if ((call.wanted & 1U) == 0 && call.wanted >> results.size() != 0)
+      refuse("the sums come only with input_grad");
+    return concat(results, sum_results(call, results[0].shape));
+  };
+}
 
 void add_program_passes(OpTable& table) {
   add_applying_pass(table, plugin::Direction::forward, kForwardPasses);
   add_applying_pass(table, plugin::Direction::input_grad, kAdjointPasses);
   add_filter_grad_pass(table);
+  add_backward_pass(table);
 }
 
 }  // namespace kernels::ops

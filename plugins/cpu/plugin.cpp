@@ -64,7 +64,8 @@ void add_convolutions(Registrations& all) {
     all.add<make_pointwise_conv>("cpu.pointwise", passes, at(-35));
     all.add<make_tapwise_conv>("cpu.tapwise", passes, at(-38));
   }
-  all.add<make_depthwise>("cpu.depthwise", {"conv_backward", "conv_transpose_backward"}, at(-15));
+  all.add<make_depthwise>("cpu.depthwise",
+                          {"conv_backward", "conv_backward_program", "conv_transpose_backward"}, at(-15));
   all.add<make_direct_conv>("cpu.direct", plain, at(-60));
   all.add<make_direct_conv>("cpu.direct", filter_grads, at(-60));
   // A fused pass gives way to a main part of higher priority, so these outrank oneDNN's plain passes.

@@ -38,7 +38,9 @@ class Model:
     def memory(self) -> tuple[int, int, int, int]: ...
 
 class Graph:
-    def input(self, dtype: str, extents: tuple[int | None, ...], name: str | None) -> int: ...
+    def input(
+        self, dtype: str, extents: tuple[int | None, ...], example: tuple[int, ...], name: str | None
+    ) -> int: ...
     def constant(self, array: Any) -> int: ...
     def add(
         self,
@@ -46,6 +48,7 @@ class Graph:
         inputs: tuple[int, ...],
         keywords: tuple[str, ...],
         given: tuple[Any, ...],
+        extents: tuple[tuple[str, int, int, int], ...],
         name: str | None,
     ) -> list[int]: ...
     def describe(self, value: int, /) -> tuple[str, tuple[int, ...]]: ...
@@ -58,6 +61,7 @@ class Graph:
         given: tuple[Any, ...],
         device: int,
         skipped_stages: int,
+        sibling: Model | None,
     ) -> Model: ...
 
 def call(op: str, /, *inputs: Any, **keywords: Any) -> Any: ...

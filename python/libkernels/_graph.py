@@ -62,6 +62,14 @@ class ModelMemory(NamedTuple):
     sizes: int
 
 
+@dataclass(frozen=True)
+class Extent:
+    """A value's extent in each run. It may stand for an integer in an attribute."""
+
+    value: "Value"
+    axis: int
+
+
 class Value:
     """An input, a constant or a node's result. It has + - * / and @, with values, arrays and numbers."""
 
@@ -81,6 +89,14 @@ class Value:
     def shape(self) -> tuple[int | None, ...]:
         """The extents, with None where only a run can tell."""
         return tuple(None if extent < 0 else extent for extent in self.graph._core.describe(self._handle)[1])
+
+    def extent(self, axis: int) -> int | Extent:
+        """One of the extents, in a form that an attribute can hold even if only a run can tell it."""
+        shape = self.shape
+        if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
+            raise Error(f"extent: {self} has no axis {axis!r}")
+        known = shape[axis]
+        return Extent(self, axis % len(shape)) if known is None else known
 
     def __repr__(self) -> str:
         return f"<Value {self.dtype}[{','.join('?' if it is None else str(it) for it in self.shape)}]>"
@@ -166,11 +182,14 @@ class Graph:
     def __init__(self) -> None:
         self._core = _core.Graph()
 
-    def input(self, dtype: Any, shape: Iterable[int | None], name: str | None = None) -> Value:
-        """Add the model's next input. None is any extent."""
-        if not isinstance(shape, Iterable):
-            raise Error(f"input: the shape must be a list of extents, not {shape!r}")
-        return Value(self, self._core.input(_dtype_name(dtype), tuple(shape), name))
+    def input(
+        self, dtype: Any, shape: Iterable[int | None], name: str | None = None, *, example: Iterable[int] = ()
+    ) -> Value:
+        """Add the model's next input. None is any extent, and `example` is the shape in one typical run."""
+        for extents in (shape, example):
+            if not isinstance(extents, Iterable):
+                raise Error(f"input: the shape must be a list of extents, not {extents!r}")
+        return Value(self, self._core.input(_dtype_name(dtype), tuple(shape), tuple(example), name))
 
     def constant(self, array: Any) -> Value:
         """Add a copy of an array."""
@@ -192,7 +211,14 @@ class Graph:
         if options := (keywords.keys() & _OPTIONS_OF_CALLS) - attributes:
             raise Error(f"{op}: a node takes no {min(options)}; options go to compile, for the whole graph")
         handles = tuple(self._handle(it) for it in given)
-        results = self._core.add(op, handles, tuple(keywords), tuple(keywords.values()), name)
+        extents = tuple(
+            (keyword, place, entry.value._handle, entry.axis)
+            for keyword, value in keywords.items()
+            for place, entry in enumerate(_listed(value))
+            if isinstance(entry, Extent)
+        )
+        values = tuple(map(_without_extents, keywords.values()) if extents else keywords.values())
+        results = self._core.add(op, handles, tuple(keywords), values, extents, name)
         return Value(self, results[0]) if len(results) == 1 else tuple(Value(self, it) for it in results)
 
     def compile(
@@ -206,11 +232,13 @@ class Graph:
         deterministic: bool = True,
         device_id: int = 0,
         skip: str | Sequence[str] = (),
+        shares_arenas_with: Model | None = None,
     ) -> Model:
         """Make a model that computes one value, or a list of them.
 
         backends: their names, the most wanted first. By default those in KERNELS_BACKENDS, or else the CPU.
         skip: the names of stages to leave out, to see what they gain.
+        shares_arenas_with: a model on the same backends. That saves memory where the two run in turn.
         """
         values = _listed(outputs)
         if not all(isinstance(it, Value) for it in values):
@@ -225,8 +253,11 @@ class Graph:
         }
         skipped = sum(1 << bit for bit, stage in enumerate(STAGES) if stage in names(skip))
         handles = tuple(it._handle for it in values)
+        if not isinstance(shares_arenas_with, Model | None):
+            raise Error(f"compile: shares_arenas_with must be a model, not {shares_arenas_with!r}")
+        sibling = shares_arenas_with._core if shares_arenas_with else None
         core = self._core.compile(
-            handles, names(backends), tuple(options), tuple(options.values()), device_id, skipped
+            handles, names(backends), tuple(options), tuple(options.values()), device_id, skipped, sibling
         )
         return Model(core, isinstance(outputs, Value))
 
@@ -267,6 +298,12 @@ _OPTIONS_OF_CALLS = {
 
 def _listed(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, list | tuple) else (given,)
+
+
+def _without_extents(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_extents(entry) for entry in value]
+    return 0 if isinstance(value, Extent) else value
 
 
 def names(given: str | Sequence[str] | None) -> tuple[str, ...]:

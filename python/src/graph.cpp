@@ -5,16 +5,21 @@
 #include <memory>
 #include <span>
 
-#include "arguments.hpp"
+#include "late_attrs.hpp"
 
 namespace kernels::python {
 namespace {
 
+// A graph and its models keep these alive together.
+using LateList = std::shared_ptr<std::deque<LateAttrs>>;
+
 struct Graph {
+  LateList late = std::make_shared<std::deque<LateAttrs>>();
   std::unique_ptr<KernelsGraph, decltype(&kernels_graph_destroy)> handle{nullptr, kernels_graph_destroy};
 };
 
 struct Model {
+  LateList late;
   std::unique_ptr<KernelsModel, decltype(&kernels_model_destroy)> handle{nullptr, kernels_model_destroy};
 };
 
@@ -24,14 +29,23 @@ std::vector<KernelsValue> values_of(const nb::tuple& numbers) {
   return values;
 }
 
-KernelsValue add_input(const Graph& graph, nb::handle dtype, const nb::tuple& extents, nb::handle name) {
-  KernelsDType parsed = 0;
-  check(kernels_parse_dtype(text_of(dtype, "dtype"), &parsed));
+std::vector<int64_t> shape_of(const nb::tuple& extents, const char* what) {
   std::vector<int64_t> shape;
   for (const nb::handle extent : extents)
-    shape.push_back(extent.is_none() ? int64_t{KERNELS_UNKNOWN_EXTENT} : integer_of(extent, "the shape"));
+    shape.push_back(extent.is_none() ? int64_t{KERNELS_UNKNOWN_EXTENT} : integer_of(extent, what));
+  return shape;
+}
+
+KernelsValue add_input(const Graph& graph, nb::handle dtype, const nb::tuple& extents,
+                       const nb::tuple& example_extents, nb::handle name) {
+  KernelsDType parsed = 0;
+  check(kernels_parse_dtype(text_of(dtype, "dtype"), &parsed));
+  const std::vector shape = shape_of(extents, "the shape"),
+                    example = shape_of(example_extents, "the example");
+  if (!example.empty() && example.size() != shape.size()) refuse("an input's example must have its rank");
   KernelsValue value = 0;
-  check(kernels_graph_input(graph.handle.get(), parsed, shape.data(), shape.size(),
+  check(kernels_graph_input(graph.handle.get(), parsed, shape.data(),
+                            example.empty() ? nullptr : example.data(), shape.size(),
                             optional_text_of(name, "name"), &value));
   return value;
 }
@@ -47,16 +61,21 @@ KernelsValue add_constant(const Graph& graph, nb::handle array) {
   return value;
 }
 
-// `keywords` and `given` hold the attributes and `outputs`. It returns the results in the order asked for.
+// `keywords` and `given` hold the attributes and `outputs`. `extents` tells which of their entries each run
+// takes from a value's shape. It returns the results in the order asked for.
 nb::list add_node(const Graph& graph, nb::handle op, const nb::tuple& inputs, const nb::tuple& keywords,
-                  const nb::tuple& given, nb::handle name) {
+                  const nb::tuple& given, const nb::tuple& extents, nb::handle name) {
   const KernelsSchema* schema = nullptr;
   check(kernels_schema(runtime(), text_of(op, "the op's name"), &schema));
   const Arguments arguments(*schema, {PySequence_Fast_ITEMS(given.ptr()), 0, keywords.ptr()});
   const KernelsCall& call = arguments.call();
   const std::vector<KernelsValue> values = values_of(inputs);
-  const KernelsNode node{sizeof node, call.op,        values.data(), values.size(),
-                         call.attrs,  call.num_attrs, call.wanted,   optional_text_of(name, "name")};
+  KernelsNode node{sizeof node, call.op,        values.data(), values.size(),
+                   call.attrs,  call.num_attrs, call.wanted,   optional_text_of(name, "name")};
+  if (!extents.empty()) {
+    node.late = &graph.late->emplace_back(call, extents).for_graph();
+    node.num_attrs = 0;
+  }
   std::array<KernelsValue, KERNELS_MAX_TENSORS> outputs;
   check(kernels_graph_add(graph.handle.get(), &node, outputs.data()));
   nb::list results;
@@ -83,20 +102,26 @@ nb::object draw(const Graph& graph) {
 
 // `keywords` and `given` hold the options that single calls have too.
 Model compile(const Graph& graph, const nb::tuple& outputs, const nb::tuple& backends,
-              const nb::tuple& keywords, const nb::tuple& given, nb::handle device, uint32_t skipped_stages) {
+              const nb::tuple& keywords, const nb::tuple& given, nb::handle device, uint32_t skipped_stages,
+              const Model* sibling) {
   static constexpr KernelsSchema kOnlyOptions{.struct_size = sizeof(KernelsSchema), .name = "compile"};
   const Arguments arguments(kOnlyOptions, {PySequence_Fast_ITEMS(given.ptr()), 0, keywords.ptr()});
   const std::vector<KernelsValue> values = values_of(outputs);
   std::vector<const char*> names;
   for (const nb::handle backend : backends) names.push_back(text_of(backend, "each entry of backends"));
-  const KernelsCompileOptions options{
-      sizeof options, names.data(),
-      names.size(),   static_cast<int32_t>(count_of(device, "device_id", INT32_MAX)),
-      skipped_stages, arguments.call().options};
+  const KernelsCompileOptions options{sizeof options,
+                                      names.data(),
+                                      names.size(),
+                                      static_cast<int32_t>(count_of(device, "device_id", INT32_MAX)),
+                                      skipped_stages,
+                                      arguments.call().options,
+                                      0,
+                                      0,
+                                      sibling != nullptr ? sibling->handle.get() : nullptr};
   KernelsModel* model = nullptr;
   const WithoutGil released;
   check(kernels_graph_compile(graph.handle.get(), values.data(), values.size(), &options, &model));
-  return {{model, kernels_model_destroy}};
+  return {graph.late, {model, kernels_model_destroy}};
 }
 
 // The arrays of one side of a run.
@@ -217,15 +242,15 @@ void bind_graph(nb::module_& module) {
            [](Graph* self) {
              KernelsGraph* made = nullptr;
              check(kernels_graph_create(runtime(), &made));
-             new (self) Graph{{made, kernels_graph_destroy}};
+             new (self) Graph{.handle = {made, kernels_graph_destroy}};
            })
-      .def("input", add_input, "dtype"_a.none(), "extents"_a, "name"_a.none())
+      .def("input", add_input, "dtype"_a.none(), "extents"_a, "example"_a, "name"_a.none())
       .def("constant", add_constant, "array"_a.none())
-      .def("add", add_node, "op"_a.none(), "inputs"_a, "keywords"_a, "given"_a, "name"_a.none())
+      .def("add", add_node, "op"_a.none(), "inputs"_a, "keywords"_a, "given"_a, "extents"_a, "name"_a.none())
       .def("describe", describe_value)
       .def("draw", draw)
       .def("compile", compile, "outputs"_a, "backends"_a, "keywords"_a, "given"_a, "device"_a.none(),
-           "skipped_stages"_a);
+           "skipped_stages"_a, "sibling"_a.none());
   nb::class_<Model>(module, "Model")
       .def("run", run, "inputs"_a, "out"_a, "stream"_a.none())
       .def("infer", infer)

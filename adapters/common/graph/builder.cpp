@@ -134,8 +134,8 @@ Tensor Builder::describe(KernelsValue value) const {
 
 Tensor Builder::input(ValueId value, DType dtype, const Extents& extents, std::optional<size_t> element) {
   KernelsValue added = 0;
-  accept(kernels_graph_input(graph(), static_cast<KernelsDType>(dtype), extents.data(), extents.size(),
-                             host_value(value).name.c_str(), &added));
+  accept(kernels_graph_input(graph(), static_cast<KernelsDType>(dtype), extents.data(), nullptr,
+                             extents.size(), host_value(value).name.c_str(), &added));
   inputs_.push_back({value, element});
   return {added, dtype, extents};
 }

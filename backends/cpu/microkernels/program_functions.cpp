@@ -48,11 +48,28 @@ HWY_INLINE V select(V x, V y, V z) {
   return hn::IfThenElse(hn::Gt(x, constant(x, 0)), y, z);
 }
 
+template <class V>
+HWY_INLINE V normalized(V x, V mean, V scale, V bias) {
+  return hn::Add(hn::Mul(hn::Sub(x, mean), scale), bias);
+}
+
 // The hottest gradients and piecewise linear functions, whose steps would each take longer than moving the
 // data. They round as their steps do.
 template <class T, class V = Vector<T>>
 std::span<const Compound> compounds_of() {
   static constexpr std::array kCompounds{
+      // A norm with its activation, the gradients of the latter, and that of the former.
+      row<T>("relu6 add multiply subtract a b c d",
+             [](V a, V b, V c, V d) HWY_ATTR { return clamped(normalized(a, b, c, d), 0, 6); }),
+      row<T>("relu add multiply subtract a b c d",
+             [](V a, V b, V c, V d) HWY_ATTR { return raised_to(normalized(a, b, c, d), constant(a, 0)); }),
+      row<T>("add multiply subtract a b c d",
+             [](V a, V b, V c, V d) HWY_ATTR { return normalized(a, b, c, d); }),
+      row<T>("select subtract a b c d",
+             [](V a, V b, V c, V d) HWY_ATTR { return select(hn::Sub(a, b), c, d); }),
+      row<T>("add multiply a b add multiply subtract c d e f",
+             [](V a, V b, V c, V d, V e, V f)
+                 HWY_ATTR { return hn::Add(hn::Mul(a, b), normalized(c, d, e, f)); }),
       row<T>("multiply a select minimum b subtract c b d e",
              [](V a, V b, V c, V d, V e)
                  HWY_ATTR { return hn::Mul(a, select(minimum(b, hn::Sub(c, b)), d, e)); }),

@@ -30,7 +30,7 @@ FunctionLoop function_loop(std::string_view name, DType compute_type);
 // A few functions in one loop. `form` has them in prefix notation, with the loop's arguments as the letters
 // from a on.
 struct Compound {
-  static constexpr size_t kMostArguments = 5;
+  static constexpr size_t kMostArguments = 6;
 
   std::string_view form;
   FunctionLoop loop;

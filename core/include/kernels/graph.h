@@ -29,10 +29,10 @@ KERNELS_EXPORT KernelsStatus kernels_graph_create(KernelsRuntime* runtime, Kerne
 KERNELS_EXPORT void kernels_graph_destroy(KernelsGraph* graph);
 
 /* An extent may be KERNELS_UNKNOWN_EXTENT. Runs take the inputs in the order in which they were added. `name`
- * is optional. */
+ * is optional, and so is `example`: the extents in one typical run, on which nodes are checked first. */
 KERNELS_EXPORT KernelsStatus kernels_graph_input(KernelsGraph* graph, KernelsDType dtype,
-                                                 const int64_t* extents, size_t rank, const char* name,
-                                                 KernelsValue* value);
+                                                 const int64_t* extents, const int64_t* example, size_t rank,
+                                                 const char* name, KernelsValue* value);
 
 /* Flags of kernels_graph_constant. */
 enum {
@@ -79,8 +79,9 @@ KERNELS_EXPORT KernelsStatus kernels_graph_add(KernelsGraph* graph, const Kernel
 /* What is known of a value. `extents` has room for KERNELS_MAX_RANK. */
 KERNELS_EXPORT KernelsStatus kernels_graph_describe(const KernelsGraph* graph, KernelsValue value,
                                                     KernelsDType* dtype, int64_t* extents, size_t* rank);
-/* The extents of a value in the run that the graph takes as its example, in which an input's unknown extents
- * are 2 on the first axis and 256 on the others. They tell a network's proportions. */
+/* The extents of a value in the run that the graph takes as its example, which tell a network's proportions.
+ * Where an input has no example of its own, its unknown extents are 2 on the first axis and 256 on the
+ * others. */
 KERNELS_EXPORT KernelsStatus kernels_graph_example(const KernelsGraph* graph, KernelsValue value,
                                                    int64_t* extents);
 /* Shows the graph as one text in Graphviz's DOT language. */

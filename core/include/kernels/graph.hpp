@@ -185,8 +185,9 @@ class Graph {
     graph_.reset(graph, kernels_graph_destroy);
   }
 
-  // An extent may be kUnknown.
-  Value input(DType dtype, const Shape& extents, const std::string& name = {}) const;
+  // An extent may be kUnknown. `example` is empty, or has the extents in one typical run.
+  Value input(DType dtype, const Shape& extents, const std::string& name = {},
+              const Shape& example = {}) const;
   // With `borrows`, see KERNELS_BORROW.
   Value constant(Argument tensor, bool borrows = false) const;
   // Adds a node, and returns its first output. A tensor among the inputs is a constant.
@@ -254,10 +255,14 @@ struct Graph::Operand {
   Operand(Tensor given) : tensor(std::move(given)) {}
 };
 
-inline Graph::Value Graph::input(DType dtype, const Shape& extents, const std::string& name) const {
+inline Graph::Value Graph::input(DType dtype, const Shape& extents, const std::string& name,
+                                 const Shape& example) const {
+  if (!example.empty() && example.size() != extents.size())
+    throw Error(KERNELS_INVALID_ARGUMENT, "an input's example must have its rank");
   KernelsValue value = 0;
-  detail::check(kernels_graph_input(get(), static_cast<KernelsDType>(dtype), extents.data(), extents.size(),
-                                    name.c_str(), &value));
+  detail::check(kernels_graph_input(get(), static_cast<KernelsDType>(dtype), extents.data(),
+                                    example.empty() ? nullptr : example.data(), extents.size(), name.c_str(),
+                                    &value));
   return {*this, value};
 }
 

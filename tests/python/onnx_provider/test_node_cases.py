@@ -13,9 +13,10 @@ from host_stats import counting
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
+NEWEST_OPSET = 28  # that ONNX Runtime loads
 RANDOM_OPS = {"Bernoulli", "Dropout", "RandomUniformLike", "RandomNormalLike"}
 # ONNX has no case of these that we take. Other tests here run them.
-WITHOUT_A_CASE = {"Dropout", "GlobalLpPool"}
+WITHOUT_A_CASE = {"Ceil", "Dropout", "Floor", "GlobalLpPool"}
 
 
 def is_image(array):
@@ -58,6 +59,8 @@ def prepared(case, wraps, any_size):
         for extent in info.type.tensor_type.shape.dim:
             extent.Clear()
     model.ir_version = 10
+    for opset in model.opset_import:
+        opset.version = min(opset.version, NEWEST_OPSET)
     if not wraps:
         return model.SerializeToString(), feeds
     graph.node.insert(0, add_identity_convolution(graph, "first", graph.input[0].name, inputs[0]))
@@ -88,14 +91,13 @@ def cases():
     ]
 
 
-@pytest.mark.parametrize("any_size", [False, True])
 @pytest.mark.parametrize("wraps", [False, True])
-def test_every_case_that_onnx_runtime_runs_has_its_answer(cases, wraps, any_size):
+def test_every_case_that_onnx_runtime_runs_has_its_answer(cases, wraps):
+    chosen = [case for case in cases if not wraps or is_image(case.data_sets[0][0][0])]
     with counting(lk.onnxruntime) as stats:
-        compare_all(
-            [case for case in cases if not wraps or is_image(case.data_sets[0][0][0])], wraps, any_size
-        )
-    if IS_RECENT and any_size and not wraps:
+        for any_size in (False, True):
+            compare_all(chosen, wraps, any_size)
+    if IS_RECENT and not wraps:
         page = (Path(__file__).parents[3] / "docs/onnxruntime.md").read_text()
         table = page.split("## What is taken")[1].split("\n## ")[0]
         listed = {

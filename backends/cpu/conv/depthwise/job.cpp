@@ -107,8 +107,8 @@ Job::Job(const Problem& problem, Objection& objection)
   }
   if (objection) return;
   const auto reader = [&](size_t input, int64_t slices) {
-    return Prologue(problem, input, problem.prologue(input), ImageView::of(problem.input(input)), false,
-                    reshape_for(swaps_axes, slices));
+    return Prologue(problem, input, problem.prologue(input == 0 ? 0 : 1), ImageView::of(problem.input(input)),
+                    false, reshape_for(swaps_axes, slices));
   };
   source = reader(roles.source, source_multiplier());
   if (sums_taps) partner = reader(roles.partner, target_multiplier());
