@@ -63,6 +63,7 @@ format:
 lint: $(BUILD)/.configured
 	$(PYTHON) -B cmake/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
 
+release-check: export KERNELS_ALL_MODELS = 1
 release-check: test test-python test-torch test-torch-oldest test-paddle test-paddle-oldest \
   test-onnx test-onnx-oldest test-install test-cudnn-newest lint
 	ctest --preset slow

@@ -53,6 +53,10 @@ if(KERNELS_CPU AND KERNELS_ONEDNN)
   endif()
 endif()
 
+if(KERNELS_PYTHON)
+  kernels_find_package(xxHash 0.8 CONDA "xxhash ==0.8.3 *_1")
+endif()
+
 if(KERNELS_TOOLS OR KERNELS_EXAMPLES)
   kernels_find_package(CLI11 2.4 CONDA "cli11 ==2.7.2 *_1")
 endif()

@@ -37,7 +37,7 @@ install(DIRECTORY examples/plugin_c examples/plugin_op plugins/opencl
   DESTINATION "${CMAKE_INSTALL_DATADIR}/libkernels/examples")
 
 install(FILES LICENSE DESTINATION "${KERNELS_LICENCE_DIRECTORY}" OPTIONAL)
-foreach(shipped dlpack spdlog hwy dnnl CLI11 nlohmann_json)
+foreach(shipped dlpack spdlog hwy dnnl CLI11 nlohmann_json xxHash)
   if(${shipped}_FETCHED)
     install(DIRECTORY "${${shipped}_FETCHED}/share/licenses/" DESTINATION "${KERNELS_LICENCE_DIRECTORY}")
   endif()

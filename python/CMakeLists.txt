@@ -22,7 +22,7 @@ function(kernels_add_extension name)
 endfunction()
 
 kernels_add_extension(_core src/arguments.cpp src/array.cpp src/calls.cpp src/graph.cpp src/module.cpp src/view.cpp)
-file(MAKE_DIRECTORY "${package}/torch" "${package}/paddle")
+file(MAKE_DIRECTORY "${package}/torch/_compile" "${package}/paddle")
 foreach(host pytorch paddle)
   add_subdirectory(../adapters/${host} "${PROJECT_BINARY_DIR}/adapters/${host}")
 endforeach()
@@ -39,6 +39,11 @@ foreach(source IN LISTS sources)
 endforeach()
 
 file(CREATE_LINK ../../lib "${package}/lib" SYMBOLIC)  # as in a wheel
+
+# PyTorch finds its backends by their entry points, which an installed package gets from pyproject.toml.
+file(WRITE "${PROJECT_BINARY_DIR}/python/libkernels.dist-info/METADATA" "Name: libkernels\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE "${PROJECT_BINARY_DIR}/python/libkernels.dist-info/entry_points.txt"
+  "[torch_dynamo_backends]\nlibkernels = libkernels.torch._compile:backend\n")
 
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/libkernels/")
 string(JOIN ":" library_path "${PROJECT_BINARY_DIR}/lib" $ENV{LD_LIBRARY_PATH})

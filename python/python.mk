@@ -16,10 +16,10 @@ test-python: python
 	$(call pytest,base,tests/python/package)
 
 test-torch: python
-	$(call pytest,base torch,tests/python/torch_bridge tests/python/torch_adapter)
+	$(call pytest,base torch,tests/python/torch_bridge tests/python/torch_adapter tests/python/torch_compile)
 
 test-torch-oldest: python
-	$(call pytest,base torch-oldest,tests/python/torch_bridge tests/python/torch_adapter)
+	$(call pytest,base torch-oldest,tests/python/torch_bridge tests/python/torch_adapter tests/python/torch_compile)
 
 test-paddle: python
 	$(call pytest,base paddle,tests/python/paddle_peer tests/python/paddle_adapter)

@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "adapters/common/python_counts.hpp"
+#include "adapters/pytorch/fingerprint.hpp"
 #include "adapters/pytorch/ops.hpp"
+#include "python/src/gil.hpp"
 
 namespace kernels::pytorch {
 namespace {
@@ -85,6 +87,15 @@ nb::list counts() {
   return rows;
 }
 
+uint64_t fingerprint_of(const nb::list& addresses, const nb::list& sizes) {
+  std::vector<std::span<const std::byte>> blocks(addresses.size());
+  for (size_t i = 0; i < blocks.size(); ++i)
+    blocks[i] = {static_cast<const std::byte*>(PyLong_AsVoidPtr(addresses[i].ptr())),
+                 nb::cast<size_t>(sizes[i])};
+  const python::WithoutGil released;
+  return fingerprint(blocks);
+}
+
 }  // namespace
 
 void serve(Entry& entry, size_t key, Word* stack, size_t result_count) {
@@ -115,4 +126,5 @@ NB_MODULE(_pytorch, module) {
   });
   module.def("take_small_calls", [](bool takes) { takes_small_calls = takes; });
   module.def("counts", counts);
+  module.def("fingerprint", fingerprint_of);
 }

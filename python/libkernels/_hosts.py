@@ -48,7 +48,7 @@ def read_stats(counts: Iterable[tuple[Any, ...]]) -> Stats:
         elif calls:
             stats.ran[op] = stats.ran.get(op, 0) + calls
             if backend:
-                stats.backends[op, backend[0]] = calls
+                stats.backends[op, backend[0]] = stats.backends.get((op, backend[0]), 0) + calls
     return stats
 
 

@@ -13,6 +13,8 @@ from typing import Any
 from ._records import Error
 
 HOSTS = {"torch": "PyTorch", "paddle": "Paddle", "onnxruntime": "ONNX Runtime"}
+# PyTorch imports this module only for a program that compiles, since that takes seconds.
+_COMPILERS = "torch._dynamo.backends.registry"
 
 
 def _is_framework(spec: ModuleSpec | None) -> bool:
@@ -41,21 +43,24 @@ class Enabler(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in HOSTS or name in self._searching:
+        if name not in (*HOSTS, _COMPILERS) or name in self._searching:
             return None
         self._searching.add(name)
         try:
             spec = importlib.util.find_spec(name)
         finally:
             self._searching.remove(name)
-        if spec is not None and _is_framework(spec):
+        if spec is not None and (name == _COMPILERS or _is_framework(spec)):
             loader: Any = spec.loader
             execute = loader.exec_module
 
             def execute_and_enable(module: ModuleType) -> None:
                 del loader.exec_module
                 execute(module)
-                self._enable(name)
+                if name != _COMPILERS:
+                    self._enable(name)
+                elif hasattr(module, "set_default_backend"):  # since PyTorch 2.16
+                    module.set_default_backend("libkernels")
 
             loader.exec_module = execute_and_enable
         return spec

@@ -12,6 +12,7 @@ import torch
 from .. import _core, _pytorch
 from .._hosts import Stats, Switch, check_flags, keep_freed_memory, read_stats
 from .._records import UNAVAILABLE, Error
+from . import _tally
 
 # The letters of adapters/pytorch/arguments.hpp, for the types of a schema.
 _KINDS = {
@@ -60,7 +61,11 @@ def disable() -> Switch:
 
 def stats() -> Stats:
     """Count the calls that we computed and those that we handed back, since the process began."""
-    return read_stats(_pytorch.counts())
+    return read_stats([*_pytorch.counts(), *_tally.counts()])
+
+
+def allows_winograd() -> bool:
+    return _switches.allow_winograd
 
 
 def _cuda_obstacle() -> str | None:
@@ -86,7 +91,7 @@ def _switch(wanted: Switches) -> Switch:
 
 
 @functools.cache
-def _load() -> list[tuple[str, list[str]]]:
+def load() -> list[tuple[str, list[str]]]:
     """Return the overloads that we take, with their keys, once each has the arguments that we expect."""
     if torch.torch_version.TorchVersion(torch.__version__) < "2.10.0a0":
         raise Error(f"libkernels needs PyTorch 2.10 or later, and this is {torch.__version__}", UNAVAILABLE)
@@ -113,7 +118,7 @@ def _kind_of(argument: torch.Argument) -> str:
 
 def _register(key: str) -> None:
     """Replace PyTorch's own kernels for this key. One that the program has registered stays in effect."""
-    for index, (name, keys) in enumerate(_load()):
+    for index, (name, keys) in enumerate(load()):
         if key not in keys or (name, key) in _replaced:
             continue
         # PyTorch registers the functions of at::cpu in RegisterCPU.cpp, and so on for its other namespaces.
