@@ -2,13 +2,11 @@
 
 import argparse
 import functools
-import multiprocessing
 import os
 import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ import numpy as np
 from . import onnx_models
 from .onnx_models import Feeds, Shape
 from .report import cpu_name
-from .worker import wait_for_idle_threads
+from .worker import in_new_process, wait_for_idle_threads
 
 IMAGE = (1, 3, 224, 224)
 # A model without a shape gets a new size in each call.
@@ -118,10 +116,6 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path(__file__).parent.parent / "build/release")
     arguments = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-    def in_new_process(function: Callable[..., Any], *given: Any) -> Any:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(function, *given).result()
 
     ours = [side for side in OURS if side in arguments.sides]
     header = [

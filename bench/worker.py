@@ -7,6 +7,7 @@ import os
 import resource
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 from unittest import mock
@@ -79,6 +80,11 @@ class Session:
 
     def invoke(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
+
+
+def in_new_process(function: Callable[..., Any], *given: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *given).result()
 
 
 def wait_for_idle_threads() -> None:

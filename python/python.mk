@@ -1,7 +1,7 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
 .PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-onnx test-onnx-oldest \
-  test-install test-cudnn-newest bench bench-graph bench-onnx bench-cliffs
+  test-install test-cudnn-newest bench bench-graph bench-onnx bench-compile bench-cliffs
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -41,7 +41,7 @@ test-cudnn-newest: build
 test-install:
 	$(call pytest,base,tests/python/install)
 
-bench: python $(if $(ARGS),,bench-graph bench-onnx)
+bench: python $(if $(ARGS),,bench-graph bench-onnx bench-compile)
 	$(call venv,base torch paddle onnx bench) -m bench --build $(BUILD) $(ARGS)
 
 bench-graph: python
@@ -52,6 +52,9 @@ bench-onnx: python
 	$(MAKE) build TARGET=bench_graph
 	PYTHONPATH=$(abspath $(BUILD))/python $(call venv,base torch onnx export applications openvino-alone) \
 	  -m bench.engines --build $(BUILD) $(ARGS)
+
+bench-compile: python
+	PYTHONPATH=$(abspath $(BUILD))/python $(call venv,base torch) -m bench.compiled $(ARGS)
 
 bench-cliffs: python
 	PYTHONPATH=$(abspath $(BUILD))/python $(call venv,base torch) -m bench.cliffs $(ARGS)

@@ -144,11 +144,11 @@ void add_node(KernelsGraph& graph, const KernelsNode& given, KernelsValue* outpu
   for (const ValueId output : network.nodes.back()->outputs) *outputs++ = graph.handle(output);
 }
 
-void show_report(const KernelsModel* model, Tensors inputs, const KernelsRunOptions* run, int32_t runs,
-                 void (*visit)(void*, const KernelsReport*), void* context) {
+void show_report(const KernelsModel* model, Tensors inputs, Tensors outputs, const KernelsRunOptions* run,
+                 int32_t runs, void (*visit)(void*, const KernelsReport*), void* context) {
   KernelsRunOptions room;
   required(visit, "the visitor");
-  report(required(model, "the model"), inputs, core::sized(run, "the run options", room), runs,
+  report(required(model, "the model"), inputs, outputs, core::sized(run, "the run options", room), runs,
          [&](const KernelsReport& shown) { visit(context, &shown); });
 }
 
@@ -308,16 +308,18 @@ KernelsStatus kernels_model_explain(const KernelsModel* model, const DLTensor* c
                                     size_t num_inputs, void (*visit)(void*, const KernelsReport*),
                                     void* context) {
   return api([&] {
-    show_report(model, list_of(inputs, num_inputs, "the list of inputs"), nullptr, 0, visit, context);
+    show_report(model, list_of(inputs, num_inputs, "the list of inputs"), {}, nullptr, 0, visit, context);
   });
 }
 
 KernelsStatus kernels_model_profile(const KernelsModel* model, const DLTensor* const* inputs,
-                                    size_t num_inputs, const KernelsRunOptions* run, int32_t runs,
+                                    size_t num_inputs, const DLTensor* const* outputs, size_t num_outputs,
+                                    const KernelsRunOptions* run, int32_t runs,
                                     void (*visit)(void*, const KernelsReport*), void* context) {
   return api([&] {
     if (runs < 1) refuse("runs is ", runs, "; it must be at least 1");
-    show_report(model, list_of(inputs, num_inputs, "the list of inputs"), run, runs, visit, context);
+    show_report(model, list_of(inputs, num_inputs, "the list of inputs"),
+                list_of(outputs, num_outputs, "the list of outputs"), run, runs, visit, context);
   });
 }
 

@@ -55,14 +55,14 @@ std::string describe(const Cut& cut) {
   return ops::join(parts, " x ");
 }
 
-// The median time of each operation.
+// The median time of each operation. Without `given` outputs, it allocates them.
 std::vector<double> time_operations(const Model& model, const Blueprint& blueprint, Tensors inputs,
-                                    const KernelsRunOptions& options, int32_t runs) {
+                                    Tensors given, const KernelsRunOptions& options, int32_t runs) {
   const Targets& targets = model.compiled().targets;
   std::vector<std::shared_ptr<const core::Block>> blocks;
   std::deque<DLTensor> descriptors;
-  std::vector<const DLTensor*> outputs;
-  for (const Argument& output : blueprint.outputs) {
+  std::vector<const DLTensor*> outputs(given.begin(), given.end());
+  for (const Argument& output : std::span(blueprint.outputs).subspan(given.size())) {
     DLTensor& tensor = descriptors.emplace_back(output.view.descriptor(targets.devices[output.device].id));
     tensor.data =
         blocks.emplace_back(targets.allocate(output.device, output.view.dense_bytes(), [](void*) {}))->data();
@@ -264,14 +264,16 @@ class Reporter {
 
 }  // namespace
 
-void report(const Model& model, Tensors inputs, const KernelsRunOptions& options, int32_t runs,
-            const std::function<void(const KernelsReport&)>& visit) {
+void report(const Model& model, Tensors inputs, Tensors outputs, const KernelsRunOptions& options,
+            int32_t runs, const std::function<void(const KernelsReport&)>& visit) {
   if (runs > kMostRuns) refuse("runs is ", runs, "; the limit is ", kMostRuns);
   Verdicts verdicts;
-  const Blueprint blueprint =
-      model.make_blueprint(model.read_arguments(inputs, {}), {options.thread_pool, true}, verdicts);
-  Reporter(model.compiled(), blueprint, verdicts,
-           runs > 0 ? time_operations(model, blueprint, inputs, options, runs) : std::vector<double>())
+  const Blueprint blueprint = model.make_blueprint(
+      model.read_arguments(inputs, outputs.empty() ? std::nullopt : std::optional(outputs)),
+      {options.thread_pool, true}, verdicts);
+  Reporter(
+      model.compiled(), blueprint, verdicts,
+      runs > 0 ? time_operations(model, blueprint, inputs, outputs, options, runs) : std::vector<double>())
       .show(visit);
 }
 

@@ -102,12 +102,16 @@ std::shared_ptr<const core::Block> Targets::allocate(size_t device, size_t bytes
 Layout layout_of_result(const ops::Call& call, size_t output, const core::Backend& backend) {
   // Fewer channels than this do not fill a vector.
   constexpr int64_t kLeastChannels = 8;
-  const bool is_layer = (call.op->outputs[output].flags & ops::kImage) != 0 &&
-                        ops::input_with(call, KERNELS_ROLE_FILTER) != nullptr;
-  return is_layer && (backend.flags & KERNELS_PREFERS_CHANNELS_LAST) != 0 &&
-                 call.output(output).shape[1] >= kLeastChannels
-             ? Layout::NHWC
-             : Layout::ALL_LAYOUT;
+  if ((call.op->outputs[output].flags & ops::kImage) == 0) return Layout::ALL_LAYOUT;
+  const bool is_layer = ops::input_with(call, KERNELS_ROLE_FILTER) != nullptr &&
+                        (backend.flags & KERNELS_PREFERS_CHANNELS_LAST) != 0 &&
+                        call.output(output).shape[1] >= kLeastChannels;
+  // A gradient takes the order of its forward input, but one that only repeats a number has none.
+  const MaybeValue &x = call.inputs.front(), &out_grad = call.inputs.back();
+  const bool follows_out_grad = call.op->output_meanings[output].is_gradient != 0 && x && out_grad &&
+                                std::ranges::count(x->strides, 0) > 1 && out_grad->rank() == x->rank() &&
+                                out_grad->memory_order() == Layout::NHWC;
+  return is_layer || follows_out_grad ? Layout::NHWC : Layout::ALL_LAYOUT;
 }
 
 }  // namespace kernels::graph

@@ -161,18 +161,18 @@ class Model:
 
     def explain(self, *inputs: Any) -> Report:
         """Show each step for such arrays or `Spec`s, and what became of each node."""
-        return self._report(inputs, None)
+        return self._report(inputs, (), None)
 
-    def profile(self, *inputs: Any, runs: int = 20) -> Report:
+    def profile(self, *inputs: Any, out: Any = None, runs: int = 20) -> Report:
         """Show what `explain` does, with the median time of each step."""
-        return self._report(inputs, runs)
+        return self._report(inputs, () if out is None else _listed(out), runs)
 
     def memory(self) -> ModelMemory:
         """Say how much memory the model holds."""
         return ModelMemory(*self._core.memory())
 
-    def _report(self, inputs: tuple[Any, ...], runs: int | None) -> Report:
-        steps, nodes, *rest = self._core.report(inputs, runs)
+    def _report(self, inputs: tuple[Any, ...], out: tuple[Any, ...], runs: int | None) -> Report:
+        steps, nodes, *rest = self._core.report(inputs, out, runs)
         return Report([StepReport(*it) for it in steps], [NodeReport(*it) for it in nodes], *rest)
 
 

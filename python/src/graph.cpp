@@ -200,10 +200,11 @@ nb::list infer(const Model& model, const nb::tuple& arrays) {
 }
 
 // The fields of a Report. With None for `runs`, nothing is run.
-nb::object report(const Model& model, const nb::tuple& arrays, nb::handle runs) {
+nb::object report(const Model& model, const nb::tuple& arrays, const nb::tuple& out, nb::handle runs) {
   Stream stream;
-  Side inputs;
+  Side inputs, outputs;
   inputs.read(arrays, runs.is_none() ? Use::describe : Use::read, "an input", stream);
+  outputs.read(out, Use::write, "an output", stream);
   const KernelsRunOptions options{sizeof options, stream.value_or(nullptr)};
   const auto count = static_cast<int32_t>(runs.is_none() ? 0 : count_of(runs, "runs", INT32_MAX));
   nb::object fields;
@@ -212,8 +213,9 @@ nb::object report(const Model& model, const nb::tuple& arrays, nb::handle runs) 
         const auto& tensors = inputs.tensors;
         return runs.is_none()
                    ? kernels_model_explain(model.handle.get(), tensors.data(), tensors.size(), visit, context)
-                   : kernels_model_profile(model.handle.get(), tensors.data(), tensors.size(), &options,
-                                           count, visit, context);
+                   : kernels_model_profile(model.handle.get(), tensors.data(), tensors.size(),
+                                           outputs.tensors.data(), outputs.tensors.size(), &options, count,
+                                           visit, context);
       },
       [&](const KernelsReport* shown) {
         nb::list steps, nodes;
@@ -254,7 +256,7 @@ void bind_graph(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("run", run, "inputs"_a, "out"_a, "stream"_a.none())
       .def("infer", infer)
-      .def("report", report, "inputs"_a, "runs"_a.none())
+      .def("report", report, "inputs"_a, "out"_a, "runs"_a.none())
       .def("memory", [](const Model& self) {
         const KernelsModelMemory memory = kernels_model_memory(self.handle.get());
         return nb::make_tuple(memory.constant_bytes, memory.arena_bytes, memory.plan_bytes, memory.sizes);

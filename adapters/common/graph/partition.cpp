@@ -146,8 +146,8 @@ void Partition::run(std::span<const DLTensor> inputs, const Allocate& allocate,
     check(kernels_model_run(model_.get(), fed.data(), fed.size(), outputs.data(), outputs.size(), &options));
   if (model_ && counts_.load() == nullptr && prints_profiles()) {
     const auto print = [](void*, const KernelsReport* report) { std::fputs(report->table, stderr); };
-    check(
-        kernels_model_profile(model_.get(), fed.data(), fed.size(), &options, kProfiledRuns, print, nullptr));
+    check(kernels_model_profile(model_.get(), fed.data(), fed.size(), outputs.data(), outputs.size(),
+                                &options, kProfiledRuns, print, nullptr));
   }
   count(fed);
 }

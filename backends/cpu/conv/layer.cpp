@@ -44,4 +44,9 @@ Weights Layer::weights(bool transposed) const {
           .constant = constant_filter};
 }
 
+bool Layer::exceeds_cache() const {
+  const auto elements = [](const ImageView& image) { return 1.0 * image.channels * volume(image.extents); };
+  return (elements(in_image) + elements(out_image)) * size_of(dtype) > tuning::least_prefetched_bytes();
+}
+
 }  // namespace kernels::cpu

@@ -36,6 +36,8 @@ struct Layer : plugin::Convolution {
   int32_t keeps_filter(Columns columns) const;
   Weights weights() const { return weights(is_transposed()); }
 
+  // Whether its images are too large to be found in cache.
+  bool exceeds_cache() const;
   bool has_prologue() const { return prologues[0] != nullptr || prologues[1] != nullptr; }
   // Whether its images are dense, and are read as they are.
   bool has_plain_images() const {

@@ -1,6 +1,7 @@
 #include "program/compiled_program.hpp"
 
 #include <bit>
+#include <bitset>
 #include <cmath>
 #include <kernels/program.hpp>
 
@@ -25,18 +26,38 @@ CompiledProgram::Constant constant_of(double number, DType dtype) {
   return dtype == DType::float64 ? repeated(number) : repeated(static_cast<float>(number));
 }
 
-// Gives each function a register, which is free again after the last instruction that reads it.
-size_t allocate_registers(const KernelsProgram& program, std::span<CompiledProgram::Step> steps) {
-  std::array<int32_t, KERNELS_MAX_INSTRUCTIONS> last_reader{};
+// Moves the result's step behind all that do not need it. Returns whether no later step then reads a stream.
+bool put_result_last(const KernelsProgram& program, std::vector<CompiledProgram::Step>& steps) {
+  if (program.result < 0 || program.instructions[program.result].kind != KERNELS_INSTRUCTION_FUNCTION)
+    return false;
+  std::bitset<KERNELS_MAX_INSTRUCTIONS> follows, loads;
+  bool reads_later = false;
   for (const CompiledProgram::Step& step : steps) {
-    for (const int32_t argument : step.arguments()) last_reader[argument] = step.instruction;
+    const auto reads = [&](const auto& set) {
+      return std::ranges::any_of(step.arguments(), [&](int32_t argument) { return set[argument]; });
+    };
+    if (step.kind == Kind::load) loads.set(step.instruction);
+    if (step.instruction == program.result || reads(follows)) follows.set(step.instruction);
+    reads_later |= reads(follows) && reads(loads);
   }
-  if (program.result >= 0) last_reader[program.result] = KERNELS_MAX_INSTRUCTIONS;
-  std::vector<int32_t> busy_until;
-  for (CompiledProgram::Step& step : steps) {
+  std::ranges::stable_partition(
+      steps, [&](const CompiledProgram::Step& step) { return !follows[step.instruction]; });
+  return !reads_later;
+}
+
+// Gives each function a register, which is free again after the last step that reads it.
+size_t allocate_registers(const KernelsProgram& program, std::span<CompiledProgram::Step> steps) {
+  std::array<size_t, KERNELS_MAX_INSTRUCTIONS> last_reader{};
+  for (size_t i = 0; i < steps.size(); ++i) {
+    for (const int32_t argument : steps[i].arguments()) last_reader[argument] = i;
+  }
+  if (program.result >= 0) last_reader[program.result] = steps.size();
+  std::vector<size_t> busy_until;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    CompiledProgram::Step& step = steps[i];
     if (step.kind != Kind::apply) continue;
-    const auto is_free = [&](int32_t reader) { return reader <= step.instruction; };
-    step.index = std::ranges::find_if(busy_until, is_free) - busy_until.begin();
+    step.index =
+        std::ranges::find_if(busy_until, [&](size_t reader) { return reader <= i; }) - busy_until.begin();
     busy_until.resize(std::max(busy_until.size(), step.index + 1));
     busy_until[step.index] = last_reader[step.instruction];
   }
@@ -80,8 +101,6 @@ CompiledProgram::CompiledProgram(const plugin::Problem& problem, const KernelsPr
       streams{stream_of(result_dtype, compute_dtype, result_dtype), stream_of(value, value, compute_dtype),
               stream_of(compute_dtype, compute_dtype, compute_dtype)},
       result(program.result),
-      ends_with_result(result + 1 == static_cast<int32_t>(program.num_instructions) &&
-                       program.instructions[result].kind == KERNELS_INSTRUCTION_FUNCTION),
       sums(plugin::sums_of(program)),
       sum_rows(sum_loop(compute_dtype)) {
   steps.reserve(program.num_instructions + sums.size());
@@ -112,6 +131,7 @@ CompiledProgram::CompiledProgram(const plugin::Problem& problem, const KernelsPr
   plugin::require(streams.size() <= kMostStreams, "the program has too many operands");
   fused = fuse(program, *this);
   if (functions > 1) join_compounds(program, compute_dtype, steps);
+  ends_with_result = put_result_last(program, steps);
   registers = allocate_registers(program, steps);
   loops = std::ranges::count_if(
       steps, [](const Step& step) { return step.kind != Kind::load && step.kind != Kind::constant; });

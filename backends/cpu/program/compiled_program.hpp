@@ -61,9 +61,9 @@ struct CompiledProgram {
   size_t functions = 0;
   int64_t loops = 0;  // the steps that are not loads or constants
   int32_t result;     // an instruction, or -1
-  // Whether the last function gives the result. It can then write to the result's memory, even if that is an
-  // operand's too.
-  bool ends_with_result;
+  // Whether a function gives the result, and no later step reads a stream. It can then write to the result's
+  // memory, even if that is an operand's too.
+  bool ends_with_result = false;
   std::span<const KernelsSum> sums;
   SumLoop sum_rows;
   std::optional<Fused> fused;

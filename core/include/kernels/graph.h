@@ -187,9 +187,10 @@ KERNELS_EXPORT KernelsStatus kernels_model_explain(const KernelsModel* model, co
                                                    void (*visit)(void* context, const KernelsReport*),
                                                    void* context);
 /* The same, with the median times of `runs` runs that follow a first one. It waits for a device after each
- * step. */
+ * step. With no outputs, it makes its own. */
 KERNELS_EXPORT KernelsStatus kernels_model_profile(const KernelsModel* model, const DLTensor* const* inputs,
-                                                   size_t num_inputs, const KernelsRunOptions* run,
+                                                   size_t num_inputs, const DLTensor* const* outputs,
+                                                   size_t num_outputs, const KernelsRunOptions* run,
                                                    int32_t runs,
                                                    void (*visit)(void* context, const KernelsReport*),
                                                    void* context);

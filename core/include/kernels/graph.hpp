@@ -115,7 +115,8 @@ class Model {
   Report profile(const ModelArguments& inputs, int runs = 20, const RunOptions& options = {}) const {
     const KernelsRunOptions raw = options.raw();
     return report([&](auto visit, void* context) {
-      return kernels_model_profile(get(), inputs.data(), inputs.size(), &raw, runs, visit, context);
+      return kernels_model_profile(get(), inputs.data(), inputs.size(), nullptr, 0, &raw, runs, visit,
+                                   context);
     });
   }
 

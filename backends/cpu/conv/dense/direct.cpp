@@ -32,6 +32,9 @@ class Direct final : public Kernel {
         multiply_(columns == Columns::lanewise ? gemm_.multiply_lanewise : gemm_.multiply),
         tap_map_(columns == Columns::folded ? folded(TapMap(layer)) : TapMap(layer)),
         has_gaps_(tap_map_.has_gaps()),
+        prefetches_source_(layer.exceeds_cache() && layer.has_prologue()),
+        prefetches_target_(layer.exceeds_cache() &&
+                           reads_whole_operand(layer.problem, layer.epilogue, layer.problem.output(0))),
         panels_(layer.weights(), columns),
         blocking_(choose_direct_blocking(layer, tap_map_, panels_)),
         source_(layer, 0,
@@ -86,7 +89,12 @@ class Direct final : public Kernel {
       source_.open(own + source_at_);
       target_.open(own + target_at_);
       bool avoids_padding = false;
-      for (int64_t task = begin; task < end; ++task) run_task(run, tasks_[task], packed, own, avoids_padding);
+      PrefetchQueue queue;
+      for (int64_t index = begin; index < end; ++index) {
+        const Task task = tasks_[index];
+        if (prefetches()) queue_prefetches(queue, run, task, index + 1 < end ? index + 1 : -1);
+        run_task(run, task, packed, own, prefetches() ? &queue : nullptr, avoids_padding);
+      }
     });
     target_.close(run, workspace + target_at_, worker_.bytes(), loop_.workers());
   }
@@ -106,9 +114,20 @@ class Direct final : public Kernel {
     list(own.target, target_.position_strides());
   }
 
+  bool prefetches() const { return prefetches_source_ || prefetches_target_; }
+
+  // `next` is the worker's next task, or negative.
+  void queue_prefetches(PrefetchQueue& queue, const Run& run, const Task& task, int64_t next) const {
+    queue.clear();
+    if (prefetches_target_) target_.prefetch(queue, run, task.region, task.target);
+    if (prefetches_source_ && next >= 0)
+      source_.prefetch(queue, run, tasks_[next].region, tasks_[next].source);
+    queue.start(volume(task.region.count) * panels_.taps() * panels_.rows() * panels_.vectors(task.panels));
+  }
+
   // Once a worker has met a product that padding may have spoiled, it `avoids_padding` from the start.
   void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own,
-                bool& avoids_padding) const {
+                PrefetchQueue* queue, bool& avoids_padding) const {
     const auto& [region, group_block, panels, source_channels, channels] = task;
     const std::byte* source = source_.pack(run, region, source_channels, own + source_at_);
     std::byte* target = rounds_in_place_ ? target_.place_in_tensor(run, region, channels)
@@ -135,6 +154,7 @@ class Direct final : public Kernel {
             .steps = phases_.steps(phase),
             .vectors = panels_.vectors(panel),
             .b_streams = !blocking_.packs_in_task,
+            .prefetch = queue,
             .rounds = rounds_in_place_};
         if (!avoids_padding) multiply_(gemm);
         avoids_padding = avoids_padding || repair_.may_be_spoiled(gemm);
@@ -150,6 +170,8 @@ class Direct final : public Kernel {
   GemmFunction multiply_;
   TapMap tap_map_;
   bool has_gaps_;
+  // A product hides the time of its own loads, but a program would wait for them.
+  bool prefetches_source_, prefetches_target_;
   WeightPanels panels_;
   Blocking blocking_;
   PackedSource source_;

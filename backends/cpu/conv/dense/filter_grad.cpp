@@ -23,13 +23,6 @@ Dims steps_of(const Layer& layer, Dims box) {
   return box;
 }
 
-// Whether a layer's images are too large to be found in cache.
-bool prefetches(const Layer& layer) {
-  const auto elements = [](const ImageView& image) { return 1.0 * image.channels * volume(image.extents); };
-  return (elements(layer.in_image) + elements(layer.out_image)) * size_of(layer.dtype) >
-         tuning::least_prefetched_bytes();
-}
-
 class DirectFilterGrad final : public FilterSum {
  public:
   DirectFilterGrad(const Layer& layer, const TapMap& tap_map, Columns columns, bool transposed)
@@ -40,7 +33,7 @@ class DirectFilterGrad final : public FilterSum {
         multiply_(columns == Columns::lanewise ? gemm_.multiply_lanewise : gemm_.multiply),
         transposed_(transposed),
         paired_(layer.paired),
-        prefetches_(prefetches(layer)),
+        prefetches_(layer.exceeds_cache()),
         halved_axis_(axis_to_halve(blocking_.grid.box)),
         half_grid_{blocking_.grid.positions, steps_of(layer, blocking_.grid.box)},
         left_(layer, transposed ? 1 : 0,

@@ -18,6 +18,12 @@ void PackedTarget::finish(const Run& run, const Region& region, const Channels& 
   });
 }
 
+void PackedTarget::prefetch(PrefetchQueue& queue, const Run& run, const Region& region,
+                            const Channels& channels) const {
+  for_each_piece(region,
+                 [&](const Piece& piece) { epilogue_.prefetch(queue, run, block_of(piece, channels)); });
+}
+
 void PackedTarget::replace_nans(const Region& region, const Channels& channels, std::byte* results,
                                 const void* others, const ImageView& view) const {
   const BlockCopier replace = BlockCopier::replacing_nans(gemm_.dtype);

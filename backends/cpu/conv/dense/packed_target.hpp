@@ -27,6 +27,8 @@ class PackedTarget : public PackedLayout {
   // Delivers those that lie within the image. `results` is where the region's first one lies.
   void finish(const Run& run, const Region& region, const Channels& channels, std::byte* results,
               std::byte* buffer) const;
+  // Queues what `finish` will read and write.
+  void prefetch(PrefetchQueue& queue, const Run& run, const Region& region, const Channels& channels) const;
   // Gives each sum that is NaN its value in another image, which has the compute type.
   void replace_nans(const Region& region, const Channels& channels, std::byte* results, const void* others,
                     const ImageView& view) const;

@@ -23,7 +23,7 @@ from .weights import Weights
 
 _empty = torch._C._dynamo.guards._empty_strided_cpu
 # By backends: the models that are alive. They run in turn, so they share their arenas.
-_models: dict[tuple[str, ...], weakref.WeakSet[Model]] = collections.defaultdict(weakref.WeakSet)
+MODELS: dict[tuple[str, ...], weakref.WeakSet[Model]] = collections.defaultdict(weakref.WeakSet)
 
 
 class Compiled(NamedTuple):
@@ -56,7 +56,7 @@ class Region:
     def __init__(
         self,
         segment: Segment,
-        views: Collection[fx.Node],
+        views: set[fx.Node],
         symbols: Symbols,
         options: Options,
         weights: Collection[fx.Node],
@@ -86,7 +86,14 @@ class Region:
         segment, options = self._segment, self._options
         given = {segment.inputs[index]: tensor for index, tensor in constants.items()}
         translation = Translation(self._symbols, self._views, given)
-        for node in segment.nodes:
+        # Autocast converts each filter's gradient at once, which would keep its layer from taking in later nodes.
+        read = {it for node in segment.nodes for it in node.all_input_nodes}
+        last = {
+            it
+            for it in segment.outputs
+            if op_name(it) == "_to_copy" and it not in read and self._views.isdisjoint(it.users)
+        }
+        for node in sorted(segment.nodes, key=last.__contains__):
             translation.add(node)
         shapes = [shape_of(node) for node in segment.outputs]
         signals = [
@@ -100,9 +107,9 @@ class Region:
             backends=options.backends,
             threads=options.threads,
             allow_winograd=options.allow_winograd,
-            shares_arenas_with=next(iter(_models[options.backends]), None),
+            shares_arenas_with=next(iter(MODELS[options.backends]), None),
         )
-        _models[options.backends].add(model)
+        MODELS[options.backends].add(model)
         indices = {node: index for index, node in enumerate(segment.inputs)}
         inputs = [it if isinstance(it, StandIn) else indices[it] for it in translation.inputs]
         return Compiled(model, inputs, signals, translation.sources, _tally.Runs())
@@ -117,12 +124,12 @@ class Region:
             for index in compiled.signals:
                 targets[index] = targets[index].unsqueeze(2)
             if not compiled.tally.runs:
-                self._report(compiled, given)
+                self._report(compiled, given, targets)
             compiled.model(*given, out=targets)
         compiled.tally.runs += 1
         return results
 
-    def _report(self, compiled: Compiled, inputs: list[Any]) -> None:
+    def _report(self, compiled: Compiled, inputs: list[Any], outputs: list[Tensor]) -> None:
         """Notes the backend of each node. One that needs no step counts for the first backend."""
         backends = dict.fromkeys(self._segment.nodes, self._options.backends[0])
         if len(self._options.backends) > 1:
@@ -136,7 +143,7 @@ class Region:
             if node.target is not operator.getitem
         )
         if os.environ.get("KERNELS_PROFILE") == "1":
-            print(compiled.model.profile(*inputs), file=sys.stderr)
+            print(compiled.model.profile(*inputs, out=outputs), file=sys.stderr)
 
 
 def _stand_in(source: StandIn, sizes: Sizes) -> Tensor:
