@@ -48,6 +48,8 @@ struct Node {
   // Nodes with the same signature, if it is not 0, can share their kernels wherever their tensors have the
   // same forms.
   int32_t signature = 0;
+  // Of a part of a fused node: it hands an operand on, so its result has that operand's shape at every size.
+  bool is_passing = false;
   // Of a fused node: the nodes that it was made from, in order. They run at a size that it cannot take.
   std::vector<std::shared_ptr<const Node>> parts = {};
 

@@ -226,17 +226,22 @@ bool Editor::replace(ValueId value, const char* why) {
 
 void Editor::pass_through(ValueId value, ValueId passing, std::vector<ValueId> results) {
   Node &node = *producers_[value], &source = *producers_[passing];
-  // The two values trade their numbers, since the later nodes hold that of the input.
-  const auto trade = [&](ValueId from, ValueId to) {
-    std::ranges::replace(source.outputs, from, to);
-    std::ranges::replace(node.inputs, from, to);
-  };
   results[0] = value;
   if (!replace_all(value, results, "fused with its elementwise neighbours")) return;
-  trade(passing, value);
-  node.outputs[0] = passing;
-  node.parts.clear();
   network_.edges[value] = network_.edges[passing];
+  // The two values trade their numbers, since the later nodes hold that of the input.
+  std::ranges::replace(source.outputs, passing, value);
+  std::ranges::replace(node.inputs, passing, value);
+  node.outputs[0] = passing;
+  // At a size where the input is broadcast, the sums and a plain copy run instead.
+  Node sums = *node.parts[0];
+  std::ranges::replace(sums.inputs, passing, value);
+  Node copy = *network_.make_node(*node.op, {value}, Attrs{{"program", "x0"}}, 1);
+  std::tie(copy.outputs[0], copy.source, copy.backends, copy.is_passing) = std::tuple(
+      passing, node.source, node.backends, std::ranges::count(edge(passing).extents, kUnknown) > 0);
+  node.parts = {std::make_shared<const Node>(std::move(sums)), std::make_shared<const Node>(std::move(copy))};
+  producers_.resize(network_.edges.size());
+  uses_.resize(network_.edges.size());
   std::swap(producers_[value], producers_[passing]);
   uses_[value] = static_cast<int32_t>(std::ranges::count(node.inputs, value));
   uses_[passing] -= uses_[value];

@@ -106,8 +106,8 @@ void give_sums_a_result(Editor& editor, const Node& node) {
   for (const ValueId input : node.inputs) {
     const Node* source = input == kAbsent ? nullptr : editor.producer(input);
     if (source == nullptr || source->is_pinned() || source->share != node.share || editor.is_read(input) ||
-        !is_full(editor, input, node) || editor.edge(input).extents != editor.edge(node.inputs[0]).extents ||
-        source->outputs[0] != input || !(source->is_program() || source->op->graph.attaches_sums))
+        !is_full(editor, input, node) || source->outputs[0] != input ||
+        !(source->is_program() || source->op->graph.attaches_sums))
       continue;
     Builder builder(editor, kAbsent);
     builder.add(node);

@@ -40,8 +40,10 @@ class Arranger {
       operation.inputs.push_back(input == kAbsent || is_shape_only(node, i) ? input : bring(input, device));
     }
     try {
-      check_parts(node, device);
+      const std::optional<Shape> shape = shape_by_parts(node, device);
       infer(operation);
+      if (shape && *shape != operation.call->as_written(node.op->outputs[0], operation.call->output(0).shape))
+        refuse("its parts give another shape");
     } catch (const Error& error) {
       if (node.parts.empty() || error.status() != KERNELS_INVALID_ARGUMENT) throw;
       verdicts_[&node] = {
@@ -195,10 +197,13 @@ class Arranger {
     if (node.signature != 0) recent.push_back(operation);
   }
 
-  // A fused program would broadcast what one of its parts refuses to.
-  void check_parts(const Node& node, size_t device) {
-    if (std::ranges::none_of(node.parts, [](const auto& part) { return part->op->graph.needs_equal_shapes; }))
-      return;
+  // The shape that a fused node's parts give its first result, where it might broadcast what one of them does
+  // not.
+  std::optional<Shape> shape_by_parts(const Node& node, size_t device) {
+    const auto never_broadcasts = [](const auto& part) {
+      return part->op->graph.needs_equal_shapes || part->is_passing;
+    };
+    if (std::ranges::none_of(node.parts, never_broadcasts)) return {};
     for (const auto& part : node.parts) {
       std::vector<TensorId> inputs;
       for (const ValueId input : part->inputs)
@@ -208,6 +213,8 @@ class Arranger {
         tensor_of_[part->outputs[0]] =
             add_result(call.as_written(part->op->outputs[0], call.output(0)), kHostDevice);
     }
+    return node.outputs[0] == kAbsent ? std::nullopt
+                                      : std::optional(view_of(tensor_of_[node.outputs[0]]).shape);
   }
 
   bool add_views(const Node& node) {

@@ -52,8 +52,12 @@ void offer_gradient_attachments(Op& plain) {
   add_backward_programs(op);
   op.needs = {{kPass}};
   op.lower = [](const Call& call, Lowering& lowering) {
+    std::vector<MaybeValue> outputs = call.outputs;
+    // The pass takes sums only over an input_grad that it writes.
+    for (MaybeValue& sum : std::span(outputs).last(call.input(0).empty() ? KERNELS_MAX_SUMS : 0))
+      lowering.fill_zero(std::exchange(sum, {}));
     lowering.emit(
-        kPass, call.inputs, call.outputs,
+        kPass, call.inputs, outputs,
         concat(call.pass_attrs, {call.attr("prologue"), call.attr("grad_prologue"), call.attr("epilogue")}));
   };
   op.axes = [axes = plain.axes, own = plain.outputs.size()](const Call& given, const Call& call,

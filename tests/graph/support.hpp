@@ -20,9 +20,11 @@ struct Fixture {
   Runtime runtime;
   Graph graph{runtime};
   Value x = graph.input(DType::float32, kAnyImage, "image");
+  // No two random tensors are equal, or the graph might take them for one constant.
+  mutable size_t draws = 0;
 
   Tensor random(const Shape& shape, Layout layout = Layout::NCHW) const {
-    return random_tensor(runtime, shape, DType::float32, layout);
+    return random_tensor(runtime, shape, DType::float32, layout, draws++);
   }
   Tensor filled(const Shape& shape, float number) const {
     Tensor tensor = runtime.empty(shape, DType::float32);

@@ -33,9 +33,9 @@ std::vector<Layer> layers() {
 
 bool soaking() { return std::getenv("KERNELS_SOAK") != nullptr; }
 
-Tensor random_tensor(const Runtime& runtime, const Shape& shape, DType dtype, Layout layout) {
+Tensor random_tensor(const Runtime& runtime, const Shape& shape, DType dtype, Layout layout, size_t seed) {
   std::vector<double> values(static_cast<size_t>(Tensor(nullptr, dtype, shape).size()));
-  std::minstd_rand generator(values.size());
+  std::minstd_rand generator(values.size() + 7919 * seed);
   std::generate(values.begin(), values.end(),
                 [&] { return static_cast<double>(generator() % 2001) / 1000 - 1; });
   return runtime.copy_to(conformance::Array(dtype, shape, values).tensor(), kHost, layout);

@@ -9,7 +9,8 @@ namespace kernels::testing {
 bool soaking();
 
 // Seeded values in [-1, 1].
-Tensor random_tensor(const Runtime& runtime, const Shape& shape, DType dtype, Layout layout = Layout::NCHW);
+Tensor random_tensor(const Runtime& runtime, const Shape& shape, DType dtype, Layout layout = Layout::NCHW,
+                     size_t seed = 0);
 // A copy of a dense tensor that starts this many bytes past an aligned address, as in a mapped file.
 Tensor misaligned(const Tensor& tensor, size_t bytes);
 // In row-major order.

@@ -270,8 +270,16 @@ class Generator {
   int differentiate(int x) {
     if (random_.percent(50)) return call("tanh_grad", {call("tanh", {x}), combine(x)});
     const int filter = constant({4, channels(x), 3, 3}, -0.3, 0.3);
-    return on_image("conv2d_grad", {x, filter, activate(on_image("conv2d", {x, filter}, {{"strides", 2}}))},
-                    {{"strides", 2}});
+    const int grad =
+        on_image("conv2d_grad", {x, filter, activate(on_image("conv2d", {x, filter}, {{"strides", 2}}))},
+                 {{"strides", 2}});
+    return random_.percent(50) ? grad : centre(random_.percent(50) ? grad : combine(grad));
+  }
+
+  // As a norm's gradient does, it takes a sum over all axes but the second, and maps each element by it.
+  int centre(int x) {
+    const int sums = call("elementwise", {x, combine(x)}, {{"program", "sum0 = x0 * x1 / 4096"}}, 1);
+    return call("subtract", {x, call("reshape", {call("tanh", {sums})}, {{"shape", {-1, 1, 1}}})});
   }
 
   const Runtime& runtime_;

@@ -147,3 +147,48 @@ def test_the_manuals_example_runs():
     names = {}
     exec(page.split("```python")[1].split("```")[0], names)
     assert np.from_dlpack(names["out"]).tolist() == [[28] * 16]
+
+
+def test_an_attribute_can_hold_an_extent_that_only_a_run_tells():
+    graph = lk.Graph()
+    x, like = graph.input("float32", [None, 2, None, None]), graph.input("float32", [None, None, 3])
+    resized = graph.nearest_interp(x, out_h=like.extent(0), out_w=like.extent(-1), align_corners=False)
+    model = graph.compile(graph.strided_slice(resized, axes=[0, 2], starts=[0, 0], ends=[9, like.extent(1)]))
+    del graph, x, like, resized
+    gc.collect()
+    for height, rows in ((8, 5), (3, 7)):
+        image = normal(1, 2, 4, 6)
+        expected = lk.nearest_interp(image, out_h=height, out_w=3, align_corners=False)[:, :, :rows]
+        assert np.array_equal(model(image, normal(height, rows, 3)), expected)
+
+
+def test_an_input_takes_an_example_that_fits_it():
+    graph = lk.Graph()
+    for example, message in (
+        ([2, 4], "is no example of it"),
+        ([2], "must have its rank"),
+        ([-1, 3], "no example"),
+    ):
+        with pytest.raises(lk.Error, match=message):
+            graph.input("float32", [None, 3], example=example)
+    x = graph.input("float32", [None, 3], example=[7, 3])
+    with pytest.raises(lk.Error, match=r"\[7, ?3\]"):
+        graph.reshape(x, shape=[-1, 0, 0])
+    with pytest.raises(lk.Error, match="has no axis 2"):
+        x.extent(2)
+
+
+def test_models_that_run_in_turn_share_their_arenas():
+    def two_layers(**options):
+        graph = lk.Graph()
+        x = graph.input("float32", [None, 3, None, None])
+        return graph.compile(graph.mean(graph.conv2d(x, W)), skip="schedule", **options)
+
+    first = two_layers()
+    second = two_layers(shares_arenas_with=first)
+    first(normal(1, 3, 90, 90))
+    held = first.memory().arena_bytes
+    second(normal(1, 3, 80, 80))
+    assert first.memory().arena_bytes == second.memory().arena_bytes == held > 0
+    with pytest.raises(lk.Error, match="the same runtime, backends and device"):
+        two_layers(shares_arenas_with=first, backends="reference")

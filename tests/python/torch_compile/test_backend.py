@@ -10,6 +10,7 @@ import pytest
 import torch
 from against_eager import Pair, assert_near, compiled, counting, left_to_pytorch
 from opencl import assert_one_copy_in_and_one_out, run_on_opencl
+from random_modules import Apply
 from torch import nn
 
 PROGRAM = """
@@ -195,3 +196,18 @@ def test_several_threads_call_one_model():
     function(images())
     with ThreadPoolExecutor(4) as pool:
         torch.testing.assert_close(list(pool.map(function, inputs)), list(map(module, inputs)))
+
+
+def test_a_signal_is_broadcast_along_its_own_axes():
+    def function(x, layer):
+        y = layer(x)
+        gate = y.mean(2, keepdim=True).expand_as(y) + 1
+        return (
+            y * y.unsqueeze(1),
+            y.tanh().expand(3, 3, 3, 3) + 1,
+            (gate * y[:, :1]).expand(3, 3, 3, 3).sum(1),
+        )
+
+    with counting() as stats:
+        Pair(Apply(function, nn.Conv1d(3, 3, 1)).double()).check(torch.randn(3, 3, 3, dtype=torch.float64))
+    assert not left_to_pytorch(stats)

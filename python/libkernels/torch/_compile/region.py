@@ -86,7 +86,7 @@ class Region:
         segment, options = self._segment, self._options
         given = {segment.inputs[index]: tensor for index, tensor in constants.items()}
         translation = Translation(self._symbols, self._views, given)
-        # Autocast converts each filter's gradient at once, which would keep its layer from taking in later nodes.
+        # Autocast converts a filter's gradient at once, which would keep later nodes out of its layer.
         read = {it for node in segment.nodes for it in node.all_input_nodes}
         last = {
             it

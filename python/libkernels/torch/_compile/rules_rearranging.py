@@ -61,9 +61,9 @@ def _restride_backward(t: Translation, a: Any) -> Held:
 
 @rule(aten.expand.default, kind=VIEWS)
 def _expand(t: Translation, a: Any) -> Held:
-    if t.held(a.self).is_broadcast or shape_of(a.self) == shape_of(a.node):
+    if shape_of(a.self) == shape_of(a.node):
         return t.held(a.self)
-    return Held(t.tensor(a.self), shape_of(a.self), is_broadcast=True)
+    return t.operand(a.self, len(shape_of(a.node)))._replace(is_broadcast=True)
 
 
 @rule(aten.permute.default, aten.transpose.int, aten.t.default, kind=VIEWS)

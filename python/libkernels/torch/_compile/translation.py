@@ -1,7 +1,6 @@
 """Builds a graph of ours from nodes of an aten graph. The `rules_*` modules translate each op."""
 
 import inspect
-import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import SimpleNamespace
@@ -83,6 +82,14 @@ def name_of(dtype: torch.dtype) -> str:
 def with_height(shape: Shape) -> Shape:
     """Our layers take a 1-D signal as an image of one row."""
     return (*shape[:-1], 1, shape[-1]) if len(shape) == 3 else shape
+
+
+def _broadcast(shapes: list[Shape], whole: Shape) -> Shape:
+    """The shape that several are broadcast to, given a `whole` one that they all fit."""
+    return tuple(
+        whole[-axis] if any(len(shape) >= axis and shape[-axis] != 1 for shape in shapes) else 1
+        for axis in range(max(map(len, shapes)), 0, -1)
+    )
 
 
 def _arguments_of(node: fx.Node) -> SimpleNamespace:
@@ -220,56 +227,53 @@ class Translation:
     # ---- Elementwise work ----
 
     def pointwise(self, op: str, x: fx.Node, **attributes: Any) -> Held:
-        assert self._current is not None
         held = self.held(x)
         return held._replace(value=self.call(op, self.cast(held.value, self._result().dtype), **attributes))
 
     def program(self, text: str, *operands: Any) -> Held:
         """Run a program in which {0}, {1} and so on are the operands: nodes, `Held` values or numbers."""
-        result = self._result()
-        shape, dtype = tuple(map(size_of, result.shape)), result.dtype
+        shape, dtype = tuple(map(size_of, self._result().shape)), self._result().dtype
         # Beside 16-bit floats, a program may have operands of float32, which is what it computes in.
         wide = torch.promote_types(dtype, torch.float32)
         tensors = {}
         for index, operand in enumerate(operands):
-            if isinstance(operand, fx.Node):
-                held = self.held(operand)
-                is_usable = held.is_broadcast or held.shape == with_height(shape_of(operand))
-                tensors[index] = held if is_usable else Held(self.tensor(operand), shape_of(operand))
-            elif isinstance(operand, Held):
-                tensors[index] = operand
+            if isinstance(operand, fx.Node | Held):
+                tensors[index] = operand if isinstance(operand, Held) else self.operand(operand, len(shape))
             elif is_dynamic(operand):
                 tensors[index] = Held(self.stand_in((), wide, operand), ())
         if len(shape) == 3 and any(len(held.shape) == 4 for held in tensors.values()):
-            shape = with_height(shape)
-            for index, held in tensors.items():
-                if len(held.shape) in (2, 3):
-                    lifted = (*held.shape[:-1], 1, held.shape[-1])
-                    tensors[index] = Held(self.reshape(held, lifted), lifted)
+            shape, tensors = (
+                with_height(shape),
+                {index: self._with_height(it) for index, it in tensors.items()},
+            )
+
+        # The first operand gives the program its dtype.
         order = sorted(
-            tensors,
-            key=lambda index: (not tensors[index].shape, tensors[index].value.dtype != name_of(dtype)),
+            tensors, key=lambda i: (not tensors[i].shape, tensors[i].value.dtype != name_of(dtype))
         )
-        values = [tensors[index].value for index in order]
-        values = [
-            self.cast(it, dtype if i == 0 or it.dtype == name_of(dtype) else wide)
-            for i, it in enumerate(values)
-        ]
+        first, *others = (tensors[index].value for index in order)
+        others = [it if it.dtype == name_of(dtype) else self.cast(it, wide) for it in others]
         terms = [
             f"x{order.index(index)}" if index in tensors else f"({float(self._symbols.example(operand))!r})"
             for index, operand in enumerate(operands)
         ]
-        value = self.call("elementwise", *values, program=text.format(*terms))
-        rank = max(len(held.shape) for held in tensors.values())
-        own = tuple(
-            shape[-axis]
-            if any(
-                math.prod(held.shape[-axis:][:1]) != 1 for held in tensors.values() if len(held.shape) >= axis
-            )
-            else 1
-            for axis in range(rank, 0, -1)
-        )
+        value = self.call("elementwise", self.cast(first, dtype), *others, program=text.format(*terms))
+        own = _broadcast([held.shape for held in tensors.values()], shape)
         return Held(value, own, own != shape)
+
+    def operand(self, node: fx.Node, rank: int) -> Held:
+        """A node's value, as it can be broadcast to a result of this rank. Only a signal may keep its height."""
+        held, shape = self.held(node), shape_of(node)
+        is_aligned = held.is_broadcast or held.shape == with_height(shape)
+        return (
+            held
+            if is_aligned and (len(held.shape) <= len(shape) or rank == 3)
+            else Held(self.tensor(node), shape)
+        )
+
+    def _with_height(self, held: Held) -> Held:
+        shape = (*held.shape[:-1], 1, held.shape[-1]) if len(held.shape) in (2, 3) else held.shape
+        return Held(self.reshape(held, shape), shape)
 
     def _result(self) -> torch.Tensor:
         """The first result of the node that is being translated."""
