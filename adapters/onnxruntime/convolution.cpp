@@ -92,10 +92,10 @@ void convolve_transposed(Builder& builder, const HostNode& node) {
                                           {x, layer.filter, layer.bias}, attrs));
 }
 
-constexpr Translation kRows[] = {{"Conv", convolve}, {"ConvTranspose", convolve_transposed}};
+constexpr Translation kConvolutionRows[] = {{"Conv", convolve}, {"ConvTranspose", convolve_transposed}};
 
 }  // namespace
 
-Translations convolutions() { return kRows; }
+Translations convolutions() { return kConvolutionRows; }
 
 }  // namespace kernels::onnx

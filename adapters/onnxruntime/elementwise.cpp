@@ -103,7 +103,7 @@ void dropout(Builder& builder, const HostNode& node) {
   alias(builder, node.output(), node.input(0));
 }
 
-constexpr Translation kRows[] = {
+constexpr Translation kElementwiseRows[] = {
     {"Abs", as<"abs", +[](Real a, Real) { return std::abs(a); }>},
     {"Add", as<"add", sum>},
     {"Cast",
@@ -153,6 +153,6 @@ constexpr Translation kRows[] = {
 
 }  // namespace
 
-Translations elementwise_ops() { return kRows; }
+Translations elementwise_ops() { return kElementwiseRows; }
 
 }  // namespace kernels::onnx

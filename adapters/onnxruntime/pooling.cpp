@@ -102,12 +102,12 @@ void pool(Builder& builder, const HostNode& node) {
   builder.set(node.output(), overhang > 0 ? without_unfilled_axes(builder, y, x, pooling.window) : y);
 }
 
-constexpr Translation kRows[] = {{"AveragePool", pool},  {"GlobalAveragePool", pool},
-                                 {"GlobalLpPool", pool}, {"GlobalMaxPool", pool},
-                                 {"LpPool", pool},       {"MaxPool", pool}};
+constexpr Translation kPoolingRows[] = {{"AveragePool", pool},  {"GlobalAveragePool", pool},
+                                        {"GlobalLpPool", pool}, {"GlobalMaxPool", pool},
+                                        {"LpPool", pool},       {"MaxPool", pool}};
 
 }  // namespace
 
-Translations poolings() { return kRows; }
+Translations poolings() { return kPoolingRows; }
 
 }  // namespace kernels::onnx

@@ -209,26 +209,27 @@ void move_blocks(Builder& builder, const HostNode& node) {
         {all[0], all[1] * (size * size), height, width});
 }
 
-constexpr Translation kRows[] = {{"Concat",
-                                  [](Builder& builder, const HostNode& node) {
-                                    concat(builder, node.output(), node.inputs, node.integer("axis", 0));
-                                  }},
-                                 {"DepthToSpace", move_blocks},
-                                 {"Flatten", flatten},
-                                 {"Gather", gather},
-                                 {"Pad", pad},
-                                 {"Reshape", reshape_node},
-                                 {"Shape", shape},
-                                 {"Size", shape},
-                                 {"Slice", slice_node},
-                                 {"SpaceToDepth", move_blocks},
-                                 {"Split", split_node},
-                                 {"Squeeze", with_axes<squeeze>},
-                                 {"Transpose", transpose},
-                                 {"Unsqueeze", with_axes<unsqueeze>}};
+constexpr Translation kRearrangingRows[] = {{"Concat",
+                                             [](Builder& builder, const HostNode& node) {
+                                               concat(builder, node.output(), node.inputs,
+                                                      node.integer("axis", 0));
+                                             }},
+                                            {"DepthToSpace", move_blocks},
+                                            {"Flatten", flatten},
+                                            {"Gather", gather},
+                                            {"Pad", pad},
+                                            {"Reshape", reshape_node},
+                                            {"Shape", shape},
+                                            {"Size", shape},
+                                            {"Slice", slice_node},
+                                            {"SpaceToDepth", move_blocks},
+                                            {"Split", split_node},
+                                            {"Squeeze", with_axes<squeeze>},
+                                            {"Transpose", transpose},
+                                            {"Unsqueeze", with_axes<unsqueeze>}};
 
 }  // namespace
 
-Translations rearranging_ops() { return kRows; }
+Translations rearranging_ops() { return kRearrangingRows; }
 
 }  // namespace kernels::onnx

@@ -108,10 +108,10 @@ void resize(Builder& builder, const HostNode& node) {
                                                     }}));
 }
 
-constexpr Translation kRows[] = {{"Resize", resize}, {"Upsample", resize}};
+constexpr Translation kResizingRows[] = {{"Resize", resize}, {"Upsample", resize}};
 
 }  // namespace
 
-Translations resizing_ops() { return kRows; }
+Translations resizing_ops() { return kResizingRows; }
 
 }  // namespace kernels::onnx

@@ -90,21 +90,21 @@ void gemm(Builder& builder, const HostNode& node) {
     compute(builder, out, beta == 1 ? "x0 + x1" : "x0 + x1 * " + literal(beta), {out, node.input(2)});
 }
 
-constexpr Translation kRows[] = {{"BatchNormalization", batch_norm},
-                                 {"Gemm", gemm},
-                                 {"GroupNormalization", group_norm},
-                                 {"InstanceNormalization", instance_norm},
-                                 {"LayerNormalization", layer_norm},
-                                 {"MatMul", matmul},
-                                 {"ReduceL2", reduction},
-                                 {"ReduceMax", reduction},
-                                 {"ReduceMean", reduction},
-                                 {"ReduceSum", reduction},
-                                 {"ReduceSumSquare", reduction},
-                                 {"Softmax", softmax}};
+constexpr Translation kSumsRows[] = {{"BatchNormalization", batch_norm},
+                                     {"Gemm", gemm},
+                                     {"GroupNormalization", group_norm},
+                                     {"InstanceNormalization", instance_norm},
+                                     {"LayerNormalization", layer_norm},
+                                     {"MatMul", matmul},
+                                     {"ReduceL2", reduction},
+                                     {"ReduceMax", reduction},
+                                     {"ReduceMean", reduction},
+                                     {"ReduceSum", reduction},
+                                     {"ReduceSumSquare", reduction},
+                                     {"Softmax", softmax}};
 
 }  // namespace
 
-Translations norms_and_sums() { return kRows; }
+Translations norms_and_sums() { return kSumsRows; }
 
 }  // namespace kernels::onnx

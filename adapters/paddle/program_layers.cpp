@@ -145,25 +145,25 @@ void resample(Builder& builder, const HostNode& node) {
   builder.set(node.output(), builder.call("resample", {x}, formula));
 }
 
-constexpr Translation kRows[] = {{"batch_norm", norm},
-                                 {"bilinear_interp", resample},
-                                 {"conv2d", convolve},
-                                 {"conv2d_transpose", convolve},
-                                 {"conv3d", convolve},
-                                 {"conv3d_transpose", convolve},
-                                 {"depthwise_conv2d", convolve},
-                                 {"depthwise_conv2d_transpose", convolve},
-                                 {"group_norm", norm},
-                                 {"instance_norm", norm},
-                                 {"layer_norm", norm},
-                                 {"linear_interp", resample},
-                                 {"nearest_interp", resample},
-                                 {"pool2d", pool},
-                                 {"pool3d", pool},
-                                 {"trilinear_interp", resample}};
+constexpr Translation kProgramLayersRows[] = {{"batch_norm", norm},
+                                              {"bilinear_interp", resample},
+                                              {"conv2d", convolve},
+                                              {"conv2d_transpose", convolve},
+                                              {"conv3d", convolve},
+                                              {"conv3d_transpose", convolve},
+                                              {"depthwise_conv2d", convolve},
+                                              {"depthwise_conv2d_transpose", convolve},
+                                              {"group_norm", norm},
+                                              {"instance_norm", norm},
+                                              {"layer_norm", norm},
+                                              {"linear_interp", resample},
+                                              {"nearest_interp", resample},
+                                              {"pool2d", pool},
+                                              {"pool3d", pool},
+                                              {"trilinear_interp", resample}};
 
 }  // namespace
 
-Translations layers() { return kRows; }
+Translations layers() { return kProgramLayersRows; }
 
 }  // namespace kernels::paddle

@@ -168,7 +168,7 @@ void shape(Builder& builder, const HostNode& node) {
               Measure{builder.shape(operand(node, 0)), builder.host_value(node.output()).dtype});
 }
 
-constexpr Translation kRows[] = {
+constexpr Translation kProgramOpsRows[] = {
     {"abs", as_it_is},
     {"add", arithmetic<sum>},
     {"assign",
@@ -247,7 +247,7 @@ constexpr Translation kRows[] = {
 
 }  // namespace
 
-Translations other_ops() { return kRows; }
+Translations other_ops() { return kProgramOpsRows; }
 
 ValueId operand(const HostNode& node, size_t index) {
   const std::vector<ValueId> values = node.operand(index);

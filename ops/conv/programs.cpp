@@ -144,7 +144,7 @@ struct Part {
   }
 };
 
-void lower_backward(const Call& call, Lowering& lowering) {
+void lower_both_gradients(const Call& call, Lowering& lowering) {
   const auto& [input_grad, filter_grad, bias_grad] =
       std::tie(call.outputs[0], call.outputs[1], call.outputs[2]);
   // A prologue on out_grad runs once, however many parts read its result.
@@ -182,10 +182,10 @@ void add_backward_pass(OpTable& table) {
         .inputs = {kPassInput, kPassFilter, kPassOutGrad},
         .outputs = {kPassInputGrad, kPassFilterGrad, tensor_spec("bias_grad", "One sum per channel.")},
         .infer = [](Call& call) { return pass_shapes(call).match(call, "xwy", "xwb"); },
-        .lower = lower_backward,
+        .lower = lower_both_gradients,
         .lower_empty =
             [](const Call& call, Lowering& lowering) {
-              if (call.outputs[0]) return lower_backward(call, lowering);
+              if (call.outputs[0]) return lower_both_gradients(call, lowering);
               for (const MaybeValue& output : call.outputs) lowering.fill_zero(output);
             },
         .needs = {{"conv_input_grad", "conv_filter_grad", "elementwise"}},

@@ -166,7 +166,8 @@ void for_each_output(const Model& model, const Side& inputs, const Visit& visit)
 }
 
 // An empty `out` has the outputs allocated.
-nb::list run(const Model& model, const nb::tuple& arrays, const nb::tuple& out, nb::handle given_stream) {
+nb::list run_model(const Model& model, const nb::tuple& arrays, const nb::tuple& out,
+                   nb::handle given_stream) {
   Stream stream = stream_of(given_stream);
   Side inputs, outputs;
   inputs.read(arrays, Use::read, "an input", stream);
@@ -190,7 +191,7 @@ nb::list run(const Model& model, const nb::tuple& arrays, const nb::tuple& out, 
   return results;
 }
 
-nb::list infer(const Model& model, const nb::tuple& arrays) {
+nb::list infer_model(const Model& model, const nb::tuple& arrays) {
   Stream stream;
   Side inputs;
   inputs.read(arrays, Use::describe, "an input", stream);
@@ -254,8 +255,8 @@ void bind_graph(nb::module_& module) {
       .def("compile", compile, "outputs"_a, "backends"_a, "keywords"_a, "given"_a, "device"_a.none(),
            "skipped_stages"_a, "sibling"_a.none());
   nb::class_<Model>(module, "Model")
-      .def("run", run, "inputs"_a, "out"_a, "stream"_a.none())
-      .def("infer", infer)
+      .def("run", run_model, "inputs"_a, "out"_a, "stream"_a.none())
+      .def("infer", infer_model)
       .def("report", report, "inputs"_a, "out"_a, "runs"_a.none())
       .def("memory", [](const Model& self) {
         const KernelsModelMemory memory = kernels_model_memory(self.handle.get());

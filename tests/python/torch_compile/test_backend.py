@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import libkernels as lk
 import pytest
@@ -211,3 +212,9 @@ def test_a_signal_is_broadcast_along_its_own_axes():
     with counting() as stats:
         Pair(Apply(function, nn.Conv1d(3, 3, 1)).double()).check(torch.randn(3, 3, 3, dtype=torch.float64))
     assert not left_to_pytorch(stats)
+
+
+def test_the_manuals_example(capsys):
+    page = (Path(__file__).parents[3] / "docs/torch-compile.md").read_text()
+    exec(page.split("```python\n")[1].split("```")[0], {})
+    assert "convolution_backward" in capsys.readouterr().out

@@ -1,23 +1,26 @@
 """Runs a segment that is not ours: through Inductor, or in eager mode if compiling would gain nothing."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 
 from .options import Options
 from .segments import Cutter, Segment
-from .symbols import Size, Sizes, size_of, strides_of
+from .symbols import Size, Sizes, hint, size_of, strides_of
 
 
 def _may_be_reordered(node: fx.Node) -> bool:
     """Whether it may be an image that a forward graph has saved channels last, unlike eager mode."""
     value = node.meta.get("val")
-    is_image = isinstance(value, torch.Tensor) and value.ndim in (3, 4, 5) and value.layout == torch.strided
-    return node.op == "placeholder" and is_image and is_non_overlapping_and_dense_or_false(value)
+    if node.op != "placeholder" or not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+        return False
+    shape, strides = [*map(hint, value.shape)], [*map(hint, value.stride())]
+    last = sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    return value.ndim in (3, 4, 5) and 0 not in strides and last + 1 == math.prod(shape)
 
 
 class Rest:
