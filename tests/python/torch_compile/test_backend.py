@@ -146,7 +146,7 @@ def written_in_place(x):
         lambda x: nn.functional.interpolate(x, scale_factor=1.5, mode="bicubic"),
         lambda x: torch.fft.fft(x).real,
         lambda x: x * x[x > 0].mean() + x.sum().item(),
-        lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+        lambda x: x * torch.cond(x.sum() > 0, torch.sin, torch.cos, (x.mean(),)),
         lambda x: lk.torch.softmax(x, axis=1),
     ],
 )

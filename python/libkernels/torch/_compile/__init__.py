@@ -40,12 +40,14 @@ def backend(
         compiled: Any = compile_fx(module, example_inputs, config_patches=settings.inductor)
     else:
         interception.keep_ops_whole(module)
-        compiled = aot_autograd(
-            fw_compiler=functools.partial(Schedule.compile, settings, False),
-            inference_compiler=functools.partial(Schedule.compile, settings, True),
-            partition_fn=training.partition,
-            decompositions=interception.decompositions(),
-        )(module, example_inputs)
+        # We never write to a saved tensor, so a program may keep its graph for another backward pass.
+        with torch._functorch.config.patch(donated_buffer=False):
+            compiled = aot_autograd(
+                fw_compiler=functools.partial(Schedule.compile, settings, False),
+                inference_compiler=functools.partial(Schedule.compile, settings, True),
+                partition_fn=training.partition,
+                decompositions=interception.decompositions(),
+            )(module, example_inputs)
     return compiled  # type: ignore[no-any-return]
 
 

@@ -93,6 +93,15 @@ def _instance_norm(*arguments: Any, **keywords: Any) -> Tensor:
     return torch.group_norm(x.contiguous(), x.shape[1], given["weight"], given["bias"], given["eps"])
 
 
+def _group_norm(*arguments: Any, **keywords: Any) -> Tensor:
+    """`F.group_norm`, with the strides of eager mode. Some releases trace others."""
+    x, y = _bound(F.group_norm, *arguments, **keywords)["input"], F.group_norm(*arguments, **keywords)
+    return y.contiguous(memory_format=suggest_memory_format(x)) if x.is_cpu else y
+
+
+_SUBSTITUTES = [(F.interpolate, _interpolate), (F.instance_norm, _instance_norm), (F.group_norm, _group_norm)]
+
+
 def graphs_in(module: fx.GraphModule) -> list[fx.Graph]:
     """Its own, and those of checkpointed blocks and the like."""
     return [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
@@ -101,8 +110,7 @@ def graphs_in(module: fx.GraphModule) -> list[fx.Graph]:
 def keep_ops_whole(module: fx.GraphModule) -> None:
     for graph in graphs_in(module):
         for node in graph.nodes:
-            if node.target is F.interpolate or node.target is F.instance_norm:
-                node.target = _interpolate if node.target is F.interpolate else _instance_norm
+            node.target = next((ours for theirs, ours in _SUBSTITUTES if node.target is theirs), node.target)
         assert graph.owning_module is not None
         graph.owning_module.recompile()
 
