@@ -93,13 +93,17 @@ def _instance_norm(*arguments: Any, **keywords: Any) -> Tensor:
     return torch.group_norm(x.contiguous(), x.shape[1], given["weight"], given["bias"], given["eps"])
 
 
-def _group_norm(*arguments: Any, **keywords: Any) -> Tensor:
-    """`F.group_norm`, with the strides of eager mode. Some releases trace others."""
-    x, y = _bound(F.group_norm, *arguments, **keywords)["input"], F.group_norm(*arguments, **keywords)
-    return y.contiguous(memory_format=suggest_memory_format(x)) if x.is_cpu else y
+def _pad(*arguments: Any, **keywords: Any) -> Tensor:
+    """`F.pad`, with the strides of eager mode. PyTorch 2.10 traces others where it repeats the edges."""
+    given, y = _bound(F.pad, *arguments, **keywords), F.pad(*arguments, **keywords)
+    x = given["input"]
+    keeps_order = (
+        x.is_cpu and given["mode"] in ("reflect", "replicate") and len(given["pad"]) == 2 * x.ndim - 4
+    )
+    return y.contiguous(memory_format=suggest_memory_format(x)) if keeps_order else y
 
 
-_SUBSTITUTES = [(F.interpolate, _interpolate), (F.instance_norm, _instance_norm), (F.group_norm, _group_norm)]
+_SUBSTITUTES = [(F.interpolate, _interpolate), (F.instance_norm, _instance_norm), (torch._C._nn.pad, _pad)]
 
 
 def graphs_in(module: fx.GraphModule) -> list[fx.Graph]:
