@@ -9,7 +9,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp graph/*.cpp "${PROJECT_SOU
 # What runs for each call or each new size is compiled for speed.
 set(hot_sources ${sources})
 list(FILTER hot_sources INCLUDE REGEX
-  "/(src/(api_calls|binding|cache|candidates|host|locks|plan.*|request|run_attrs|step|threads)|graph/(allocate|arenas|arguments|execute|flows|launches|lay_out|place|routine|schedule)|ops/(attributes|axes|op|value|window.*|conv/(attachments|passes|programs)))\\.cpp$")
+  "/(src/(api_calls|binding|cache|candidates|host|locks|plan.*|request|run_attrs|step|threads)|graph/(allocate|arenas|arguments|execute|flows|launches|lay_out|place|routine|schedule)|ops/(attributes|axes|op|value|window.*|conv/(attachments|passes)))\\.cpp$")
 list(REMOVE_ITEM sources ${hot_sources})
 add_library(kernels_cold OBJECT ${sources})
 target_compile_options(kernels_cold PRIVATE ${KERNELS_FOR_SIZE})

@@ -49,8 +49,8 @@ void lower_attached(const ApplyPasses& passes, const Call& call, Lowering& lower
 }
 
 // The attributes of the older fused pass, if an epilogue is activation(value + x0) or a part of that.
-std::optional<Attrs> as_add_and_activation(const Attachment& epilogue, const Node& layer,
-                                           const Rewriter& rewriter) {
+[[gnu::cold]] std::optional<Attrs> as_add_and_activation(const Attachment& epilogue, const Node& layer,
+                                                         const Rewriter& rewriter) {
   const auto& instructions = epilogue.program.instructions;
   const KernelsInstruction* step = &instructions[epilogue.program.result];
   const auto is_kind = [&](size_t argument, KernelsInstructionKind kind) {
@@ -75,7 +75,7 @@ std::optional<Attrs> as_add_and_activation(const Attachment& epilogue, const Nod
                                                                               : std::nullopt;
 }
 
-ValueId attach(const Node& layer, const Attachment& attachment, Rewriter& rewriter) {
+[[gnu::cold]] ValueId attach(const Node& layer, const Attachment& attachment, Rewriter& rewriter) {
   const bool is_prologue = attachment.input != kAbsent;
   const Op& attached = *layer.op->graph.attached;
   if ((layer.op == &attached && (!is_prologue || !layer.example->attr("prologue").text.empty())) ||

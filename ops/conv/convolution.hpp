@@ -45,21 +45,21 @@ inline constexpr auto kPassFilterGrad = tensor_spec("filter_grad", kPassFilter.d
 // The shapes that a pass's attributes describe.
 ConvolutionShapes pass_shapes(Call& call);
 // Adds a pass, after giving it the attributes of a convolution's geometry before its own.
-void add_convolution_pass(OpTable& table, plugin::Direction direction, Op op);
-void add_program_passes(OpTable& table);
+[[gnu::cold]] void add_convolution_pass(OpTable& table, plugin::Direction direction, Op op);
+[[gnu::cold]] void add_program_passes(OpTable& table);
 // Gives an op with the tensors of conv_backward the operands, the sums and the programs of
 // conv_backward_program.
-void add_backward_programs(Op& op);
+[[gnu::cold]] void add_backward_programs(Op& op);
 // With three tensors of the convolution's own, the operands of those passes fill KERNELS_MAX_TENSORS.
 inline constexpr size_t kPrologueOperands = 6;
 inline constexpr size_t kEpilogueOperands = 7;
 
 // Lets a graph give the calls of a public convolution op a prologue and an epilogue.
-void offer_attachments(Op& plain);
+[[gnu::cold]] void offer_attachments(Op& plain);
 // Likewise for a gradient op, with a prologue for each of its two images.
-void offer_gradient_attachments(Op& plain);
+[[gnu::cold]] void offer_gradient_attachments(Op& plain);
 // Makes `attached` the op that the nodes of `plain` become. No registry lists it.
-void add_attached_op(Op& plain, Op attached);
+[[gnu::cold]] void add_attached_op(Op& plain, Op attached);
 // Whether a node is a convolution with nothing but a bias.
 bool is_plain_convolution(const Node& node);
 

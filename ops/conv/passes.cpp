@@ -13,7 +13,8 @@ using plugin::Direction;
 constexpr auto kBiasGrad = tensor_spec("bias_grad", "One sum per channel.");
 
 // The letters are those of ConvolutionShapes.
-void add_pass(OpTable& table, Direction direction, const char* inputs, const char* outputs, Op op) {
+[[gnu::cold]] void add_pass(OpTable& table, Direction direction, const char* inputs, const char* outputs,
+                            Op op) {
   op.infer = [=](Call& call) {
     Results results = pass_shapes(call).match(call, inputs, outputs);
     if (call.has_attr("activation")) {
@@ -44,7 +45,7 @@ void lower_add_act(const ApplyPasses& passes, const Call& call, Lowering& loweri
     lowering.emit("activation", {out}, {out}, {own, call.attrs.end()});
 }
 
-void add_fused_pass(OpTable& table, Direction direction, const ApplyPasses& passes) {
+[[gnu::cold]] void add_fused_pass(OpTable& table, Direction direction, const ApplyPasses& passes) {
   const bool forward = direction == Direction::forward;
   const KernelsTensorSpec out = forward ? kPassOut : kPassInputGrad;
   add_pass(table, direction, forward ? "xwby" : "ywax", forward ? "y" : "x",
