@@ -43,7 +43,7 @@ def network(name: str, is_training: bool) -> tuple[Any, Any]:
     from . import unet, yolo
 
     torch.manual_seed(0)
-    own = {"yolo": yolo.Yolo, "unet3d": lambda: unet.UNet(3, (32, 64, 128, 256))}
+    own: dict[str, Call] = {"yolo": yolo.Yolo, "unet3d": lambda: unet.UNet(3, (32, 64, 128, 256))}
     model = own[name]() if name in own else torchvision.models.get_model(name)
     x = torch.randn((LIGHT | HEAVY)[name])
     if not is_training:
@@ -98,7 +98,8 @@ def time_sides(
             expected = results[sides[0], key[1]]
             if key[0] != "inductor" and (results[key] - expected).abs().max() > 2e-3 * expected.abs().max():
                 raise SystemExit(f"{name}: the result of {key[0]} differs from that of {sides[0]}")
-        rounds, end = [], time.perf_counter() + seconds
+        rounds: list[dict[tuple[str, str], float]] = []
+        end = time.perf_counter() + seconds
         while len(rounds) < 4 or time.perf_counter() < end:
             rounds.append({})
             for key, step in steps.items():

@@ -125,7 +125,7 @@ uint32_t operands_of(const Program& program) {
 }
 
 // A call of another pass with programs, which has its own names for the operands.
-struct Part {
+struct PartialCall {
   const Call& whole;
   std::vector<MaybeValue> inputs;
   Attrs attrs = without_programs(whole);
@@ -155,7 +155,7 @@ void lower_both_gradients(const Call& call, Lowering& lowering) {
   Program epilogue = call.programs.main;
   epilogue.keep_what_writes(call.outputs);
 
-  Part filters{call, {call.inputs[0], out_grad}};
+  PartialCall filters{call, {call.inputs[0], out_grad}};
   if (!prologue.empty() || !grad_prologue.empty()) {
     filters.add("prologue", prologue, "p", kPrologueOperands);
     filters.add("grad_prologue", grad_prologue, "g", kPrologueOperands);
@@ -165,7 +165,7 @@ void lower_both_gradients(const Call& call, Lowering& lowering) {
   lowering.emit("bias_grad", {out_grad}, {bias_grad}, {});
 
   // This part comes last, so that the next call finds its result in the cache.
-  Part images{call, {out_grad, call.inputs[1]}};
+  PartialCall images{call, {out_grad, call.inputs[1]}};
   if (epilogue.empty() && grad_prologue.empty())
     return lowering.emit("conv_input_grad", images.inputs, {input_grad}, images.attrs);
   images.inputs.emplace_back();

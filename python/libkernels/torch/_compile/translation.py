@@ -262,7 +262,7 @@ class Translation:
         return Held(value, own, own != shape)
 
     def operand(self, node: fx.Node, rank: int) -> Held:
-        """A node's value, as it can be broadcast to a result of this rank. Only a signal may keep its height."""
+        """A node's value, fit to be broadcast to this rank. It may keep its height only at rank 3."""
         held, shape = self.held(node), shape_of(node)
         is_aligned = held.is_broadcast or held.shape == with_height(shape)
         return (
