@@ -224,9 +224,8 @@ bool Editor::replace(ValueId value, const char* why) {
   return replace_all(value, {visited_->outputs[0]}, why);
 }
 
-void Editor::pass_through(ValueId value, ValueId passing, std::vector<ValueId> results) {
+void Editor::pass_through(ValueId value, ValueId passing, const std::vector<ValueId>& results) {
   Node &node = *producers_[value], &source = *producers_[passing];
-  results[0] = value;
   if (!replace_all(value, results, "fused with its elementwise neighbours")) return;
   network_.edges[value] = network_.edges[passing];
   // The two values trade their numbers, since the later nodes hold that of the input.

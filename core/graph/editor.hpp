@@ -28,7 +28,7 @@ class Editor final : public ops::Rewriter {
                    const Node* repeated = nullptr);
   // Replaces the visited node by one whose first result is its input `passing`, unchanged. Later nodes read
   // that result, so that the input has no other reader.
-  void pass_through(ValueId value, ValueId passing, std::vector<ValueId> results);
+  void pass_through(ValueId value, ValueId passing, const std::vector<ValueId>& results);
   // Whether a node before the visited one reads it.
   bool is_read(ValueId value) const { return std::cmp_less(value, is_read_.size()) && is_read_[value]; }
 

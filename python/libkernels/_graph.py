@@ -189,7 +189,7 @@ class Graph:
         for extents in (shape, example):
             if not isinstance(extents, Iterable):
                 raise Error(f"input: the shape must be a list of extents, not {extents!r}")
-        return Value(self, self._core.input(_dtype_name(dtype), tuple(shape), tuple(example), name))
+        return Value(self, self._core.input(dtype_name(dtype), tuple(shape), tuple(example), name))
 
     def constant(self, array: Any) -> Value:
         """Add a copy of an array."""
@@ -317,6 +317,6 @@ def names(given: str | Sequence[str] | None) -> tuple[str, ...]:
     )
 
 
-def _dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     """Our name of a dtype, which may be NumPy's, PyTorch's or Paddle's own object."""
     return (dtype.__name__ if isinstance(dtype, type) else str(dtype)).rpartition(".")[2]

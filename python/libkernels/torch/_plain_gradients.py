@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .._graph import dtype_name
 from . import _dispatch
 
 Tensors = dict[str, Any]
@@ -16,7 +17,7 @@ Formula = Callable[[Callable[..., Any], Tensors, Tensors, Keywords], Tensors]
 
 
 def _cast(call: Callable[..., Any], saved: Tensors, grads: Tensors, attrs: Keywords) -> Tensors:
-    return {"x": call("cast", grads["out"], out_dtype=str(saved["x"].dtype).removeprefix("torch."))}
+    return {"x": call("cast", grads["out"], out_dtype=dtype_name(saved["x"].dtype))}
 
 
 def _concat(call: Callable[..., Any], saved: Tensors, grads: Tensors, attrs: Keywords) -> Tensors:

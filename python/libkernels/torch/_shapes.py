@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .. import _api
+from .._graph import dtype_name
 from .._records import AxisRule, Schema, Spec
 
 
@@ -17,7 +18,7 @@ def _example(size: Any) -> int:
 def spec_of(tensor: Any) -> Spec | None:
     if tensor is None:
         return None
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_name(tensor.dtype)
     return Spec(
         [_example(size) for size in tensor.shape], dtype, [_example(step) for step in tensor.stride()]
     )

@@ -10,7 +10,7 @@ from torch import fx
 
 from .options import Options
 from .segments import Cutter, Segment
-from .symbols import Size, Sizes, hint, size_of, strides_of
+from .symbols import Size, Sizes, hint, size_of, spanned_elements, strides_of
 
 
 def _may_be_reordered(node: fx.Node) -> bool:
@@ -18,9 +18,10 @@ def _may_be_reordered(node: fx.Node) -> bool:
     value = node.meta.get("val")
     if node.op != "placeholder" or not isinstance(value, torch.Tensor) or value.layout != torch.strided:
         return False
-    shape, strides = [*map(hint, value.shape)], [*map(hint, value.stride())]
-    last = sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-    return value.ndim in (3, 4, 5) and 0 not in strides and last + 1 == math.prod(shape)
+    is_dense = 0 not in map(hint, value.stride()) and spanned_elements(value) == math.prod(
+        map(hint, value.shape)
+    )
+    return value.ndim in (3, 4, 5) and is_dense
 
 
 class Rest:

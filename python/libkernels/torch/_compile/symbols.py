@@ -41,6 +41,12 @@ def strides_of(node: fx.Node) -> Shape:
     return tuple(map(size_of, node.meta["val"].stride()))
 
 
+def spanned_elements(tensor: torch.Tensor) -> int:
+    """How many elements lie from a tensor's first to its last, in the call that is being compiled or run."""
+    axes = zip(map(hint, tensor.shape), map(hint, tensor.stride()), strict=True)
+    return 1 + int(sum((extent - 1) * stride for extent, stride in axes))
+
+
 class Sizes:
     """The numbers of one call. Calling it evaluates a size."""
 

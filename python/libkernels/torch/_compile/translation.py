@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from ... import _api
-from ..._graph import Extent, Graph, Value
+from ..._graph import Extent, Graph, Value, dtype_name
 from .symbols import SYMBOLIC, Shape, Size, Symbols, is_dynamic, shape_of, size_of
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -73,10 +73,6 @@ def op_name(node: fx.Node) -> str:
 def dtype_of(node: fx.Node) -> torch.dtype:
     dtype: torch.dtype = node.meta["val"].dtype
     return dtype
-
-
-def name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def with_height(shape: Shape) -> Shape:
@@ -209,7 +205,11 @@ class Translation:
         return Extent(self.stand_in((0, value), torch.float32), 1)
 
     def cast(self, value: Value, dtype: torch.dtype) -> Value:
-        return value if value.dtype == name_of(dtype) else self.call("cast", value, out_dtype=name_of(dtype))
+        return (
+            value
+            if value.dtype == dtype_name(dtype)
+            else self.call("cast", value, out_dtype=dtype_name(dtype))
+        )
 
     def reshape(self, held: Held, shape: Shape) -> Value:
         if held.shape == shape:
@@ -249,10 +249,10 @@ class Translation:
 
         # The first operand gives the program its dtype.
         order = sorted(
-            tensors, key=lambda i: (not tensors[i].shape, tensors[i].value.dtype != name_of(dtype))
+            tensors, key=lambda i: (not tensors[i].shape, tensors[i].value.dtype != dtype_name(dtype))
         )
         first, *others = (tensors[index].value for index in order)
-        others = [it if it.dtype == name_of(dtype) else self.cast(it, wide) for it in others]
+        others = [it if it.dtype == dtype_name(dtype) else self.cast(it, wide) for it in others]
         terms = [
             f"x{order.index(index)}" if index in tensors else f"({float(self._symbols.example(operand))!r})"
             for index, operand in enumerate(operands)

@@ -7,17 +7,13 @@ from torch import Tensor
 
 from ... import _pytorch
 from .. import _adapter
+from .symbols import spanned_elements
 
 Compiled = TypeVar("Compiled")
 # Packing repays its time after about this many calls. Weights that twice in a row change sooner, as a
 # teacher's running average does, are inputs of the model from then on.
 _LEAST_CALLS = 16
 _MOST_EARLY_CHANGES = 2
-
-
-def _spanned_bytes(weight: Tensor) -> int:
-    last = sum((extent - 1) * stride for extent, stride in zip(weight.shape, weight.stride(), strict=True))
-    return (last + 1) * weight.itemsize * (weight.numel() > 0)
 
 
 class Weights(Generic[Compiled]):
@@ -38,7 +34,7 @@ class Weights(Generic[Compiled]):
             return [(weight.data_ptr(), weight._version) for weight in weights]
         if not self._sizes:
             _adapter.load()
-            self._sizes = [_spanned_bytes(weight) for weight in weights]
+            self._sizes = [spanned_elements(it) * it.itemsize if it.numel() else 0 for it in weights]
         return _pytorch.fingerprint([weight.data_ptr() for weight in weights], self._sizes)
 
     def model_for(self, inputs: list[Any]) -> Compiled:
