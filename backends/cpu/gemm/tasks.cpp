@@ -24,7 +24,7 @@ Blocking choose_blocking(const BlockingSearch& search, const WeightPanels& panel
       const double cycles = tuning::kTaskCycles + moved * move_cycles(search.layout, grid) +
                             (packs_in_task ? steps * vectors : 0) * tuning::kMoveCycles +
                             work.multiply_adds * vectors * tuning::kMultiplyAddCycles *
-                                tuning::spill_factor(tile_bytes) *
+                                panels.sparse_penalty(count) * tuning::spill_factor(tile_bytes) *
                                 tuning::scratch_penalty(tile_bytes + (packs_in_task ? panel_bytes : 0));
       const int64_t tasks = panels.group_blocks() * grid.size() * ceil_div(panels.count(), count);
       const bool packs_first = panels.constant() == nullptr && !packs_in_task;

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "microkernels/sparse_gemm.hpp"
+
 namespace kernels::cpu {
 
 WeightPanels::WeightPanels(const Weights& weights, Columns columns)
@@ -27,6 +29,13 @@ WeightPanels::WeightPanels(const Weights& weights, Columns columns)
   if (columns == Columns::runs) std::swap(channels_, within_channel_);
   vectors_ = ceil_div(channels_.count * within_channel_.count, gemm_.lanes);
   panel_vectors_ = gemm_.next_vectors(vectors_);
+  if (columns == Columns::channels && gemm_.dtype == DType::float32 && kr_ == 1 &&
+      vectors_ >= tuning::kLeastSparseVectors)
+    sparse_panels_ = std::min(count(), sparse_gemm_config().most_vectors / panel_vectors_);
+}
+
+double WeightPanels::sparse_penalty(int64_t run) const {
+  return sparse_panels_ > 1 ? 1 + tuning::kLonePanelLoss * (run % sparse_panels_) / run : 1;
 }
 
 std::string WeightPanels::form() const {

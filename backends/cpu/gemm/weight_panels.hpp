@@ -57,6 +57,10 @@ class WeightPanels {
   int64_t vectors(Range panels) const {
     return std::min(vectors_, panels.end * panel_vectors_) - panels.begin * panel_vectors_;
   }
+  // The panels that a product which skips zeros takes together; 0 if there is no such product.
+  int64_t sparse_panels() const { return sparse_panels_; }
+  // A factor on the cycles of tasks with runs of this many panels, for what such products would lose.
+  double sparse_penalty(int64_t run) const;
   int64_t panel_elements() const { return taps() * rows() * nr(); }
 
   int64_t column_offset(int64_t column) const { return column / nr() * panel_elements() + column % nr(); }
@@ -97,6 +101,7 @@ class WeightPanels {
   Weights::Axis taps_, rows_, channels_;
   Weights::Axis within_channel_{1, 0};  // the columns of one channel
   int64_t vectors_, panel_vectors_;
+  int64_t sparse_panels_ = 0;
 };
 
 }  // namespace kernels::cpu

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kNrVectors = HWY_REGISTERS >= 32 ? 4 : 3;
+constexpr int kNrVectors = nr_vectors_for(HWY_REGISTERS);
 
 // What a step does with one element of each operand.
 template <class Element, bool kIsLanewise, bool kIsPaired = false>
@@ -24,7 +24,7 @@ struct Operation {
   // Sums start afresh after this many steps, and those sums after 64 of them. A float32 sum of n equal terms
   // is off by up to n * 2^-26 of itself, so both levels together stay under 7e-6.
   static constexpr int64_t kLongestSum = kLongestGemmSum / (kIsPaired ? 2 : 1);
-  static constexpr int64_t kLongestRound = 64 * kLongestSum;
+  static constexpr int64_t kLongestRound = kLongestGemmRound / (kIsPaired ? 2 : 1);
 
   // Pairs that lie in the caller's tensor are aligned to one bfloat16 only.
   static HWY_INLINE Vector<T> load_factor(const T* from) {
@@ -167,7 +167,7 @@ void multiply_round(const Gemm& gemm) {
     if (gemm.vectors < kVectors) return multiply_round<Op, kVectors - 1>(gemm);
   }
   const int64_t steps = std::ssize(gemm.steps);
-  const int64_t length = steps <= Op::kLongestSum ? steps : ceil_div(steps, ceil_div(steps, Op::kLongestSum));
+  const int64_t length = sum_length(steps, Op::kLongestSum);
   Gemm part = gemm;
   for (int64_t first = 0; first < steps; first += length) {
     part.steps = gemm.steps.subspan(first, std::min(length, steps - first));

@@ -43,6 +43,16 @@ struct Gemm {
 
 // A product sums at most this many values of A before it adds them to C.
 inline constexpr int64_t kLongestGemmSum = 384;
+// It adds this many values to C in the compute type. Longer products add up such rounds in a wider one.
+inline constexpr int64_t kLongestGemmRound = 64 * kLongestGemmSum;
+
+// The steps of each sum of a product. Sums end where the blocks of a sparse product do.
+constexpr int64_t sum_length(int64_t steps, int64_t longest) {
+  return steps <= longest ? steps : round_up(ceil_div(steps, ceil_div(steps, longest)), 64);
+}
+
+// NR, in vectors, for a vector unit with this many registers.
+constexpr int nr_vectors_for(int registers) { return registers >= 32 ? 4 : 3; }
 
 using GemmFunction = void (*)(const Gemm&);
 

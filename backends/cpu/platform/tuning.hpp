@@ -197,6 +197,29 @@ inline constexpr std::array<int64_t, 2> kWinogradChannelsAtOnce{16, 32};
 // oneDNN reorders a filter more slowly than we do, which shows beside fewer positions than this.
 inline constexpr int64_t kLeastOneDnnPositions = 1024;
 
+// ---- Skipping zeros ----
+
+// The block of B that the rows pass by leaves the rest of the first-level cache to those rows and their sums.
+inline int64_t sparse_block_bytes() { return machine().caches.l1 * 3 / 4; }
+// The rows that pass by one block. Their partial sums stay in the second-level cache.
+inline constexpr int64_t kSparseRows = 256;
+// With fewer rows, fetching B takes longer than any product. Shorter runs of neighbours in A do not repay
+// their masks, and with fewer vectors of columns a row waits on its own sums.
+inline constexpr int64_t kLeastSparseRows = 8;
+inline constexpr int64_t kLeastSparseRun = 32;
+inline constexpr int64_t kLeastSparseVectors = 4;
+// Zeros are skipped if less than this share of A is not zero. It takes eight vectors of sums to keep both
+// multipliers busy. Narrow vectors make a mask cost more, and so do rows that must be copied out of lanes.
+inline double most_sparse_density(int64_t vectors, bool copies_rows) {
+  const double usual = machine().isa != Isa::avx512 ? 0.55 : vectors >= 8 ? 0.75 : 0.6;
+  return copies_rows ? usual - 0.12 : usual;
+}
+// A 1x1 layer's filter gradient keeps the input as its A, where zeros can be skipped, if the input's channels
+// and the result's are multiples of this. Exchanging the operands would then save only a few percent.
+inline constexpr int64_t kUnswappedChannels = 128;
+// A blocking is charged this much more for panels that it leaves without their partners in such a product.
+inline constexpr double kLonePanelLoss = 0.12;
+
 // ---- Matrix products ----
 
 // The steps of a block of the inner axis. A panel of that length stays in the first-level cache.

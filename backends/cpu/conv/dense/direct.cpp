@@ -29,7 +29,6 @@ class Direct final : public Kernel {
  public:
   Direct(const Layer& layer, Columns columns)
       : gemm_(gemm_config(layer.dtype, layer.paired)),
-        multiply_(columns == Columns::lanewise ? gemm_.multiply_lanewise : gemm_.multiply),
         tap_map_(columns == Columns::folded ? folded(TapMap(layer)) : TapMap(layer)),
         has_gaps_(tap_map_.has_gaps()),
         prefetches_source_(layer.exceeds_cache() && layer.has_prologue()),
@@ -58,7 +57,10 @@ class Direct final : public Kernel {
                          layer.target_dtype == DType::bfloat16 && !has_gaps_ && layer.epilogue == nullptr &&
                          layer.target_channels() % gemm_.lanes == 0 &&
                          2 * phases_.most_steps() <= kLongestGemmSum),
-        repair_(layer, tap_map_.source, multiply_, phases_.most_steps(), phase_rows_,
+        products_(panels_, layer.paired,
+                  {panels_.panel_elements(), panels_.nr(), folded_ ? 0 : panels_.nr()}),
+        panels_at_once_(blocking_.packs_in_task ? 1 : products_.at_once()),
+        repair_(layer, tap_map_.source, products_.dense(), phases_.most_steps(), phase_rows_,
                 rounds_in_place_ ? DType::bfloat16 : gemm_.dtype),
         tasks_{blocking_.grid, panels_, blocking_.panels},
         loop_(layer.threads, tasks_.size(), tuning::kCostPerCycle * blocking_.task_cycles),
@@ -69,6 +71,7 @@ class Direct final : public Kernel {
     bias_at_ = worker_.reserve(gemm_.bytes(blocking_.panels * panels_.nr()));
     rows_at_ = worker_.reserve(phase_rows_ * phases_.all().size() * sizeof(Offsets));
     folded_at_ = worker_.reserve(folded_ ? folded_->buffer_bytes() : 0);
+    products_at_ = worker_.reserve(products_.buffer_bytes(phase_rows_));
     repair_at_ = worker_.reserve(repair_.buffer_bytes());
     panel_at_ = worker_.reserve(blocking_.packs_in_task ? gemm_.bytes(panels_.panel_elements()) : 0);
 
@@ -136,30 +139,36 @@ class Direct final : public Kernel {
     panels_.pack_bias(run.input(2), group_block, panels, bias);
     if (has_gaps_) target_.fill(run, region, channels, bias);
 
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+    for (int64_t first = panels.begin; first < panels.end; first += panels_at_once_) {
+      const Range some = Range{first, first + panels_at_once_}.within(panels);
       if (blocking_.packs_in_task)
-        panels_.pack(run.input(1), group_block, panel, {0, panels_.rows()}, panels_.rows(), own + panel_at_);
-      const int64_t column = gemm_.bytes((panel - panels.begin) * panels_.nr());
+        panels_.pack(run.input(1), group_block, first, {0, panels_.rows()}, panels_.rows(), own + panel_at_);
+      const int64_t column = gemm_.bytes((first - panels.begin) * panels_.nr());
       for (size_t i = 0; i < phases_.all().size(); ++i) {
         const Phases::Phase& phase = phases_.all()[i];
         const Dims count = product_rows(phases_.within_target(region, phase.offsets));
         Offsets* const rows = reinterpret_cast<Offsets*>(own + rows_at_) + i * phase_rows_;
-        if (panel == panels.begin) list_rows(i, count, rows);
+        if (first == panels.begin) list_rows(i, count, rows);
         const Gemm gemm{
             .a = source,
-            .b = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, group_block, panel),
+            .b = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, group_block, first),
             .c = (folded_ ? own + folded_at_ : target) + (rounds_in_place_ ? column / 2 : column),
             .start = folded_ ? kZeros.data() : bias + column,
             .rows = {rows, static_cast<size_t>(volume(count))},
             .steps = phases_.steps(phase),
-            .vectors = panels_.vectors(panel),
             .b_streams = !blocking_.packs_in_task,
             .prefetch = queue,
             .rounds = rounds_in_place_};
-        if (!avoids_padding) multiply_(gemm);
-        avoids_padding = avoids_padding || repair_.may_be_spoiled(gemm);
-        if (avoids_padding)
-          repair_.multiply(gemm, {region.origin, count}, phases_.tap_sources(phase), own + repair_at_);
+        if (!avoids_padding)
+          products_.multiply(gemm, some, source_.neighbours(Neighbours::Axis::steps, panels_.rows()),
+                             own + products_at_);
+        for (int64_t panel = some.begin; repair_.is_needed() && panel < some.end; ++panel) {
+          const Gemm own_product = products_.product_with(gemm, some, panel);
+          avoids_padding = avoids_padding || repair_.may_be_spoiled(own_product);
+          if (avoids_padding)
+            repair_.multiply(own_product, {region.origin, count}, phases_.tap_sources(phase),
+                             own + repair_at_);
+        }
       }
     }
     if (folded_) folded_->unfold(region, channels.channels.size(), own + folded_at_, bias, target);
@@ -167,7 +176,6 @@ class Direct final : public Kernel {
   }
 
   GemmConfig gemm_;
-  GemmFunction multiply_;
   TapMap tap_map_;
   bool has_gaps_;
   // A product hides the time of its own loads, but a program would wait for them.
@@ -180,12 +188,14 @@ class Direct final : public Kernel {
   std::optional<FoldedSums> folded_;
   int64_t phase_rows_;  // the most rows of one product
   bool rounds_in_place_;
+  PanelProducts products_;
+  int64_t panels_at_once_;
   PaddingRepair repair_;
   Tasks tasks_;
   ParallelLoop loop_;
   PackedWeights filter_;
   Arena worker_;
-  int64_t source_at_, target_at_, bias_at_, rows_at_, folded_at_, repair_at_, panel_at_;
+  int64_t source_at_, target_at_, bias_at_, rows_at_, folded_at_, products_at_, repair_at_, panel_at_;
 };
 
 }  // namespace

@@ -30,7 +30,6 @@ class DirectFilterGrad final : public FilterSum {
             layer, WeightPanels(layer.weights(transposed), columns), layer.taps(),
             candidate_grids(tap_map.positions, tuning::kMostBoxSteps * (layer.paired ? 2 : 1), layer.threads),
             tuning::kPackedRowsAtOnce, box_costs(layer, tap_map, columns, transposed)),
-        multiply_(columns == Columns::lanewise ? gemm_.multiply_lanewise : gemm_.multiply),
         transposed_(transposed),
         paired_(layer.paired),
         prefetches_(layer.exceeds_cache()),
@@ -42,7 +41,8 @@ class DirectFilterGrad final : public FilterSum {
         right_(layer, transposed ? 0 : 1,
                {transposed ? tap_map.source : tap_map.target, half_grid_,
                 panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
-                columns == Columns::lanewise ? Access::lanewise : Access::vectors, Steps::across_pixels}) {
+                columns == Columns::lanewise ? Access::lanewise : Access::vectors, Steps::across_pixels}),
+        products_(panels_, layer.paired, {panels_.nr(), panel_bytes_ / gemm_.element_bytes, 0}) {
     for (const TapMap::Tap& d : tap_map.taps[kDepth]) {
       for (const TapMap::Tap& h : tap_map.taps[kHeight]) {
         for (const TapMap::Tap& w : tap_map.taps[kWidth]) {
@@ -53,6 +53,7 @@ class DirectFilterGrad final : public FilterSum {
     left_at_ = worker_.reserve(left_.buffer_bytes());
     right_at_ = worker_.reserve(right_.buffer_bytes());
     steps_at_ = worker_.reserve(volume(half_grid_.box) * sizeof(Offsets));
+    products_at_ = worker_.reserve(products_.buffer_bytes(std::ssize(taps_) * blocking_.rows));
     rows_at_ = worker_.reserve(taps_.size() * blocking_.rows * sizeof(Offsets));
     state_bytes =
         sizeof *this + taps_.capacity() * sizeof(int64_t) + left_.state_bytes() + right_.state_bytes();
@@ -126,16 +127,20 @@ class DirectFilterGrad final : public FilterSum {
     }
     // Taps that shift B need a product each.
     const size_t products = transposed_ ? taps_.size() : 1, product_rows = rows.size() / products;
-    for (int64_t panel = 0; panel < block.panels.size(); ++panel) {
+    const bool is_even = steps.back().other == (std::ssize(steps) - 1) * right_.position_strides()[kWidth];
+    const Neighbours channels = left_.neighbours(Neighbours::Axis::rows, is_even ? block.rows.size() : 1);
+    for (int64_t panel = 0; panel < block.panels.size(); panel += products_.at_once()) {
+      const Range some =
+          Range{panel, panel + products_.at_once()}.moved(block.panels.begin).within(block.panels);
       for (size_t i = 0; i < products; ++i) {
-        multiply_({.a = left,
-                   .b = right + gemm_.bytes(panel * panels_.nr() + (transposed_ ? taps_[i] : 0)),
-                   .c = sums + panel * panel_bytes_,
-                   .start = fresh ? kZeros.data() : nullptr,
-                   .rows = rows.subspan(i * product_rows, product_rows),
-                   .steps = steps,
-                   .vectors = panels_.vectors(block.panels.begin + panel),
-                   .prefetch = prefetches_ ? &queue : nullptr});
+        products_.multiply({.a = left,
+                            .b = right + gemm_.bytes(panel * panels_.nr() + (transposed_ ? taps_[i] : 0)),
+                            .c = sums + panel * panel_bytes_,
+                            .start = fresh ? kZeros.data() : nullptr,
+                            .rows = rows.subspan(i * product_rows, product_rows),
+                            .steps = steps,
+                            .prefetch = prefetches_ ? &queue : nullptr},
+                           some, channels, own + products_at_);
       }
     }
   }
@@ -147,13 +152,13 @@ class DirectFilterGrad final : public FilterSum {
     return true;
   }
 
-  GemmFunction multiply_;
   bool transposed_, paired_, prefetches_;
   size_t halved_axis_;
   Grid half_grid_;
   PackedSource left_, right_;
+  PanelProducts products_;
   std::vector<int64_t> taps_;  // offsets into the packed input
-  int64_t left_at_, right_at_, steps_at_, rows_at_;
+  int64_t left_at_, right_at_, steps_at_, products_at_, rows_at_;
 };
 
 }  // namespace

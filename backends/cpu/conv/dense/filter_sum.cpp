@@ -31,7 +31,8 @@ FilterSum::FilterSum(const Layer& layer, const WeightPanels& panels, int64_t pla
       const int64_t blocks = count_blocks(panels, rows, panel_count);
       for (const Grid& grid : grids) {
         const BoxCost box = box_costs(grid, rows, vectors);
-        const double cycles = tuning::kTaskCycles + box.cycles;
+        const double cycles =
+            tuning::kTaskCycles + box.cycles * (layer.paired ? 1 : panels.sparse_penalty(panel_count));
         const double cold = (box.packed_vectors + planes * rows * vectors) * tuning::kColdScratchCycles;
         const int64_t boxes = grid.size();
         for (const int64_t wanted :

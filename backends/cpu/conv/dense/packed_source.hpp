@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv/dense/packed_layout.hpp"
+#include "gemm/panel_products.hpp"
 #include "program/prologue.hpp"
 
 namespace kernels::cpu::dense {
@@ -11,6 +12,10 @@ class PackedSource : public PackedLayout {
   PackedSource(const Layer& layer, size_t input, Packing packing);
 
   size_t state_bytes() const { return prologue_.state_bytes(); }
+  // For products whose rows, or whose steps, are runs of this many channels.
+  Neighbours neighbours(Neighbours::Axis axis, int64_t channels) const {
+    return {axis, channel_stride() == 1 ? channels : 1};
+  }
   // A worker calls this before its first box.
   void open(std::byte* buffer) const;
   // Returns the address of the packed form, which is in the buffer or in the tensor.

@@ -36,7 +36,7 @@ PaddingRepair::PaddingRepair(const Layer& layer, const Footprint& footprint, Gem
 
 // A weight that is not finite shows in every row of its column, so the first row tells.
 bool PaddingRepair::may_be_spoiled(const Gemm& gemm) const {
-  return is_needed_ && !gemm.rows.empty() &&
+  return !gemm.rows.empty() &&
          !is_finite_(gemm.c + gemm.rows.front().other * result_bytes_, gemm.vectors * gemm_.lanes);
 }
 

@@ -16,6 +16,7 @@ class PaddingRepair {
   PaddingRepair(const Layer& layer, const Footprint& footprint, GemmFunction multiply, int64_t steps,
                 int64_t rows, DType result_dtype);
 
+  bool is_needed() const { return is_needed_; }
   // The size of a worker's buffer.
   int64_t buffer_bytes() const { return is_needed_ ? (steps_ + rows_) * int64_t{sizeof(Offsets)} : 0; }
   // Whether a product that has just been computed may need it.

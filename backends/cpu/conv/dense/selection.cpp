@@ -1,4 +1,6 @@
 // Which layers each algorithm can take, and which it takes unasked.
+#include <numeric>
+
 #include "conv/dense/algorithms.hpp"
 #include "conv/dense/dense.hpp"
 #include "conv/dense/tapwise.hpp"
@@ -105,9 +107,11 @@ double tapwise_cycles(const Layer& layer, Columns columns) {
 
 KernelPtr make_with(const Layer& layer, Columns columns) {
   if (layer.direction != Direction::filter_grad) return make_direct(layer, columns);
+  const bool suits_skipping =
+      !layer.paired && std::gcd(layer.group_in(), layer.group_out()) % tuning::kUnswappedChannels == 0;
   // With one tap the two images play the same part, and the vectorised operand costs more to pack.
   const bool transposed =
-      layer.taps() == 1 && layer.group_in() < layer.group_out() &&
+      layer.taps() == 1 && layer.group_in() < layer.group_out() && !suits_skipping &&
       lane_use(layer, layer.group_in()) >= tuning::kLeastSwappedLaneUse * lane_use(layer, layer.group_out());
   return make_direct_filter_grad(layer, columns, transposed);
 }

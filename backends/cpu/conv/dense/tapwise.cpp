@@ -92,6 +92,8 @@ class Tapwise final : public Kernel {
         tasks_{blocking_.grid, channels_, channel_panels_},
         loop_(layer.threads, tasks_.size(), tuning::kCostPerCycle * blocking_.task_cycles),
         filter_(layer.problem, panels_, layer.threads),
+        products_(panels_, layer.paired, {panels_.panel_elements(), panels_.nr(), 0}),
+        panels_at_once_(blocking_.packs_in_task ? 1 : products_.at_once()),
         idle_lanes_(runs_ ? panels_.vectors() * gemm_.lanes - layer.target_channels() * axes_[2].run : 0) {
     require(!runs_ || target_.position_strides()[kWidth] == layer.target_channels(),
             "pixels are not adjacent");
@@ -104,6 +106,7 @@ class Tapwise final : public Kernel {
     target_at_ = worker_.reserve(target_.buffer_bytes());
     bias_at_ = worker_.reserve(gemm_.bytes(channel_panels_ * channels_.nr()));
     rows_at_ = worker_.reserve((runs_ ? 2 : 1) * most_rows_ * sizeof(Offsets));
+    products_at_ = worker_.reserve(products_.buffer_bytes(most_rows_));
     panel_at_ = worker_.reserve(blocking_.packs_in_task ? gemm_.bytes(panels_.panel_elements()) : 0);
 
     workspace_bytes =
@@ -149,7 +152,7 @@ class Tapwise final : public Kernel {
     if (volume(sources.count) > 0) {
       const std::byte* source = source_.pack(run, sources, task.source, own + source_at_);
       const Range panels = runs_ ? Range{0, panels_.count()} : task.panels;
-      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      for (int64_t panel = panels.begin; panel < panels.end; panel += panels_at_once_) {
         if (blocking_.packs_in_task) {
           panels_.pack(run.input(1), task.group_block, panel, {0, panels_.rows()}, panels_.rows(),
                        own + panel_at_);
@@ -159,10 +162,9 @@ class Tapwise final : public Kernel {
              .b = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, task.group_block, panel),
              .c = target + gemm_.bytes((panel - panels.begin) * panels_.nr()),
              .steps = steps_,
-             .vectors = panels_.vectors(panel),
              .b_streams = !blocking_.packs_in_task,
              .idle_lanes = panel + 1 == panels_.count() ? idle_lanes_ : 0},
-            task.region, sources, reinterpret_cast<Offsets*>(own + rows_at_));
+            Range{panel, panel + panels_at_once_}.within(panels), task.region, sources, own);
       }
     }
     target_.finish(run, task.region, task.target, target, own + target_at_);
@@ -181,8 +183,10 @@ class Tapwise final : public Kernel {
     return target + gemm_.bytes(margin_ * channels);
   }
 
-  // Runs `product`, whose right operand is a panel, for each of that panel's taps.
-  void add_taps(Gemm product, const Region& targets, const Region& sources, Offsets* rows) const {
+  // Runs `product`, whose right operand is the first of the panels, for each of their taps.
+  void add_taps(Gemm product, Range panels, const Region& targets, const Region& sources,
+                std::byte* own) const {
+    auto* const rows = reinterpret_cast<Offsets*>(own + rows_at_);
     const bool gradient = axes_[0].transposed;
     const Dims &source_strides = source_.position_strides(), &target_strides = target_.position_strides();
     Dims left = source_strides, other = target_strides, count = targets.count;
@@ -214,7 +218,8 @@ class Tapwise final : public Kernel {
           product.rows = list_positions(count, {dot(source, source_strides), dot(target, target_strides)},
                                         left, other, rows);
           if (runs_) product.rows = interleaved(product.rows, rows + most_rows_);
-          gemm_.multiply(product);
+          products_.multiply(product, panels, source_.neighbours(Neighbours::Axis::steps, panels_.rows()),
+                             own + products_at_);
         }
       }
     }
@@ -243,11 +248,13 @@ class Tapwise final : public Kernel {
   Tasks tasks_;
   ParallelLoop loop_;
   PackedWeights filter_;
+  PanelProducts products_;
+  int64_t panels_at_once_;
   int64_t idle_lanes_;  // after a run; they lie over the next pixels
   std::vector<Offsets> steps_;
   int64_t most_rows_;
   Arena worker_;
-  int64_t source_at_, target_at_, bias_at_, rows_at_, panel_at_;
+  int64_t source_at_, target_at_, bias_at_, rows_at_, products_at_, panel_at_;
 };
 
 }  // namespace
