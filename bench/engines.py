@@ -29,7 +29,8 @@ LIGHT |= {
     "rapidocr_recogniser": (),
 }
 MODELS = LIGHT | {"piper": (), "vae_decoder": (1, 4, 16, 16), "unet3d": (1, 3, 48, 64, 64)}
-MODELS |= {"resnet50": IMAGE, "densenet121": IMAGE, "rapidocr_classifier": (6, 3, 48, 192)}
+MODELS |= dict.fromkeys(["resnet18", "resnet50", "densenet121"], IMAGE)
+MODELS |= {"rapidocr_classifier": (6, 3, 48, 192)}
 PEERS, OURS = ("onnxruntime", "openvino"), ("ours", "winograd")
 Seconds = dict[str, float]
 

@@ -11,7 +11,8 @@ import numpy as np
 
 Shape = tuple[int, ...]
 Feeds = dict[str, Any]
-PRETRAINED = {"resnet50": "resnet50.a1_in1k"}
+PRETRAINED = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}
+PHOTOGRAPH = Path(__file__).parent.parent / "examples/denoise/chelsea.png"
 RAPIDOCR = {"rapidocr_detector": "det", "rapidocr_recogniser": "rec", "rapidocr_classifier": "cls"}
 
 
@@ -40,6 +41,8 @@ def inputs(name: str, shape: Shape) -> Iterator[Feeds]:
         config, text = speak.read_config(speak.download_voice()), " ".join(speak.SENTENCES)
         for symbols in itertools.cycle(random.permutation(np.arange(20, 120))):
             yield speak.inputs_for(text[random.integers(80) :].strip()[: symbols - 1] + ".", config)
+    if name in PRETRAINED:
+        yield from ({"x": crop} for crop in _crops(shape))
     sizes = [shape]
     if name == "rapidocr_detector":
         sizes = [(1, 3, 32 * height, 32 * width) for height in range(10, 24) for width in range(10, 24)]
@@ -47,6 +50,19 @@ def inputs(name: str, shape: Shape) -> Iterator[Feeds]:
         sizes = [(1, 3, 48, width) for width in range(100, 800)]
     for size in itertools.cycle(random.permutation(sizes)):
         yield {"x": random.standard_normal(size, np.float32)}
+
+
+def _crops(shape: Shape) -> Iterator[Any]:
+    """Random parts of a photograph, as an ImageNet classifier takes them. Speed depends on the data."""
+    from PIL import Image
+
+    random, photograph = np.random.default_rng(0), Image.open(PHOTOGRAPH).convert("RGB")
+    while True:
+        side = random.integers(min(photograph.size) // 2, min(photograph.size))
+        left, top = (random.integers(extent - side) for extent in photograph.size)
+        pixels = np.asarray(photograph.resize((shape[3], shape[2]), box=(left, top, left + side, top + side)))
+        normalised = (pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+        yield np.ascontiguousarray(normalised.transpose(2, 0, 1)[None], np.float32)
 
 
 def _export(name: str, shape: Shape) -> bytes:
