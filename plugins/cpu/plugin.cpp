@@ -55,8 +55,10 @@ void add_convolutions(Registrations& all) {
     return Options{priority, KERNELS_ANY_FILTER_ORDER | KERNELS_DECLINES_ALIKE | KERNELS_OUTER_STRIDES};
   };
   for (const Passes& passes : {plain, fused, filter_grads}) {
+    all.add<make_rowwise_conv>("cpu.rowwise", passes, at(-12));
     all.add<make_depthwise>("cpu.depthwise", passes, at(-15));
     all.add<make_winograd_conv>("cpu.winograd", passes, at(-30));
+    all.add<make_unfolded_conv>("cpu.unfolded", passes, at(-33));
     all.add<make_grouped_conv>("cpu.grouped", passes, at(-40));
     all.add<make_thin_conv>("cpu.thin", passes, at(-50));
   }

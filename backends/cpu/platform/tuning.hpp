@@ -184,6 +184,35 @@ inline constexpr double kMostTapwiseCost = 0.97;
 // The kernel that gives each group a lane loads a vector for each row. It is chosen only where it keeps this
 // many times as many lanes busy as the direct kernel does.
 inline constexpr double kLeastLanewiseGain = 1.2;
+// To pack one vector of a filter that is not constant, or to unpack one of its gradient.
+inline constexpr double kPackedVectorCycles = 12;
+// The kernel that unfolds the image moves one element at a time, in blocks and in a few parallel loops. It
+// moves the other image as vectors.
+inline constexpr double kUnfoldedElementCycles = 1.5;
+inline constexpr double kUnfoldedBlockCycles = 300;
+inline constexpr double kUnfoldedCallCycles = 8000;
+inline constexpr double kStagedElementCycles = 0.3;
+// A multiply-add of vectors in each of its three passes, which load more than a packed product does.
+inline constexpr double kDotProductCycles = 1;
+inline constexpr double kScaledRowCycles = 1.6;
+inline constexpr double kUnfoldedGradientCycles = 0.56;
+// Its workspace may have this many elements, or as many as the filter has.
+inline int64_t most_unfolded_elements() { return machine().caches.l2; }
+// The most rows and columns of one of its tasks, whose results stay in the second-level cache.
+inline constexpr int64_t kUnfoldedRows = 24;
+inline constexpr int64_t kUnfoldedColumns = 1024;
+// The kernel whose vectors run along rows: a vector or lone pixel of a tap, each plane in its sum, a row, and
+// a call.
+inline constexpr double kRowPieceCycles = 2.2;
+inline constexpr double kRowPlaneCycles = 1.6;
+inline constexpr double kRowLineCycles = 7;
+inline constexpr double kRowCallCycles = 80;
+// To bring one element of a channels-last image into a plane, or back.
+inline constexpr double kGatheredElementCycles = 1.2;
+// Its boxes are large, since a dilated window's sources lie far apart.
+inline constexpr int64_t kMostRowwisePositions = 1 << 17;
+// What a pixel costs the kernels whose vectors hold channels, if it fills only a part of one.
+inline constexpr double kThinPixelCycles = 8;
 // Winograd's method is chosen for at least this many channels, and at most this share of the direct product's
 // cycles.
 inline constexpr int64_t kLeastWinogradChannels = 16;
@@ -245,6 +274,8 @@ inline int64_t thin_tile_bytes() { return machine().caches.l2 / 8; }
 
 // ---- Depthwise convolution ----
 
+// A vector's term, with its loads.
+inline constexpr double kDepthwiseTermCycles = 1.2;
 // With a channel multiplier, fewer groups leave lanes empty, and more outputs make it a matrix product.
 inline constexpr int64_t kLeastMultiplierGroups = 4;
 inline constexpr int64_t kMostMultiplier = 16;

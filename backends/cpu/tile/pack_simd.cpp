@@ -58,6 +58,39 @@ HWY_NOINLINE HWY_FLATTEN void transpose(D d, const From* from, To* to, BlockAxis
   });
 }
 
+// A transposition in which one side's run is too short for a block, but goes on along the outer axis, as the
+// few taps of a filter go on in the next channel. The other side's rows are then unevenly spaced, and are
+// listed.
+template <class From, class To>
+HWY_NOINLINE HWY_FLATTEN void transpose_joined(const From* from, To* to, BlockAxis written, BlockAxis read,
+                                               BlockAxis outer) {
+  constexpr int64_t kListed = 64;
+  const hn::FixedTag<Compute<From>, kSide<From>> d;
+  const bool joins_read = read.count < kSide<From>;
+  const int64_t run = joins_read ? read.count : written.count, joined = run * outer.count;
+  const int64_t length = std::min(joined, kListed), others = joins_read ? written.count : read.count;
+  std::array<int64_t, kListed> listed;
+  cover(joined, length, [&](int64_t first) HWY_ATTR {
+    for (int64_t i = 0, at = first % run, part = first / run; i < length; ++i) {
+      listed[i] = joins_read ? at * read.to + part * outer.to : at * written.from + part * outer.from;
+      if (++at == run) std::tie(at, part) = std::pair(0, part + 1);
+    }
+    cover(others, kSide<From>, [&](int64_t other) HWY_ATTR {
+      cover(length, kSide<From>, [&](int64_t i) HWY_ATTR {
+        Squares<std::remove_const_t<decltype(d)>> lines;
+        unroll<kSide<From>>([&](int j) SIMD_INLINE {
+          lines[j] =
+              load(d, from + (joins_read ? (other + j) * written.from + first + i : listed[i + j] + other));
+        });
+        transpose_squares(d, lines);
+        unroll<kSide<From>>([&](int j) SIMD_INLINE {
+          store(lines[j], d, to + (joins_read ? listed[i + j] + other : (other + j) * read.to + first + i));
+        });
+      });
+    });
+  });
+}
+
 // Separates the even and the odd elements of rows, which go `pitch` apart.
 template <class From>
 HWY_NOINLINE HWY_FLATTEN void deinterleave(const From* from, Compute<From>* to, int64_t pairs, int64_t pitch,
@@ -119,6 +152,10 @@ void copy(const void* source, void* target, BlockAxis inner, BlockAxis middle, B
       return with_widest<Compute<From>, kSide<From>>(
           inner.count, [&](auto part) HWY_ATTR { transpose(part, from, to, inner, middle, outer); });
     }
+    const bool goes_on = middle.count < kSide<From> ? outer.from == middle.count : outer.to == inner.count;
+    if (goes_on && std::max(inner.count, middle.count) >= kSide<From> &&
+        std::min(inner.count, middle.count) * outer.count >= kSide<From>)
+      return transpose_joined(from, to, inner, middle, outer);
   }
   if (inner.count < 8 && middle.count > inner.count) std::swap(inner, middle);
   for_each_row(from, to, middle, outer, [&](const From* row, To* out) HWY_ATTR {

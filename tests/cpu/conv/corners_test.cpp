@@ -7,8 +7,9 @@
 namespace cpu_test {
 namespace {
 
-constexpr std::array kKernels{"",           "cpu.winograd", "cpu.pointwise", "cpu.grouped", "cpu.thin",
-                              "cpu.direct", "cpu.tapwise",  "cpu.depthwise", "cpu.onednn"};
+constexpr std::array kKernels{"",           "cpu.winograd", "cpu.pointwise", "cpu.grouped",
+                              "cpu.thin",   "cpu.direct",   "cpu.tapwise",   "cpu.depthwise",
+                              "cpu.onednn", "cpu.unfolded", "cpu.rowwise"};
 
 // Calls visit(case) for the three passes, both layouts, and each kernel by name as well as the default
 // choice.

@@ -121,6 +121,15 @@ TEST_CASE("narrow groups are exact on the depthwise kernel", "[algorithms]") {
   });
 }
 
+TEST_CASE("the unfolded product is exact", "[algorithms]") { try_layers("cpu.unfolded", 60, any_layer); }
+
+TEST_CASE("the products along rows are exact", "[algorithms]") {
+  try_layers("cpu.rowwise", 60, [](Draw& draw) {
+    return Pass{draw.between(1, 3), draw.one_of({1, 1, 2, 7, 30}), draw.between(1, 3), draw.axes(),
+                draw.one_of({1, 1, 2, 19})};
+  });
+}
+
 TEST_CASE("the tapwise product is exact", "[algorithms]") { try_layers("cpu.tapwise", 50, any_layer); }
 
 TEST_CASE("layers that are large enough to be prefetched are exact", "[algorithms]") {

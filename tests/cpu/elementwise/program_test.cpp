@@ -214,8 +214,8 @@ bool compare_fused(Comparer& c, const std::string& kernel, const std::string& pl
 }
 
 TEST_CASE("every convolution kernel runs prologues and epilogues itself", "[algorithms]") {
-  const std::string kernel =
-      GENERATE("cpu.direct", "cpu.tapwise", "cpu.pointwise", "cpu.grouped", "cpu.thin", "cpu.depthwise");
+  const std::string kernel = GENERATE("cpu.direct", "cpu.tapwise", "cpu.pointwise", "cpu.grouped", "cpu.thin",
+                                      "cpu.depthwise", "cpu.unfolded", "cpu.rowwise");
   const std::string pass = GENERATE("conv_forward", "conv_input_grad", "conv_filter_grad");
   if (pass == "conv_filter_grad" && (kernel == "cpu.tapwise" || kernel == "cpu.pointwise"))
     return;  // they have none
@@ -228,7 +228,7 @@ TEST_CASE("every convolution kernel runs prologues and epilogues itself", "[algo
 // The repairs compute a result again, and must not skip a program when they do.
 TEST_CASE("a NaN or an infinity reaches just its own results through a prologue and an epilogue",
           "[algorithms]") {
-  const std::string kernel = GENERATE("cpu.winograd", "cpu.direct", "cpu.depthwise");
+  const std::string kernel = GENERATE("cpu.winograd", "cpu.direct", "cpu.depthwise", "cpu.unfolded");
   const std::string plain_pass = GENERATE("conv_forward", "conv_input_grad", "conv_filter_grad");
   const uint64_t seed = GENERATE(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11);
   CAPTURE(kernel, plain_pass, seed);

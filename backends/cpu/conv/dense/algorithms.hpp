@@ -14,9 +14,14 @@ KernelPtr make_direct(const Layer& layer, Columns columns);
 // `output` has the layer's target view and dtype. It plans and allocates as it goes, so it is only for runs
 // that have met such a value.
 void rerun_directly(Layer layer, const Run& run, void* output);
+// Likewise the sums before the epilogue, as a dense image of the compute type with channels last.
+void sum_directly(Layer layer, const Run& run, void* sums);
 
-// The same two passes for one tap, stride 1, no padding, channels first, and a plane of at least a vector.
-// The operands of its programs must have flat planes.
+// Any of the three passes, with the filter where it lies. Its sums must be short: see make_unfolded_conv.
+KernelPtr make_unfolded(const Layer& layer);
+
+// The forward pass or the input gradient for one tap, stride 1, no padding, channels first, and a plane of at
+// least a vector. The operands of its programs must have flat planes.
 KernelPtr make_pointwise(const Layer& layer);
 
 // With `transposed`, vectors hold input channels.

@@ -6,8 +6,13 @@
 
 namespace kernels::cpu {
 
+// Layers of so few channels, or with so wide a window, that vectors are better filled with pixels.
+Offer make_rowwise_conv(const Problem& problem);
 // Winograd's F(2x2, 3x3), and its kin for other windows and strides.
 Offer make_winograd_conv(const Problem& problem);
+// A filter that is not constant and meets few positions, and input gradients that others would leave lanes
+// idle in.
+Offer make_unfolded_conv(const Problem& problem);
 // Layers whose taps often meet padding, or whose input gradient has few channels; but for their filter
 // gradient.
 Offer make_tapwise_conv(const Problem& problem);

@@ -217,4 +217,11 @@ void rerun_directly(Layer layer, const Run& run, void* output) {
   direct.run(Run(changed));
 }
 
+void sum_directly(Layer layer, const Run& run, void* sums) {
+  layer.epilogue = nullptr;
+  layer.target_dtype = compute_type(layer.dtype);
+  layer.target() = ImageView::dense(Layout::NHWC, layer.target().channels, layer.target().extents);
+  rerun_directly(layer, run, sums);
+}
+
 }  // namespace kernels::cpu::dense

@@ -1,7 +1,7 @@
 // The filter gradient as an implicit matrix product, whose steps are the positions of a box. A paired product
 // cuts the box in two, and each of its steps takes a position of either half.
 #include "conv/dense/algorithms.hpp"
-#include "conv/dense/filter_repair.hpp"
+#include "conv/dense/filter_sum.hpp"
 #include "conv/dense/packed_source.hpp"
 #include "conv/finite.hpp"
 

@@ -16,7 +16,7 @@ constexpr double kDoubleScale = 0x1p-528;
 
 class Repairing final : public Kernel {
  public:
-  Repairing(const Layer& layer, std::unique_ptr<FilterSum> kernel, Detection detection)
+  Repairing(const Layer& layer, std::unique_ptr<Repairable> kernel, Detection detection)
       : Kernel(*kernel),
         layer_(layer),
         kernel_(std::move(kernel)),
@@ -80,7 +80,7 @@ class Repairing final : public Kernel {
   }
 
   Layer layer_;
-  std::unique_ptr<FilterSum> kernel_;
+  std::unique_ptr<Repairable> kernel_;
   Detection detection_;
   std::array<int64_t, 2> counts_;  // of the elements of the input and of the output's gradient
   int64_t weights_;
@@ -92,7 +92,7 @@ class Repairing final : public Kernel {
 // for those.
 class RepairingOnCopies final : public Kernel {
  public:
-  RepairingOnCopies(const Layer& layer, std::unique_ptr<FilterSum> kernel, MakeFilterSum make,
+  RepairingOnCopies(const Layer& layer, std::unique_ptr<Repairable> kernel, MakeRepairable make,
                     Detection detection)
       : Kernel(*kernel),
         layer_(layer),
@@ -155,14 +155,14 @@ class RepairingOnCopies final : public Kernel {
   }
 
   Layer layer_;
-  std::unique_ptr<FilterSum> kernel_;
-  MakeFilterSum make_;
+  std::unique_ptr<Repairable> kernel_;
+  MakeRepairable make_;
   Detection detection_;
 };
 
 }  // namespace
 
-KernelPtr repairing(const Layer& layer, const MakeFilterSum& make, Detection detection) {
+KernelPtr repairing(const Layer& layer, const MakeRepairable& make, Detection detection) {
   if (layer.has_plain_images()) return std::make_unique<Repairing>(layer, make(layer), detection);
   return std::make_unique<RepairingOnCopies>(layer, make(layer), make, detection);
 }

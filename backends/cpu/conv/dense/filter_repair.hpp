@@ -3,15 +3,24 @@
 // afterwards. A result that has no such term gets the bits of a clean call.
 #pragma once
 
-#include "conv/dense/filter_sum.hpp"
+#include <functional>
+
+#include "conv/layer.hpp"
 
 namespace kernels::cpu::dense {
+
+class Repairable : public Kernel {
+ public:
+  void run(const Run& run) const override { try_run(run); }
+  // Returns false if any result may need its NaNs repaired.
+  virtual bool try_run(const Run& run) const = 0;
+};
 
 // Who finds out that a result may be spoiled: the kernel's `try_run`, or a scan after it.
 enum class Detection { by_kernel, by_scanning };
 
-using MakeFilterSum = std::function<std::unique_ptr<FilterSum>(const Layer&)>;
+using MakeRepairable = std::function<std::unique_ptr<Repairable>(const Layer&)>;
 
-KernelPtr repairing(const Layer& layer, const MakeFilterSum& make, Detection detection);
+KernelPtr repairing(const Layer& layer, const MakeRepairable& make, Detection detection);
 
 }  // namespace kernels::cpu::dense

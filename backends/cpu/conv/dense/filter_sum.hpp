@@ -4,12 +4,12 @@
 
 #include <functional>
 
-#include "conv/layer.hpp"
+#include "conv/dense/filter_repair.hpp"
 #include "gemm/tasks.hpp"
 
 namespace kernels::cpu::dense {
 
-class FilterSum : public Kernel {
+class FilterSum : public Repairable {
  public:
   struct Blocking {
     Grid grid;
@@ -19,9 +19,7 @@ class FilterSum : public Kernel {
     double task_cycles = 0;
   };
 
-  void run(const Run& run) const override { try_run(run); }
-  // Returns false if any result may need its NaNs repaired.
-  bool try_run(const Run& run) const;
+  bool try_run(const Run& run) const override;
 
  protected:
   struct FilterBlock {

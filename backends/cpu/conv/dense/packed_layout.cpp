@@ -12,7 +12,10 @@ bool is_packed_already(const Layer& layer, const ImageView& image, DType dtype, 
                                              std::ranges::all_of(image.strides, is_even)
                                        : dtype == gemm.dtype;
   if (!has_packed_elements || packing.access == Access::lanewise) return false;
-  if (image.channel_stride != 1 && packing.access != Access::planes) return false;
+  const bool lies_well = packing.access == Access::rows
+                             ? image.pixel_stride() == 1
+                             : image.channel_stride == 1 || packing.access == Access::planes;
+  if (!lies_well) return false;
   if (packing.access == Access::vectors && group_channels % gemm.lanes != 0) return false;
   const int64_t pixel =
       image.strides[kWidth] * std::min(packing.footprint[kWidth].step, image.extents[kWidth]);
@@ -39,7 +42,8 @@ PackedLayout::PackedLayout(const Layer& layer, const ImageView& image, DType dty
   footprint_ = std::move(packing.footprint);
   const Access access = packing.access;
   const int64_t channels = packing.channels;
-  const bool channels_first = access == Access::planes && image.channel_stride != 1;
+  const bool channels_first =
+      access == Access::rows || (access == Access::planes && image.channel_stride != 1);
   const int64_t width =
       access == Access::vectors ? round_up(channels, gemm_.lanes) : channels * channel_stride_;
   int64_t stride = channels_first ? 1 : skewed(width, gemm_.element_bytes);

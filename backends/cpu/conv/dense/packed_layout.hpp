@@ -13,6 +13,7 @@ namespace kernels::cpu::dense {
 enum class Access {
   elements,  // one at a time, channel after channel
   planes,    // one at a time, in any order, so that channels may stay first
+  rows,      // as vectors of neighbouring pixels, with channels first
   vectors,   // as vectors of channels
   lanewise,  // as vectors that hold the same channel of several groups
 };

@@ -3,8 +3,11 @@
 
 #include "conv/dense/algorithms.hpp"
 #include "conv/dense/dense.hpp"
+#include "conv/dense/rowwise.hpp"
 #include "conv/dense/tapwise.hpp"
+#include "conv/dense/unfolded_image.hpp"
 #include "conv/dense/winograd_tiles.hpp"
+#include "conv/depthwise/depthwise.hpp"
 #include "program/image_program.hpp"
 
 namespace kernels::cpu {
@@ -12,10 +15,12 @@ namespace {
 
 using namespace dense;
 
-// A tapwise product adds at most this many terms and partial sums to one result, which keeps the stated
-// accuracy.
-constexpr double kMostTapwiseFloatTerms = 640;
-constexpr double kMostTapwiseDoubleTerms = 3000;
+// For a kernel that adds this many terms and partial sums to one result, with no wider type to add them up
+// in.
+void require_short_sums(const Layer& layer, double terms, Objection& objection) {
+  objection.require(terms <= (layer.dtype == DType::float64 ? 3000 : 640),
+                    "its sums would be too long to keep their accuracy");
+}
 
 bool repays_pairing(const Layer& layer) {
   const int64_t uses = layer.taps() * ceil_div(layer.target_channels(), gemm_config(layer.dtype).lanes);
@@ -105,6 +110,45 @@ double tapwise_cycles(const Layer& layer, Columns columns) {
          ceil_div(width, gemm_config(layer.dtype).lanes) * tuning::kMultiplyAddCycles;
 }
 
+// The least of the kernels that give every position all its taps.
+double untrimmed_cycles(const Layer& layer, const TapMap& tap_map) {
+  const double cycles = std::min(direct_cycles(layer, tap_map), lanewise_cycles(layer, tap_map));
+  const bool folds = 2 * layer.target_channels() <= gemm_config(layer.dtype).lanes && can_fold(tap_map);
+  return folds ? std::min(cycles, folded_cycles(layer, tap_map)) : cycles;
+}
+
+Columns tapwise_columns(const Layer& layer) {
+  const bool in_runs = layer.direction == Direction::input_grad && layer.axes[2].dilation == 1 &&
+                       layer.target_channels() % gemm_config(layer.dtype).lanes != 0 &&
+                       tapwise_cycles(layer, Columns::runs) < tapwise_cycles(layer, Columns::channels);
+  return in_runs ? Columns::runs : Columns::channels;
+}
+
+// The least of all kernels that pack the filter, with that packing.
+double packed_cycles(const Layer& layer) {
+  const int64_t lanes = gemm_config(layer.dtype).lanes;
+  double cycles = untrimmed_cycles(layer, TapMap(layer));
+  if (layer.direction != Direction::filter_grad)
+    cycles = std::min(cycles, tapwise_cycles(layer, tapwise_columns(layer)));
+  return cycles + (layer.constant_filter != nullptr
+                       ? 0
+                       : tuning::kPackedVectorCycles * layer.group_out() * layer.out_stride() / lanes);
+}
+
+double unfolded_cycles(const Layer& layer) {
+  const double rows = volume(layer.out_image.extents);
+  const double vectors = layer.group_out() * ceil_div(layer.out_stride(), gemm_config(layer.dtype).lanes);
+  const double lane_sums = layer.direction == Direction::forward ? rows * layer.group_out() : 0;
+  const double row_cycles = layer.direction == Direction::forward ? tuning::kDotProductCycles
+                            : layer.is_transposed()               ? tuning::kScaledRowCycles
+                                                                  : tuning::kUnfoldedGradientCycles;
+  return rows * (vectors * row_cycles + layer.out_stride() * tuning::kUnfoldedElementCycles +
+                 layer.group_out() * tuning::kStagedElementCycles) +
+         lane_sums * tuning::kLaneReductionCycles +
+         UnfoldedImage::blocks_of(layer) * tuning::kUnfoldedBlockCycles +
+         tuning::kUnfoldedCallCycles / layer.groups;
+}
+
 KernelPtr make_with(const Layer& layer, Columns columns) {
   if (layer.direction != Direction::filter_grad) return make_direct(layer, columns);
   const bool suits_skipping =
@@ -117,6 +161,37 @@ KernelPtr make_with(const Layer& layer, Columns columns) {
 }
 
 }  // namespace
+
+Offer make_rowwise_conv(const Problem& problem) {
+  Objection objection(problem);
+  Layer layer = checked_layer(problem, objection);
+  const int64_t lanes = gemm_config(layer.dtype).lanes;
+  const bool is_dilated =
+      std::ranges::any_of(layer.axes, [](const plugin::Axis& axis) { return axis.dilation > 1; });
+  const bool is_thin =
+      2 * layer.target_channels() <= lanes && (layer.groups < lanes || layer.layout == Layout::NCHW);
+  objection.prefer(is_thin && (layer.groups < lanes || is_dilated || layer.source_channels() > 1),
+                   "the channels fill vectors");
+  if (objection) return objection;
+  if (layer.direction != Direction::filter_grad)
+    require_short_sums(
+        layer, layer.source_channels() / 4 + tapwise_work(layer, Columns::channels).longest_sum, objection);
+  const RowwiseBlocking blocking = choose_rowwise_blocking(layer);
+  objection.require(blocking.scratch_bytes <= tuning::most_unfolded_elements() * sizeof(float),
+                    "its tiles would be too large");
+  const double pixels =
+      volume(layer.source().extents) * std::max(1.0, 1.0 * layer.source_channels() / lanes) +
+      volume(layer.target().extents);
+  const std::optional<double> depthwise = depthwise_cycles(problem);
+  const double others = depthwise
+                            ? *depthwise / layer.groups
+                            : packed_cycles(layer) + pixels * tuning::kThinPixelCycles /
+                                                         std::clamp<int64_t>(layer.groups / 4, 1, lanes / 4);
+  objection.prefer(blocking.cycles < others, "vectors across channels are faster");
+  if (objection) return objection;
+  layer.paired = false;
+  return make_rowwise(layer, blocking);
+}
 
 Offer make_winograd_conv(const Problem& problem) {
   Objection objection(problem);
@@ -147,6 +222,31 @@ Offer make_winograd_conv(const Problem& problem) {
                                                    : make_winograd(layer, side);
 }
 
+Offer make_unfolded_conv(const Problem& problem) {
+  Objection objection(problem);
+  const Layer layer = checked_layer(problem, objection);
+  objection.prefer(layer.constant_filter == nullptr, "a constant filter is packed only once");
+  const double elements =
+      1.0 * volume(layer.out_image.extents) * (layer.in_channels * layer.taps() + layer.out_channels) +
+      1.0 * volume(layer.in_image.extents) * layer.in_channels;
+  objection.require(elements <= std::max<double>(layer.filter_elements(), tuning::most_unfolded_elements()),
+                    "the unfolded image would be too large");
+  if (objection) return objection;
+  const int64_t lanes = gemm_config(layer.dtype).lanes;
+  if (layer.direction == Direction::forward)
+    require_short_sums(layer, tuning::kProductDepth + layer.out_stride() / (tuning::kProductDepth * lanes),
+                       objection);
+  if (layer.is_transposed()) {
+    require_short_sums(
+        layer, layer.group_out() / tuning::kThinStreams + tapwise_work(layer, Columns::channels).longest_sum,
+        objection);
+  }
+  objection.prefer(unfolded_cycles(layer) < packed_cycles(layer),
+                   "packing the filter costs less than unfolding the image");
+  if (objection) return objection;
+  return make_unfolded(layer);
+}
+
 Offer make_pointwise_conv(const Problem& problem) {
   Objection objection(problem);
   const Layer layer = checked_layer(problem, objection);
@@ -171,25 +271,15 @@ Offer make_tapwise_conv(const Problem& problem) {
   Objection objection(problem);
   const Layer layer = checked_layer(problem, objection);
   if (objection) return objection;
-  const int64_t lanes = gemm_config(layer.dtype).lanes;
-  const bool in_runs = layer.direction == Direction::input_grad && layer.axes[2].dilation == 1 &&
-                       layer.target_channels() % lanes != 0 &&
-                       tapwise_cycles(layer, Columns::runs) < tapwise_cycles(layer, Columns::channels);
-  const Columns columns = in_runs ? Columns::runs : Columns::channels;
-  // Each product adds a few partial sums to its target, which nothing adds up in a wider type.
+  const Columns columns = tapwise_columns(layer);
   const double terms =
       std::min<int64_t>(layer.source_channels(), kLongestGemmSum) +
       tapwise_work(layer, columns).longest_sum * ceil_div(layer.source_channels(), kLongestGemmSum);
-  objection.require(
-      terms <= (layer.dtype == DType::float64 ? kMostTapwiseDoubleTerms : kMostTapwiseFloatTerms),
-      "its sums would be too long to keep their accuracy");
+  require_short_sums(layer, terms, objection);
 
-  const TapMap tap_map(layer);
-  double others = std::min(direct_cycles(layer, tap_map), lanewise_cycles(layer, tap_map));
-  if (2 * layer.target_channels() <= lanes && can_fold(tap_map))
-    others = std::min(others, folded_cycles(layer, tap_map));
-  objection.prefer(tapwise_cycles(layer, columns) < tuning::kMostTapwiseCost * others,
-                   "too few taps meet padding");
+  objection.prefer(
+      tapwise_cycles(layer, columns) < tuning::kMostTapwiseCost * untrimmed_cycles(layer, TapMap(layer)),
+      "too few taps meet padding");
   if (objection) return objection;
   return make_tapwise(layer, columns);
 }

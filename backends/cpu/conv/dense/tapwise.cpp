@@ -7,6 +7,7 @@
 
 #include "conv/dense/packed_source.hpp"
 #include "conv/dense/packed_target.hpp"
+#include "conv/dense/tap_walk.hpp"
 #include "gemm/packed_weights.hpp"
 #include "gemm/tasks.hpp"
 
@@ -17,32 +18,7 @@ namespace {
 // store.
 constexpr int64_t kInterleavedRows = 8;
 
-struct TapAxis : WindowAxis {
-  int64_t run;  // the taps that one product serves
-
-  int64_t products() const { return kernel / run; }
-  // The outputs at which a product meets data and reaches some targets.
-  Range outputs(int64_t tap, Range some) const {
-    return transposed ? outputs_on({some.begin - (run - 1), some.end}, tap)
-                      : outputs_on({0, in}, tap).within(some);
-  }
-};
-
-using TapAxes = std::array<TapAxis, 3>;
-
-TapAxes axes_of(const Layer& layer, Columns columns) {
-  TapAxes axes;
-  for (size_t i = 0; i < axes.size(); ++i) axes[i] = {layer.window(kDepth + i), 1};
-  if (columns == Columns::runs) axes[2].run = axes[2].kernel;
-  return axes;
-}
-
-Dims source_box(const TapAxes& axes, Dims box) {
-  for (size_t axis = kDepth; axis < kAxes; ++axis) box[axis] = axes[axis - 1].most_sources(box[axis]);
-  return box;
-}
-
-Blocking choose_tapwise_blocking(const Layer& layer, const TapAxes& axes, const WeightPanels& panels) {
+Blocking choose_tapwise_blocking(const Layer& layer, const TapWalk& walk, const WeightPanels& panels) {
   const GemmConfig gemm = gemm_config(layer.dtype);
   const Dims extents = layer.target().extents;
   const TapwiseWork work = tapwise_work(layer, panels.columns());
@@ -52,13 +28,13 @@ Blocking choose_tapwise_blocking(const Layer& layer, const TapAxes& axes, const 
       std::clamp<int64_t>(layer.target().plane() / layer.source().plane(), 1, tuning::kMostBoxPositions);
   return choose_blocking({extents, tuning::kMostBoxPositions * spread, layer.layout, layer.threads, runs},
                          panels, [&](const Dims& box) {
-                           const Dims sources = source_box(axes, box);
+                           const Dims sources = walk.source_box(box);
                            // A run that crosses the edge of a box is computed on both sides of it.
                            const double repeats = runs && box[kWidth] < extents[kWidth]
-                                                      ? 1 + (axes[2].run - 1.0) / box[kWidth]
+                                                      ? 1 + (walk.axes[2].run - 1.0) / box[kWidth]
                                                       : 1;
                            const double rows = work.rows * volume(box) / volume(extents) * repeats;
-                           const double pixel_vectors = runs ? 1.0 / axes[2].run : 1;
+                           const double pixel_vectors = runs ? 1.0 / walk.axes[2].run : 1;
                            return BoxWork{static_cast<double>(volume(sources)) * panels.rows() / gemm.lanes,
                                           volume(box) * pixel_vectors,
                                           (rows + tuning::kStartingRows * work.products) *
@@ -71,16 +47,16 @@ class Tapwise final : public Kernel {
   Tapwise(const Layer& layer, Columns columns)
       : gemm_(gemm_config(layer.dtype, layer.paired)),
         copier_(BlockCopier::copying(gemm_.dtype, gemm_.dtype)),
-        axes_(axes_of(layer, columns)),
+        walk_(layer, columns == Columns::runs),
         runs_(columns == Columns::runs),
-        margin_(runs_ ? axes_[2].run - 1 + ceil_div(gemm_.lanes, layer.target_channels()) : 0),
+        margin_(runs_ ? walk_.axes[2].run - 1 + ceil_div(gemm_.lanes, layer.target_channels()) : 0),
         panels_(layer.weights(), columns),
         channels_(layer.weights(), Columns::channels),
-        blocking_(choose_tapwise_blocking(layer, axes_, panels_)),
+        blocking_(choose_tapwise_blocking(layer, walk_, panels_)),
         channel_panels_(runs_ ? channels_.count() : blocking_.panels),
         source_(layer, 0,
                 {{},
-                 {layer.source().extents, source_box(axes_, blocking_.grid.box)},
+                 {layer.source().extents, walk_.source_box(blocking_.grid.box)},
                  panels_.rows(),
                  panels_.rows() <= tuning::kFewChannels ? Access::planes : Access::elements,
                  Steps::within_pixels,
@@ -94,14 +70,15 @@ class Tapwise final : public Kernel {
         filter_(layer.problem, panels_, layer.threads),
         products_(panels_, layer.paired, {panels_.panel_elements(), panels_.nr(), 0}),
         panels_at_once_(blocking_.packs_in_task ? 1 : products_.at_once()),
-        idle_lanes_(runs_ ? panels_.vectors() * gemm_.lanes - layer.target_channels() * axes_[2].run : 0) {
+        idle_lanes_(runs_ ? panels_.vectors() * gemm_.lanes - layer.target_channels() * walk_.axes[2].run
+                          : 0) {
     require(!runs_ || target_.position_strides()[kWidth] == layer.target_channels(),
             "pixels are not adjacent");
     for (int64_t row = 0; row < panels_.rows(); ++row) {
       steps_.push_back({row * source_.channel_stride(), row * panels_.nr()});
     }
     const Dims& box = blocking_.grid.box;
-    most_rows_ = volume(axes_[0].transposed ? source_box(axes_, box) : box);
+    most_rows_ = volume(walk_.axes[0].transposed ? walk_.source_box(box) : box);
     source_at_ = worker_.reserve(source_.buffer_bytes());
     target_at_ = worker_.reserve(target_.buffer_bytes());
     bias_at_ = worker_.reserve(gemm_.bytes(channel_panels_ * channels_.nr()));
@@ -137,17 +114,8 @@ class Tapwise final : public Kernel {
     return box;
   }
 
-  static Range along(const Region& region, size_t axis) {
-    return Range{0, region.count[axis]}.moved(region.origin[axis]);
-  }
-
   void run_task(const Run& run, const Task& task, const std::byte* packed, std::byte* own) const {
-    Region sources = task.region;
-    for (size_t axis = kDepth; axis < kAxes; ++axis) {
-      const Range range = axes_[axis - 1].sources_of(along(task.region, axis));
-      sources.origin[axis] = range.begin;
-      sources.count[axis] = range.size();
-    }
+    const Region sources = walk_.sources_of(task.region);
     std::byte* target = start_from_bias(run, task, own);
     if (volume(sources.count) > 0) {
       const std::byte* source = source_.pack(run, sources, task.source, own + source_at_);
@@ -187,42 +155,18 @@ class Tapwise final : public Kernel {
   void add_taps(Gemm product, Range panels, const Region& targets, const Region& sources,
                 std::byte* own) const {
     auto* const rows = reinterpret_cast<Offsets*>(own + rows_at_);
-    const bool gradient = axes_[0].transposed;
     const Dims &source_strides = source_.position_strides(), &target_strides = target_.position_strides();
-    Dims left = source_strides, other = target_strides, count = targets.count;
-    for (size_t axis = kDepth; axis < kAxes; ++axis) {
-      // Where the stride is never taken, the product could overflow.
-      if (axes_[axis - 1].out > 1) (gradient ? other : left)[axis] *= axes_[axis - 1].stride;
-    }
-    Dims source{}, target{};
-    // Sets where a tap's rows start, and their count, along one axis.
-    const auto meets_data = [&](size_t axis, int64_t tap) {
-      const TapAxis& along_axis = axes_[axis - 1];
-      const Range outputs = along_axis.outputs(tap, along(targets, axis));
-      if (outputs.empty()) return false;
-      const int64_t input = along_axis.input(outputs.begin, tap);
-      source[axis] = (gradient ? outputs.begin : input) - sources.origin[axis];
-      target[axis] = (gradient ? input : outputs.begin) - targets.origin[axis];
-      count[axis] = outputs.size();
-      return true;
-    };
+    const auto strides = walk_.position_strides(source_strides, target_strides);
     const std::byte* panel = product.b;
-    for (int64_t d = 0; d < axes_[0].products(); ++d) {
-      if (!meets_data(kDepth, d)) continue;
-      for (int64_t h = 0; h < axes_[1].products(); ++h) {
-        if (!meets_data(kHeight, h)) continue;
-        for (int64_t w = 0; w < axes_[2].products(); ++w) {
-          if (!meets_data(kWidth, w)) continue;
-          const int64_t tap = (d * axes_[1].products() + h) * axes_[2].products() + w;
-          product.b = panel + gemm_.bytes(tap * panels_.rows() * panels_.nr());
-          product.rows = list_positions(count, {dot(source, source_strides), dot(target, target_strides)},
-                                        left, other, rows);
-          if (runs_) product.rows = interleaved(product.rows, rows + most_rows_);
-          products_.multiply(product, panels, source_.neighbours(Neighbours::Axis::steps, panels_.rows()),
-                             own + products_at_);
-        }
-      }
-    }
+    walk_.for_each_tap(targets, sources, [&](const TapBox& box) {
+      product.b = panel + gemm_.bytes(box.tap * panels_.rows() * panels_.nr());
+      product.rows =
+          list_positions(box.count, {dot(box.source, source_strides), dot(box.target, target_strides)},
+                         strides.first, strides.second, rows);
+      if (runs_) product.rows = interleaved(product.rows, rows + most_rows_);
+      products_.multiply(product, panels, source_.neighbours(Neighbours::Axis::steps, panels_.rows()),
+                         own + products_at_);
+    });
   }
 
   static std::span<const Offsets> interleaved(std::span<const Offsets> rows, Offsets* room) {
@@ -236,7 +180,7 @@ class Tapwise final : public Kernel {
 
   GemmConfig gemm_;
   BlockCopier copier_;
-  TapAxes axes_;
+  TapWalk walk_;
   bool runs_;
   int64_t margin_;  // pixels on either side of a box
   // The filter's panels, and those that say which channels a task has. They differ only for runs.
@@ -261,16 +205,20 @@ class Tapwise final : public Kernel {
 
 TapwiseWork tapwise_work(const Layer& layer, Columns columns) {
   TapwiseWork work{static_cast<double>(layer.batch), 1, 1};
-  for (const TapAxis& axis : axes_of(layer, columns)) {
+  const TapWalk walk(layer, columns == Columns::runs);
+  for (const TapAxis& axis : walk.axes) {
     double rows = 0, products = 0;
     for (int64_t tap = 0; tap < axis.products(); ++tap) {
       const int64_t outputs = axis.outputs(tap, {0, axis.targets()}).size();
       rows += static_cast<double>(outputs);
       products += outputs > 0 ? 1 : 0;
     }
+    work.row_lengths[&axis - walk.axes.data()] = rows / std::max(products, 1.0);
     work.rows *= rows;
     work.products *= products;
-    const int64_t sources = axis.transposed ? axis.most_sources(1) : ceil_div(axis.in, axis.dilation);
+    // The sources of one target lie a whole number of these apart.
+    const int64_t spacing = axis.dilation / (axis.transposed ? axis.common_factor() : 1);
+    const int64_t sources = ceil_div(axis.transposed ? axis.most_sources(1) : axis.in, spacing);
     work.longest_sum *= static_cast<double>(std::min(axis.kernel, sources));
   }
   return work;

@@ -7,9 +7,10 @@ namespace kernels::cpu::dense {
 
 // For one group.
 struct TapwiseWork {
-  double rows;         // of all products together
-  double products;     // that have any row
-  double longest_sum;  // the most products that add to one target
+  double rows;                             // of all products together
+  double products;                         // that have any row
+  double longest_sum;                      // the most products that add to one target
+  std::array<double, 3> row_lengths = {};  // the mean count of a product's positions along each axis
 };
 
 TapwiseWork tapwise_work(const Layer& layer, Columns columns);

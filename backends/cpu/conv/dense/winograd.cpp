@@ -169,11 +169,8 @@ class Winograd final : public Kernel {
     if (has_stopped && !overwrites_operand(run) && reaches_every_sample(run))
       return rerun_directly(layer_, run, run.output(0));
     if (has_stopped) {
-      Layer sums = layer_;
-      std::tie(sums.epilogue, sums.target_dtype, sums.target()) =
-          std::tuple(nullptr, gemm_.dtype, direct_view());
       const SpareMemory direct_sums(gemm_.bytes(plugin::element_count(run.problem().output(0))));
-      rerun_directly(sums, run, direct_sums.data());
+      sum_directly(layer_, run, direct_sums.data());
       run_tasks(direct_sums.data());
     }
     target_.close(run, workspace + target_at_, worker_.bytes(), loop_.workers());

@@ -1,7 +1,7 @@
 // The filter gradient by Winograd's algorithms run backwards: sums over tiles in each plane, transformed
 // once.
 #include "conv/dense/algorithms.hpp"
-#include "conv/dense/filter_repair.hpp"
+#include "conv/dense/filter_sum.hpp"
 #include "conv/dense/packed_source.hpp"
 #include "conv/dense/winograd_tiles.hpp"
 

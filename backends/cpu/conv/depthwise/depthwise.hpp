@@ -7,11 +7,15 @@
 //   row_*      the lanes are neighbouring pixels of a row. It is faster on wide planes of NCHW images.
 #pragma once
 
+#include <optional>
+
 #include "platform/kernel.hpp"
 
 namespace kernels::cpu {
 
 // Serves every conv_* pass.
 Offer make_depthwise(const Problem& problem);
+// Roughly how long that kernel would take, if it takes the problem.
+std::optional<double> depthwise_cycles(const Problem& problem);
 
 }  // namespace kernels::cpu
