@@ -7,6 +7,7 @@ from typing import Any
 
 MOST_ELEMENTS = 3e6
 MOST_MULTIPLICATIONS = 4e8
+MOST_BFLOAT16_TAPS = 128  # PyTorch can take minutes to plan a longer strided window
 # The methods of Draw, each as often as it is to be drawn.
 FAMILIES = [*["convolution"] * 4, "pooling", "pooling", "norm", "unfold", *["vision", "speech"] * 2]
 
@@ -200,6 +201,8 @@ def random_case(seed: int, families: list[str]) -> Case:
             continue
         if case.function.startswith("avg_pool") and len(case.shapes[0]) == 5 and case.dtype == "bfloat16":
             continue  # PyTorch lacks it
+        if case.dtype == "bfloat16" and "conv" in case.function and case.shapes[1][-1] > MOST_BFLOAT16_TAPS:
+            continue
         try:
             tensors = [torch.empty(shape, device="meta") for shape in case.shapes]
             size = getattr(torch.nn.functional, case.function)(*tensors, **case.options).numel()

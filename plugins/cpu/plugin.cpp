@@ -92,6 +92,8 @@ std::vector<KernelsKernel> all_kernels() {
   all.add<make_norm>("cpu.norm", {"normalize", "normalize_grad"}, on_views);
   all.add<make_pool>("cpu.pool", {"pool_max"}, with_masks);
   all.add<make_pool>("cpu.pool", {"pool_avg", "pool_avg_grad", "pool_lp", "pool_lp_grad"}, on_views);
+  all.add<make_pool_spread>("cpu.pool_spread", {"pool_avg_grad"},
+                            {.priority = -8, .flags = KERNELS_OUTER_STRIDES});
   all.add<make_pool_max_grad>("cpu.pool_max_grad", {"pool_max_grad"}, on_views);
   all.add<make_pool_mask_grad>("cpu.pool_mask_grad", {"pool_mask_grad"}, with_masks);
   all.add<make_index_scatter>("cpu.index_scatter", {"index_scatter"}, on_views);

@@ -96,6 +96,11 @@ TEST_CASE("every kernel is chosen for some call, unasked") {
                                                               {"layer_norm", {}},
                                                               {"softmax", {}}})
     note({"", runtime().find(op, "cpu"), {x}, attrs});
+  const Tensor means(nullptr, DType::float32, {1, 4, 1, 1});
+  note({"",
+        runtime().find("pool2d_grad", "cpu"),
+        {x, means, means},
+        {{"kernel_size", 8}, {"pooling_type", "avg"}}});
   note({"", runtime().find("matmul", "cpu"), {x, x}, {}});
   CAPTURE(unused);
   CHECK(unused.empty());
@@ -115,6 +120,19 @@ TEST_CASE("an input gradient whose taps mostly miss out_grad multiplies only the
                                  {.outputs = {"input_grad"}});
   CHECK_THAT(plan.summary(), ContainsSubstring("cpu.tapwise") || ContainsSubstring("cpu.unfolded") ||
                                  ContainsSubstring("cpu.rowwise"));
+}
+
+TEST_CASE("a workspace is small beside a huge row or a huge filter") {
+  const auto tensor = [](const Shape& shape) { return Tensor(nullptr, DType::float32, shape); };
+  const auto workspace = [&](const char* op, const std::vector<Tensor>& inputs, const Attrs& attrs) {
+    return runtime().find(op, "cpu").prepare(inputs, attrs, {.threads = 16}).workspace_bytes();
+  };
+  for (const int64_t groups : {1, 4})
+    CHECK(workspace("group_norm", {tensor({1, 1 << 24, 1, 1})}, {{"groups", groups}}) < 1 << 20);
+  CHECK(workspace("conv2d", {tensor({1, 1280, 4, 4}), tensor({1280, 1280, 3, 3})}, {{"paddings", 1}}) <
+        5 << 20);
+  CHECK_THROWS_WITH(workspace("conv2d", {tensor({1, 16, 2048, 4096}), tensor({1, 16, 2048, 4096})}, {}),
+                    ContainsSubstring("more than 2^20 taps"));
 }
 
 TEST_CASE("a workspace holds at most a packed filter and a cache of scratch memory for each thread",

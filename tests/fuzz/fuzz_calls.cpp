@@ -358,9 +358,9 @@ bool fuzz_call(std::span<const uint8_t> bytes) {
 
   KernelsPlan* prepared = nullptr;
   const KernelsStatus status = kernels_prepare_cached(runtime().get(), &call, &prepared);
-  // The CPU backend's stated limits start at filters of 2^23 elements.
+  // The CPU backend's stated limits start at filters of 2^20 elements.
   const bool past_limits = std::any_of(tensors.begin(), tensors.end(), [](const DLTensor& tensor) {
-    return element_count(tensor) >= 1 << 23;
+    return element_count(tensor) >= 1 << 20;
   });
   const bool wrongly_declined =
       status == KERNELS_DECLINED && draft.options.limit_workspace == 0 && !past_limits;

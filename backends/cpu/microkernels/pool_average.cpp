@@ -53,8 +53,8 @@ struct AverageGrad : ReducerOf<From> {
   }
 };
 
-// A global average of small planes, as ends most networks, would spend its time on finding windows. These two
-// take such tiles, whose axes have been merged into the row.
+// A global average of small planes, as ends most networks, would spend its time on finding windows. This
+// takes such tiles, whose axes have been merged into the row.
 
 template <class T>
 HWY_FLATTEN void average_along_window(const PoolTile& tile) {
@@ -83,27 +83,6 @@ HWY_FLATTEN void average_along_window(const PoolTile& tile) {
   }
 }
 
-template <class T>
-HWY_FLATTEN void average_grad_along_row(const PoolTile& tile) {
-  const int64_t size = tile.target_plane;
-  const PoolAxis& width = tile.axes[2];
-  const bool is_global = tile.source_plane == 1 && width.targets.size() == size &&
-                         tile.axes[1].targets.size() == 1 &&
-                         tile.axes[0].windows[0].count * tile.axes[1].windows[0].count == 1 &&
-                         std::all_of(width.windows, width.windows + size,
-                                     [](const PoolWindow& window) { return window.count == 1; });
-  if (!is_global || size < kLanes<T>) return along_row<AverageGrad<T, T>, 1>(tile);
-  const Tag<T> d;
-  Compute<T> weight = 1;
-  for (const PoolAxis& axis : tile.axes) weight *= *static_cast<const Compute<T>*>(axis.windows[0].weights);
-  const auto* source = static_cast<const T*>(tile.operands.source.data());
-  for (int64_t image = tile.images.begin; image < tile.images.end; ++image) {
-    T* plane = static_cast<T*>(tile.operands.result.data()) + tile.operands.result.offset(image, 0);
-    const auto share = hn::Set(d, load_one(source + tile.operands.source.offset(image, 0)) * weight);
-    for (int64_t x = 0; x < size; x += kLanes<T>) store(share, d, plane + HWY_MIN(x, size - kLanes<T>));
-  }
-}
-
 template <class From, class To>
 PoolConfig config_for(PoolReducer reducer) {
   const bool forward = reducer == PoolReducer::average;
@@ -113,8 +92,7 @@ PoolConfig config_for(PoolReducer reducer) {
                           ? with_window_loop<Average<From, To>>(full_config<Average<From, To>, !kNarrows>())
                           : full_config<AverageGrad<From, To>, !kWidens>();
   if constexpr (std::is_same_v<From, To> && kIsTuned) {
-    (forward ? config.along_window : config.along_row[1]) =
-        forward ? average_along_window<From> : average_grad_along_row<From>;
+    if (forward) config.along_window = average_along_window<From>;
   }
   return config;
 }

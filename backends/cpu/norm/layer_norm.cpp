@@ -1,5 +1,6 @@
-// Layer norm, where each set is a row of a matrix. A thread passes over a few rows two or three times, while
-// they stay in cache. Rows and parameters of 16 bits go through buffers of float32.
+// Layer norm, and group norm of tiny planes, where each set is a row of a matrix. A thread passes over a few
+// rows two or three times, while they stay in cache. Rows and parameters of 16 bits go through buffers of
+// float32.
 #include <cmath>
 #include <kernels/passes.hpp>
 
@@ -21,11 +22,23 @@ struct RowMoments {
   Real mean, variance, inverse;
 };
 
-// Deviations are taken from a row's first element, so that a large mean costs no digits. There is a row for
-// each of `moments`.
+// A parameter for each element of each group's row. It may be absent.
 template <class Real>
-HWY_FLATTEN void standardize_rows(const Real* x, const Real* scale, const Real* bias, Real* y, int64_t length,
-                                  Real epsilon, std::span<RowMoments<Real>> moments) {
+struct RowParameter {
+  const Real* values;
+  Real absent;
+
+  HWY_INLINE Vector<Real> load(int64_t at, int64_t count) const {
+    return values != nullptr ? load_n(Tag<Real>(), values + at, count) : hn::Set(Tag<Real>(), absent);
+  }
+};
+
+// Deviations are taken from a row's first element, so that a large mean costs no digits. There is a row for
+// each of `moments`. The first belongs to `group`, and the others to the next groups in turn.
+template <class Real>
+HWY_FLATTEN void standardize_rows(const Real* x, RowParameter<Real> scale, RowParameter<Real> bias, Real* y,
+                                  int64_t length, int64_t group, int64_t groups, Real epsilon,
+                                  std::span<RowMoments<Real>> moments) {
   const Tag<Real> d;
   const auto size = static_cast<Real>(length);
   const int64_t rows = std::ssize(moments);
@@ -67,19 +80,21 @@ HWY_FLATTEN void standardize_rows(const Real* x, const Real* scale, const Real* 
       inverse = static_cast<Real>(1 / std::sqrt(squares / size + epsilon));
     }
   }
-  for (int64_t row = 0; y != nullptr && row < rows; ++row) {
+  for (int64_t row = 0; y != nullptr && row < rows; ++row, group = group + 1 == groups ? 0 : group + 1) {
     const auto inverse = hn::Set(d, moments[row].inverse);
     for_each_vector(d, {0, length}, [&](int64_t at, int64_t count) SIMD_INLINE {
       const auto normalized = hn::Mul(deviation(row, at, count), inverse);
-      store_n(hn::MulAdd(normalized, load_n(d, scale + at, count), load_n(d, bias + at, count)), d,
-              y + row * length + at, count);
+      store_n(hn::MulAdd(normalized, scale.load(group * length + at, count),
+                         bias.load(group * length + at, count)),
+              d, y + row * length + at, count);
     });
   }
 }
 
-// It adds the row's terms of scale_grad and of bias_grad to `sums`, which has `pitch` elements for each.
+// It adds the row's terms of scale_grad and of bias_grad to `sums`, if given, which has `pitch` elements for
+// each.
 template <class Real>
-HWY_FLATTEN void differentiate_row(const Real* x, const Real* scale, const Real* y_grad, Real* x_grad,
+HWY_FLATTEN void differentiate_row(const Real* x, RowParameter<Real> scale, const Real* y_grad, Real* x_grad,
                                    int64_t length, const RowMoments<Real>& moments, Real* sums,
                                    int64_t pitch) {
   const Tag<Real> d;
@@ -88,14 +103,16 @@ HWY_FLATTEN void differentiate_row(const Real* x, const Real* scale, const Real*
     return hn::Mul(hn::Sub(load_n(d, x + at, count), mean), inverse);
   };
   const auto scaled = [&](int64_t at, int64_t count) SIMD_INLINE {
-    return hn::Mul(load_n(d, y_grad + at, count), load_n(d, scale + at, count));
+    return hn::Mul(load_n(d, y_grad + at, count), scale.load(at, count));
   };
   const auto size = static_cast<Real>(length);
   const auto by_variance =
       hn::Set(d, sum_along_row(d, length, [&](int64_t at, int64_t count) SIMD_INLINE {
                    const auto own = normalized(at, count), gradient = load_n(d, y_grad + at, count);
-                   hn::StoreU(hn::MulAdd(gradient, own, hn::LoadU(d, sums + at)), d, sums + at);
-                   hn::StoreU(hn::Add(gradient, hn::LoadU(d, sums + pitch + at)), d, sums + pitch + at);
+                   if (sums != nullptr) {
+                     hn::StoreU(hn::MulAdd(gradient, own, hn::LoadU(d, sums + at)), d, sums + at);
+                     hn::StoreU(hn::Add(gradient, hn::LoadU(d, sums + pitch + at)), d, sums + pitch + at);
+                   }
                    return hn::Mul(scaled(at, count), own);
                  }) / size);
   if (x_grad == nullptr) return;
@@ -114,64 +131,84 @@ class LayerNorm final : public Kernel {
       : sets_(problem),
         is_gradient_(problem.direction() != plugin::Direction::forward),
         is_staged_(size_of(sets_.dtype) != sizeof(Real)),
-        group_(is_gradient_ ? 1 : tuning::grouped_rows(sets_.channels)),
-        pitch_(round_up(group_ * sets_.channels, kCacheLine / sizeof(Real))),
+        length_(sets_.set_size()),
+        together_(is_gradient_ ? 1 : tuning::grouped_rows(length_)),
+        pitch_(round_up(length_, kCacheLine / sizeof(Real))),
         widen_(BlockCopier::copying(sets_.dtype, compute_type(sets_.dtype))),
         round_(BlockCopier::copying(compute_type(sets_.dtype), sets_.dtype)),
-        loop_(problem.threads(),
-              {.chunks = 1,
-               .chunk_steps = sets_.batch,
-               .cost = 3.0 * static_cast<double>(sets_.batch * sets_.channels * sizeof(Real)),
-               .sums = is_gradient_ ? 2 * pitch_ : 0,
-               .scratch_bytes = kBuffers * pitch_ * int64_t{sizeof(Real)}}) {
+        has_sums_(is_gradient_ && (problem.has_output(1) || problem.has_output(2))),
+        loop_(problem.threads(), {.chunks = is_gradient_ ? sets_.groups : 1,
+                                  .chunk_steps = sets_.batch * (is_gradient_ ? 1 : sets_.groups),
+                                  .cost = 1.0 * sets_.batch * sets_.groups *
+                                          (3.0 * length_ * sizeof(Real) + tuning::kNormChannelCost),
+                                  .sums = has_sums_ ? 2 * pitch_ : 0,
+                                  .scratch_bytes = scratch_bytes(problem)}) {
     workspace_bytes = loop_.workspace_bytes();
   }
 
   void run(const Run& run) const override {
     const auto start = [&](Arena arena) {
-      return [&, buffers = arena.take<Real>(kBuffers * pitch_)](int64_t /*chunk*/, Range rows, Real* sums) {
-        is_gradient_ ? differentiate(run, rows, buffers, sums) : standardize(run, rows, buffers);
+      const Buffers buffers = lay_out(run.problem(), arena);
+      return [&, buffers, scale = parameter(run, 1, 1, buffers.scale),
+              bias = parameter(run, 2, 0, buffers.bias)](int64_t group, Range steps, Real* sums) {
+        is_gradient_ ? differentiate(run, group, steps, scale, buffers, sums)
+                     : standardize(run, steps, scale, bias, buffers);
       };
     };
-    loop_.run(run.workspace(), start, [&](int64_t /*chunk*/, Range part, const Real* sums) {
+    loop_.run(run.workspace(), start, [&](int64_t group, Range part, const Real* sums) {
       for (const size_t output : {1, 2}) {
         const int64_t first = output == 1 ? 0 : pitch_;
-        const Range own = part.moved(-first).within({0, sets_.channels});
+        const Range own = part.moved(-first).within({0, length_});
         if (run.output(output) == nullptr || own.empty()) continue;
         const DType dtype = from_dlpack(run.problem().output(output).dtype);
         BlockCopier::copying(compute_type(dtype), dtype)(
-            sums + first + own.begin, run.output<std::byte>(output) + own.begin * size_of(dtype),
+            sums + first + own.begin,
+            run.output<std::byte>(output) + (group * length_ + own.begin) * size_of(dtype),
             {{{own.size(), 1, 1}}});
       }
     });
   }
 
  private:
-  // The rows of a worker's scratch. The last two have two each: for scale_grad, and for bias_grad.
-  enum Buffer : int64_t {
-    kScale,
-    kBias,
-    kX,
-    kYGrad,
-    kResult,
-    kSums,
-    kCarries = kSums + 2,
-    kBuffers = kCarries + 2
+  // A worker's scratch. Each buffer has room only if the call needs it. The last two have a row for
+  // scale_grad and one for bias_grad.
+  struct Buffers {
+    Real *scale, *bias, *x, *y_grad, *result, *sums, *carries;
   };
 
-  const Real* parameters(const Run& run, size_t input, Real absent, Real* buffer) const {
-    if (run.input(input) == nullptr) return std::fill_n(buffer, sets_.channels, absent) - sets_.channels;
-    if (run.problem().input(input).dtype.bits == 8 * sizeof(Real)) return run.input<Real>(input);
-    widen_(run.input(input), buffer, {{{sets_.channels, 1, 1}}});
-    return buffer;
+  bool copies_parameter(const Problem& problem, size_t input) const {
+    return problem.has_input(input) &&
+           (sets_.plane > 1 || problem.input(input).dtype.bits != 8 * sizeof(Real));
+  }
+  Buffers lay_out(const Problem& problem, Arena& arena) const {
+    const auto take = [&](bool is_needed, int64_t count) { return arena.take<Real>(is_needed ? count : 0); };
+    const int64_t rows = together_ * length_, parameters = sets_.groups * length_;
+    return {take(copies_parameter(problem, 1), parameters),
+            take(copies_parameter(problem, 2), parameters),
+            take(is_staged_, rows),
+            take(is_staged_ && is_gradient_, rows),
+            take(is_staged_, rows),
+            take(has_sums_, 2 * pitch_),
+            take(has_sums_, 2 * pitch_)};
+  }
+  int64_t scratch_bytes(const Problem& problem) const {
+    Arena arena;
+    lay_out(problem, arena);
+    return arena.bytes();
+  }
+
+  RowParameter<Real> parameter(const Run& run, size_t input, Real absent, Real* buffer) const {
+    if (!copies_parameter(run.problem(), input)) return {run.input<Real>(input), absent};
+    BlockCopier::copying(from_dlpack(run.problem().input(input).dtype), compute_type(sets_.dtype))(
+        run.input(input), buffer, {{{sets_.plane, 0, 1}, {sets_.channels, 1, sets_.plane}}});
+    return {buffer, absent};
   }
   int64_t bytes_before(int64_t row) const {
-    return row * sets_.channels * static_cast<int64_t>(size_of(sets_.dtype));
+    return row * length_ * static_cast<int64_t>(size_of(sets_.dtype));
   }
   const Real* read(const Run& run, size_t input, Range rows, Real* buffer) const {
-    if (!is_staged_) return run.input<Real>(input) + rows.begin * sets_.channels;
-    widen_(run.input<std::byte>(input) + bytes_before(rows.begin), buffer,
-           {{{rows.size() * sets_.channels, 1, 1}}});
+    if (!is_staged_) return run.input<Real>(input) + rows.begin * length_;
+    widen_(run.input<std::byte>(input) + bytes_before(rows.begin), buffer, {{{rows.size() * length_, 1, 1}}});
     return buffer;
   }
   // Calls compute(result) with where these rows of output 0 are to go, or with null if it is not wanted.
@@ -181,21 +218,21 @@ class LayerNorm final : public Kernel {
         run.output(0) == nullptr ? nullptr : run.output<std::byte>(0) + bytes_before(rows.begin);
     const bool rounds = is_staged_ && to != nullptr;
     compute(rounds ? buffer : reinterpret_cast<Real*>(to));
-    if (rounds) round_(buffer, to, {{{rows.size() * sets_.channels, 1, 1}}});
+    if (rounds) round_(buffer, to, {{{rows.size() * length_, 1, 1}}});
   }
 
-  void standardize(const Run& run, Range rows, Real* buffers) const {
-    const Real* scale = parameters(run, 1, 1, buffers + kScale * pitch_);
-    const Real* bias = parameters(run, 2, 0, buffers + kBias * pitch_);
+  void standardize(const Run& run, Range rows, RowParameter<Real> scale, RowParameter<Real> bias,
+                   const Buffers& buffers) const {
     auto *means = run.output<Real>(1), *variances = run.output<Real>(2);
     std::array<RowMoments<Real>, tuning::kMostGroupedRows> moments;
-    for (int64_t first = rows.begin; first < rows.end; first += group_) {
-      const Range group{first, std::min(rows.end, first + group_)};
-      write(run, group, buffers + kResult * pitch_, [&](Real* y) {
-        standardize_rows(read(run, 0, group, buffers + kX * pitch_), scale, bias, y, sets_.channels,
-                         static_cast<Real>(sets_.epsilon), std::span(moments).first(group.size()));
+    for (int64_t first = rows.begin; first < rows.end; first += together_) {
+      const Range some{first, std::min(rows.end, first + together_)};
+      write(run, some, buffers.result, [&](Real* y) {
+        standardize_rows(read(run, 0, some, buffers.x), scale, bias, y, length_, first % sets_.groups,
+                         sets_.groups, static_cast<Real>(sets_.epsilon),
+                         std::span(moments).first(some.size()));
       });
-      for (int64_t row = first; row < group.end; ++row) {
+      for (int64_t row = first; row < some.end; ++row) {
         const RowMoments<Real>& own = moments[row - first];
         if (means != nullptr) means[row] = own.mean;
         if (variances != nullptr) variances[row] = sets_.inverse_deviation ? own.inverse : own.variance;
@@ -203,33 +240,37 @@ class LayerNorm final : public Kernel {
     }
   }
 
-  void differentiate(const Run& run, Range rows, Real* buffers, Real* totals) const {
-    const Real* scale = parameters(run, 1, 1, buffers + kScale * pitch_);
-    Real *sums = buffers + kSums * pitch_, *carries = buffers + kCarries * pitch_;
-    for (Real* each : {totals, sums, carries}) std::fill_n(each, 2 * pitch_, 0);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
+  void differentiate(const Run& run, int64_t group, Range samples, RowParameter<Real> scale,
+                     const Buffers& buffers, Real* totals) const {
+    if (scale.values != nullptr) scale.values += group * length_;
+    for (Real* each : {totals, buffers.sums, buffers.carries})
+      std::fill_n(each, has_sums_ ? 2 * pitch_ : 0, 0);
+    for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+      const int64_t row = sample * sets_.groups + group;
       const Real saved = run.input<Real>(4)[row];
       const RowMoments<Real> moments{
           run.input<Real>(3)[row], saved,
           sets_.inverse_deviation ? saved : static_cast<Real>(1 / std::sqrt(saved + sets_.epsilon))};
-      write(run, {row, row + 1}, buffers + kResult * pitch_, [&](Real* x_grad) {
-        differentiate_row(read(run, 0, {row, row + 1}, buffers + kX * pitch_), scale,
-                          read(run, 5, {row, row + 1}, buffers + kYGrad * pitch_), x_grad, sets_.channels,
-                          moments, sums, pitch_);
+      write(run, {row, row + 1}, buffers.result, [&](Real* x_grad) {
+        differentiate_row(read(run, 0, {row, row + 1}, buffers.x), scale,
+                          read(run, 5, {row, row + 1}, buffers.y_grad), x_grad, length_, moments,
+                          has_sums_ ? buffers.sums : nullptr, pitch_);
       });
-      if ((rows.end - 1 - row) % kPlainSumVectors != 0) continue;
+      if (!has_sums_ || (samples.end - 1 - sample) % kPlainSumVectors != 0) continue;
       const Tag<Real> d;
       for (int64_t i = 0; i < 2 * pitch_; i += kLanes<Real>)
-        add_compensated(d, hn::LoadU(d, sums + i), totals + i, carries + i);
-      std::fill_n(sums, 2 * pitch_, 0);
+        add_compensated(d, hn::LoadU(d, buffers.sums + i), totals + i, buffers.carries + i);
+      std::fill_n(buffers.sums, 2 * pitch_, 0);
     }
   }
 
   plugin::Normalization sets_;
   bool is_gradient_, is_staged_;
-  int64_t group_;  // the rows that are taken together
-  int64_t pitch_;  // of the buffers
+  int64_t length_;    // of a row
+  int64_t together_;  // the rows that are taken at once
+  int64_t pitch_;     // of the sums
   BlockCopier widen_, round_;
+  bool has_sums_;
   SummingLoop<Real> loop_;
 };
 
@@ -248,8 +289,14 @@ HWY_AFTER_NAMESPACE();
 kernels::cpu::Offer kernels::cpu::make_layer_norm(const Problem& problem) {
   const plugin::Normalization sets(problem);
   Objection objection(problem);
-  objection.require(sets.plane == 1 && sets.groups == 1 && !sets.across_batch,
+  const bool is_forward = problem.direction() == plugin::Direction::forward;
+  const bool repeats_parameters = is_forward && sets.layout == Layout::NCHW;
+  objection.require((sets.plane == 1 || repeats_parameters) && !sets.across_batch,
                     "needs sets that are the rows of a matrix");
+  objection.prefer(sets.plane < tuning::kLeastNormPlane, "the planes are large");
+  objection.prefer(
+      (sets.plane == 1 && sets.groups == 1) || sets.set_size() >= tuning::least_norm_row(is_forward),
+      "the sets are too short");
   if (objection) return objection;
   return KERNELS_DISPATCH(make_row_norm)(problem);
 }

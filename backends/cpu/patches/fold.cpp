@@ -50,7 +50,8 @@ class Fold : public Kernel {
         unpacker_(BlockCopier::copying(compute_type(real), real)),
         has_long_sums_(overlap(down_) * overlap(across_) > kMostRunningTerms) {
     const double moved = static_cast<double>(planes_) * parts_ * sizeof(T) *
-                         (patches.in_plane() + patches.taps() * patches.out_plane());
+                             (patches.in_plane() + patches.taps() * patches.out_plane()) +
+                         tuning::kPlaneCost * planes_;
     const int64_t budget = tuning::fold_tile_bytes() / sizeof(Compute<T>) / phases_;
     periods_ = Tiling::even(ceil_div(across_.in, phases_),
                             budget / std::min(down_.in, tuning::kLeastFoldRows) / parts_);
@@ -163,6 +164,7 @@ class Fold : public Kernel {
 
 KernelPtr make_columns_to_image(const Problem& problem) {
   const plugin::Patches patches(problem);
+  if (KernelPtr lookup = make_patch_lookup(patches, true, problem.threads())) return lookup;
   if (KernelPtr placing = make_place_patches(patches, problem.threads())) return placing;
   const DType real = problem.dtype() == DType::complex64    ? DType::float32
                      : problem.dtype() == DType::complex128 ? DType::float64

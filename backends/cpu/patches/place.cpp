@@ -28,7 +28,7 @@ class PlacePatches : public Kernel {
         size_(size_of(patches.dtype)),
         transpose_(transposer(size_)) {
     int64_t tiles = patches.batch * patches.channels * down_.kernel;
-    const double cost = 2.0 * tiles * down_.out * across_.out * across_.kernel * size_;
+    const double cost = tiles * (2.0 * down_.out * across_.out * across_.kernel * size_ + tuning::kPlaneCost);
     bands_ = balanced({down_.out, down_.out}, tiles, 1, threads, cost);
     tiles *= bands_.count();
     columns_ = balanced({across_.out, across_.out}, tiles, tuning::kLeastPatchesAtOnce, threads, cost);

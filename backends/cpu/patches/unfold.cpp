@@ -155,7 +155,9 @@ class Unfold : public Kernel {
 }  // namespace
 
 KernelPtr make_image_to_columns(const Problem& problem) {
-  return std::make_unique<Unfold>(plugin::Patches(problem), problem.threads());
+  const plugin::Patches patches(problem);
+  if (KernelPtr lookup = make_patch_lookup(patches, false, problem.threads())) return lookup;
+  return std::make_unique<Unfold>(patches, problem.threads());
 }
 
 }  // namespace kernels::cpu

@@ -338,6 +338,19 @@ inline constexpr double kPoolLookupTaps = 24;
 inline constexpr double kShuffledTapCycles = 2;
 inline constexpr double kWindowVectorCycles = 1.5;
 inline constexpr double kLaneReductionCycles = 10;
+// To start a row of targets along rows, and a tap of a column group that is not unrolled.
+inline constexpr double kPoolRowCycles = 20;
+inline constexpr double kGeneralTapCycles = 7;
+// Planes are transposed, and pooled across channels, where that takes at most this share of the cycles.
+// Moving a byte there or back takes so many, and the planes of one transposition should fit the first-level
+// cache.
+inline constexpr double kMostTransposedPoolCost = 0.55;
+inline constexpr double kTransposedByteCycles = 0.11;
+inline double transposed_pool_bytes() { return machine().caches.l1 / 2.0; }
+// The gradient of an average fills runs of one value, if a window's row has this many inputs.
+inline constexpr int64_t kLeastSpreadRun = 16;
+// It fills at least this many images side by side.
+inline constexpr int64_t kLeastSpreadImages = 8;
 // A tap of Lp takes about this many times as long as one of an average.
 inline constexpr double kPowerTaps = 16;
 // Across channels, a window of more taps reads more streams than the CPU prefetches, and is taken by axis.
@@ -361,6 +374,8 @@ inline constexpr int64_t kMostGatheredWindows = 4;
 // many, to make up for converting or for fewer lanes.
 inline constexpr int64_t kMostCheckedTaps = 4;
 inline constexpr int64_t kLeastCheckedWidth = 96;
+// With channels last, larger windows repay it too, but only with this many channels.
+inline constexpr int64_t kLeastCheckedChannels = 32;
 // Each thread fills a table of a row's windows, which takes as long as gathering about this many rows.
 inline constexpr int64_t kLeastCheckedRows = 32;
 // Where windows overlap, a pixel needs this many vectors of channels to repay finding the windows that hold
@@ -406,6 +421,11 @@ inline constexpr double kNormPartCost = 16;
 
 // ---- Softmax and layer norm ----
 
+// A group norm's sets are taken as such rows if its planes are smaller than this, since the work for each
+// channel would then exceed that on the planes. The rows must be long enough to repay their sums across
+// lanes.
+inline constexpr int64_t kLeastNormPlane = 8;
+constexpr int64_t least_norm_row(bool is_forward) { return is_forward ? 8 : 32; }
 // Each pass over a row waits for the result of the last. So short rows go through each pass in groups, of at
 // most this many rows and elements.
 inline constexpr int64_t kMostGroupedRows = 32;
@@ -440,6 +460,11 @@ inline constexpr int64_t kLeastFoldRows = 4;
 inline constexpr int64_t kFoldAhead = 4096;
 // A shorter row is copied column by column.
 inline constexpr int64_t kLeastRowLength = 4;
+// Planes with such rows, and at most this many elements, are moved by a table, which stays in the first-level
+// cache.
+inline constexpr int64_t kMostLookedUpElements = 4096;
+// To start on a plane of a fold, in the unit of the threads' costs.
+inline constexpr double kPlaneCost = 600;
 
 // ---- Copies ----
 

@@ -34,8 +34,10 @@ bool gathers_faster(const Problem& problem, int64_t most_windows) {
 
 // With a mask, a gather has to check it window by window first, which along rows only the easiest repay.
 bool repays_check(const Problem& problem, const plugin::Pooling& pooling) {
-  if (Batch::of(problem).channels > 1)
-    return gathers_faster(problem, size_of(problem.dtype()) == 2 ? tuning::kMostGatheredWindows : 1);
+  if (const int64_t channels = Batch::of(problem).channels; channels > 1)
+    return (taps_of(windows_of(pooling, false)) <= tuning::kMostCheckedTaps ||
+            channels >= tuning::kLeastCheckedChannels) &&
+           gathers_faster(problem, size_of(problem.dtype()) == 2 ? tuning::kMostGatheredWindows : 1);
   const int64_t rows = Batch::of(problem).images * pooling.in_plane() / pooling.axes[2].in;
   const int64_t least_width = tuning::kLeastCheckedWidth * (problem.dtype() == DType::float32 ? 1 : 2);
   return gathers_faster(problem, 1) && taps_of(windows_of(pooling, false)) <= tuning::kMostCheckedTaps &&

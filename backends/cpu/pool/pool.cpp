@@ -3,6 +3,7 @@
 #include "platform/tuning.hpp"
 #include "pool/kernels.hpp"
 #include "pool/pipeline.hpp"
+#include "pool/transposed.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -110,7 +111,9 @@ class Pool : public Kernel {
 
 KernelPtr make_pool(const Problem& problem) {
   const StageSpec pass = spec_of(problem);
-  KernelPtr kernel = std::make_unique<Pool>(problem, split_into_stages(pass, problem.threads()), pass);
+  const std::vector<StageSpec> stages = split_into_stages(pass, problem.threads());
+  KernelPtr kernel = make_transposed_pool(problem, pass, stages);
+  if (!kernel) kernel = std::make_unique<Pool>(problem, stages, pass);
   if (kernel->workspace_bytes <= problem.raw().workspace_limit) return kernel;
   return std::make_unique<Pool>(problem, std::vector{pass}, pass);
 }

@@ -25,12 +25,46 @@ PoolConfig config_of(const StageSpec& spec) {
   }
 }
 
+struct AxisChoice {
+  VectorisedAxis axis;
+  double cycles;  // for one image
+};
+
+AxisChoice choose_axis(const StageSpec& spec, const PoolConfig& config) {
+  const AxisWindows& width = spec.windows[2];
+  const int64_t taps = width.most_taps();
+  const double lines = 1.0 * spec.windows[0].most_taps() * spec.windows[1].most_taps(),
+               targets = targets_of(spec.windows);
+  const AxisChoice across{
+      VectorisedAxis::channels,
+      targets * (tuning::kPoolTargetTaps + (1 + lines * taps) * ceil_div(spec.batch.channels, config.lanes))};
+  const AxisChoice along_window{
+      VectorisedAxis::window, targets * (lines * tuning::kWindowVectorCycles * ceil_div(taps, config.lanes) +
+                                         tuning::kLaneReductionCycles + tuning::kPoolRowCycles)};
+  const bool can_follow_window = config.along_window != nullptr && width.step() == 1;
+  if (spec.batch.channels > 1) return across;
+  // A column group counts its taps in 32 bits.
+  if (taps > INT32_MAX) return can_follow_window ? along_window : across;
+  const int64_t group = is_gradient(spec.reducer)
+                            ? config.lanes
+                            : std::min(config.lanes, ceil_div(2 * config.lanes, width.stride()));
+  const double tap_cycles =
+      taps <= kMostUnrolledTaps ? tuning::kShuffledTapCycles : tuning::kGeneralTapCycles;
+  const AxisChoice along_row{
+      VectorisedAxis::row,
+      targets / width.targets() *
+          (tuning::kPoolRowCycles + ceil_div(width.targets(), group) * (1 + lines * taps) * tap_cycles)};
+  return can_follow_window && taps > kMostUnrolledTaps && along_window.cycles < along_row.cycles
+             ? along_window
+             : along_row;
+}
+
 }  // namespace
 
 Stage::Stage(const StageSpec& spec, int threads)
     : spec(spec),
       config(config_of(spec)),
-      axis(choose_axis()),
+      axis(choose_axis(spec, config).axis),
       columns(Tiling::even(spec.windows[2].targets(), tuning::kMostPoolTargets)) {
   cut_rows(ParallelLoop(threads, threads, cost() / threads).workers());
   scratch_bytes = StageWorker::scratch_bytes(*this);
@@ -38,21 +72,7 @@ Stage::Stage(const StageSpec& spec, int threads)
   loop_ = ParallelLoop(threads, pieces, cost() / static_cast<double>(pieces));
 }
 
-VectorisedAxis Stage::choose_axis() const {
-  if (spec.batch.channels > 1) return VectorisedAxis::channels;
-  const AxisWindows& width = spec.windows[2];
-  const int64_t taps = width.most_taps();
-  const bool can_follow_window = config.along_window != nullptr && width.step() == 1;
-  // A column group counts its taps in 32 bits.
-  if (taps > INT32_MAX) return can_follow_window ? VectorisedAxis::window : VectorisedAxis::channels;
-  if (!can_follow_window || taps <= kMostUnrolledTaps) return VectorisedAxis::row;
-  const auto lines = static_cast<double>(spec.windows[0].most_taps() * spec.windows[1].most_taps());
-  const int64_t group = std::min({config.lanes, width.targets(), ceil_div(2 * config.lanes, width.stride())});
-  const double along_row = lines * tuning::kShuffledTapCycles * taps / group;
-  const double along_window =
-      lines * tuning::kWindowVectorCycles * ceil_div(taps, config.lanes) + tuning::kLaneReductionCycles;
-  return along_window < along_row ? VectorisedAxis::window : VectorisedAxis::row;
-}
+double Stage::image_cycles(const StageSpec& spec) { return choose_axis(spec, config_of(spec)).cycles; }
 
 // Narrows the pieces until the lines that two rows share stay in cache, and every worker has its share.
 void Stage::cut_rows(int workers) {
@@ -91,8 +111,8 @@ Range Stage::channel_block(int64_t number) const {
 double Stage::cost() const {
   const bool powers = spec.reducer == PoolReducer::lp || spec.reducer == PoolReducer::lp_grad;
   const double taps = static_cast<double>(taps_of(spec.windows)) * (powers ? tuning::kPowerTaps : 1);
-  return (1 + taps) * targets_of(spec.windows) * spec.batch.images * spec.batch.channels *
-         size_of(spec.source);
+  const double bytes = (1 + taps) * targets_of(spec.windows) * spec.batch.channels * size_of(spec.source);
+  return std::max(bytes, tuning::kCostPerCycle * choose_axis(spec, config).cycles) * spec.batch.images;
 }
 
 void Stage::run(const PoolOperands& operands, Range images, void* workspace, const Windows& drawn,

@@ -34,6 +34,8 @@ class Stage {
   size_t workspace_bytes() const { return loop_.workspace_bytes(scratch_bytes); }
   // In the unit of the threads' costs.
   double cost() const;
+  // Roughly the cycles for one image.
+  static double image_cycles(const StageSpec& spec);
   // The images that a worker should take together.
   int64_t image_group() const { return axis == VectorisedAxis::channels ? 1 : kPlanesAtOnce; }
   const char* method() const;
@@ -45,7 +47,6 @@ class Stage {
   size_t scratch_bytes;  // of a worker
 
  private:
-  VectorisedAxis choose_axis() const;
   void cut_rows(int threads);
   Dims grid() const;
   Range channel_block(int64_t number) const;

@@ -30,6 +30,8 @@ class AxisWindows {
                                             : ceil_div(axis_.in, axis_.out);
   }
   Taps at(int64_t target) const;
+  // The inputs from the first tap of an output's sliding window to its last, padding included.
+  Range window_of(int64_t output) const { return Range{0, axis_.span()}.moved(axis_.input(output, 0)); }
   // What an average over an output's window divides by along this axis; at least 1.
   int64_t divisor(int64_t output) const;
   // A bound, but for fractional windows an estimate.

@@ -11,8 +11,10 @@ TEST_CASE("the norms and their gradients agree with the reference") {
     Image image(c);
     if (c.between(0, 4) == 0)
       image.shape = {c.pick({1, 3, 40}), c.pick({130, 1100, 2050}), c.between(1, 7), c.between(1, 3)};
+    if (c.between(0, 4) == 0)
+      image.shape = {c.between(1, 70), c.pick({96, 360, 1024}), 1, c.pick({1, 1, 2, 5})};
     const int64_t channels = image.shape[1];
-    int64_t groups = c.between(1, channels);
+    int64_t groups = c.between(1, c.pick<int64_t>({channels, std::min<int64_t>(channels, 12)}));
     while (channels % groups != 0) --groups;
     const Tensor x = c.integers(image.shape, image.dtype, image.layout), dy = c.like(x);
     const Tensor scale = c.integers({channels}, image.dtype, Layout::NCHW), bias = c.like(scale);

@@ -11,6 +11,8 @@ TEST_CASE("unfold and fold agree with the reference") {
     Image image(c, 2);
     image.dtype = c.pick({image.dtype, image.dtype, image.dtype, DType::complex64, DType::complex128});
     image.shape[1] = std::min<int64_t>(image.shape[1], 5);
+    if (c.between(0, 2) == 0)
+      image.shape = {c.between(1, 3), c.between(1, 300), c.between(1, 9), c.between(1, 3)};
     Sliding window(c, image);
     if (c.between(0, 4) == 0) {
       window.strides = window.kernels;

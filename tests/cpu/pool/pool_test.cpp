@@ -117,6 +117,24 @@ TEST_CASE("global averages of many small planes, and their gradients, are right"
   });
 }
 
+TEST_CASE("the gradient of an average over large windows that do not overlap is right") {
+  for_each_seed([](Comparer& c) {
+    Image image(c, 2);
+    image.shape = {c.between(1, 3), c.pick({1, 3, 16, 37}), c.between(7, 20), c.between(20, 90)};
+    const Shape window{c.between(2, 7), c.between(16, 20)};
+    const Attrs attrs{{"pooling_type", "avg"},
+                      {"kernel_size", window},
+                      {"strides", Shape{window[0] + c.between(0, 1), window[1] + c.between(0, 3)}},
+                      {"paddings", Shape{c.between(0, 1), c.between(0, 8)}},
+                      {"exclusive", c.between(0, 1) == 1},
+                      {"ceil_mode", c.between(0, 1) == 1}};
+    CAPTURE(image.shape, image.dtype, image.layout);
+    const Tensor x = c.integers(image.shape, image.dtype, image.layout),
+                 out = c.compare("pool2d", {x}, attrs)[0];
+    c.compare("pool2d_grad", {x, out, c.integers(out.shape(), image.dtype, image.layout, true)}, attrs);
+  });
+}
+
 TEST_CASE("3x3 windows are right at every edge, and beside any value") {
   for_each_seed([](Comparer& c) {
     for (int round = 0; round < 6; ++round) {
@@ -136,8 +154,9 @@ TEST_CASE("3x3 windows are right at every edge, and beside any value") {
         c.compare(op + "_grad", {x, out, c.like(out)}, attrs);
       };
       const Tensor x = c.integers(image.shape, image.dtype, image.layout, c.between(0, 2) == 0);
-      const Tensor ties = c.filled(image.shape, image.dtype, image.layout,
-                                   [&] { return c.between(0, 5) == 0 ? c.pick({0.0, -0.0}) : -INFINITY; });
+      const Tensor ties = c.filled(image.shape, image.dtype, image.layout, [&] {
+        return c.between(0, 5) == 0 ? c.pick({0.0, -0.0}) : -INFINITY;
+      });
       both_ways("pool2d", x, {{"pooling_type", "max"}});
       both_ways("pool2d", ties, {{"pooling_type", "max"}});
       both_ways("pool2d", x, {{"pooling_type", "avg"}, {"exclusive", c.between(0, 1) == 1}});

@@ -35,9 +35,9 @@ Layer checked_layer(const Problem& problem, Objection& objection) {
                  (layer.direction == Direction::filter_grad || repays_pairing(layer));
   if (layer.has_prologue())
     objection.prefer(!std::exchange(layer.paired, false), "a prologue would rule out bfloat16 dot products");
-  objection.require(layer.taps() <= int64_t{1} << 23, "the window has more than 2^23 taps");
-  objection.require(layer.taps() * layer.source_channels() <= int64_t{1} << 27,
-                    "taps times channels exceed 2^27");
+  objection.require(layer.taps() <= int64_t{1} << 20, "the window has more than 2^20 taps");
+  objection.require(layer.taps() * layer.source_channels() <= int64_t{1} << 24,
+                    "taps times channels exceed 2^24");
   objection.require(layer.filter_elements() <= int64_t{1} << 40, "the filter has more than 2^40 elements");
   return layer;
 }
