@@ -19,6 +19,7 @@ Gemm PanelProducts::product_with(Gemm first, Range panels, int64_t panel) const 
   const int64_t bytes = panels_.gemm().bytes(panel - panels.begin);
   first.b += bytes * strides_.b;
   first.c += bytes * strides_.c / (first.rounds ? 2 : 1);
+  if (first.residual != nullptr) first.residual += bytes * strides_.c;
   if (first.start != nullptr) first.start += bytes * strides_.start;
   first.vectors = panels_.vectors(panel);
   return first;

@@ -133,6 +133,7 @@ struct Strip {
   int64_t source_step, target_step, tap_step;
   int64_t group;
   bool rounds_natively;
+  const Real* bounds;  // the least and the greatest target, if they are clamped
 
   HWY_INLINE bool has_target(int i) const { return kPlain || i < targets; }
 
@@ -211,6 +212,10 @@ struct Strip {
       for_each_target(reinterpret_cast<const Real*>(target.place),
                       [&](int i, const Real* before)
                           SIMD_INLINE { sums[i] = hn::Add(sums[i], hn::LoadU(d, before)); });
+    }
+    if (bounds != nullptr) {
+      const auto least = hn::Set(d, bounds[0]), most = hn::Set(d, bounds[1]);
+      unroll<kStrip>([&](int i) SIMD_INLINE { sums[i] = lowered_to(raised_to(sums[i], least), most); });
     }
     target.with_pointer([&]<class T>(T* first) SIMD_INLINE {
       if (sizeof(T) == 2 && rounds_natively) {
@@ -307,7 +312,8 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const Conv1d& conv, const Operands<Real>
       conv.target_step * operands.target_pixel,
       conv.tap_step * operands.weights_tap,
       operands.group,
-      sizeof(Source) == 2 && HWY_TARGET == HWY_AVX3 && machine().has_bfloat16_dot};
+      sizeof(Source) == 2 && HWY_TARGET == HWY_AVX3 && machine().has_bfloat16_dot,
+      operands.bounds};
   const int64_t first_source =
       conv.first_source * operands.source_pixel + first * kStride * strip.source_step;
   const int64_t first_target = conv.first_target * operands.target_pixel + first * strip.target_step;
@@ -377,7 +383,8 @@ void run_unrolled(const Conv1d& conv, const Operands<typename Read::Real>& opera
   constexpr int kTaps = Read::kGrouped ? kMostGroupedTaps : kMostTaps;
   static constexpr auto kLoops = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{run_strips<kCorrelates, Read, kIndex % kTaps + 1, kIndex / kTaps + 1>...};
-  }(std::make_integer_sequence<int, kTaps * kMostStride>());
+  }
+  (std::make_integer_sequence<int, kTaps * kMostStride>());
   kLoops[(conv.stride - 1) * kTaps + std::min(conv.taps, kTaps) - 1](conv, operands);
 }
 
@@ -436,6 +443,8 @@ struct MaskedRow {
       }
     }
     if (adds) sum = hn::Add(sum, load_target(index));
+    if (const Real* bounds = operands.bounds)
+      sum = lowered_to(raised_to(sum, hn::Set(d, bounds[0])), hn::Set(d, bounds[1]));
     target(index).with_pointer([&](auto* to) HWY_ATTR { store(sum, d, to); });
   }
 

@@ -75,6 +75,8 @@ struct Operands {
   // Whether target rows 0 and 1, 2 and 3, and so on are twins. None may then have more than kMostPairs pairs.
   bool has_twins = false;
   PrefetchQueue* prefetch;
+  // If given, targets are clamped between these two. Each must then be one running sum.
+  const Real* bounds = nullptr;
   // Where lanes can be padding: a row of the source and one of the target, with 1 for each real pixel.
   const Real* real_sources = nullptr;
   const Real* real_targets = nullptr;

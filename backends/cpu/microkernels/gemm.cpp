@@ -83,6 +83,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::Zero(d);
     }
+    for (int row = 0; gemm.residual != nullptr && row < kRows; ++row) {
+#pragma GCC unroll 4
+      for (int i = 0; i < kVectors; ++i)
+        __builtin_prefetch(gemm.residual + (rows[row].other + i * kLanes<T>)*sizeof(T));
+    }
 
     const auto take = [&](const Offsets* step) HWY_ATTR {
       Vector<T> columns[kVectors];
@@ -128,6 +133,28 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
         continue;
       }
     }
+    if (gemm.clamp != nullptr) {
+      const auto least = hn::Set(d, static_cast<T>(gemm.clamp->least)),
+                 most = hn::Set(d, static_cast<T>(gemm.clamp->most));
+      const auto* const residual = reinterpret_cast<const T*>(gemm.residual);
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
+        const int64_t place = rows[row].other;
+        const T* before = start != nullptr ? start : result + place;
+#pragma GCC unroll 4
+        for (int i = 0; i < kVectors; ++i)
+          sums[row][i] = hn::Add(sums[row][i], hn::LoadU(d, before + i * kLanes<T>));
+        if (residual != nullptr) {
+#pragma GCC unroll 4
+          for (int i = 0; i < kVectors; ++i)
+            sums[row][i] = hn::Add(sums[row][i], hn::LoadU(d, residual + place + i * kLanes<T>));
+        }
+#pragma GCC unroll 4
+        for (int i = 0; i < kVectors; ++i)
+          hn::StoreU(lowered_to(raised_to(sums[row][i], least), most), d, result + place + i * kLanes<T>);
+      }
+      continue;
+    }
     const auto busy = hn::FirstN(d, kLanes<T> - gemm.idle_lanes);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
@@ -171,6 +198,7 @@ void multiply_round(const Gemm& gemm) {
   Gemm part = gemm;
   for (int64_t first = 0; first < steps; first += length) {
     part.steps = gemm.steps.subspan(first, std::min(length, steps - first));
+    part.clamp = first + length >= steps ? gemm.clamp : nullptr;
     multiply_rows<Op, kVectors>(part);
     part.start = nullptr;
   }

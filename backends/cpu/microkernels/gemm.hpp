@@ -9,6 +9,7 @@
 #include <kernels/types.hpp>
 #include <span>
 
+#include "microkernels/clamp.hpp"
 #include "tile/prefetch_queue.hpp"
 
 namespace kernels::cpu {
@@ -39,6 +40,11 @@ struct Gemm {
   PrefetchQueue* prefetch = nullptr;  // it advances by one for each row, vector and step
   // Whether C holds bfloat16. That needs a paired product with a `start`, of at most kLongestGemmSum values.
   bool rounds = false;
+  // If given, the finished sums are clamped. That needs a product of at most one round, which does not round.
+  const Clamp* clamp = nullptr;
+  // If given too, this is added first. It is laid out as C, and may be C if the product is one sum with a
+  // `start`.
+  const std::byte* residual = nullptr;
 };
 
 // A product sums at most this many values of A before it adds them to C.
@@ -69,8 +75,9 @@ struct GemmConfig {
   // The width of the next panel, when this many vectors of columns are left: NR, or NR - 1 to avoid a thin
   // tail.
   int64_t next_vectors(int64_t left) const {
-    return std::min(left,
-                    left % nr_vectors != 0 && left % (nr_vectors - 1) == 0 ? nr_vectors - 1 : nr_vectors);
+    const int64_t tail = left % nr_vectors, narrower_tail = left % (nr_vectors - 1);
+    const bool is_narrower = (tail != 0 && narrower_tail == 0) || (tail == 1 && narrower_tail > 1);
+    return std::min(left, is_narrower ? nr_vectors - 1 : nr_vectors);
   }
 };
 

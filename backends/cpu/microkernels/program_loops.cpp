@@ -19,8 +19,8 @@ HWY_FLATTEN void clamp_sum(const ClampedSum& given, Extent extent) {
   const ClampedSum rows = given;  // a copy, which no store can change
   const Tag<T> d;
   constexpr int64_t kAll = kLanes<T>;
-  const auto least = hn::Set(d, static_cast<Compute<T>>(rows.least));
-  const auto most = hn::Set(d, static_cast<Compute<T>>(rows.most));
+  const auto least = hn::Set(d, static_cast<Compute<T>>(rows.clamp.least));
+  const auto most = hn::Set(d, static_cast<Compute<T>>(rows.clamp.most));
   const bool native = machine().has_bfloat16_dot;
   for (int64_t row = 0; row < extent.rows; ++row) {
     const auto* first = reinterpret_cast<const First*>(rows.first.data + row * rows.first.pitch);

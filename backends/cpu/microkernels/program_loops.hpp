@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include "microkernels/clamp.hpp"
+
 namespace kernels::cpu {
 
 struct Extent {
@@ -42,7 +44,7 @@ std::span<const Compound> compounds(DType compute_type);
 // result = clamp(first + second), the hottest programs in one loop. `second.data` may be null.
 struct ClampedSum {
   VectorRows first, second, result;
-  double least, most;
+  Clamp clamp;
 };
 using ClampedSumLoop = void (*)(const ClampedSum& rows, Extent extent);
 

@@ -1,6 +1,7 @@
 #include "microkernels/sparse_gemm.hpp"
 
 #include <bit>
+#include <cmath>
 
 #include "tile/range.hpp"
 
@@ -24,7 +25,9 @@ struct SparseBlock {
   Range rows;
   Range steps;
   bool starts_sum, ends_sum;
-  const float* start;  // as in a Gemm
+  // These two are as in a Gemm.
+  const float* start;
+  const Clamp* clamp;
 };
 
 // One row of A within a block.
@@ -143,6 +146,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse_block(const SparseGemm& product, c
   // every step, and its sums tell.
   const StepMask all_steps = ~StepMask{0} >> (kMostBlockSteps - block.steps.size());
   StepMask forced = all_steps;
+  const Clamp clamp = block.clamp != nullptr ? *block.clamp : Clamp{-INFINITY, INFINITY};
+  const auto least = hn::Set(d, static_cast<float>(clamp.least)),
+             most = hn::Set(d, static_cast<float>(clamp.most));
+  const bool adds_residual = block.ends_sum && block.clamp != nullptr && gemm.residual != nullptr;
+  const std::byte* const touched = adds_residual ? gemm.residual : gemm.c;
   Rows rows(product, block);
   auto* partial = reinterpret_cast<float*>(product.partial_sums);
   for (int64_t row = block.rows.begin; row < block.rows.end; ++row, partial += kVectors * kAll) {
@@ -156,6 +164,15 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse_block(const SparseGemm& product, c
     for (int64_t line = 0; line < lines; ++line, ahead += kCacheLine) {
       unroll<kPanels>(
           [&](int panel) SIMD_INLINE { __builtin_prefetch(ahead + panel * b_stride * sizeof(float), 0, 2); });
+    }
+    if (block.ends_sum) {
+      // The next row's residual, or else its result, is fetched while this one is summed.
+      const std::byte* const first =
+          touched + gemm.rows[std::min(row + 1, block.rows.end - 1)].other * sizeof(float);
+      unroll<kVectors>([&](int i) SIMD_INLINE {
+        __builtin_prefetch(first + (i / kPanelVectors * product.strides.c + i % kPanelVectors * kAll) *
+                                       sizeof(float));
+      });
     }
     if (gemm.prefetch != nullptr) gemm.prefetch->advance(block.steps.size() * kVectors);
 
@@ -185,9 +202,12 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse_block(const SparseGemm& product, c
             reinterpret_cast<float*>(gemm.c) + gemm.rows[row].other + panel * product.strides.c;
         const float* const before =
             block.start != nullptr ? block.start + panel * product.strides.start : out;
+        const auto* const residual =
+            reinterpret_cast<const float*>(touched) + gemm.rows[row].other + panel * product.strides.c;
         unroll<kPanelVectors>([&](int i) SIMD_INLINE {
-          hn::StoreU(hn::Add(sums[panel * kPanelVectors + i], hn::LoadU(d, before + i * kAll)), d,
-                     out + i * kAll);
+          auto sum = hn::Add(sums[panel * kPanelVectors + i], hn::LoadU(d, before + i * kAll));
+          if (adds_residual) sum = hn::Add(sum, hn::LoadU(d, residual + i * kAll));
+          hn::StoreU(lowered_to(raised_to(sum, least), most), d, out + i * kAll);
         });
       });
     } else {
@@ -233,7 +253,8 @@ void multiply_sparse(const SparseGemm& product) {
                        {step, end},
                        step == sum.begin,
                        end == sum.end,
-                       reinterpret_cast<const float*>(i == 0 ? gemm.start : nullptr)});
+                       reinterpret_cast<const float*>(i == 0 ? gemm.start : nullptr),
+                       end == steps ? gemm.clamp : nullptr});
       }
     }
   }

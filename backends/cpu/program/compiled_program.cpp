@@ -77,15 +77,15 @@ std::optional<CompiledProgram::Fused> fuse(const KernelsProgram& program, const 
     return std::exchange(links, links.subspan(1)).data();
   };
   if (step_of(chain->start).kind != Kind::load) return std::nullopt;
-  CompiledProgram::Fused fused{nullptr, step_of(chain->start).index, std::nullopt, -INFINITY, INFINITY};
+  CompiledProgram::Fused fused{nullptr, step_of(chain->start).index, std::nullopt, {-INFINITY, INFINITY}};
   const DType first = compiled.streams[fused.first].dtype, dtype = compiled.streams[kResultStream].dtype;
   if (const auto* sum = take("add")) {
     const CompiledProgram::Step second = step_of(sum->operand);
     if (second.kind != Kind::load || compiled.streams[second.index].dtype != dtype) return std::nullopt;
     fused.second = second.index;
   }
-  if (take("relu") != nullptr) fused.least = 0;
-  if (take("relu6") != nullptr) std::tie(fused.least, fused.most) = std::pair(0, 6);
+  if (take("relu") != nullptr) fused.clamp.least = 0;
+  if (take("relu6") != nullptr) fused.clamp = {0, 6};
   if (!links.empty() || (first != dtype && first != compute_type(dtype))) return std::nullopt;
   fused.loop = clamped_sum_loop(first, dtype);
   return fused;

@@ -42,7 +42,7 @@ struct CompiledProgram {
     ClampedSumLoop loop;
     size_t first;
     std::optional<size_t> second;
-    double least, most;
+    Clamp clamp;
   };
 
   struct alignas(64) Constant {

@@ -21,6 +21,20 @@ Epilogue::Epilogue(const plugin::Problem& problem, const KernelsProgram* program
   sums_bytes_ = 2 * static_cast<int64_t>(program->num_sums * size_of(compute_type(dtype))) * image.channels;
 }
 
+std::optional<ClampedResidual> Epilogue::as_clamped_residual() const {
+  if (!program_ || !program_->compiled().fused) return std::nullopt;
+  const CompiledProgram& compiled = program_->compiled();
+  const auto& [loop, first, second, clamp] = *compiled.fused;
+  if (!second)
+    return first == kValueStream ? std::optional(ClampedResidual{clamp, std::nullopt}) : std::nullopt;
+  const size_t other = first == kValueStream ? *second : first;
+  const bool is_residual = (first == kValueStream) != (*second == kValueStream) &&
+                           program_->view(other) == image_ &&
+                           compiled.streams[other].dtype == compiled.streams[kResultStream].dtype;
+  return is_residual ? std::optional(ClampedResidual{clamp, compiled.streams[other].operand->input})
+                     : std::nullopt;
+}
+
 void Epilogue::finish(const plugin::Run& run, const void* tile, const ImageBlock& block,
                       std::byte* sums) const {
   if (program_)

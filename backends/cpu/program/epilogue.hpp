@@ -11,6 +11,13 @@ namespace kernels::cpu {
 // The problem's program, or null if it has none or only passes its value on.
 const KernelsProgram* epilogue_of(const plugin::Problem& problem);
 
+// An epilogue that a microkernel can apply: clamp(value + residual), where the residual may be absent. It has
+// the result's dtype and strides.
+struct ClampedResidual {
+  Clamp clamp;
+  std::optional<size_t> residual;  // among the inputs
+};
+
 class Epilogue {
  public:
   // `image` and `dtype` are those of the output, which the kernel sees through `reshape`. `program` may be
@@ -23,6 +30,7 @@ class Epilogue {
   bool is_plain() const { return program_ == nullptr; }
   // Whether a kernel may use the tensor as its tile. It may not if an operand could be the tensor's memory.
   bool allows_tile_in_place() const { return allows_tile_in_place_; }
+  std::optional<ClampedResidual> as_clamped_residual() const;
   size_t state_bytes() const { return program_ ? program_->state_bytes() : 0; }
   std::byte* address(const plugin::Run& run, int64_t offset) const {
     return run.output<std::byte>(0) + offset * element_bytes_;

@@ -22,6 +22,7 @@ class ImageProgram {
                const ImageView& image, DType dtype, const Reshape& reshape);
 
   const CompiledProgram& compiled() const { return compiled_; }
+  const ImageView& view(size_t stream) const { return views_[stream]; }
   int64_t channels() const { return channels_; }
   size_t state_bytes() const {
     return sizeof *this + compiled_.state_bytes() + views_.capacity() * sizeof(ImageView);

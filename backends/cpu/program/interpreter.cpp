@@ -190,7 +190,7 @@ void interpret(const CompiledProgram& program, const Walk& walk, const AxisNumbe
                           program.vector_bytes};
       };
       fused->loop({rows(fused->first), fused->second ? rows(*fused->second) : VectorRows{},
-                   rows(kResultStream), fused->least, fused->most},
+                   rows(kResultStream), fused->clamp},
                   whole);
     });
   }

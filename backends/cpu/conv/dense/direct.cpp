@@ -25,6 +25,16 @@ Blocking choose_direct_blocking(const Layer& layer, const TapMap& tap_map, const
       });
 }
 
+// A product that padding has spoiled is told by its sums, and is then made again, so those must be plain. A
+// residual may be the result's memory, which a product of several sums would overwrite.
+PackedTarget::Products products_of(const Layer& layer, const WeightPanels& panels) {
+  using enum PackedTarget::Products;
+  const int64_t values = layer.taps() * layer.source_channels();
+  if (multiplies_padding(layer) || panels.columns() != Columns::channels || values > kLongestGemmRound)
+    return sum;
+  return values <= kLongestGemmSum ? add_and_clamp : clamp;
+}
+
 class Direct final : public Kernel {
  public:
   Direct(const Layer& layer, Columns columns)
@@ -42,11 +52,13 @@ class Direct final : public Kernel {
                  : panels_.rows() <= tuning::kFewChannels ? Access::planes
                                                           : Access::elements,
                  Steps::within_pixels, layer.paired}),
-        target_(layer, {tap_map_.target, blocking_.grid,
-                        panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
-                        columns == Columns::lanewise ? Access::lanewise
-                        : columns == Columns::folded ? Access::elements
-                                                     : Access::vectors}),
+        target_(layer,
+                {tap_map_.target, blocking_.grid,
+                 panels_.column_channels(0, {0, blocking_.panels}).channels.size(),
+                 columns == Columns::lanewise ? Access::lanewise
+                 : columns == Columns::folded ? Access::elements
+                                              : Access::vectors},
+                products_of(layer, panels_)),
         phases_(tap_map_, panels_, source_, target_, layer.target().extents),
         folded_(columns == Columns::folded
                     ? std::make_optional<FoldedSums>(tap_map_, phases_, panels_, target_, blocking_.grid.box)
@@ -136,6 +148,7 @@ class Direct final : public Kernel {
     std::byte* target = rounds_in_place_ ? target_.place_in_tensor(run, region, channels)
                                          : target_.place(run, region, channels, own + target_at_);
     std::byte* bias = own + bias_at_;
+    const std::optional<ClampedResidual>& left = target_.left_to_products();
     panels_.pack_bias(run.input(2), group_block, panels, bias);
     if (has_gaps_) target_.fill(run, region, channels, bias);
 
@@ -158,7 +171,11 @@ class Direct final : public Kernel {
             .steps = phases_.steps(phase),
             .b_streams = !blocking_.packs_in_task,
             .prefetch = queue,
-            .rounds = rounds_in_place_};
+            .rounds = rounds_in_place_,
+            .clamp = left ? &left->clamp : nullptr,
+            .residual = left && left->residual ? run.input<std::byte>(*left->residual) +
+                                                     (target - run.output<std::byte>(0)) + column
+                                               : nullptr};
         if (!avoids_padding)
           products_.multiply(gemm, some, source_.neighbours(Neighbours::Axis::steps, panels_.rows()),
                              own + products_at_);

@@ -2,17 +2,29 @@
 
 namespace kernels::cpu::dense {
 
-PackedTarget::PackedTarget(const Layer& layer, Packing packing, Epilogue epilogue)
+namespace {
+
+std::optional<ClampedResidual> offered(const Epilogue& epilogue, PackedTarget::Products products) {
+  using enum PackedTarget::Products;
+  const std::optional<ClampedResidual> simple =
+      products == sum ? std::nullopt : epilogue.as_clamped_residual();
+  return simple && (!simple->residual || products == add_and_clamp) ? simple : std::nullopt;
+}
+
+}  // namespace
+
+PackedTarget::PackedTarget(const Layer& layer, Packing packing, Epilogue epilogue, Products products)
     : PackedLayout(layer, layer.target(), layer.target_dtype, std::move(packing),
-                   epilogue.allows_tile_in_place()),
+                   epilogue.allows_tile_in_place() || offered(epilogue, products)),
       epilogue_(std::move(epilogue)),
+      left_(in_place_ ? offered(epilogue_, products) : std::nullopt),
       sums_bytes_(round_up(epilogue_.sums_bytes(), kCacheLine)) {
   buffer_bytes_ += sums_bytes_;
 }
 
 void PackedTarget::finish(const Run& run, const Region& region, const Channels& channels, std::byte* results,
                           std::byte* buffer) const {
-  if (in_place_ && epilogue_.is_plain()) return;
+  if (in_place_ && (epilogue_.is_plain() || left_)) return;
   for_each_piece(region, [&](const Piece& piece) {
     epilogue_.finish(run, results + bytes_before(piece), block_of(piece, channels), buffer);
   });

@@ -9,8 +9,14 @@ namespace kernels::cpu::dense {
 // A worker's buffer starts with the epilogue's own sums.
 class PackedTarget : public PackedLayout {
  public:
-  PackedTarget(const Layer& layer, Packing packing)
-      : PackedTarget(layer, std::move(packing), epilogue_for(layer)) {}
+  // What of an epilogue the kernel's products could apply themselves.
+  enum class Products { sum, clamp, add_and_clamp };
+
+  PackedTarget(const Layer& layer, Packing packing, Products products = Products::sum)
+      : PackedTarget(layer, std::move(packing), epilogue_for(layer), products) {}
+
+  // The epilogue that is left to the products, if any. `finish` then has nothing to do.
+  const std::optional<ClampedResidual>& left_to_products() const { return left_; }
 
   size_t state_bytes() const { return epilogue_.state_bytes(); }
   // A worker calls `open` before its first box. `close` follows them all, and takes the first worker's buffer
@@ -48,9 +54,10 @@ class PackedTarget : public PackedLayout {
   static Epilogue epilogue_for(const Layer& layer) {
     return {layer.problem, layer.epilogue, layer.target(), layer.target_dtype};
   }
-  PackedTarget(const Layer& layer, Packing packing, Epilogue epilogue);
+  PackedTarget(const Layer& layer, Packing packing, Epilogue epilogue, Products products);
 
   Epilogue epilogue_;
+  std::optional<ClampedResidual> left_;
   int64_t sums_bytes_;
 };
 

@@ -51,6 +51,11 @@ ChannelPlan::ChannelPlan(const Job& whole) : job(whole), ring_slices(job.depth.m
   if (job.dtype == DType::bfloat16)
     target_in_place &= source_in_place && parts == 1 && (!job.result || job.result->is_plain());
 
+  if (target_in_place && parts == 1 && job.result) {
+    if (const auto simple = job.result->as_clamped_residual(); simple && !simple->residual)
+      clamp = simple->clamp;
+  }
+
   has_twins = job.filter_rows() <= kMostPairs && std::abs(job.height.tap_shift()) < job.height.taps();
 
   // For one block and `count` rows.

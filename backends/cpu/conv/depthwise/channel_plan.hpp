@@ -47,8 +47,9 @@ struct ChannelPlan {
   // Channels-last tensors of the compute type or of bfloat16 can be used where they lie. All else is packed.
   bool source_in_place;
   bool target_in_place;
-  bool has_twins;  // see Operands
-  int64_t pixel;   // the distance between packed pixels
+  std::optional<Clamp> clamp;  // an epilogue that the microkernels apply, to targets in place
+  bool has_twins;              // see Operands
+  int64_t pixel;               // the distance between packed pixels
 
   // The most that a tile or band has of each.
   int64_t blocks;

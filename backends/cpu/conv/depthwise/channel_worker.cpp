@@ -94,7 +94,7 @@ class ChannelWorker {
         const ImageView& image = job_.result->image();
         const void* sums =
             apply(config_.convolve, job_.result->address(*run_, block.offset_in(image)), image, weights_);
-        job_.result->finish(*run_, sums, block, epilogue_sums_);
+        if (!plan_.clamp) job_.result->finish(*run_, sums, block, epilogue_sums_);
       }
       if (gradients_.has_confirmed_all()) return true;
     }
@@ -154,6 +154,8 @@ class ChannelWorker {
   // tensor.
   void* apply(Microkernel<Real> microkernel, std::byte* place, const ImageView& image, Real* weights) {
     const bool in_place = plan_.target_in_place;
+    const Clamp clamp = plan_.clamp.value_or(Clamp{});
+    const std::array bounds{static_cast<Real>(clamp.least), static_cast<Real>(clamp.most)};
     const Operands<Real> operands{
         .source = source_.data(),
         .source_pixel = source_.pixel(),
@@ -171,7 +173,8 @@ class ChannelWorker {
         .pairs = pairs_,
         .pairs_end = {pairs_end_, pairs_end_ + tile_.rows.size()},
         .has_twins = plan_.has_twins,
-        .prefetch = &prefetch_};
+        .prefetch = &prefetch_,
+        .bounds = plan_.clamp ? bounds.data() : nullptr};
     for (const Conv1d& conv : std::span(convs_, conv_count_)) microkernel(conv, operands);
     return operands.target;
   }
