@@ -115,20 +115,20 @@ struct Algorithm {
 template <class Height, class Width, class T, class Write>
 HWY_INLINE void transform_tile(const T* from, int64_t row_stride, int64_t column_stride, const Write& write) {
   Vector<T> rows[Height::kIn][Width::kOut], in[WinogradMatrix::kMost], out[Height::kOut];
-#pragma GCC unroll 6
+#pragma GCC unroll 10
   for (int i = 0; i < Height::kIn; ++i) {
-#pragma GCC unroll 6
+#pragma GCC unroll 10
     for (int j = 0; j < Width::kIn; ++j) {
       in[j] = hn::LoadU(Tag<T>(), from + i * row_stride + j * column_stride);
     }
     Width::apply(in, rows[i]);
   }
-#pragma GCC unroll 6
+#pragma GCC unroll 10
   for (int j = 0; j < Width::kOut; ++j) {
-#pragma GCC unroll 6
+#pragma GCC unroll 10
     for (int i = 0; i < Height::kIn; ++i) in[i] = rows[i][j];
     Height::apply(in, out);
-#pragma GCC unroll 6
+#pragma GCC unroll 10
     for (int i = 0; i < Height::kOut; ++i) write(i, j, out[i]);
   }
 }
@@ -175,13 +175,14 @@ HWY_FLATTEN bool to_space(const WinogradTiles& given, const std::byte* planes, c
   return hn::AllFalse(d, hn::IsNaN(spoilt));
 }
 
-template <class T, int kSide, int kHeight = kMostPieceTaps, int kWidth = kMostPieceTaps>
+// Counts kHeight and kWidth down to the piece's taps, and no further than kLeast.
+template <class T, int kSide, int kHeight, int kWidth, int kLeast = 1>
 WinogradTransforms transforms(int64_t height, int64_t width) {
-  if constexpr (kHeight > 1) {
-    if (height < kHeight) return transforms<T, kSide, kHeight - 1, kWidth>(height, width);
+  if constexpr (kHeight > kLeast) {
+    if (height < kHeight) return transforms<T, kSide, kHeight - 1, kWidth, kLeast>(height, width);
   }
-  if constexpr (kWidth > 1) {
-    if (width < kWidth) return transforms<T, kSide, kHeight, kWidth - 1>(height, width);
+  if constexpr (kWidth > kLeast) {
+    if (width < kWidth) return transforms<T, kSide, kHeight, kWidth - 1, kLeast>(height, width);
   }
   using H = Algorithm<results_of(kSide, kHeight), kHeight>;
   using W = Algorithm<results_of(kSide, kWidth), kWidth>;
@@ -194,8 +195,11 @@ WinogradTransforms transforms(int64_t height, int64_t width) {
 
 template <class T>
 WinogradTransforms transforms(int side, int64_t height, int64_t width) {
-  return side == kTileSides[0] ? transforms<T, kTileSides[0]>(height, width)
-                               : transforms<T, kTileSides[1]>(height, width);
+  constexpr int kSmall = kTileSides[0], kLarge = kTileSides[1], kShort = kMostPieceTaps;
+  if (width > kShort) return transforms<T, kLarge, 1, kMostLineTaps, kShort + 1>(height, width);
+  if (height > kShort) return transforms<T, kLarge, kMostLineTaps, 1, kShort + 1>(height, width);
+  return side == kSmall ? transforms<T, kSmall, kShort, kShort>(height, width)
+                        : transforms<T, kLarge, kShort, kShort>(height, width);
 }
 
 }  // namespace

@@ -1,16 +1,19 @@
 // The transforms of Winograd's algorithms, on vectors of channels. Along one axis, F(m, r) gives m results of
-// r taps with m + r - 1 products. A tile thus becomes up to 6x6 planes, in each of which the convolution is a
-// plain matrix product.
+// r taps with m + r - 1 products. A tile thus becomes up to 6x6 or 1x10 planes, in each of which the
+// convolution is a plain matrix product.
 #pragma once
 
 #include "microkernels/gemm.hpp"
 
 namespace kernels::cpu {
 
-constexpr int kMostPieceTaps = 3;
-
 // The values of m.
 constexpr std::array<int, 2> kTileSides{2, 4};
+
+// The error grows with r, and the errors of two axes multiply. So r is small, unless the window is one line
+// of taps and the tile has the larger side.
+constexpr int kMostPieceTaps = 3;
+constexpr int kMostLineTaps = 7;
 
 // Along one axis. One tap is no transform: its tile is one position.
 constexpr int results_of(int side, int64_t taps) { return taps == 1 ? 1 : side; }

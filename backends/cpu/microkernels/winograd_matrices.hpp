@@ -7,7 +7,7 @@
 namespace kernels::cpu {
 
 struct WinogradMatrix {
-  static constexpr int kMost = planes_of(kTileSides.back(), kMostPieceTaps);
+  static constexpr int kMost = planes_of(kTileSides.back(), kMostLineTaps);
 
   // Whether the next row differs from this one just in the sign of every other element, as the rows of the
   // points p and -p do. Such rows share their sums.
@@ -24,15 +24,32 @@ struct WinogradMatrix {
   std::array<std::array<double, kMost>, kMost> at{};
 };
 
+// The points other than infinity, for this many of them. A search among the multiples of 1/8 found these to
+// give the least error.
+constexpr std::array<double, WinogradMatrix::kMost> winograd_points(int count) {
+  switch (count) {
+    case 5:
+      return {0, 0.625, -0.625, 1.5, -1.5};
+    case 6:
+      return {0, 0.5, -0.5, 1.125, -1.125, 2.625};
+    case 7:
+      return {0, 0.5, -0.5, 1, -1, 2, -2};
+    case 8:
+      return {0, 0.75, -0.75, 1.125, -1.125, 2.25, -2.25, 0.375};
+    case 9:
+      return {0, 0.375, -0.375, 0.875, -0.875, 1.25, -1.25, 2.125, -2.125};
+    default:
+      return {0, 1, -1, 0.5};
+  }
+}
+
 struct WinogradMatrices {
   constexpr WinogradMatrices(int side, int taps)
       : source{planes_of(side, taps), planes_of(side, taps)},
         filter{source.rows, taps},
         target{source.rows, results_of(side, taps)} {
-    // The last point is infinity. Those of six planes have about half the error of 1 and 2, and are exact.
-    const int finite = source.rows - 1;
-    const auto points =
-        finite == 5 ? std::array{0.0, 0.625, -0.625, 1.5, -1.5} : std::array{0.0, 1.0, -1.0, 0.5, 0.0};
+    const int finite = source.rows - 1;  // the last point is infinity
+    const auto points = winograd_points(finite);
     for (int row = 0; row <= finite; ++row) {
       // The polynomial that is zero at all other finite points, and its value at this one.
       auto& coefficients = source.at[row];

@@ -174,6 +174,20 @@ TEST_CASE("Winograd is near the exact result", "[algorithms]") {
   });
 }
 
+TEST_CASE("Winograd takes long pieces of a window that is one line", "[algorithms]") {
+  try_layers("cpu.winograd", 24, [](Draw& draw) {
+    const int64_t stride = draw.one_of({1, 1, 1, 2});
+    Axis line{1, stride * draw.between(4, 12), stride, stride == 1 ? draw.one_of({1, 2, 5}) : 1};
+    line.in = line.span() + draw.between(30, 60);
+    line.before = draw.between(0, 6);
+    line.after = draw.between(0, 6);
+    Pass test{
+        draw.between(1, 2), draw.between(16, 40), draw.between(16, 40), {{draw.between(1, 3), 1}, line}};
+    if (draw.between(0, 1) == 0) std::swap(test.axes[0], test.axes[1]);
+    return test;
+  });
+}
+
 TEST_CASE("Winograd takes both sides of a tile, and transforms a large filter in cache",
           "[algorithms][selection]") {
   const auto [size, channels, plan] = GENERATE(table<int64_t, int64_t, std::string>(

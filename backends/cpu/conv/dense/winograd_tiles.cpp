@@ -9,10 +9,11 @@ struct TapRun {
   int64_t count;
 };
 
-std::vector<TapRun> tap_runs(const plugin::Axis& axis) {
+std::vector<TapRun> tap_runs(const plugin::Axis& axis, bool is_line) {
   std::vector<TapRun> runs;
   for (int64_t residue = 0; residue < axis.stride; ++residue) {
-    const Tiling taps{ceil_div(axis.kernel - residue, axis.stride), kMostPieceTaps};
+    const int64_t count = ceil_div(axis.kernel - residue, axis.stride);
+    const Tiling taps = is_line ? Tiling::even(count, kMostLineTaps) : Tiling{count, kMostPieceTaps};
     for (int64_t i = 0; i < taps.count(); ++i)
       runs.push_back({residue + taps[i].begin * axis.stride, taps[i].size()});
   }
@@ -24,8 +25,9 @@ std::vector<TapRun> tap_runs(const plugin::Axis& axis) {
 TileLattice::TileLattice(const Layer& layer, int tile_side) : side(tile_side), tap_map(layer) {
   // An input gradient reads its source in the opposite order of the taps.
   const int64_t order = layer.direction == Direction::input_grad ? -1 : 1;
-  for (const TapRun height : tap_runs(layer.axes[1])) {
-    for (const TapRun width : tap_runs(layer.axes[2])) {
+  const bool is_line = side == kTileSides.back() && std::min(layer.axes[1].kernel, layer.axes[2].kernel) == 1;
+  for (const TapRun height : tap_runs(layer.axes[1], is_line)) {
+    for (const TapRun width : tap_runs(layer.axes[2], is_line)) {
       Piece& piece = pieces.emplace_back();
       piece.source[kDepth] = tap_map.source[kDepth].offsets.front();
       for (const auto& [axis, run, unit] :

@@ -1,4 +1,4 @@
-// A window as a sum of pieces of at most 3x3 taps, and where their tiles lie.
+// A window as a sum of pieces of at most 3x3 or 1x7 taps, and where their tiles lie.
 //
 // The taps of a piece are a stride apart, so that it is a convolution of stride 1 on a sublattice. Along an
 // axis with dilation d, a tile's m results are d apart, and d tiles interleave to cover m d positions. Depth
