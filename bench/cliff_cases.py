@@ -134,7 +134,9 @@ class Draw(random.Random):
         same, patch = {"stride": stride, "padding": kernel // 2}, self.choice([4, 8, 16, 32])
         width, large = self.choice([2, 4, 8, 16, 24, 56]), self.choice([9, 13, 31])
         groups = max(1, channels // width)
-        pooling = self.choice([{"kernel_size": kernel, **same}, {"kernel_size": 2}, {"kernel_size": shape[2]}])
+        pooling = self.choice(
+            [{"kernel_size": kernel, **same}, {"kernel_size": 2}, {"kernel_size": shape[2]}]
+        )
         return self.choice(
             [
                 self.layer(image, 8 * self.size(2, 16), kernel, stride=2, padding=kernel // 2),
@@ -175,10 +177,14 @@ class Draw(random.Random):
                 self.layer(signal(channels), outputs, 1),
                 self.layer(signal(channels, kernel), outputs, kernel),
                 self.layer(signal(channels, kernel), 1, kernel),
-                self.layer(signal(channels, (kernel - 1) * dilation + 1), channels, kernel, dilation=dilation),
+                self.layer(
+                    signal(channels, (kernel - 1) * dilation + 1), channels, kernel, dilation=dilation
+                ),
                 self.layer(signal(channels, 2 * stride, stride), outputs, 2 * stride, stride=stride),
                 self.layer(signal(channels), outputs, 2 * stride, True, stride=stride, padding=stride // 2),
-                self.layer(signal(channels), channels, 3, groups=channels, padding=dilation, dilation=dilation),
+                self.layer(
+                    signal(channels), channels, 3, groups=channels, padding=dilation, dilation=dilation
+                ),
                 self.layer(signal(channels, long), channels, long, groups=channels),
                 self.layer(signal(channels), channels, long, groups=16, padding=long // 2),
                 self.layer([1, self.choice([1, channels]), 2 * frames + 1, 80], channels, 3, stride=2),
@@ -203,6 +209,9 @@ def random_case(seed: int, families: list[str]) -> Case:
             continue  # PyTorch lacks it
         if case.dtype == "bfloat16" and "conv" in case.function and case.shapes[1][-1] > MOST_BFLOAT16_TAPS:
             continue
+        is_narrow = "conv" in case.function and math.prod(case.shapes[1][1:]) == case.shapes[1][1] < 16
+        if is_narrow and case.options.get("stride", 1) not in (1, [1], [1, 1], [1, 1, 1]):
+            case.channels_last = False  # the filter gradient of PyTorch 2.16 would corrupt the heap
         try:
             tensors = [torch.empty(shape, device="meta") for shape in case.shapes]
             size = getattr(torch.nn.functional, case.function)(*tensors, **case.options).numel()

@@ -56,7 +56,7 @@ TEST_CASE("each layer of the benchmark gets the kernels that it was tuned on", "
   });
 }
 
-TEST_CASE("every kernel is chosen for some call, unasked") {
+TEST_CASE("every kernel is chosen for some call, unasked", "[selection]") {
   std::set<std::string> unused;
   for (const auto& kernel : runtime().kernels()) {
     if (kernel.backend == "cpu") unused.insert(kernel.name);

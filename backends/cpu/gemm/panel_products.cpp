@@ -22,6 +22,7 @@ Gemm PanelProducts::product_with(Gemm first, Range panels, int64_t panel) const 
   if (first.residual != nullptr) first.residual += bytes * strides_.c;
   if (first.start != nullptr) first.start += bytes * strides_.start;
   first.vectors = panels_.vectors(panel);
+  first.idle_lanes = panels_.idle_lanes(panel);
   return first;
 }
 

@@ -57,6 +57,8 @@ class WeightPanels {
   int64_t vectors(Range panels) const {
     return std::min(vectors_, panels.end * panel_vectors_) - panels.begin * panel_vectors_;
   }
+  // The lanes after the last column, in a panel's last vector.
+  int64_t idle_lanes(int64_t panel) const { return vectors(panel) * gemm_.lanes - columns_of(panel).size(); }
   // The panels that a product which skips zeros takes together; 0 if there is no such product.
   int64_t sparse_panels() const { return sparse_panels_; }
   // A factor on the cycles of tasks with runs of this many panels, for what such products would lose.

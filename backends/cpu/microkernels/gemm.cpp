@@ -20,6 +20,8 @@ template <class Element, bool kIsLanewise, bool kIsPaired = false>
 struct Operation {
   using T = Element;
   static constexpr bool kLanewise = kIsLanewise;
+  // Whether two rows may share a last vector that each fills only by half.
+  static constexpr bool kCanShare = HWY_TARGET == HWY_AVX3 && sizeof(T) == sizeof(float) && !kIsLanewise;
   static constexpr bool kCanRound = kIsPaired && !kIsLanewise;
   // Sums start afresh after this many steps, and those sums after 64 of them. A float32 sum of n equal terms
   // is off by up to n * 2^-26 of itself, so both levels together stay under 7e-6.
@@ -66,10 +68,12 @@ struct Ahead {
   uintptr_t stride;
 };
 
-template <class Op, int kRows, int kVectors, class T = typename Op::T>
+// With kShares, an even row's last vector also holds that of the next row, in its upper half.
+template <class Op, int kRows, int kVectors, bool kShares = false, class T = typename Op::T>
 HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* rows, int64_t tiles,
                                              Ahead ahead) {
   const Tag<T> d;
+  constexpr int kLast = kVectors - 1;
   const auto* b = reinterpret_cast<const T*>(gemm.b);
   const bool rounds = Op::kCanRound && gemm.rounds;
   const int64_t out_bytes = rounds ? sizeof(BFloat16) : sizeof(T);
@@ -93,11 +97,18 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
       Vector<T> columns[kVectors];
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) columns[i] = hn::LoadU(d, b + step->other + i * kLanes<T>);
+      if constexpr (kShares) columns[kLast] = hn::ConcatLowerLower(d, columns[kLast], columns[kLast]);
+      Vector<T> factors[kRows];
 #pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row) {
-        const auto factor = Op::load_factor(a[row] + step->a);
+        factors[row] = Op::load_factor(a[row] + step->a);
 #pragma GCC unroll 4
-        for (int i = 0; i < kVectors; ++i) sums[row][i] = Op::multiply_add(factor, columns[i], sums[row][i]);
+        for (int i = 0; i < kVectors - (kShares ? 1 : 0); ++i)
+          sums[row][i] = Op::multiply_add(factors[row], columns[i], sums[row][i]);
+        if (kShares && row % 2 == 1) {
+          const auto both = hn::IfThenElse(hn::FirstN(d, kLanes<T> / 2), factors[row - 1], factors[row]);
+          sums[row - 1][kLast] = Op::multiply_add(both, columns[kLast], sums[row - 1][kLast]);
+        }
       }
     };
     const Offsets* step = gemm.steps.data();
@@ -118,6 +129,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
       } while ((step += kAtOnce) != pause);
     }
 
+    if constexpr (kShares) {
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; row += 2) {
+        sums[row + 1][kLast] = hn::ConcatUpperUpper(d, hn::Zero(d), sums[row][kLast]);
+        sums[row][kLast] = hn::ConcatLowerLower(d, hn::Zero(d), sums[row][kLast]);
+      }
+    }
     auto* const result = reinterpret_cast<T*>(gemm.c);
     const auto* const start = reinterpret_cast<const T*>(gemm.start);
     if constexpr (Op::kCanRound) {
@@ -160,7 +178,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& gemm, const Offsets* ro
     for (int row = 0; row < kRows; ++row) {
       T* out = result + rows[row].other;
       const T* before = start != nullptr ? start : out;
-      sums[row][kVectors - 1] = hn::IfThenElseZero(busy, sums[row][kVectors - 1]);
+      sums[row][kLast] = hn::IfThenElseZero(busy, sums[row][kLast]);
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) {
         hn::StoreU(hn::Add(sums[row][i], hn::LoadU(d, before + i * kLanes<T>)), d, out + i * kLanes<T>);
@@ -178,14 +196,29 @@ constexpr auto tiles_by_rows(std::integer_sequence<int, kRows...> /*rows*/) {
 template <class Op, int kVectors, class T = typename Op::T>
 void multiply_rows(const Gemm& gemm) {
   static constexpr auto kTiles = tiles_by_rows<Op, kVectors>(std::make_integer_sequence<int, mr(kVectors)>());
-  const int64_t rows = std::ssize(gemm.rows), tiles = ceil_div(rows, mr(kVectors));
+  constexpr int kMr = mr(kVectors);
+  const Offsets* next = gemm.rows.data();
+  int64_t rows = std::ssize(gemm.rows), tiles = ceil_div(rows, kMr);
   if (rows == 0) return;
-  const int64_t size = rows / tiles, larger = rows % tiles;
   Ahead ahead{reinterpret_cast<uintptr_t>(gemm.b + gemm.steps.back().other * sizeof(T)),
               gemm.b_streams ? static_cast<uintptr_t>(ceil_div(kVectors * sizeof(Vector<T>), tiles)) : 0};
-  if (larger > 0) kTiles[size](gemm, gemm.rows.data(), larger, ahead);
-  ahead.address += larger * gemm.steps.size() * ahead.stride;
-  kTiles[size - 1](gemm, gemm.rows.data() + larger * (size + 1), tiles - larger, ahead);
+  const auto run = [&](auto loop, int64_t size, int64_t count) HWY_ATTR {
+    if (count > 0) loop(gemm, next, count, ahead);
+    next += size * count;
+    rows -= size * count;
+    tiles -= count;
+    ahead.address += count * gemm.steps.size() * ahead.stride;
+  };
+  // One vector would wait for its loads, and four gain little.
+  if constexpr (Op::kCanShare && (kVectors == 2 || kVectors == 3)) {
+    if (2 * gemm.idle_lanes >= kLanes<T>)
+      run(multiply_tiles<Op, kMr, kVectors, true>, kMr,
+          rows % kMr == 0 ? tiles : std::max<int64_t>(tiles - 2, 0));
+    if (rows == 0) return;
+  }
+  const int64_t size = rows / tiles;
+  if (rows % tiles > 0) run(kTiles[size], size + 1, rows % tiles);
+  run(kTiles[size - 1], size, tiles);
 }
 
 template <class Op, int kVectors = kNrVectors>

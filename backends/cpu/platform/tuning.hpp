@@ -170,8 +170,9 @@ inline constexpr double kStripStartingRows = 2;
 inline constexpr double kStripCacheShare = 0.5;
 // A folded product serves windows whose first and last taps along the width are at most this far apart.
 inline constexpr int64_t kMostFoldedRange = 128;
-// A tile of fewer rows than this waits on its own sums.
+// A tile of fewer rows than this, or of fewer vectors in all, waits on its own sums.
 inline constexpr int64_t kLeastBusyRows = 3;
+inline constexpr int64_t kLeastBusySums = 6;
 // A filter gradient puts the input's channels in its vectors if that takes at most this share of the
 // multiply-adds. With one tap it also does so if they are the fewer, and keep at least the other share of the
 // lanes as busy.
@@ -179,6 +180,10 @@ inline constexpr double kMostThinCost = 0.9;
 inline constexpr double kLeastSwappedLaneUse = 0.95;
 // A product that adds to its target, for one tap, takes as long as this many more steps.
 inline constexpr double kStepsOfAnAccumulation = 8;
+// With more phases than this, a transposed convolution's boxes are so small that each row of a phase costs
+// this much to list, to start and to store.
+inline constexpr int64_t kMostUsualPhases = 16;
+inline constexpr double kPhaseRowCycles = 12;
 // The tapwise kernel is chosen where it needs this share of the other kernels' cycles at most.
 inline constexpr double kMostTapwiseCost = 0.97;
 // The kernel that gives each group a lane loads a vector for each row. It is chosen only where it keeps this
@@ -207,6 +212,8 @@ inline constexpr double kRowPieceCycles = 2.2;
 inline constexpr double kRowPlaneCycles = 1.6;
 inline constexpr double kRowLineCycles = 7;
 inline constexpr double kRowCallCycles = 80;
+// To add up the lanes and the workers' sums of one weight's gradient.
+inline constexpr double kRowWeightCycles = 40;
 // To bring one element of a channels-last image into a plane, or back.
 inline constexpr double kGatheredElementCycles = 1.2;
 // Its boxes are large, since a dilated window's sources lie far apart.
@@ -246,6 +253,8 @@ inline double most_sparse_density(int64_t vectors, bool copies_rows) {
 // A 1x1 layer's filter gradient keeps the input as its A, where zeros can be skipped, if the input's channels
 // and the result's are multiples of this. Exchanging the operands would then save only a few percent.
 inline constexpr int64_t kUnswappedChannels = 128;
+// Behind a ReLU, a trained layer usually takes this share of its dense cycles.
+inline constexpr double kUsualSparseCost = 0.6;
 // A blocking is charged this much more for panels that it leaves without their partners in such a product.
 inline constexpr double kLonePanelLoss = 0.12;
 

@@ -215,6 +215,9 @@ RowwiseBlocking choose_rowwise_blocking(const Layer& layer) {
   const double source_moves = moves(layer.source(), layer.has_prologue()),
                target_moves = moves(layer.target(), true);
 
+  const double weight_cycles =
+      is_filter_grad ? sources * targets * layer.taps() * tuning::kRowWeightCycles : 0;
+
   RowwiseBlocking best{};
   double least = std::numeric_limits<double>::infinity();
   for (const Grid& grid : candidate_grids(extents, tuning::kMostRowwisePositions, 1)) {
@@ -234,7 +237,7 @@ RowwiseBlocking choose_rowwise_blocking(const Layer& layer) {
     const double touched_bytes =
         (std::min(source, 1.0 * volume(grid.box) * sources * work.products) + target) * gemm.element_bytes;
     const double cycles = products * targets * tuning::spill_factor(touched_bytes) +
-                          calls * tuning::kRowCallCycles +
+                          calls * tuning::kRowCallCycles + weight_cycles +
                           grid.size() * (tuning::kTaskCycles + source * source_moves + target * target_moves);
     const double scratch_bytes = ((source_moves > 0 ? source : 0) + target) * gemm.element_bytes;
     const int64_t tasks = layer.groups * grid.size();

@@ -1,4 +1,5 @@
 // Which layers each algorithm can take, and which it takes unasked.
+#include <cmath>
 #include <numeric>
 
 #include "conv/dense/algorithms.hpp"
@@ -67,6 +68,32 @@ double winograd_cost(const Layer& layer, int side) {
           layer.source_channels() * target_vectors * tuning::kMultiplyAddCycles);
 }
 
+// Whether the direct kernel will probably skip a ReLU's zeros. A plan sees no data, but a layer that ends in
+// a ReLU usually follows one too.
+bool expects_zeros(const Layer& layer) {
+  const auto is_rectified = [](const KernelsProgram* program) {
+    return program != nullptr && program->result >= 0 &&
+           program->instructions[program->result].kind == KERNELS_INSTRUCTION_FUNCTION &&
+           std::string_view(program->instructions[program->result].function).starts_with("relu");
+  };
+  return layer.direction == Direction::forward && layer.source_channels() >= tuning::kLeastSparseRun &&
+         is_rectified(layer.has_prologue() ? layer.prologues[0] : layer.epilogue) &&
+         layer.target_channels() >= tuning::kLeastSparseVectors * gemm_config(layer.dtype).lanes &&
+         WeightPanels(layer.weights(), Columns::channels).sparse_panels() > 0;
+}
+
+// Why Winograd's algorithm declines a layer that it would take. The adapters read the number for their
+// advice.
+const char* not_allowed(double cost) {
+  static const auto* const kReasons = new auto([] {
+    std::array<std::string, 10> reasons;
+    for (size_t tenths = 0; tenths < reasons.size(); ++tenths)
+      reasons[tenths] = "allow_winograd is not set; it would save about " + std::to_string(10 * tenths) + "%";
+    return reasons;
+  }());
+  return (*kReasons)[std::clamp<int64_t>(std::lround(10 * (1 - cost)), 0, 9)].c_str();
+}
+
 // The functions from here to tapwise_cycles give the cycles of one group's products, in the forward pass or
 // the input gradient.
 
@@ -114,7 +141,11 @@ double tapwise_cycles(const Layer& layer, Columns columns) {
 double untrimmed_cycles(const Layer& layer, const TapMap& tap_map) {
   const double cycles = std::min(direct_cycles(layer, tap_map), lanewise_cycles(layer, tap_map));
   const bool folds = 2 * layer.target_channels() <= gemm_config(layer.dtype).lanes && can_fold(tap_map);
-  return folds ? std::min(cycles, folded_cycles(layer, tap_map)) : cycles;
+  double phases = 1;
+  for (const TapOffsets& axis : tap_map.target) phases *= static_cast<double>(axis.offsets.size());
+  return (folds ? std::min(cycles, folded_cycles(layer, tap_map)) : cycles) +
+         (phases > tuning::kMostUsualPhases ? phases * volume(tap_map.positions) * tuning::kPhaseRowCycles
+                                            : 0);
 }
 
 Columns tapwise_columns(const Layer& layer) {
@@ -168,8 +199,11 @@ Offer make_rowwise_conv(const Problem& problem) {
   const int64_t lanes = gemm_config(layer.dtype).lanes;
   const bool is_dilated =
       std::ranges::any_of(layer.axes, [](const plugin::Axis& axis) { return axis.dilation > 1; });
-  const bool is_thin =
-      2 * layer.target_channels() <= lanes && (layer.groups < lanes || layer.layout == Layout::NCHW);
+  // A filter gradient could have either image's channels in its vectors.
+  const bool has_thin_source = layer.direction == Direction::filter_grad && layer.layout == Layout::NCHW &&
+                               4 * layer.source_channels() <= lanes && layer.target_channels() < lanes;
+  const bool is_thin = (2 * layer.target_channels() <= lanes || has_thin_source) &&
+                       (layer.groups < lanes || layer.layout == Layout::NCHW);
   objection.prefer(is_thin && (layer.groups < lanes || is_dilated || layer.source_channels() > 1),
                    "the channels fill vectors");
   if (objection) return objection;
@@ -195,8 +229,6 @@ Offer make_rowwise_conv(const Problem& problem) {
 
 Offer make_winograd_conv(const Problem& problem) {
   Objection objection(problem);
-  objection.prefer(problem.allow_winograd(), "allow_winograd is not set");
-  if (objection) return objection;
   Layer layer = checked_layer(problem, objection);
   const auto& [depth, height, width] = layer.axes;
   objection.require(height.kernel * width.kernel > 1, "the window has one tap in height and width");
@@ -215,8 +247,9 @@ Offer make_winograd_conv(const Problem& problem) {
                    "too few channels to repay the transforms");
   if (objection) return objection;
   const int side = std::ranges::min(kTileSides, {}, [&](int each) { return winograd_cost(layer, each); });
-  objection.prefer(winograd_cost(layer, side) < tuning::kMostWinogradCost,
-                   "the transforms would cost about as much as they save");
+  const double cost = winograd_cost(layer, side) / (expects_zeros(layer) ? tuning::kUsualSparseCost : 1);
+  objection.prefer(cost < tuning::kMostWinogradCost, "the transforms would cost about as much as they save");
+  if (!objection && !problem.allow_winograd()) objection.prefer(false, not_allowed(cost));
   if (objection) return objection;
   return layer.direction == Direction::filter_grad ? make_winograd_filter_grad(layer, side)
                                                    : make_winograd(layer, side);
@@ -303,8 +336,8 @@ Offer make_thin_conv(const Problem& problem) {
   if (objection) return objection;
   if (layer.direction == Direction::filter_grad) {
     // Both sides count multiply-adds for each tap and position.
-    objection.prefer(ceil_div(layer.group_in(), lanes) * std::max<int64_t>(channels, tuning::kLeastBusyRows) <
-                         tuning::kMostThinCost * layer.group_in(),
+    const int64_t sums = ceil_div(layer.group_in(), lanes) * std::max(channels, tuning::kLeastBusyRows);
+    objection.prefer(std::max(sums, tuning::kLeastBusySums) < tuning::kMostThinCost * layer.group_in(),
                      "the input has too few channels to fill vectors");
     if (objection) return objection;
     return make_direct_filter_grad(layer, Columns::channels, true);

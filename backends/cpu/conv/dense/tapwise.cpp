@@ -69,9 +69,7 @@ class Tapwise final : public Kernel {
         loop_(layer.threads, tasks_.size(), tuning::kCostPerCycle * blocking_.task_cycles),
         filter_(layer.problem, panels_, layer.threads),
         products_(panels_, layer.paired, {panels_.panel_elements(), panels_.nr(), 0}),
-        panels_at_once_(blocking_.packs_in_task ? 1 : products_.at_once()),
-        idle_lanes_(runs_ ? panels_.vectors() * gemm_.lanes - layer.target_channels() * walk_.axes[2].run
-                          : 0) {
+        panels_at_once_(blocking_.packs_in_task ? 1 : products_.at_once()) {
     require(!runs_ || target_.position_strides()[kWidth] == layer.target_channels(),
             "pixels are not adjacent");
     for (int64_t row = 0; row < panels_.rows(); ++row) {
@@ -130,8 +128,7 @@ class Tapwise final : public Kernel {
              .b = blocking_.packs_in_task ? own + panel_at_ : filter_.panel(packed, task.group_block, panel),
              .c = target + gemm_.bytes((panel - panels.begin) * panels_.nr()),
              .steps = steps_,
-             .b_streams = !blocking_.packs_in_task,
-             .idle_lanes = panel + 1 == panels_.count() ? idle_lanes_ : 0},
+             .b_streams = !blocking_.packs_in_task},
             Range{panel, panel + panels_at_once_}.within(panels), task.region, sources, own);
       }
     }
@@ -194,7 +191,6 @@ class Tapwise final : public Kernel {
   PackedWeights filter_;
   PanelProducts products_;
   int64_t panels_at_once_;
-  int64_t idle_lanes_;  // after a run; they lie over the next pixels
   std::vector<Offsets> steps_;
   int64_t most_rows_;
   Arena worker_;

@@ -86,6 +86,10 @@ Job::Job(const Problem& problem, Objection& objection)
   // A single column lies in memory as a single row does, and the microkernels run along rows.
   const bool swaps_axes = width.is_point();
   if (swaps_axes) std::swap(height, width);
+  // Beyond that stride, each tap along the width is a pass of its own over the targets.
+  objection.prefer(width.stride <= kMostStride || roles.adjoint || width.taps() == 1 ||
+                       (2 * width.targets() >= kStrip && 4 * channels >= lanes),
+                   "its strips would be almost empty at this stride");
   if (group > 1) {
     objection.require(width.taps() <= kMostGroupedTaps,
                       "needs at most 3 taps along the width, with such groups");
