@@ -109,7 +109,7 @@ struct GraphTraits {
   MaybeValue (*view)(const Call&, size_t output) = nullptr;
   // The view of output 0 that an input is copied to. Together, the inputs fill the output.
   Value (*place)(const Call&, size_t input) = nullptr;
-  // The attributes of the call that computes some `results` along the first spatial axis, from the `sources`
+  // The attributes of the call that computes some `results` along its band_axis(), from the `sources`
   // there that they read.
   Attrs (*band)(const Call&, Range results, Range sources) = nullptr;
   // Adds the node that also runs a program, whose op is `attached`. It gives an absent value if it cannot.

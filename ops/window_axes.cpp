@@ -70,11 +70,13 @@ void read_window(const Axis& window, bool has_window, uint32_t other_side, Kerne
   rule.first = has_window ? -window.pad_before : window.pad_before - window.span() + 1;
 }
 
-// The call's attributes, with other paddings along the first spatial axis.
+// The call's attributes, with other paddings along the axis of its bands.
 Attrs with_paddings(const Call& call, int64_t before, int64_t after) {
   Attrs attrs = call.attrs;
+  const size_t axis = band_axis(call);
   for (Attr& attr : attrs) {
-    if (attr.name == "paddings") std::tie(attr.ints[0], attr.ints[1]) = std::pair(before, after);
+    if (attr.name == "paddings")
+      std::tie(attr.ints[2 * axis], attr.ints[2 * axis + 1]) = std::pair(before, after);
     if (attr.name == "data_format" && call.channels_last) attr.text = "NHWC";
   }
   return attrs;
@@ -82,8 +84,15 @@ Attrs with_paddings(const Call& call, int64_t before, int64_t after) {
 
 }  // namespace
 
+size_t band_axis(const Call& call) {
+  const auto is_line = [](const MaybeValue& image) {
+    return image && image->rank() == 4 && image->shape[2] == 1 && image->shape[3] > 1;
+  };
+  return is_line(call.inputs[0]) && is_line(call.outputs[0]) ? 1 : 0;
+}
+
 Attrs window_band(const Call& call, Range results, Range sources) {
-  const Axis window = window_along(call, 0);
+  const Axis window = window_along(call, band_axis(call));
   const int64_t first = results.begin * window.stride - window.pad_before;
   const int64_t end = first + (results.size() - 1) * window.stride + window.span();
   // With ceil_mode the last window may hang over the padding, which an average must not count.
@@ -92,11 +101,11 @@ Attrs window_band(const Call& call, Range results, Range sources) {
 }
 
 Attrs transposed_band(const Call& call, Range results, Range sources) {
-  const Axis window = window_along(call, 0);
+  const Axis window = window_along(call, band_axis(call));
   const int64_t before = results.begin + window.pad_before - sources.begin * window.stride;
   const int64_t after = (sources.size() - 1) * window.stride + window.span() - before - results.size();
   Attr sizes = call.attr("output_size");
-  sizes.ints[0] = results.size();
+  sizes.ints[band_axis(call)] = results.size();
   return with_attr(with_paddings(call, before, std::max<int64_t>(after, 0)), sizes);
 }
 

@@ -18,5 +18,7 @@ void window_axis_rules(Placement placement, const Call& given, const Call& call,
 // GraphTraits::band of an op whose result has windows in its data, and of a transposed convolution.
 Attrs window_band(const Call& call, Range results, Range sources);
 Attrs transposed_band(const Call& call, Range results, Range sources);
+// The spatial axis along which a call is cut into bands: the first, or the second in a signal of height 1.
+size_t band_axis(const Call& call);
 
 }  // namespace kernels::ops

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/axes.hpp"
+#include "ops/window_axes.hpp"
 
 namespace kernels::graph {
 namespace {
@@ -14,6 +15,8 @@ int64_t axis_in(const Value& view, const Flow& flow, size_t which) {
   if (which == kRows && rows >= rank) return -1;
   return static_cast<int64_t>(view.rank() + (which == kRows ? rows : 0)) - static_cast<int64_t>(rank);
 }
+
+size_t rows_axis_of(const ops::Call& call) { return (call.channels_last ? 1 : 2) + ops::band_axis(call); }
 
 Box whole_of(const Value& view, const Flow& flow) {
   Box box;
@@ -76,7 +79,7 @@ Flow flow_of(const Blueprint& blueprint, const Operation& operation, size_t rows
     const int64_t axis = axis_in(result.view, flow, which);
     if (axis < 0) continue;
     const KernelsAxisRule& rule = flow.rules[which] = rules[axis];
-    const bool is_banded = call.op->graph.band != nullptr && axis == (call.channels_last ? 1 : 2);
+    const bool is_banded = call.op->graph.band != nullptr && std::cmp_equal(axis, rows_axis_of(call));
     flow.is_cuttable[which] =
         rule.windowed_inputs != 0
             ? is_banded
@@ -142,7 +145,7 @@ Flows::Flows(const Compiled& model, const Blueprint& blueprint, const Verdicts& 
   size_t rows_axis = 2;
   for (size_t i = 0; i < flows_.size() && model.targets.runs(KERNELS_STAGE_SCHEDULE); ++i) {
     const Operation& operation = blueprint.operations[i];
-    if (operation.call->has_attr("data_format")) rows_axis = operation.call->channels_last ? 1 : 2;
+    if (operation.call->has_attr("data_format")) rows_axis = rows_axis_of(*operation.call);
     if (can_chain(model, operation, verdicts)) flows_[i] = flow_of(blueprint, operation, rows_axis);
   }
 }

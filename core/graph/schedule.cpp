@@ -15,9 +15,10 @@ namespace {
 constexpr double kTermCycles = 1.0 / 24;
 // Loading, finishing and storing one element of a result.
 constexpr double kElementCycles = 0.12;
-constexpr double kCallCycles = 1500;
+// One call of a kernel, with its first misses and, at a new size, some of its planning.
+constexpr double kCallCycles = 5000;
 // Starting the threads and waiting for the last one.
-constexpr double kBarrierCycles = 4000;
+constexpr double kBarrierCycles = 8000;
 // Writing or reading a byte that leaves the thread's own cache: on one thread, where another may have it, and
 // where it is too large for any cache.
 constexpr double kOwnByteCycles = 0.015;
@@ -26,8 +27,9 @@ constexpr double kFarByteCycles = 0.12;
 constexpr double kLargestCachedBytes = 8 << 20;
 // A filter is fetched ahead of its use, so it costs less than other bytes.
 constexpr double kFilterByteCycles = 0.03;
-// The share of a thread's cache that the tensors of one call may fill.
-constexpr double kCacheShare = 0.6;
+// The tensors of one call may be this much larger than a thread's cache. They pass through it in order, so
+// the excess costs less than the halos and calls of more parts would.
+constexpr double kCacheShare = 1.6;
 // A kernel that splits its own work loses this share for each doubling of the threads.
 constexpr double kLossPerDoubling = 0.03;
 

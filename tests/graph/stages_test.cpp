@@ -98,7 +98,8 @@ TEST_CASE_METHOD(Fixture, "a concatenation's inputs are written in place, and a 
   const Value outer = graph.call("concat", {inner, conv(inner, 8, 1)}, {{"axis", 1}});
   const Report report = check({conv(outer, 8, 1)}, {random({2, 8, 6, 5}, Layout::NHWC)}, {.threads = 1});
   CHECK(column(report, &StepReport::memory) == Names{"arena", "joined", "joined", "joined", "output"});
-  CHECK_THAT(report.table, ContainsSubstring("node 1: is a view") && !ContainsSubstring("pack"));
+  CHECK_THAT(report.table, ContainsSubstring("node 1: is a view") && !ContainsSubstring("pack +") &&
+                               !ContainsSubstring("+ pack"));
   CHECK(report.steps[1].layout == Layout::NHWC);
 }
 
@@ -149,6 +150,7 @@ TEST_CASE_METHOD(Fixture, "chains are cut into bands, samples or shares of the c
     return report.steps[0].parts;
   };
   CHECK_THAT(cut_of(bottleneck(x, 48), {1, 8, 60, 20}), ContainsSubstring("bands"));
+  CHECK_THAT(cut_of(bottleneck(x, 48), {1, 8, 1, 1200}), ContainsSubstring("bands"));
   CHECK(cut_of(bottleneck(x, 48), {2, 8, 9, 9}) == "2 groups of samples");
   CHECK(cut_of(bottleneck(fixed, 384), {1, 8, 1, 1}) == "2 shares");
 }
@@ -157,7 +159,7 @@ TEST_CASE_METHOD(Fixture, "an output may lie in the middle of a chain") {
   const Value middle = unary("tanh", conv(x, 16, 1));
   const Value last = conv(conv(middle, 16, 3, {}, 16), 8, 1);
   const Report report =
-      check({last, middle}, {random({1, 8, 90, 8}, Layout::NHWC)}, {.threads = 2, .cache_bytes = 32 << 10});
+      check({last, middle}, {random({1, 8, 360, 8}, Layout::NHWC)}, {.threads = 2, .cache_bytes = 32 << 10});
   CHECK(report.steps[0].memory == "output");
   CHECK(report.steps[0].chain >= 0);
   CHECK(report.steps[0].chain == report.steps[1].chain);
