@@ -14,6 +14,36 @@ namespace {
 
 using kernelctl::Query;
 
+// The words and options that describe a call.
+void add_call(CLI::App* command, Query& query) {
+  kernels::Options& options = query.options;
+  command->add_option("op", query.op, "An op or a pass")->required();
+  command->allow_extras();  // taken as typed: an option would split [8,3] at its commas
+  command->parse_complete_callback([command, &query] { query.arguments = command->remaining(); });
+  command->add_option("--dtype", query.dtype, "The dtype of shapes that name none")->capture_default_str();
+  command->add_option("--layout", query.layout, "The memory order of the images: NCHW or NHWC");
+  command->add_option("--outputs", options.outputs, "The outputs to compute, with commas between")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command->add_option("--threads", options.threads, "The thread count");
+  command->add_option("--workspace-limit", options.workspace_limit, "The most workspace: 4096, 64K, 2MiB")
+      ->transform(CLI::AsSizeValue(false).description(""));
+  command->add_flag("--constant-filter", options.constant_filter, "Let the plan pack the filter once");
+  command->add_flag("--allow-tf32", options.allow_tf32, "Let a GPU round float32 inputs to TF32");
+  command->add_flag("--allow-winograd", options.allow_winograd, "Let convolutions use Winograd's algorithm");
+  command->add_flag_callback(
+      "--allow-nondeterministic", [&options] { options.deterministic = false; },
+      "Let results differ in their bits from run to run");
+  command->add_option("--kernel", options.kernel,
+                      "Give the kernel of this name every pass that it is registered for");
+  const std::string start = "\n  kernelctl " + command->get_name();
+  command->footer(
+      "After the op come the shapes of its inputs, in order (- for an absent one), and attributes as "
+      "name=value:" +
+      start + " conv2d 8,3,224,224 64,3,7,7 strides=2 paddings=3,3" + start +
+      " pool2d 'bfloat16[8,64,56,56]' kernel_size=3 pooling_type=max --layout NHWC");
+}
+
 void add_queries(CLI::App& app, Query& query) {
   const auto add = [&](const char* name, const char* help,
                        void (*answer)(const kernels::Runtime&, const Query&)) {
@@ -42,28 +72,15 @@ void add_queries(CLI::App& app, Query& query) {
       ->alias("backends");
 
   CLI::App* explain = add("explain", "Show which kernels a call would run, and why", kernelctl::explain);
-  add_op(explain);
-  explain->allow_extras();  // taken as typed: an option would split [8,3] at its commas
-  explain->parse_complete_callback([explain, &query] { query.arguments = explain->remaining(); });
-  explain->add_option("--dtype", query.dtype, "The dtype of shapes that name none")->capture_default_str();
-  explain->add_option("--layout", query.layout, "The memory order of the images: NCHW or NHWC");
-  explain->add_option("--outputs", query.options.outputs, "The outputs to compute, with commas between")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  explain->add_option("--threads", query.options.threads, "The thread count");
-  explain
-      ->add_option("--workspace-limit", query.options.workspace_limit, "The most workspace: 4096, 64K, 2MiB")
-      ->transform(CLI::AsSizeValue(false).description(""));
-  explain->add_flag("--allow-tf32", query.options.allow_tf32, "Let a GPU round float32 inputs to TF32");
-  explain->add_flag("--allow-winograd", query.options.allow_winograd,
-                    "Let convolutions use Winograd's algorithm");
-  explain->add_option("--kernel", query.options.kernel,
-                      "Give the kernel of this name every pass that it is registered for");
-  explain->footer(
-      "After the op come the shapes of its inputs, in order (- for an absent one), and attributes as "
-      "name=value:\n"
-      "  kernelctl explain conv2d 8,3,224,224 64,3,7,7 strides=2 paddings=3,3\n"
-      "  kernelctl explain pool2d 'bfloat16[8,64,56,56]' kernel_size=3 pooling_type=max --layout NHWC");
+  add_call(explain, query);
+  explain->add_option("--lent-threads", query.options.lent_threads,
+                      "The size of a pool that the caller lends");
+
+  CLI::App* bench = add("bench", "Time a call on each kernel and backend that can take it", kernelctl::bench);
+  add_call(bench, query);
+  bench->add_option("--seconds", query.seconds, "How long each kernel is timed")
+      ->check(CLI::Range(0.0, 600.0))
+      ->capture_default_str();
 }
 
 // The arguments, last first as CLI11 takes them. `help [COMMAND]` and `version` stand for the options, and a
@@ -100,7 +117,7 @@ void finish_output() {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Inspects and tests the operators and plugins of libkernels.", "kernelctl");
+  CLI::App app("Inspects, tests and times the operators and plugins of libkernels.", "kernelctl");
   app.set_version_flag("--version", kernels_version());
   app.footer(
       "Plugins are found in kernels/plugins/ beside libkernels.so and in KERNELS_PLUGIN_PATH.\n"

@@ -1,4 +1,4 @@
-// The commands that only ask: list, dtypes, describe, plugins and explain.
+// The commands that only ask: list, dtypes, describe, plugins, explain and bench.
 #pragma once
 
 #include <kernels/kernels.hpp>
@@ -14,10 +14,11 @@ struct Query {
   bool json = false;
   bool passes = false;
   bool kernels = false;
-  // Of explain.
+  // Of explain and bench.
   std::vector<std::string> arguments;
   std::string dtype = "float32";
   kernels::Options options;
+  double seconds = 0.3;  // for which each kernel is timed
 
   kernels::Layout parsed_layout() const {
     return layout.empty() ? kernels::Layout::ALL_LAYOUT : kernels::parse_layout(layout);
@@ -30,5 +31,6 @@ void dtypes(const kernels::Runtime& runtime, const Query& query);
 void describe(const kernels::Runtime& runtime, const Query& query);
 void plugins(const kernels::Runtime& runtime, const Query& query);
 void explain(const kernels::Runtime& runtime, const Query& query);
+void bench(const kernels::Runtime& runtime, const Query& query);
 
 }  // namespace kernelctl
