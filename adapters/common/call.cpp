@@ -1,5 +1,9 @@
 #include "adapters/common/call.hpp"
 
+#include <cmath>
+
+#include "adapters/common/timing.hpp"
+
 namespace kernels::adapters {
 namespace {
 
@@ -86,8 +90,28 @@ void Call::run(KernelsRunOptions options) const {
     options.workspace = {small_workspace.data(), 0};
     options.workspace_bytes = small_workspace.size();
   }
+  const Stopwatch watch;
   check(kernels_plan_run(plan_.get(), call_.inputs, call_.num_inputs, call_.outputs, call_.num_outputs,
                          &options));
+  if (is_timed()) sample_winograd_saving(watch.seconds());
+}
+
+// Asking plans the call again. So only the call that is running when a period ends is asked about, and it
+// stands for all of that period.
+void Call::sample_winograd_saving(double seconds) const {
+  constexpr double kPeriod = 0.02;
+  thread_local double unsampled = 0;
+  if ((unsampled += seconds) < kPeriod) return;
+  std::string reasons;
+  const auto add = [](void* text, const KernelsExplanation* line) {
+    if (line->outcome == KERNELS_STEP_DECLINED)
+      static_cast<std::string*>(text)->append(line->kernel).append(" declined: ").append(line->detail) +=
+          '\n';
+  };
+  kernels_explain(runtime_, &call_, add, &reasons);
+  const double sampled = unsampled - std::fmod(unsampled, kPeriod);
+  unsampled -= sampled;
+  add_winograd_saving(sampled * winograd_share(reasons));
 }
 
 }  // namespace kernels::adapters

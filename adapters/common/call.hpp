@@ -83,6 +83,7 @@ class Call {
 
   void require_dtype(DType dtype) const;
   bool plan_has(const Views& outputs) const;
+  void sample_winograd_saving(double seconds) const;
 
   KernelsRuntime* runtime_;
   Tensors inputs_, outputs_;

@@ -2,16 +2,29 @@
 #pragma once
 
 #include "adapters/common/counter.hpp"
+#include "adapters/common/timing.hpp"
 #include "python/src/interpreter.hpp"
 
 namespace kernels::adapters {
 
-// Rows of the op, the reason for handing calls back or None, and the number of calls.
+// A row has the op, the reason for handing calls back, their number, the backend of a whole network, and the
+// seconds. The two texts may be null.
+inline void append_row(nanobind::list& rows, const char* op, const char* backend, const char* reason,
+                       const Counter::Total& total) {
+  rows.append(nanobind::make_tuple(op, python::to_str(reason), total.calls.load(), python::to_str(backend),
+                                   total.seconds.load()));
+}
+
 inline void append_counts(nanobind::list& rows, const char* op, const Counter& counter) {
-  rows.append(nanobind::make_tuple(op, nanobind::none(), counter.ran()));
-  counter.each_decline([&](const std::string& reason, uint64_t calls) {
-    rows.append(nanobind::make_tuple(op, python::to_str(reason.c_str()), calls));
+  append_row(rows, op, nullptr, nullptr, counter.ran());
+  counter.each_decline([&](const std::string& reason, const Counter::Total& total) {
+    append_row(rows, op, nullptr, reason.c_str(), total);
   });
+}
+
+inline nanobind::tuple timeline_as_tuple() {
+  const auto [start, end, winograd_saving] = timeline();
+  return nanobind::make_tuple(start, end, winograd_saving);
 }
 
 }  // namespace kernels::adapters

@@ -3,6 +3,7 @@
 
 #include <charconv>
 
+#include "adapters/common/timing.hpp"
 #include "adapters/onnxruntime/provider.hpp"
 
 namespace kernels::onnx {
@@ -140,13 +141,18 @@ OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) noexcept {
 void kernels_onnxruntime_use_runtime(KernelsRuntime* runtime) noexcept { chosen_runtime = runtime; }
 
 // Visits each op with its runs on each backend and a null reason, and with each reason for which nodes were
-// left alone.
+// left alone. With KERNELS_TIMES, the steps of our graphs are visited too, with their seconds and no count.
 void kernels_onnxruntime_stats(void (*visit)(void* context, const char* op, const char* reason,
-                                             uint64_t count, const char* backend),
+                                             uint64_t count, const char* backend, double seconds),
                                void* context) noexcept {
-  tally().each([&](const char* op, const char* backend, const char* reason, uint64_t count) {
-    visit(context, op, reason, count, backend);
+  tally().each([&](const char* op, const char* backend, const char* reason, const auto& total) {
+    visit(context, op, reason, total.calls, backend, total.seconds);
   });
+}
+
+// Writes the three numbers of adapters::timeline.
+void kernels_onnxruntime_timeline(double* numbers) noexcept {
+  std::ranges::copy(kernels::adapters::timeline(), numbers);
 }
 }
 #pragma GCC visibility pop

@@ -107,7 +107,7 @@ class Provider final : public OrtEp {
       const std::string& reason = choice.reasons[i];
       if (!reason.empty() && reason != kTaken &&
           declined_.emplace(name, Ort::ConstNode(graph.originals[i]).GetId()).second)
-        tally().counter(graph.nodes[i].op).count_decline(reason);
+        tally().counter(graph.nodes[i].op).declined(reason).add(1, 0);
     }
     facts_.clear();
     for (const HostValue& value : graph.values) facts_.emplace(value.name, value);

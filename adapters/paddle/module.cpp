@@ -58,6 +58,7 @@ const char* serve(int kernel, const Invocation& invocation) {
   // A dtype that we added has no kernel of Paddle's to go back to.
   if (!now.enabled && invocation.has_original) return "it is disabled";
   Served& entry = served[kernel];
+  const adapters::Stopwatch watch;
   const adapters::Attempt attempt;
   Request request(runtime, now.allow_winograd, *entry.kernel, invocation);
   require(request.most_elements() >= entry.kernel->least_elements || !invocation.has_original ||
@@ -65,9 +66,9 @@ const char* serve(int kernel, const Invocation& invocation) {
           "too small to gain");
   if (!is_declined()) entry.kernel->compute(request);
   if (is_declined()) {
-    entry.counter.count_decline(attempt.objection());
+    entry.counter.declined(attempt.objection()).add(1, 0);
   } else {
-    entry.counter.count_run();
+    entry.counter.ran().add(1, watch.seconds());
     advise_once();
   }
   return attempt.objection();
@@ -106,9 +107,7 @@ nb::object install(const nb::bytes& glue, const nb::bytes& paddle_library,
 nb::list counts() {
   nb::list rows;
   for (const Served& entry : served) adapters::append_counts(rows, entry.kernel->name, entry.counter);
-  tally().each([&](const char* op, const char* backend, const char* reason, uint64_t count) {
-    rows.append(nb::make_tuple(op, python::to_str(reason), count, python::to_str(backend)));
-  });
+  tally().each([&](const auto&... row) { adapters::append_row(rows, row...); });
   return rows;
 }
 
@@ -135,5 +134,6 @@ NB_MODULE(_paddle, module) {
              [](const std::string& text) { delete thread_advice.exchange(new std::string(text)); });
   module.def("has_seen_a_program", [] { return has_seen_a_program.load(); });
   module.def("counts", counts);
+  module.def("timeline", kernels::adapters::timeline_as_tuple);
   module.def("replaced", replaced);
 }

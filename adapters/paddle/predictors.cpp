@@ -68,7 +68,7 @@ Division divide(const Program& program, GraphSettings settings) {
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     const std::string& op = graph.nodes[i].op;
     if (!choice.reasons[i].empty() && op != "data" && op != "feed" && op != "fetch")
-      tally().counter(op).count_decline(choice.reasons[i]);
+      tally().counter(op).declined(choice.reasons[i]).add(1, 0);
   }
   return division;
 }

@@ -26,17 +26,21 @@ std::atomic<bool> takes_small_calls;  // for the tests, which compare many small
 
 bool is_taken(const Op& op, size_t key) { return (op.devices >> key & 1U) != 0; }
 
-bool compute(Entry& entry, const Arguments& arguments, bool allow_winograd, std::span<TensorHandle> results) {
+// Returns null, or if the call goes back to PyTorch, the total of its reason.
+adapters::Counter::Total* compute(Entry& entry, const Arguments& arguments, bool allow_winograd,
+                                  std::span<TensorHandle> results) {
+  const adapters::Stopwatch watch;
   const adapters::Attempt attempt;
   Results computed =
       entry.op->compute({runtime, allow_winograd, onednn_dtypes, takes_small_calls}, arguments);
   if (attempt.objection() != nullptr) {
-    entry.counter.count_decline(attempt.objection());
-    return false;
+    adapters::Counter::Total& declined = entry.counter.declined(attempt.objection());
+    declined.add(1, 0);
+    return &declined;
   }
   for (size_t i = 0; i < results.size(); ++i) results[i] = computed[i].release();
-  entry.counter.count_run();
-  return true;
+  entry.counter.ran().add(1, watch.seconds());
+  return nullptr;
 }
 
 // Returns each op's name and signature, and the keys for which it is taken.
@@ -105,8 +109,15 @@ void serve(Entry& entry, size_t key, Word* stack, size_t result_count) {
     const bool is_in_place = arguments.kind(0) == kWrittenTensor;
     const std::span results = std::span(room).first(is_in_place ? 0 : result_count);
     const Switches now = switches.load();
-    if (!now.enabled[key] || !compute(entry, arguments, now.allow_winograd, results)) {
+    const auto hand_back = [&] {
       call_original(entry.originals[key], entry.op->signature, arguments, results);
+    };
+    if (!now.enabled[key]) {
+      hand_back();
+    } else if (adapters::Counter::Total* declined = compute(entry, arguments, now.allow_winograd, results)) {
+      const adapters::Stopwatch watch;
+      hand_back();
+      declined->add(0, watch.seconds());
     }
     if (is_in_place) shim.new_tensor_handle(arguments.handle(0), room.data());
   }
@@ -126,5 +137,8 @@ NB_MODULE(_pytorch, module) {
   });
   module.def("take_small_calls", [](bool takes) { takes_small_calls = takes; });
   module.def("counts", counts);
+  module.def("timeline", kernels::adapters::timeline_as_tuple);
+  module.def("winograd_share",
+             [](const nanobind::str& reasons) { return kernels::adapters::winograd_share(reasons.c_str()); });
   module.def("fingerprint", fingerprint_of);
 }

@@ -145,7 +145,7 @@ void add_node(KernelsGraph& graph, const KernelsNode& given, KernelsValue* outpu
 }
 
 void show_report(const KernelsModel* model, Tensors inputs, Tensors outputs, const KernelsRunOptions* run,
-                 int32_t runs, void (*visit)(void*, const KernelsReport*), void* context) {
+                 std::optional<int32_t> runs, void (*visit)(void*, const KernelsReport*), void* context) {
   KernelsRunOptions room;
   required(visit, "the visitor");
   report(required(model, "the model"), inputs, outputs, core::sized(run, "the run options", room), runs,
@@ -308,7 +308,7 @@ KernelsStatus kernels_model_explain(const KernelsModel* model, const DLTensor* c
                                     size_t num_inputs, void (*visit)(void*, const KernelsReport*),
                                     void* context) {
   return api([&] {
-    show_report(model, list_of(inputs, num_inputs, "the list of inputs"), {}, nullptr, 0, visit, context);
+    show_report(model, list_of(inputs, num_inputs, "the list of inputs"), {}, nullptr, {}, visit, context);
   });
 }
 
@@ -317,7 +317,6 @@ KernelsStatus kernels_model_profile(const KernelsModel* model, const DLTensor* c
                                     const KernelsRunOptions* run, int32_t runs,
                                     void (*visit)(void*, const KernelsReport*), void* context) {
   return api([&] {
-    if (runs < 1) refuse("runs is ", runs, "; it must be at least 1");
     show_report(model, list_of(inputs, num_inputs, "the list of inputs"),
                 list_of(outputs, num_outputs, "the list of outputs"), run, runs, visit, context);
   });

@@ -51,9 +51,9 @@ class Model {
 // Refuses tensors that lack data, and outputs that overlap another tensor.
 void check_memory(const Compiled& model, Tensors inputs, Tensors outputs);
 
-// Shows how a model runs these inputs. With `runs` above 0 it also runs them, and adds the times. `outputs`
+// Shows how a model runs these inputs. With `runs` it also runs them, and adds the times. `outputs`
 // may be empty.
 void report(const Model& model, Tensors inputs, Tensors outputs, const KernelsRunOptions& options,
-            int32_t runs, const std::function<void(const KernelsReport&)>& visit);
+            std::optional<int32_t> runs, const std::function<void(const KernelsReport&)>& visit);
 
 }  // namespace kernels::graph

@@ -55,7 +55,8 @@ std::string describe(const Cut& cut) {
   return ops::join(parts, " x ");
 }
 
-// The median time of each operation. Without `given` outputs, it allocates them.
+// The median time of each operation, or with no `runs`, its time in the first one. Without `given` outputs,
+// it allocates them.
 std::vector<double> time_operations(const Model& model, const Blueprint& blueprint, Tensors inputs,
                                     Tensors given, const KernelsRunOptions& options, int32_t runs) {
   const Targets& targets = model.compiled().targets;
@@ -70,6 +71,7 @@ std::vector<double> time_operations(const Model& model, const Blueprint& bluepri
   }
   std::vector times(runs + 1, std::vector<double>(blueprint.operations.size()));
   for (std::vector<double>& seconds : times) model.run(blueprint, inputs, outputs, options, seconds.data());
+  if (runs == 0) return times[0];
   std::vector<double> medians, column(runs);
   for (size_t i = 0; i < blueprint.operations.size(); ++i) {
     for (int32_t run = 0; run < runs; ++run) column[run] = times[run + 1][i];
@@ -265,15 +267,14 @@ class Reporter {
 }  // namespace
 
 void report(const Model& model, Tensors inputs, Tensors outputs, const KernelsRunOptions& options,
-            int32_t runs, const std::function<void(const KernelsReport&)>& visit) {
-  if (runs > kMostRuns) refuse("runs is ", runs, "; the limit is ", kMostRuns);
+            std::optional<int32_t> runs, const std::function<void(const KernelsReport&)>& visit) {
+  if (runs && (*runs < 0 || *runs > kMostRuns)) refuse("runs is ", *runs, "; it must be 0 to ", kMostRuns);
   Verdicts verdicts;
   const Blueprint blueprint = model.make_blueprint(
       model.read_arguments(inputs, outputs.empty() ? std::nullopt : std::optional(outputs)),
       {options.thread_pool, true}, verdicts);
-  Reporter(
-      model.compiled(), blueprint, verdicts,
-      runs > 0 ? time_operations(model, blueprint, inputs, outputs, options, runs) : std::vector<double>())
+  Reporter(model.compiled(), blueprint, verdicts,
+           runs ? time_operations(model, blueprint, inputs, outputs, options, *runs) : std::vector<double>())
       .show(visit);
 }
 

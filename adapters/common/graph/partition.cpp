@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <map>
+
+#include "adapters/common/timing.hpp"
 
 namespace kernels::adapters {
 namespace {
@@ -93,7 +94,7 @@ Partition::Partition(const HostGraph& graph, const Claim& claim, const GraphSett
   model_.reset(model);
 }
 
-Partition::~Partition() { delete counts_.load(); }
+Partition::~Partition() { delete ledger_.load(); }
 
 void Partition::check(KernelsStatus status) const {
   if (status == KERNELS_OK) return;
@@ -111,6 +112,7 @@ void Partition::check(KernelsStatus status) const {
 
 void Partition::run(std::span<const DLTensor> inputs, const Allocate& allocate,
                     const KernelsThreadPool* pool) const {
+  const Stopwatch watch;
   std::vector<Described> carriers(feeds_.size());
   std::vector<const DLTensor*> fed;
   fed.reserve(feeds_.size());
@@ -142,41 +144,65 @@ void Partition::run(std::span<const DLTensor> inputs, const Allocate& allocate,
       tensor.data = allocate(i, from_dlpack(tensor.dtype), {tensor.shape, tensor.shape + tensor.ndim});
     }
   }
-  if (model_)
+  const Ledger* ledger = ledger_.load();
+  if (ledger == nullptr) {
+    ledger = run_first(fed, outputs, options);
+  } else if (model_) {
     check(kernels_model_run(model_.get(), fed.data(), fed.size(), outputs.data(), outputs.size(), &options));
-  if (model_ && counts_.load() == nullptr && prints_profiles()) {
-    const auto print = [](void*, const KernelsReport* report) { std::fputs(report->table, stderr); };
-    check(kernels_model_profile(model_.get(), fed.data(), fed.size(), outputs.data(), outputs.size(),
-                                &options, kProfiledRuns, print, nullptr));
   }
-  count(fed);
+  const double seconds = watch.seconds();
+  for (const auto& [counter, entry] : ledger->entries) counter->ran().add(entry.nodes, entry.share * seconds);
+  add_winograd_saving(ledger->winograd_share * seconds);
+}
+
+const Partition::Ledger* Partition::run_first(Tensors inputs, Tensors outputs,
+                                              const KernelsRunOptions& options) const {
+  std::optional<Ledger> read;
+  auto context = std::pair(this, &read);
+  const auto keep = [](void* given, const KernelsReport* report) {
+    const auto& [partition, ledger] = *static_cast<decltype(context)*>(given);
+    *ledger = partition->read_ledger(report);
+  };
+  const auto profile = [&](int32_t runs, void (*visit)(void*, const KernelsReport*)) {
+    check(kernels_model_profile(model_.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+                                &options, runs, visit, &context));
+  };
+  if (model_ && is_timed()) {
+    profile(0, keep);
+  } else if (model_) {
+    check(kernels_model_run(model_.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+                            &options));
+    if (backends_.size() > 1)
+      check(kernels_model_explain(model_.get(), inputs.data(), inputs.size(), keep, &context));
+  }
+  if (model_ && prints_profiles())
+    profile(kProfiledRuns, [](void*, const KernelsReport* report) { std::fputs(report->table, stderr); });
+  auto made = std::make_unique<const Ledger>(read ? *std::move(read) : read_ledger(nullptr));
+  const Ledger* known = nullptr;
+  return ledger_.compare_exchange_strong(known, made.get()) ? made.release() : known;
 }
 
 // A node counts for the backend that took it at the first size. One without a step of its own, such as a
-// view, counts for that of the node before it.
-void Partition::count(std::span<const DLTensor* const> inputs) const {
-  const Counts* counts = counts_.load();
-  if (counts == nullptr) {
-    std::vector<const char*> backends(ops_.size());
-    auto lists = std::tie(backends, origins_);
-    const auto read = [](void* context, const KernelsReport* report) {
-      auto& [found, origins] = *static_cast<decltype(lists)*>(context);
-      for (size_t i = 0; i < report->num_nodes; ++i) {
-        if (report->nodes[i]->step >= 0 && origins[i] >= 0)
-          found[origins[i]] = report->steps[report->nodes[i]->step]->backend;
-      }
-    };
-    if (model_ && backends_.size() > 1)
-      check(kernels_model_explain(model_.get(), inputs.data(), inputs.size(), read, &lists));
-    std::map<Counter*, uint64_t> sums;
-    const auto first = std::ranges::find_if(backends, std::identity());
-    const char* backend = first != backends.end() ? *first : kLastBackend;
-    for (size_t i = 0; i < ops_.size(); ++i)
-      ++sums[&tally_.counter(ops_[i], backend = backends[i] != nullptr ? backends[i] : backend)];
-    auto made = std::make_unique<const Counts>(sums.begin(), sums.end());
-    if (counts_.compare_exchange_strong(counts, made.get())) counts = made.release();
+// view, counts for that of the node before it. Without a report, all count for the CPU.
+Partition::Ledger Partition::read_ledger(const KernelsReport* report) const {
+  Ledger ledger;
+  std::vector<const char*> backends(ops_.size());
+  for (size_t i = 0; report != nullptr && i < report->num_nodes; ++i) {
+    if (report->nodes[i]->step >= 0 && origins_[i] >= 0)
+      backends[origins_[i]] = report->steps[report->nodes[i]->step]->backend;
   }
-  for (const auto& [counter, nodes] : *counts) counter->count_run(nodes);
+  const auto first = std::ranges::find_if(backends, std::identity());
+  const char* backend = first != backends.end() ? *first : kLastBackend;
+  for (size_t i = 0; i < ops_.size(); ++i)
+    ++ledger.entries[&tally_.counter(ops_[i], backend = backends[i] != nullptr ? backends[i] : backend)]
+          .nodes;
+  if (report == nullptr || report->seconds == 0) return ledger;
+  for (const KernelsStepReport* step : std::span(report->steps, report->num_steps)) {
+    const double share = step->seconds / report->seconds;
+    ledger.entries[&tally_.counter(step->op, step->backend)].share += share;
+    ledger.winograd_share += share * winograd_share(step->declined);
+  }
+  return ledger;
 }
 
 }  // namespace kernels::adapters

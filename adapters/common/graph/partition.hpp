@@ -1,6 +1,8 @@
 // Some of a host's nodes, compiled into one model.
 #pragma once
 
+#include <map>
+
 #include "adapters/common/graph/choice.hpp"
 #include "adapters/common/graph/tally.hpp"
 
@@ -43,10 +45,21 @@ class Partition {
     size_t output;
     std::optional<Measure> measure;
   };
-  using Counts = std::vector<std::pair<Counter*, uint64_t>>;
+  // What each run adds to the tally. The host's nodes are counted, and the model's steps share the time as
+  // they did in the first run.
+  struct Ledger {
+    struct Entry {
+      uint64_t nodes = 0;
+      double share = 0;
+    };
+    std::map<Counter*, Entry> entries;
+    double winograd_share = 0;
+  };
+  using Tensors = std::span<const DLTensor* const>;
 
   void check(KernelsStatus status) const;
-  void count(std::span<const DLTensor* const> inputs) const;
+  const Ledger* run_first(Tensors inputs, Tensors outputs, const KernelsRunOptions& options) const;
+  Ledger read_ledger(const KernelsReport* report) const;
 
   std::shared_ptr<const void> formulas_;
   std::unique_ptr<KernelsModel, decltype(&kernels_model_destroy)> model_{nullptr, kernels_model_destroy};
@@ -58,7 +71,7 @@ class Partition {
   std::vector<int32_t> origins_;        // for each of our nodes, an index into those or -1
   std::vector<std::string> backends_;
   Tally& tally_;
-  mutable std::atomic<const Counts*> counts_{nullptr};  // what a run adds; known after the first
+  mutable std::atomic<const Ledger*> ledger_{nullptr};  // known after the first run
 };
 
 }  // namespace kernels::adapters

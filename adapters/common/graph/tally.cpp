@@ -19,8 +19,8 @@ void Tally::each(const Visit& visit) const {
   for (const Entry* entry = first_.load(); entry != nullptr; entry = entry->next.load()) {
     if (!entry->backend.empty())
       visit(entry->op.c_str(), entry->backend.c_str(), nullptr, entry->counter.ran());
-    entry->counter.each_decline([&](const std::string& reason, uint64_t count) {
-      visit(entry->op.c_str(), nullptr, reason.c_str(), count);
+    entry->counter.each_decline([&](const std::string& reason, const Counter::Total& total) {
+      visit(entry->op.c_str(), nullptr, reason.c_str(), total);
     });
   }
 }

@@ -14,7 +14,8 @@ class Tally {
   Counter& counter(std::string_view op, std::string_view backend = {});
 
   // Visits each op with its runs on a backend and a null reason, and with each reason and a null backend.
-  using Visit = std::function<void(const char* op, const char* backend, const char* reason, uint64_t count)>;
+  using Visit =
+      std::function<void(const char* op, const char* backend, const char* reason, const Counter::Total&)>;
   void each(const Visit& visit) const;
 
  private:

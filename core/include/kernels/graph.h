@@ -186,8 +186,8 @@ KERNELS_EXPORT KernelsStatus kernels_model_explain(const KernelsModel* model, co
                                                    size_t num_inputs,
                                                    void (*visit)(void* context, const KernelsReport*),
                                                    void* context);
-/* The same, with the median times of `runs` runs that follow a first one. It waits for a device after each
- * step. With no outputs, it makes its own. */
+/* The same, with the median times of `runs` runs that follow a first one, or with 0 those of the first.
+ * It waits for a device after each step. With no outputs, it makes its own. */
 KERNELS_EXPORT KernelsStatus kernels_model_profile(const KernelsModel* model, const DLTensor* const* inputs,
                                                    size_t num_inputs, const DLTensor* const* outputs,
                                                    size_t num_outputs, const KernelsRunOptions* run,
