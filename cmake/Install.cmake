@@ -5,10 +5,10 @@ set(package_directory "${CMAKE_INSTALL_LIBDIR}/cmake/kernels")
 
 set_target_properties(kernels_plugin PROPERTIES EXPORT_NAME plugin)
 install(TARGETS kernels kernels_plugin EXPORT kernels INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(DIRECTORY core/include/kernels TYPE INCLUDE)
+install(DIRECTORY core/include/kernels TYPE INCLUDE COMPONENT development)
 # Our headers include DLPack's. A packager has a package of its own for that.
 if(KERNELS_FETCH_DEPENDENCIES)
-  install(FILES "${dlpack_INCLUDE_DIR}/dlpack/dlpack.h" DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/dlpack")
+  install(FILES "${dlpack_INCLUDE_DIR}/dlpack/dlpack.h" DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/dlpack" COMPONENT development)
 endif()
 
 # See kernels_add_plugin for why the build tree uses the installed run paths too.
@@ -20,13 +20,13 @@ if(TARGET kernelctl)
   endif()
 endif()
 
-install(EXPORT kernels NAMESPACE kernels:: FILE kernelsTargets.cmake DESTINATION "${package_directory}")
+install(EXPORT kernels NAMESPACE kernels:: FILE kernelsTargets.cmake DESTINATION "${package_directory}" COMPONENT development)
 configure_file(cmake/kernelsConfig.cmake.in package/kernelsConfig.cmake @ONLY)
-write_basic_package_version_file(package/kernelsConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/kernelsConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(
   FILES "${PROJECT_BINARY_DIR}/package/kernelsConfig.cmake" "${PROJECT_BINARY_DIR}/package/kernelsConfigVersion.cmake"
         cmake/KernelsAddPlugin.cmake cmake/plugin.map
-  DESTINATION "${package_directory}")
+  DESTINATION "${package_directory}" COMPONENT development)
 
 file(RELATIVE_PATH pkgconfig_to_include "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 configure_file(cmake/kernels.pc.in package/kernels.pc @ONLY)

@@ -22,7 +22,7 @@ function(kernels_add_extension name)
 endfunction()
 
 kernels_add_extension(_core src/arguments.cpp src/array.cpp src/calls.cpp src/graph.cpp src/module.cpp src/view.cpp)
-file(MAKE_DIRECTORY "${package}/torch/_compile" "${package}/paddle")
+file(MAKE_DIRECTORY "${package}/torch/_compile" "${package}/paddle" "${package}/_launcher/hook")
 foreach(host pytorch paddle)
   add_subdirectory(../adapters/${host} "${PROJECT_BINARY_DIR}/adapters/${host}")
 endforeach()
@@ -31,7 +31,11 @@ set(notices "${PROJECT_BINARY_DIR}/python/licenses")
 execute_process(COMMAND "${Python_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/write_notices.py" "${notices}"
   COMMAND_ERROR_IS_FATAL ANY)
 
-# Links, so that an edit needs no build.
+# Links, so that an edit needs no build. An older build tree may have some to files that are gone.
+file(GLOB_RECURSE links "${package}/*.py")
+if(links)
+  file(REMOVE ${links})
+endif()
 file(GLOB_RECURSE sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/libkernels" CONFIGURE_DEPENDS
   libkernels/*.py libkernels/*.pyi libkernels/py.typed)
 foreach(source IN LISTS sources)
@@ -43,7 +47,7 @@ file(CREATE_LINK ../../lib "${package}/lib" SYMBOLIC)  # as in a wheel
 # PyTorch finds its backends by their entry points, which an installed package gets from pyproject.toml.
 file(WRITE "${PROJECT_BINARY_DIR}/python/libkernels.dist-info/METADATA" "Name: libkernels\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE "${PROJECT_BINARY_DIR}/python/libkernels.dist-info/entry_points.txt"
-  "[torch_dynamo_backends]\nlibkernels = libkernels.torch._compile:backend\n")
+  "[cmake.prefix]\nlibkernels = libkernels\n[torch_dynamo_backends]\nlibkernels = libkernels.torch._compile:backend\n")
 
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/libkernels/")
 string(JOIN ":" library_path "${PROJECT_BINARY_DIR}/lib" $ENV{LD_LIBRARY_PATH})
@@ -57,6 +61,12 @@ add_custom_command(OUTPUT "${package}/__init__.pyi" "${package}/torch/__init__.p
 
 add_custom_target(python ALL DEPENDS "${package}/__init__.pyi")
 add_dependencies(python _pytorch _paddle)
+if(NOT SKBUILD)
+  # The headers and CMake files, where a wheel has them.
+  add_custom_command(TARGET python POST_BUILD
+    COMMAND "${CMAKE_COMMAND}" --install "${PROJECT_BINARY_DIR}" --component development --prefix "${package}"
+            > "${CMAKE_CURRENT_BINARY_DIR}/installed.log" VERBATIM)
+endif()
 foreach(plugin reference cpu onednn gpu onnxruntime)
   if(TARGET kernels_${plugin})
     add_dependencies(python kernels_${plugin})

@@ -7,10 +7,12 @@ The modules `torch`, `paddle` and `onnxruntime` put the kernels beneath those ho
 import importlib
 from typing import Any
 
-from . import _core, _functions
+from . import _core, _functions, _plugins
 from ._api import cache_info as cache_info
 from ._api import describe as describe
 from ._api import explain as explain
+from ._api import get_cmake_dir as get_cmake_dir
+from ._api import get_include as get_include
 from ._api import infer as infer
 from ._api import infer_axes as infer_axes
 from ._api import kernels as kernels
@@ -55,3 +57,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *ops()})
+
+
+_plugins.load_installed()

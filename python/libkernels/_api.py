@@ -3,9 +3,10 @@
 import operator
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
-from . import _core, _functions, _records
+from . import _core, _functions, _plugins, _records
 from ._records import AxisRule, CacheInfo, Error, Explanation, Kernel, Plugin, Schema, Spec
 
 
@@ -59,7 +60,17 @@ def kernels(op: str | None = None) -> list[Kernel]:
 
 def plugins() -> list[Plugin]:
     """Return every plugin found; a refused one has its reason."""
-    return [Plugin(*fields) for fields in _core.plugins()]
+    return [Plugin(*fields) for fields in _core.plugins()] + _plugins.broken
+
+
+def get_include() -> str:
+    """Return the folder of the headers that a plugin is compiled with."""
+    return str(Path(__file__).with_name("include"))
+
+
+def get_cmake_dir() -> str:
+    """Return the folder that CMake needs as `kernels_DIR`, for `find_package(kernels)`."""
+    return str(Path(__file__).with_name("lib") / "cmake" / "kernels")
 
 
 def load_plugin(path: str | bytes | os.PathLike[Any]) -> None:

@@ -164,7 +164,7 @@ class Model:
         return self._report(inputs, (), None)
 
     def profile(self, *inputs: Any, out: Any = None, runs: int = 20) -> Report:
-        """Show what `explain` does, with the median time of each step."""
+        """Show what `explain` does, with the median time of each step. With runs=0 it times one first run."""
         return self._report(inputs, () if out is None else _listed(out), runs)
 
     def memory(self) -> ModelMemory:

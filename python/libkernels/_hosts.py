@@ -10,6 +10,20 @@ from typing import Any, NamedTuple
 from . import _core, _graph
 from ._records import NOT_FOUND, Error
 
+HOSTS = {"torch": "PyTorch", "paddle": "Paddle", "onnxruntime": "ONNX Runtime"}
+# When an adapter's first timed call began and its last ended, and the seconds that Winograd would have saved.
+Timeline = tuple[float, float, float]
+
+
+class Row(NamedTuple):
+    """One of an adapter's totals."""
+
+    op: str
+    reason: str | None  # why the calls were handed back
+    calls: int
+    backend: str | None = None  # for the nodes and steps of a whole network
+    seconds: float = 0  # only if KERNELS_TIMES is 1
+
 
 class _Counts(NamedTuple):
     ran: dict[str, int]  # by op: the calls that we computed
@@ -39,16 +53,15 @@ class Stats(_Counts):
         return "\n".join(f"{op:{width}}  {calls:>9}  {outcome}" for op, calls, outcome in lines)
 
 
-def read_stats(counts: Iterable[tuple[Any, ...]]) -> Stats:
-    """Sum rows of an op, the reason for handing calls back or None, their number, and perhaps a backend."""
+def read_stats(rows: Iterable[tuple[Any, ...]]) -> Stats:
     stats = Stats({}, {})
-    for op, reason, calls, *backend in counts:
+    for op, reason, calls, backend, _ in rows:
         if reason is not None:
             stats.declined[op, reason] = stats.declined.get((op, reason), 0) + calls
         elif calls:
             stats.ran[op] = stats.ran.get(op, 0) + calls
             if backend:
-                stats.backends[op, backend[0]] = stats.backends.get((op, backend[0]), 0) + calls
+                stats.backends[op, backend] = stats.backends.get((op, backend), 0) + calls
     return stats
 
 

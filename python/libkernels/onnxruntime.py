@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _core
-from ._hosts import Stats, Switch, backend_names, check_flags, keep_freed_memory, read_stats
+from ._hosts import Row, Stats, Switch, Timeline, backend_names, check_flags, keep_freed_memory, read_stats
 from ._records import UNAVAILABLE, Error
 
 PROVIDER = "LibkernelsExecutionProvider"
@@ -18,7 +18,7 @@ _CPU = "CPUExecutionProvider"
 # Azure's provider is in every build, and takes no node of an ordinary model.
 _ON_THE_CPU = {_CPU, "AzureExecutionProvider"}
 _Visit = ctypes.CFUNCTYPE(
-    None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char_p
+    None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char_p, ctypes.c_double
 )
 _Providers = Sequence[str | tuple[str, dict[str, Any]]] | None
 _switching = threading.RLock()
@@ -78,20 +78,26 @@ def session(
 
 def stats() -> Stats:
     """The runs of nodes that we computed, and the nodes that we left alone, since the process began."""
-    rows: list[tuple[Any, ...]] = []
+    return read_stats(_rows())
 
-    def visit(_: object, op: bytes, reason: bytes | None, count: int, backend: bytes | None) -> None:
-        rows.append(
-            (
-                op.decode(errors="replace"),
-                reason and reason.decode(errors="replace"),
-                count,
-                backend and backend.decode(),
-            )
-        )
+
+def _rows() -> list[Row]:
+    rows = []
+
+    def visit(
+        _: object, op: bytes, reason: bytes | None, count: int, backend: bytes | None, seconds: float
+    ) -> None:
+        why, where = (text.decode(errors="replace") if text else None for text in (reason, backend))
+        rows.append(Row(op.decode(errors="replace"), why, count, where, seconds))
 
     _library().kernels_onnxruntime_stats(_Visit(visit), None)
-    return read_stats(rows)
+    return rows
+
+
+def _timelines() -> list[Timeline]:
+    numbers = (ctypes.c_double * 3)()
+    _library().kernels_onnxruntime_timeline(numbers)
+    return [(numbers[0], numbers[1], numbers[2])]
 
 
 def _switch(options: dict[str, str] | None) -> Switch:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import paddle
 
 from .. import _core, _paddle
-from .._hosts import Stats, Switch, backend_names, check_flags, keep_freed_memory, read_stats
+from .._hosts import Row, Stats, Switch, Timeline, backend_names, check_flags, keep_freed_memory, read_stats
 from .._records import UNAVAILABLE, Error
 from . import _glue, _predictors
 
@@ -40,7 +40,15 @@ def disable() -> Switch:
 
 def stats() -> Stats:
     """Count the calls that we computed and those that we handed back, since the process began."""
-    return read_stats(_paddle.counts())
+    return read_stats(_rows())
+
+
+def _rows() -> list[Row]:
+    return [Row(*fields) for fields in _paddle.counts()]
+
+
+def _timelines() -> list[Timeline]:
+    return [_paddle.timeline()]
 
 
 def _switch(enabled: bool, allow_winograd: bool, backends: str) -> Switch:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from .. import _core, _pytorch
-from .._hosts import Stats, Switch, check_flags, keep_freed_memory, read_stats
+from .._hosts import Row, Stats, Switch, Timeline, check_flags, keep_freed_memory, read_stats
 from .._records import UNAVAILABLE, Error
 from . import _tally
 
@@ -61,7 +61,15 @@ def disable() -> Switch:
 
 def stats() -> Stats:
     """Count the calls that we computed and those that we handed back, since the process began."""
-    return read_stats([*_pytorch.counts(), *_tally.counts()])
+    return read_stats(_rows())
+
+
+def _rows() -> list[Row]:
+    return [*map(Row._make, _pytorch.counts()), *_tally.rows()]
+
+
+def _timelines() -> list[Timeline]:
+    return [_pytorch.timeline(), *_tally.timelines()]
 
 
 def allows_winograd() -> bool:

@@ -1,8 +1,15 @@
 """What `torch.compile` has run on our kernels, and what it has left to PyTorch."""
 
 import collections
+import os
+import time
 from collections.abc import Iterator
-from typing import Any
+
+from .. import _pytorch
+from .._graph import Report
+from .._hosts import Row, Timeline
+
+IS_TIMED = os.environ.get("KERNELS_TIMES") == "1"
 
 
 class Runs:
@@ -11,7 +18,23 @@ class Runs:
     def __init__(self) -> None:
         self.runs = 0
         self.nodes: dict[tuple[str, str], int] = {}
+        self.seconds = self.start = self.end = self.winograd_share = 0.0
+        self.shares: list[
+            tuple[str, str, float]
+        ] = []  # the op and backend of each step, and its share of time
         _models.append(self)
+
+    def divide_time(self, profile: Report) -> None:
+        for step in profile.steps if profile.seconds else []:
+            self.shares.append((step.op, step.backend, step.seconds / profile.seconds))
+            self.winograd_share += step.seconds / profile.seconds * _pytorch.winograd_share(step.declined)
+
+    def add(self, start: float) -> None:
+        """A run that began at this time has ended."""
+        self.runs += 1
+        if IS_TIMED:
+            self.start, self.end = self.start or start, time.monotonic()
+            self.seconds += self.end - start
 
 
 _models: list[Runs] = []
@@ -22,10 +45,15 @@ def decline(op: str, reason: str) -> None:
     _declined[op, reason] += 1
 
 
-def counts() -> Iterator[tuple[Any, ...]]:
-    """The rows that `read_stats` sums."""
+def rows() -> Iterator[Row]:
     for model in list(_models):
         for (op, backend), nodes in model.nodes.items():
-            yield op, None, nodes * model.runs, backend
+            yield Row(op, None, nodes * model.runs, backend)
+        for op, backend, share in model.shares:
+            yield Row(op, None, 0, backend, share * model.seconds)
     for (op, reason), nodes in list(_declined.items()):
-        yield op, reason, nodes
+        yield Row(op, reason, nodes)
+
+
+def timelines() -> list[Timeline]:
+    return [(model.start, model.end, model.winograd_share * model.seconds) for model in list(_models)]

@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import sys
+import time
 import weakref
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -118,6 +119,7 @@ class Region:
         # A dispatch mode sees a compiled region as little as it sees Inductor's kernels.
         with torch._C._DisableTorchDispatch():
             compiled = self._weights.model_for(inputs)
+            start = time.monotonic()
             given = [inputs[it] if type(it) is int else self._stand_in(it, sizes) for it in compiled.inputs]
             results = [_empty(*spec) for spec in self._specs(sizes)]
             targets = list(results)
@@ -125,8 +127,11 @@ class Region:
                 targets[index] = targets[index].unsqueeze(2)
             if not compiled.tally.runs:
                 self._report(compiled, given, targets)
-            compiled.model(*given, out=targets)
-        compiled.tally.runs += 1
+            if compiled.tally.runs or not _tally.IS_TIMED:
+                compiled.model(*given, out=targets)
+            else:
+                compiled.tally.divide_time(compiled.model.profile(*given, out=targets, runs=0))
+        compiled.tally.add(start)
         return results
 
     def _report(self, compiled: Compiled, inputs: list[Any], outputs: list[Tensor]) -> None:
