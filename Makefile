@@ -4,6 +4,9 @@
 ifeq ($(MAKECMDGOALS)$(value BACKEND)$(wildcard build/release/.configured),demo)
 PRESET ?= demo
 endif
+ifeq ($(MAKECMDGOALS) $(shell uname -m),package x86_64)
+PRESET ?= portable
+endif
 PRESET ?= release
 JOBS ?= $(shell nproc)
 PYTHON ?= python3
@@ -65,7 +68,7 @@ lint: $(BUILD)/.configured
 
 release-check: export KERNELS_ALL_MODELS = 1
 release-check: test test-python test-torch test-torch-oldest test-paddle test-paddle-oldest \
-  test-onnx test-onnx-oldest test-install test-cudnn-newest lint
+  test-onnx test-onnx-oldest test-install test-wheels test-cudnn-newest lint
 	ctest --preset slow
 	$(MAKE) test PRESET=asan
 

@@ -25,6 +25,9 @@ target_include_directories(kernels_highway_headers SYSTEM INTERFACE $<TARGET_PRO
 
 if(KERNELS_CPU)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
+  if(KERNELS_PORTABLE_TOOLCHAIN)
+    kernels_vendor_openmp("${KERNELS_PORTABLE_TOOLCHAIN}")
+  endif()
 
   # Highway's library only tells the CPU's instruction sets. Other architectures have one, and need just the headers.
   add_library(kernels_highway INTERFACE)

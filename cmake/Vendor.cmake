@@ -6,6 +6,8 @@
 #
 # A symbol's new name is __wrap_<name>, because the linker's --wrap=<name> sends our calls to just that.
 
+set(KERNELS_PATCHELF "patchelf ==0.19.2 *_0" "libstdcxx ==16.2.0 *_7" "libgcc ==16.2.0 *_7")
+
 # Sets <variable> to the symbols that a library exports, of the kinds that nm marks with one of <letters>.
 function(kernels_exported_symbols variable library letters)
   execute_process(COMMAND "${CMAKE_NM}" --dynamic --defined-only "${library}"
@@ -48,7 +50,7 @@ endfunction()
 function(kernels_vendor_target target library)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "WITH" "")
   cmake_path(REPLACE_FILENAME library "${arg_WITH}" OUTPUT_VARIABLE runtime)
-  kernels_fetch(tools "patchelf ==0.19.2 *_0" "libstdcxx ==16.2.0 *_7" "libgcc ==16.2.0 *_7")
+  kernels_fetch(tools ${KERNELS_PATCHELF})
   # GCC's packages have the runtime exception, but not the text of the GPL 3 that this amends. patchelf's has.
   cmake_path(GET runtime STEM runtime_stem)
   install(FILES "${tools}/share/licenses/patchelf/COPYING" DESTINATION "${KERNELS_LICENCE_DIRECTORY}/${runtime_stem}")
@@ -72,4 +74,18 @@ function(kernels_vendor_target target library)
   cmake_path(GET copy FILENAME name)
   set_target_properties(${target} PROPERTIES IMPORTED_LOCATION_RELEASE "${copy}" IMPORTED_SONAME_RELEASE "${name}")
   set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_OPTIONS "@${lists}.wraps")
+endfunction()
+
+# Ships the toolchain's OpenMP runtime. This one keeps its name, so that a process has one pool of threads whether
+# PyTorch's copy or ours is loaded first.
+function(kernels_vendor_openmp toolchain)
+  set(copy "${PROJECT_BINARY_DIR}/lib/kernels/vendor/libgomp.so.1")
+  kernels_fetch(tools ${KERNELS_PATCHELF})
+  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lib/kernels/vendor")
+  execute_process(COMMAND "${CMAKE_STRIP}" --strip-unneeded "${toolchain}/lib/libgomp.so.1" -o "${copy}"
+    COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND "${tools}/bin/patchelf" --remove-rpath "${copy}" COMMAND_ERROR_IS_FATAL ANY)
+  install(PROGRAMS "${copy}" DESTINATION "${CMAKE_INSTALL_LIBDIR}/kernels/vendor")
+  install(FILES "${toolchain}/share/licenses/gcc/RUNTIME.LIBRARY.EXCEPTION" "${tools}/share/licenses/patchelf/COPYING"
+    DESTINATION "${KERNELS_LICENCE_DIRECTORY}/gcc")
 endfunction()

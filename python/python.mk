@@ -1,7 +1,7 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
 .PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-onnx test-onnx-oldest \
-  test-install test-cudnn-newest bench bench-graph bench-onnx bench-compile bench-cliffs
+  wheels test-wheels test-install test-cudnn-newest bench bench-graph bench-onnx bench-compile bench-cliffs
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -39,7 +39,13 @@ test-cudnn-newest: build
 	  ctest --preset $(PRESET) --parallel $(JOBS) -R '^gpu_(stand_in|probe)_test'
 
 test-install:
-	$(call pytest,base,tests/python/install)
+	$(call pytest,base,tests/python/install/test_install.py)
+
+wheels:
+	$(PYTHON) -B python/scripts/wheels.py $(OPTIONS)
+
+test-wheels: wheels
+	$(call pytest,base,tests/python/install/test_wheels.py)
 
 bench: python $(if $(ARGS),,bench-graph bench-onnx bench-compile)
 	$(call venv,base torch paddle onnx bench) -m bench --build $(BUILD) $(ARGS)

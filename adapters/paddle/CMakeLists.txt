@@ -14,3 +14,6 @@ foreach(source boundary.hpp dnnl.hpp glue.cpp glue_boxing.hpp glue_hooks.hpp glu
     install(FILES ${source} DESTINATION paddle)
   endif()
 endforeach()
+if(KERNELS_PADDLE_GLUE)  # a folder of copies that `make wheels` has compiled
+  install(DIRECTORY "${KERNELS_PADDLE_GLUE}/" DESTINATION paddle/prebuilt)
+endif()

@@ -1,5 +1,5 @@
-// Puts the adapter in the place of PHI's CPU kernels. Paddle has no stable ABI, so this file is compiled at
-// first use, against the installed headers. Each replacement takes its C++ type from Paddle's own
+// Puts the adapter in the place of PHI's CPU kernels. Paddle has no stable ABI, so this file is compiled for
+// each release of it, against its headers. Each replacement takes its C++ type from Paddle's own
 // declaration, and only boxes the arguments: all decisions are made on the other side of boundary.hpp.
 #include "glue_hooks.hpp"
 #include "glue_pass.hpp"

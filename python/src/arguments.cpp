@@ -55,7 +55,7 @@ Arguments::Arguments(const KernelsSchema& schema, const Given& given, const Sele
   if (planned != nullptr) named_ = *planned;
 
   for (size_t i = 0; i < given.named(); ++i) {
-    const char* name = text_of(PyTuple_GET_ITEM(given.names, i), "a keyword");
+    const char* name = text_of(PyTuple_GetItem(given.names, i), "a keyword");
     const nb::handle value = given.values[given.positional + i];
     const std::string_view word = name;
     // An op's own attribute hides an option of the same name.

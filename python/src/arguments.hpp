@@ -14,7 +14,7 @@ struct Given {
   size_t positional;
   PyObject* names;  // a tuple, or null
 
-  size_t named() const { return names != nullptr ? PyTuple_GET_SIZE(names) : 0; }
+  size_t named() const { return names != nullptr ? PyTuple_Size(names) : 0; }
   nb::handle take_first() {
     if (positional == 0) refuse("the first argument, by position, names the op");
     --positional;

@@ -33,7 +33,7 @@ template <class... Part>
   throw Error(KERNELS_INVALID_ARGUMENT, message);
 }
 
-inline const char* class_name(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
+inline std::string class_name(nb::handle value) { return nb::inst_name(value).c_str(); }
 
 // Valid for as long as `value`. `what` names it in a refusal.
 inline const char* text_of(nb::handle value, std::string_view what) {
@@ -73,7 +73,7 @@ inline int64_t count_of(nb::handle value, std::string_view what, int64_t most = 
 inline nb::object tuple_of(const int64_t* values, int32_t count) {
   nb::object tuple = take(PyTuple_New(count));
   for (int32_t i = 0; i < count; ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, take(PyLong_FromLongLong(values[i])).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), i, take(PyLong_FromLongLong(values[i])).release().ptr());
   }
   return tuple;
 }

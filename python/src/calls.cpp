@@ -119,9 +119,8 @@ nb::object by_name(PyObject* /*self*/, Given given) {
   return body(schema, given);
 }
 
-nb::object on_plan(PyObject* /*self*/, Given given) {
-  const auto& plan = nb::cast<const Plan&>(given.take_first());
-  return run(plan, given);
+nb::object on_plan(PyObject* self, Given given) {
+  return run(nb::cast<const Plan&>(nb::handle(self)), given);
 }
 
 const KernelsSchema*& schema_in(PyObject* module) {
@@ -146,13 +145,17 @@ PyObject* entry(PyObject* self, PyObject* const* values, Py_ssize_t positional, 
   return nullptr;
 }
 
-// A function of the package. Python does not own a function's definition, so that is never freed.
+// Python does not own a function's definition, so that is never freed.
+template <Body body>
+PyMethodDef* define(const char* name, const char* doc) {
+  return new PyMethodDef{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(entry<body>)),
+                         METH_FASTCALL | METH_KEYWORDS, doc};
+}
+
+// A function of the package.
 template <Body body>
 nb::object make_function(const char* name, const char* doc, nb::handle self) {
-  auto* definition =
-      new PyMethodDef{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(entry<body>)),
-                      METH_FASTCALL | METH_KEYWORDS, doc};
-  return take(PyCFunction_NewEx(definition, self.ptr(), nb::str("libkernels").ptr()));
+  return take(PyCFunction_NewEx(define<body>(name, doc), self.ptr(), nb::str("libkernels").ptr()));
 }
 
 // The schema sits in a module of its own, since only a function bound to a module is pickled by its name.
@@ -196,7 +199,8 @@ void bind_calls(nb::module_& module) {
         return nb::str("<Plan of {}: {}>").format(to_str(self.schema->name), summary(self));
       });
   const char* doc = "Run on inputs with the prepared shapes and strides. Also takes out and stream.";
-  plan.attr("__call__") = take(PyInstanceMethod_New(make_function<on_plan>("__call__", doc, module).ptr()));
+  plan.attr("__call__") =
+      take(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(plan.ptr()), define<on_plan>("__call__", doc)));
 
   module.attr("call") = make_function<by_name<call>>("call", kCallDoc, module);
   module.attr("prepare") = make_function<by_name<prepare>>("prepare", nullptr, module);

@@ -61,13 +61,19 @@ KernelsValue add_constant(const Graph& graph, nb::handle array) {
   return value;
 }
 
+std::vector<PyObject*> items_of(const nb::tuple& tuple) {
+  std::vector<PyObject*> items;
+  for (const nb::handle item : tuple) items.push_back(item.ptr());
+  return items;
+}
+
 // `keywords` and `given` hold the attributes and `outputs`. `extents` tells which of their entries each run
 // takes from a value's shape. It returns the results in the order asked for.
 nb::list add_node(const Graph& graph, nb::handle op, const nb::tuple& inputs, const nb::tuple& keywords,
                   const nb::tuple& given, const nb::tuple& extents, nb::handle name) {
   const KernelsSchema* schema = nullptr;
   check(kernels_schema(runtime(), text_of(op, "the op's name"), &schema));
-  const Arguments arguments(*schema, {PySequence_Fast_ITEMS(given.ptr()), 0, keywords.ptr()});
+  const Arguments arguments(*schema, {items_of(given).data(), 0, keywords.ptr()});
   const KernelsCall& call = arguments.call();
   const std::vector<KernelsValue> values = values_of(inputs);
   KernelsNode node{sizeof node, call.op,        values.data(), values.size(),
@@ -105,7 +111,7 @@ Model compile(const Graph& graph, const nb::tuple& outputs, const nb::tuple& bac
               const nb::tuple& keywords, const nb::tuple& given, nb::handle device, uint32_t skipped_stages,
               const Model* sibling) {
   static constexpr KernelsSchema kOnlyOptions{.struct_size = sizeof(KernelsSchema), .name = "compile"};
-  const Arguments arguments(kOnlyOptions, {PySequence_Fast_ITEMS(given.ptr()), 0, keywords.ptr()});
+  const Arguments arguments(kOnlyOptions, {items_of(given).data(), 0, keywords.ptr()});
   const std::vector<KernelsValue> values = values_of(outputs);
   std::vector<const char*> names;
   for (const nb::handle backend : backends) names.push_back(text_of(backend, "each entry of backends"));

@@ -22,7 +22,7 @@ def enable(
     """Run this process's layers on our kernels, on Paddle's threads.
 
     A call for which we would not give Paddle's answer goes to Paddle's kernel; see `stats`. The first call
-    for a version of Paddle compiles a small library. `allow_winograd` trades accuracy for speed.
+    may compile a small library. `allow_winograd` trades accuracy for speed.
     `keep_memory` makes the process keep the memory that it frees, from then on. `backends` are those of the
     predictors that are created from now on: by default those in KERNELS_BACKENDS, or else the CPU.
     """
@@ -69,7 +69,8 @@ def _install() -> None:
             opened = f"/proc/self/fd/{glue.fileno()}".encode()
             other = _paddle.install(opened, os.fsencode(paddle.base.libpaddle.__file__), _core.runtime())
         except RuntimeError as error:
-            raise Error(f"{error}. Delete {glue.name} to have it built again", UNAVAILABLE) from None
+            advice = f". Delete {glue.name} to have it built again" if isinstance(glue.name, str) else ""
+            raise Error(f"{error}{advice}", UNAVAILABLE) from None
     if other is not None:
         raise Error(f"Paddle {paddle.__version__} has another kernel {other}. {_glue.SUPPORTED}", UNAVAILABLE)
     # A to_static function that has run holds copies of Paddle's kernels.

@@ -1,13 +1,13 @@
-"""Compiles glue.cpp against the installed Paddle, once for each version of it and of us."""
+"""Finds the glue for the installed Paddle: a wheel's own copy, or else one that is compiled once."""
 
 import fcntl
+import gzip
 import hashlib
 import os
 import shlex
 import stat
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 from typing import BinaryIO
@@ -16,21 +16,22 @@ import paddle
 
 from .. import _core
 from .._records import UNAVAILABLE, Error
+from . import _glue_build
 
 SUPPORTED = "libkernels supports Paddle 3.2 and 3.3: install one of those, or upgrade libkernels"
-_SOURCE = Path(__file__).with_name("glue.cpp")
+_SOURCES = Path(__file__).parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def library() -> BinaryIO:
     """Open the compiled glue. Of processes that start at once, one builds it and the others wait."""
-    version = paddle.version
-    identity = [version.commit, version.cuda(), version.mkl(), paddle.base.core.is_compiled_with_onednn()]
-    identity += [paddle.sysconfig.get_include(), os.uname().machine, _compiler()]
-    digest = hashlib.sha256(repr(identity).encode())
-    for source in sorted(_SOURCE.parent.glob("*.[ch]pp")):
-        digest.update(source.read_bytes())
-    path = _cache() / f"paddle-{paddle.__version__}-libkernels-{_core.version}-{digest.hexdigest()[:12]}.so"
+    if (prebuilt := _SOURCES / "prebuilt" / _glue_build.prebuilt_name(_SOURCES)).exists():
+        unpacked = open(os.memfd_create(prebuilt.stem), "w+b")  # noqa: SIM115
+        unpacked.write(gzip.decompress(prebuilt.read_bytes()))
+        unpacked.flush()
+        return unpacked
+    digest = _glue_build.digest(_SOURCES, paddle.sysconfig.get_include(), _compiler())
+    path = _cache() / f"paddle-{paddle.__version__}-libkernels-{_core.version}-{digest}.so"
     if file := _open_if_sound(path):
         return file
     try:
@@ -81,13 +82,7 @@ def _compile(path: Path) -> None:
 
 
 def _run_compiler(partial: Path, path: Path) -> None:
-    headers, compiler = Path(paddle.sysconfig.get_include()), _compiler()
-    command = [*compiler, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fvisibility=hidden", str(_SOURCE)]
-    command += [f"-I{folder}" for folder in (headers, headers / "third_party", sysconfig.get_path("include"))]
-    command += [f"-L{paddle.sysconfig.get_lib()}", "-lphi_core", "-lcommon", paddle.base.libpaddle.__file__]
-    if paddle.base.core.is_compiled_with_onednn():
-        command += ["-DPADDLE_WITH_DNNL", f"-I{_SOURCE.parent}"]
-    command += ["-o", str(partial)]
+    command = _glue_build.command(_SOURCES, _compiler(), partial)
     print(
         f"libkernels: compiling the adapter for Paddle {paddle.__version__}, once, into {path}",
         file=sys.stderr,
@@ -96,8 +91,8 @@ def _run_compiler(partial: Path, path: Path) -> None:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:
         raise Error(
-            f"the Paddle adapter needs a C++17 compiler at first use, and {compiler[0]!r} cannot be run "
-            f"({error.strerror}). Install g++, or set CXX",
+            f"the adapter for Paddle {paddle.__version__} needs a C++17 compiler at first use, and "
+            f"{command[0]!r} cannot be run ({error.strerror}). Install g++, or set CXX",
             UNAVAILABLE,
         ) from None
     if result.returncode:
