@@ -76,6 +76,18 @@ class Queries(unittest.TestCase):
             run("describe", "bias_add").stdout, r"It is a pass(.|\n)*\nout .* the very memory of x\."
         )
 
+    def test_bench_times_each_kernel_beside_the_floor(self):
+        call = ["bench", "conv2d", "1,16,12,12", "16,16,3,3", "--seconds", "0.01"]
+        result = query(*call)
+        self.assertEqual(result["flops"], 2 * 16 * 16 * 9 * 10 * 10)
+        self.assertTrue(all(row["seconds"] > 0 and row["floor_seconds"] > 0 for row in result["timed"]))
+        defaults = [row["backend"] for row in result["timed"] if row["is_default"]]
+        self.assertEqual(defaults.count("reference"), 1)
+        self.assertEqual({row["backend"] for row in query(*call, "-b", "reference")["timed"]}, {"reference"})
+        self.assertIn("OVER THE FLOOR", run(*call).stdout)
+        self.refuses([*call, "--backend", "acme"], "acme")
+        self.refuses(["bench", "relu", "1000000,1000000"], "memory")
+
     def test_explain_reads_shapes_as_people_write_them(self):
         for words in (
             ["8,3,224,224", "64,3,7,7", "strides=2", "paddings=3,3"],

@@ -128,11 +128,7 @@ predictor.run([x])"""
 def test_the_launcher_enables_paddle(tmp_path):
     (tmp_path / "train.py").write_text("import paddle\npaddle.nn.Conv2D(1, 1, 1)(paddle.ones([1, 1, 2, 2]))")
     _, errors = run("", "-m", "libkernels", str(tmp_path / "train.py"))
-    assert "libkernels in Paddle" in errors and errors.splitlines()[-1].split() == [
-        "conv2d",
-        "1",
-        "libkernels",
-    ]
+    assert "libkernels in Paddle: our kernels ran" in errors and "\nconv2d " in errors
 
 
 def test_a_launched_script_may_enable_us_before_it_imports_paddle(tmp_path):

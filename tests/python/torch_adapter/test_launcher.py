@@ -1,7 +1,10 @@
 """python -m libkernels."""
 
+import re
+import socket
 import subprocess
 import sys
+import urllib.request
 
 import pytest
 
@@ -26,7 +29,7 @@ def test_a_script_sees_what_python_would_show_it(launch):
     arguments = ["my scripts/train.py", "--help", "--", "--cuda", "a b"]
     result = launch(source, "--allow-winograd", *arguments)
     assert (result.returncode, result.stdout) == (3, f"__main__ 5 {arguments}\n")
-    assert result.stderr.splitlines()[-1].split() == ["avg_pool2d", "1", "libkernels"]
+    assert re.search(r"^avg_pool2d .* ms .*% .* libkernels$", result.stderr, re.MULTILINE)
 
 
 def test_a_module_that_fails_still_gets_its_stats(launch):
@@ -49,6 +52,65 @@ if __name__ == "__main__":
     child.join()
 """
     assert launch(source, "my scripts/train.py").stdout == "1\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["-c", POOL],
+        ["-c", "import subprocess, sys; subprocess.run([sys.executable, 'as_module.py'])"],
+        ["-c", "import torch, os\nif os.fork() == 0: import as_module\nelse: os.wait()"],
+        ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "as_module.py"],
+    ],
+    ids=["-c", "subprocess", "fork", "torchrun"],
+)
+def test_the_summary_has_the_time_of_every_process(launch, words):
+    result = launch(POOL, *words)
+    assert result.returncode == 0 and "our kernels ran" in result.stderr and "avg_pool2d" in result.stderr
+
+
+def test_gunicorns_workers_are_enabled(tmp_path):
+    (tmp_path / "app.py").write_text(f"""
+def app(environment, start_response):
+    exec({POOL!r})
+    start_response("200 OK", [])
+    return [b"done"]""")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [
+            sys.executable,
+            "-m",
+            "libkernels",
+            "gunicorn",
+            f"--bind=fd://{listener.fileno()}",
+            "app:app",
+        ]
+        options = {"cwd": tmp_path, "pass_fds": [listener.fileno()], "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, **options) as server:
+            try:
+                opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+                assert (
+                    opener.open(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60).read() == b"done"
+                )
+            finally:
+                server.terminate()
+            assert "avg_pool2d" in server.communicate(timeout=60)[1]
+
+
+@pytest.mark.parametrize(
+    ("layers", "advice"),
+    [
+        ("nn.Conv2d(64, 64, 3, padding=1)", ["--allow-winograd"]),
+        ("nn.Conv2d(64, 64, 1, groups=64), nn.BatchNorm2d(64), nn.SiLU()", ["torch.compile"]),
+        ("nn.Conv2d(64, 64, 1)", []),
+    ],
+)
+def test_the_summary_says_what_would_gain_more(launch, layers, advice):
+    source = f"""import torch
+from torch import nn
+model, x = nn.Sequential({layers}), torch.randn(4, 64, 96, 96)
+for _ in range(60):
+    model(x)"""
+    assert re.findall(r"estimate, (\S+) would", launch(source, "as_module.py").stderr) == advice
 
 
 def test_no_framework_is_imported_unasked(launch):

@@ -52,9 +52,7 @@ def test_the_launcher_makes_it_the_default(tmp_path):
     result = subprocess.run(
         [sys.executable, "-m", "libkernels", tmp_path / "app.py"], capture_output=True, text=True
     )
-    assert result.returncode == 0 and ["relu", "1", "libkernels", "on", "cpu"] in map(
-        str.split, result.stderr.splitlines()
-    )
+    assert result.returncode == 0 and "libkernels on cpu" in result.stderr, result.stderr
 
 
 def test_a_network_runs_on_opencl(tmp_path):
