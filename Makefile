@@ -1,4 +1,4 @@
-# Short names for the CMake presets. docs/building.md describes the targets and variables.
+# Short names for the CMake presets. docs/use/install.md describes the targets and variables.
 
 # A first `make demo` compiles the CPU kernels for one instruction set and not three.
 ifeq ($(MAKECMDGOALS)$(value BACKEND)$(wildcard build/release/.configured),demo)

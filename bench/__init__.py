@@ -1,1 +1,1 @@
-"""Times libkernels against PyTorch, Paddle and the machine's floor. docs/performance.md gives the method."""
+"""Times libkernels against its peers and the machine's floor. docs/use/performance.md gives the method."""

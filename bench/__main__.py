@@ -208,10 +208,10 @@ def main() -> int:
             worker.close()
     print(report.text(results, arguments.explain, arguments.means))
     if arguments.docs:
-        report.write_docs(results, ROOT / "docs/performance.md")
+        report.write_docs(results, ROOT / "docs/use/performance.md")
         report.write_docs(results, ROOT / "README.md")
-        report.write_rows(results, ROOT / "docs/performance.csv")
-    if chart_path := arguments.chart or (arguments.docs and ROOT / "docs/performance.svg"):
+        report.write_rows(results, ROOT / "docs/use/performance.csv")
+    if chart_path := arguments.chart or (arguments.docs and ROOT / "docs/use/performance.svg"):
         from . import chart
 
         chart.draw(results, chart_path)

@@ -1,4 +1,4 @@
-"""Writes the dtype table of docs/operators.md from the registry."""
+"""Writes the dtype table of docs/use/operators.md from the registry."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs/use/operators.md"
 TABLE = re.compile(r"(?<=<!-- dtypes -->\n).*?(?=<!-- /dtypes -->)", re.DOTALL)
 BUNDLED_BACKENDS = ("cpu", "gpu", "reference")
 

@@ -1,4 +1,4 @@
-// Pooling, unpooling and their gradients. docs/differences.md has the cases that are declined here.
+// Pooling, unpooling and their gradients. docs/use/operators.md has the cases that are declined here.
 #include <cmath>
 
 #include "adapters/common/scan.hpp"

@@ -1,5 +1,5 @@
 // The translations of the ops of Paddle's programs. Most have our names. Each declines what
-// docs/differences.md lists.
+// docs/use/operators.md lists.
 #pragma once
 
 #include "adapters/common/graph/idioms.hpp"

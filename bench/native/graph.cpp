@@ -1,4 +1,5 @@
-// Times whole networks as graphs, against the same layers as prepared plans. docs/graph.md has the method.
+// Times whole networks as graphs, against the same layers as prepared plans. docs/use/graph.md has the
+// method.
 #include <malloc.h>
 #include <omp.h>
 

@@ -1,5 +1,5 @@
-// Simulates many cores on one: a lent pool runs each task in turn, and times it. docs/scaling.md has the
-// method.
+// Simulates many cores on one: a lent pool runs each task in turn, and times it. docs/use/performance.md has
+// the method.
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <cstdio>

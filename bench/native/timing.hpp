@@ -1,4 +1,4 @@
-// Timing, and the lent pool that simulates many cores on one. docs/scaling.md has the method.
+// Timing, and the lent pool that simulates many cores on one. docs/use/performance.md has the method.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // Classifies photographs of any size with a pretrained ResNet-18, on the program's own threads.
-// docs/graph.md says where to get the weights.
+// docs/use/graph.md says where to get the weights.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>

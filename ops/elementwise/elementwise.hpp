@@ -21,7 +21,7 @@ struct Scope {
   bool has_sums = true;            // where the op has such outputs
 };
 
-// Reads a program in the language of docs/elementwise.md. It is empty if the text is.
+// Reads a program in the language of docs/extend/passes.md. It is empty if the text is.
 Program parse_program(const Call& call, std::string_view text, const Scope& scope);
 // The text of a program that calls input i `names[i]`, and its value `value_name`.
 std::string program_text(const Program& program, const Names& names, const std::string& value_name);

@@ -1,5 +1,5 @@
-// The functions that programs may call, and the elementwise ops of one input. docs/adding-an-op.md shows how
-// to add to both.
+// The functions that programs may call, and the elementwise ops of one input. docs/extend/adding-an-op.md
+// shows how to add to both.
 #include "ops/elementwise/elementwise.hpp"
 
 namespace kernels::ops {

@@ -18,8 +18,9 @@ function(extract_snippets page name)
 endfunction()
 
 extract_snippets(README.md readme)
-foreach(page api embedding graph plugins)
-  extract_snippets(docs/${page}.md ${page})
+foreach(page use/api use/graph extend/plugins)
+  cmake_path(GET page FILENAME name)
+  extract_snippets(docs/${page}.md ${name})
 endforeach()
 
 file(CONFIGURE OUTPUT readme_example.cpp CONTENT "#include \"readme_0.inc\"\n")
@@ -52,3 +53,4 @@ endif()
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME "docs: the dtype table"
   COMMAND Python3::Interpreter -B "${PROJECT_SOURCE_DIR}/tools/dtype_table.py" --check $<TARGET_FILE:kernelctl>)
+add_test(NAME "docs: the links" COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/links_test.py")

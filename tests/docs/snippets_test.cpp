@@ -44,15 +44,15 @@ struct ThreadPool {
 };
 
 TEST_CASE("the snippets of embedding") {
-#include "embedding_0.inc"
+#include "api_3.inc"
   const kernels::Kernel conv = runtime.op("conv2d");
   const kernels::Attrs attrs{{"paddings", 1}};
   const Tensor filter = ones({4, 2, 3, 3}), bias = ones({4}), x = ones({1, 2, 8, 8}), y = ones({1, 4, 8, 8});
-#include "embedding_1.inc"
+#include "api_4.inc"
   CHECK(first(y) == 8);
   const Tensor x_96 = ones({1, 2, 96, 96}), y_96 = ones({1, 4, 96, 96});
   const Tensor x_224 = ones({1, 2, 224, 224}), y_224 = ones({1, 4, 224, 224});
-#include "embedding_2.inc"
+#include "api_5.inc"
   CHECK((first(y_96) == 9 && first(y_224) == 8));
 }
 

@@ -1,6 +1,6 @@
 // Every backend shares the code that resolves padding, shapes and axis order, so agreement between backends
-// says nothing about it. These tests transcribe the formulas of docs/operators.md instead, and share nothing
-// with it.
+// says nothing about it. These tests transcribe the formulas of docs/use/operators.md instead, and share
+// nothing with it.
 #include <algorithm>
 #include <cmath>
 #include <numeric>

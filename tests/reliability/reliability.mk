@@ -1,4 +1,4 @@
-# The checks of docs/reliability.md that need a build of their own, or a long time.
+# The checks of docs/use/api.md that need a build of their own, or a long time.
 
 FUZZ_SECONDS ?= 1200
 

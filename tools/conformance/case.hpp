@@ -11,7 +11,7 @@ namespace kernels::conformance {
 // Which kind of cases to draw, and how to judge them. Each is a flag of `kernelctl check`.
 struct Mode {
   bool large = false;           // sizes of real layers, for kernels that decline small ones
-  bool strict = false;          // the accuracy contract of docs/operators.md
+  bool strict = false;          // the accuracy contract of docs/use/operators.md
   bool corners = false;         // tiny extents, odd channels and wide padding
   bool allow_winograd = false;  // the option of that name, with what it gives up of the contract
   bool no_gradients = false;    // a plugin's gradient ops need not be the derivatives of their forward ops

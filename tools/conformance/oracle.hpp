@@ -19,8 +19,8 @@ struct Replacements {
 // Inputs that the forward op computes follow the replacements.
 Arrays make_inputs(const Runtime& runtime, const Case& drawn, const Replacements& replacements = {});
 
-// Holds results to the accuracy rules of docs/testing.md. Sums are compared with the reference's in float64,
-// on dense tensors, so that what is expected has no rounding or packing of its own.
+// Holds results to the accuracy rules of docs/extend/plugins.md. Sums are compared with the reference's in
+// float64, on dense tensors, so that what is expected has no rounding or packing of its own.
 class Oracle {
  public:
   Oracle(const Runtime& runtime, const Case& drawn, Arrays inputs);

@@ -1,5 +1,5 @@
 /* Graphs, since ABI 1.2: a whole network is described once, compiled into a model, and run at any size.
- * docs/graph.md is the manual. Statuses and messages are those of kernels.h. */
+ * docs/use/graph.md is the manual. Statuses and messages are those of kernels.h. */
 #ifndef KERNELS_GRAPH_H
 #define KERNELS_GRAPH_H
 

@@ -1,4 +1,4 @@
-// Graphs in C++: header-only, over graph.h. docs/graph.md is the manual.
+// Graphs in C++: header-only, over graph.h. docs/use/graph.md is the manual.
 #pragma once
 
 #include <kernels/graph.h>

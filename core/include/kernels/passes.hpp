@@ -1,4 +1,4 @@
-// The problems of the built-in passes as plain structs, for kernels to read. docs/passes.md defines the
+// The problems of the built-in passes as plain structs, for kernels. docs/extend/passes.md defines the
 // passes. Every image has three spatial axes, D, H and W; in two dimensions D has extent 1.
 #pragma once
 

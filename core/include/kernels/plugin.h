@@ -62,7 +62,7 @@ enum {
 typedef int32_t KernelsReducer;
 enum { KERNELS_REDUCE_MAX = 1, KERNELS_REDUCE_AVERAGE = 2, KERNELS_REDUCE_LP = 3 };
 
-/* Since ABI 1.2. Elementwise work as data; docs/elementwise.md lists the functions. */
+/* Since ABI 1.2. Elementwise work as data; docs/extend/passes.md lists the functions. */
 typedef int32_t KernelsInstructionKind;
 enum {
   KERNELS_INSTRUCTION_VALUE = 1,    /* the element that passes through a prologue or an epilogue */

@@ -1,4 +1,4 @@
-// Helpers for kernels that read a KernelsProgram. docs/elementwise.md defines programs and their functions.
+// Helpers for kernels that read a KernelsProgram. docs/extend/passes.md defines programs and their functions.
 #pragma once
 
 #include <algorithm>

@@ -210,7 +210,7 @@ typedef struct KernelsMeaning {
   const char* updates;
 } KernelsMeaning;
 
-/* The loosest promise of docs/operators.md that an op's results come under. */
+/* The loosest promise of docs/use/operators.md that an op's results come under. */
 typedef int32_t KernelsAccuracy;
 enum {
   KERNELS_ACCURACY_UNSTATED = 0,

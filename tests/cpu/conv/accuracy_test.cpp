@@ -1,4 +1,4 @@
-// The accuracy contract of docs/operators.md, on cases that fast algorithms tend to break.
+// The accuracy contract of docs/use/operators.md, on cases that fast algorithms tend to break.
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

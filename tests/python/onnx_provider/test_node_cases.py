@@ -101,7 +101,7 @@ def test_every_case_that_onnx_runtime_runs_has_its_answer(cases, wraps):
         for any_size in (False, True):
             compare_all(chosen, wraps, any_size)
     if IS_RECENT and not wraps:
-        page = (Path(__file__).parents[3] / "docs/onnxruntime.md").read_text()
+        page = (Path(__file__).parents[3] / "docs/use/onnxruntime.md").read_text()
         table = page.split("## What is taken")[1].split("\n## ")[0]
         listed = {
             op

@@ -143,7 +143,7 @@ def test_a_model_survives_fork():
 
 
 def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[3] / "docs/graph.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/use/graph.md").read_text()
     names = {}
     exec(page.split("```python")[1].split("```")[0], names)
     assert np.from_dlpack(names["out"]).tolist() == [[28] * 16]

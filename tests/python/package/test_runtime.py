@@ -162,7 +162,7 @@ def test_the_notices_for_the_wheel_are_whole(name, author):
 
 
 def test_the_manuals_first_example_runs():
-    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/use/python.md").read_text()
     names = {}
     exec(page.split("```python")[1].split("```")[0], names)
     assert names["y"].max() == 27 and names["db"].shape == (16,)

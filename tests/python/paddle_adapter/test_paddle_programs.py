@@ -97,6 +97,6 @@ def test_the_gradient_of_an_index_is_ours():
 
 
 def test_the_manuals_example_runs(capsys):
-    page = (Path(__file__).parents[3] / "docs/paddle.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/use/paddle.md").read_text()
     exec(page.split("```python")[1].split("```")[0], {})
     assert "conv2d_grad" in capsys.readouterr().out

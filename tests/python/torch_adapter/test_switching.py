@@ -216,6 +216,6 @@ def test_nothing_leaks():
 
 
 def test_the_manuals_example_runs(capsys):
-    page = (Path(__file__).parents[3] / "docs/pytorch.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/use/pytorch.md").read_text().split("## torch.compile")[0]
     exec("".join(block.split("```")[0] for block in page.split("```python")[1:]), {})
     assert "convolution_backward" in capsys.readouterr().out

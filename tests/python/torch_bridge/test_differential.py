@@ -1,4 +1,4 @@
-"""Seeded random calls against PyTorch, and each row of docs/differences.md that concerns it."""
+"""Seeded random calls against PyTorch, and each row of docs/use/operators.md that concerns it."""
 
 import math
 

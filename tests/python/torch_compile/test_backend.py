@@ -213,6 +213,6 @@ def test_a_signal_is_broadcast_along_its_own_axes():
 
 
 def test_the_manuals_example(capsys):
-    page = (Path(__file__).parents[3] / "docs/torch-compile.md").read_text()
-    exec(page.split("```python\n")[1].split("```")[0], {})
+    page = (Path(__file__).parents[3] / "docs/use/pytorch.md").read_text()
+    exec(page.split("## torch.compile")[1].split("```python\n")[1].split("```")[0], {})
     assert "convolution_backward" in capsys.readouterr().out
