@@ -59,6 +59,10 @@ struct Layer {
 TEST_CASE("every convolution kernel fuses, also into the residual's memory", "[fused]") {
   const Layer layer = GENERATE(values<Layer>({{"cpu.direct", 1, 16, 32, 3, Layout::NHWC},
                                               {"cpu.direct", 1, 5, 40, 3, Layout::NCHW},
+                                              {"cpu.direct", 1, 96, 24, 1, Layout::NHWC},
+                                              {"cpu.direct", 1, 16, 40, 3, Layout::NHWC},
+                                              {"cpu.unfolded", 1, 5, 8, 3, Layout::NCHW},
+                                              {"cpu.rowwise", 1, 16, 3, 3, Layout::NCHW},
                                               {"cpu.pointwise", 1, 8, 24, 1, Layout::NCHW},
                                               {"cpu.grouped", 8, 2, 2, 3, Layout::NHWC},
                                               {"cpu.tapwise", 1, 16, 32, 3, Layout::NHWC},

@@ -176,8 +176,9 @@ class LayerNorm final : public Kernel {
     Real *scale, *bias, *x, *y_grad, *result, *sums, *carries;
   };
 
+  // A gradient gets the bias for its dtype alone, perhaps without data.
   bool copies_parameter(const Problem& problem, size_t input) const {
-    return problem.has_input(input) &&
+    return problem.has_input(input) && !(is_gradient_ && input == 2) &&
            (sets_.plane > 1 || problem.input(input).dtype.bits != 8 * sizeof(Real));
   }
   Buffers lay_out(const Problem& problem, Arena& arena) const {
