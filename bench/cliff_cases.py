@@ -131,7 +131,8 @@ class Draw(random.Random):
         shape, image = [1, channels, side >> level, side >> level], [1, 3, side, side]
         outputs = 8 * self.size(max(1, channels // 48), min(channels * 3 // 4, 400))
         kernel, stride, dilation = self.choice([3, 3, 5, 7]), self.choice([1, 1, 2]), self.choice([2, 4, 12])
-        same, patch = {"stride": stride, "padding": kernel // 2}, self.choice([4, 8, 16, 32])
+        same: dict[str, Any] = {"stride": stride, "padding": kernel // 2}
+        patch = self.choice([4, 8, 16, 32])
         width, large = self.choice([2, 4, 8, 16, 24, 56]), self.choice([9, 13, 31])
         groups = max(1, channels // width)
         pooling = self.choice(
@@ -160,7 +161,7 @@ class Draw(random.Random):
         )
 
     def speech(self, axes: int) -> tuple[Case, float]:
-        """The layers of recognisers, vocoders, codecs and separators, on a recording or a step of a stream."""
+        """The layers of recognisers, vocoders, codecs and separators, on a recording or a streamed step."""
         channels, outputs = (self.choice([32, 64, 80, 128, 192, 256, 384, 512, 768, 1024]) for _ in "io")
         frames = self.choice([self.size(1, 32), self.size(50, 8000)])
         kernel, stride = self.choice([3, 3, 5, 7, 11]), self.choice([2, 4, 5, 8])

@@ -1,7 +1,7 @@
 # The Python package's targets, included by the Makefile. ARGS goes to pytest or to the benchmark.
 
 .PHONY: python test-python test-torch test-torch-oldest test-paddle test-paddle-oldest test-onnx test-onnx-oldest \
-  wheels test-wheels test-install test-cudnn-newest bench bench-graph bench-onnx bench-compile bench-cliffs
+  wheels test-wheels test-install test-cudnn-newest bench bench-applications bench-graph bench-onnx bench-compile bench-cliffs
 
 # The development venv's Python, once it has these groups of python/requirements/.
 venv = $(or $(shell $(PYTHON) -B python/scripts/environment.py $(1)),$(error Could not set up the Python environment))
@@ -49,6 +49,10 @@ test-wheels: wheels
 
 bench: python $(if $(ARGS),,bench-graph bench-onnx bench-compile)
 	$(call venv,base torch paddle onnx bench) -m bench --build $(BUILD) $(ARGS)
+
+bench-applications: python
+	PYTHONPATH=$(abspath $(BUILD))/python $(call venv,base torch onnx bench applications applications-alone) \
+	  -m bench.applications $(ARGS)
 
 bench-graph: python
 	$(MAKE) build TARGET=bench_graph

@@ -1,4 +1,4 @@
-// Times whole networks as graphs, against the same layers as prepared plans. docs/use/graph.md has the
+// Times whole networks as graphs, against the same layers as prepared plans. docs/use/performance.md has the
 // method.
 #include <malloc.h>
 #include <omp.h>

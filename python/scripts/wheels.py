@@ -47,7 +47,7 @@ def build(version: str, glue: Path, options: list[str], folder: Path) -> None:
         "wheel.py-api": "cp312",
     }
     python = fetch(f"python =={PYTHONS[version]}", "pip") / "bin/python"
-    command = [python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT]
+    command: list[str | Path] = [python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT]
     command += [f"--config-settings={name}={value}" for name, value in settings.items() if value]
     # With relative paths, ccache serves `make package` from this build.
     subprocess.run(command, check=True, env=os.environ | {"CCACHE_BASEDIR": str(ROOT)})

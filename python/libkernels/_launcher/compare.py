@@ -127,7 +127,7 @@ def _verdict(kind: str, sides: dict[str, Any], times: summary.Times) -> str:
     else:
         start, joint = f"libkernels makes no difference to this {kind} beyond the spread of the runs", "but"
     if gains("winograd") and times.winograd_saving > 0 and with_winograd > _LEAST_DIFFERENCE**2 * speed:
-        return f"{start}, {joint} --allow-winograd makes it {with_winograd:.2f} times as fast, with less accuracy."
+        start += f", {joint} --allow-winograd makes it {with_winograd:.2f} times as fast, with less accuracy"
     return f"{start}."
 
 

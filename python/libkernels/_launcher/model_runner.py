@@ -176,8 +176,8 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         except Exception as error:
             shapes = ", ".join(f"{name} {list(it.shape)}" for name, it in feeds.items())
             raise Refusal(
-                f"the model fails on {shapes}. Name other sizes with --size, or give real data with --inputs. "
-                f"ONNX Runtime said: {error}"
+                f"the model fails on {shapes}. Name other sizes with --size, or give real data with "
+                f"--inputs. ONNX Runtime said: {error}"
             ) from None
         times.append(time.perf_counter() - start)
         for index, it in enumerate(results if len(times) <= COMPARED_CALLS else []):

@@ -65,9 +65,9 @@ def command_for(words: Sequence[str]) -> list[str]:
     path = Path(words[0])
     if os.path.isfile(path):
         start = _start_of(path).partition(b"\n")[0]
-        if start.startswith(b"\x7fELF") or (start.startswith(b"#!") and b"python" not in start):
-            if path.suffix not in _PYTHON_FILES:
-                return [str(path.absolute()), *words[1:]]
+        runs_itself = start.startswith(b"\x7fELF") or (start.startswith(b"#!") and b"python" not in start)
+        if runs_itself and path.suffix not in _PYTHON_FILES:
+            return [str(path.absolute()), *words[1:]]
     elif not os.path.exists(path) or (path.is_dir() and not any(path.glob("__main__.py*"))):
         # An environment's commands are found even if it has not been activated.
         folders = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])

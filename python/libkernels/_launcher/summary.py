@@ -71,9 +71,9 @@ class Times:
 
 
 def _name(row: Row) -> str:
-    """A step of a graph is often a fused pass, which the user knows better by its family."""
+    """A step of a graph is often a fused pass, or an op "with programs", so it goes by its family."""
     try:
-        return (row.backend and _api.schema(row.op).family) or row.op
+        return (row.backend and _api.schema(row.op.split()[0]).family) or row.op
     except Error:
         return row.op
 

@@ -14,7 +14,7 @@ def compare(tmp_path):
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
         g (float[batch, 32, height, width] x) => (float[batch, 32, height, width] y) {
             c = Conv<pads = [1, 1, 1, 1]>(x, w)
-            y = Softsign(c)
+            y = Atan(c)
         }""")
     weights = np.random.default_rng(0).normal(size=(32, 32, 3, 3)).astype("float32") / 17
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
