@@ -19,5 +19,7 @@ set(CUDAToolkit_rt_LIBRARY "${KERNELS_PORTABLE_TOOLCHAIN}/x86_64-conda-linux-gnu
 set(specs "${CMAKE_BINARY_DIR}/gcc.specs")
 execute_process(COMMAND "${CMAKE_C_COMPILER}" -dumpspecs OUTPUT_FILE "${specs}" COMMAND_ERROR_IS_FATAL ANY)
 foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "\"-specs=${specs}\" -static-libstdc++ -Wl,--exclude-libs,libstdc++.a")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "\"-specs=${specs}\" -s -static-libstdc++ -Wl,--exclude-libs,libstdc++.a")
 endforeach()
+# An older libgcc_s lacks the conversions of float16, so those come from the static library.
+set(CMAKE_CXX_STANDARD_LIBRARIES_INIT -lgcc)

@@ -4,7 +4,8 @@
 # host that has its own oneDNN, Highway or libstdc++ would force that one on our plugin. Each copy therefore gets a file
 # name of its own, as in a Python wheel, and so does each symbol that it exports.
 #
-# A symbol's new name is __wrap_<name>, because the linker's --wrap=<name> sends our calls to just that.
+# A symbol's new name is __wrap_<name>, because the linker's --wrap=<name> sends our calls to just that. The versions of a
+# private run-time library's symbols are renamed too, since auditwheel would read GLIBCXX_3.4.29 as a demand on the system.
 
 set(KERNELS_PATCHELF "patchelf ==0.19.2 *_0" "libstdcxx ==16.2.0 *_7" "libgcc ==16.2.0 *_7")
 
@@ -20,12 +21,12 @@ function(kernels_exported_symbols variable library letters)
 endfunction()
 
 # Copies a library, and sets <variable> to the copy's path. <tools> holds patchelf, <renames> is its file of old and
-# new symbol names, and further arguments are its too.
-function(kernels_vendor_library variable tools library renames)
+# new symbol names, and further arguments are its too. <versions> is a script for sed that keeps each name's length.
+function(kernels_vendor_library variable tools library renames versions)
   cmake_path(GET library STEM stem)
   file(REAL_PATH "${library}" source)
   file(SHA256 "${renames}" identity)
-  string(SHA256 identity "${source}${identity}")
+  string(SHA256 identity "${source}${identity}${versions}")
   string(SUBSTRING "${identity}" 0 8 identity)
   set(name "${stem}-${identity}.so")
   set(folder "${PROJECT_BINARY_DIR}/lib/kernels/vendor")
@@ -38,6 +39,8 @@ function(kernels_vendor_library variable tools library renames)
     execute_process(${patchelf} --rename-dynamic-symbols "${renames}")
     execute_process(${patchelf} --set-soname "${name}" ${ARGN})
     execute_process(${patchelf} --set-rpath "$ORIGIN")
+    execute_process(COMMAND "${CMAKE_COMMAND}" -E env LC_ALL=C sed -E -i "${versions}" "${copy}.part"
+      COMMAND_ERROR_IS_FATAL ANY)
     file(RENAME "${copy}.part" "${copy}")
   endif()
 
@@ -68,9 +71,14 @@ function(kernels_vendor_target target library)
   list(TRANSFORM wraps REPLACE "(.+)" "-Wl,--wrap=\\1\n")
   file(WRITE "${lists}.wraps" ${wraps})
 
-  kernels_vendor_library(copy "${tools}" "${runtime}" "${lists}.renames")
+  set(versions "s/GLIBCXX(_3[.]4)/OWNLCXX\\1/g\ns/CXXABI(_1[.]3)/OWNABI\\1/g")
+  if(runtime_stem STREQUAL "libgcc_s")
+    set(versions "s/GCC(_[0-9]+[.][0-9])/OWN\\1/g")
+  endif()
+  kernels_vendor_library(copy "${tools}" "${runtime}" "${lists}.renames" "${versions}")
   cmake_path(GET copy FILENAME name)
-  kernels_vendor_library(copy "${tools}" "${library}" "${lists}.renames" --replace-needed "${arg_WITH}" "${name}")
+  kernels_vendor_library(copy "${tools}" "${library}" "${lists}.renames" "${versions}"
+    --replace-needed "${arg_WITH}" "${name}")
   cmake_path(GET copy FILENAME name)
   set_target_properties(${target} PROPERTIES IMPORTED_LOCATION_RELEASE "${copy}" IMPORTED_SONAME_RELEASE "${name}")
   set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_OPTIONS "@${lists}.wraps")

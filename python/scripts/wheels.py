@@ -49,8 +49,7 @@ def build(version: str, glue: Path, options: list[str], folder: Path) -> None:
     python = fetch(f"python =={PYTHONS[version]}", "pip") / "bin/python"
     command: list[str | Path] = [python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT]
     command += [f"--config-settings={name}={value}" for name, value in settings.items() if value]
-    # With relative paths, ccache serves `make package` from this build.
-    subprocess.run(command, check=True, env=os.environ | {"CCACHE_BASEDIR": str(ROOT)})
+    subprocess.run(command, check=True)
 
 
 def audit(wheel: Path) -> None:

@@ -1,5 +1,6 @@
 """Finds the glue for the installed Paddle: a wheel's own copy, or else one that is compiled once."""
 
+import ctypes
 import fcntl
 import gzip
 import hashlib
@@ -26,7 +27,9 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 def library() -> BinaryIO:
     """Open the compiled glue. Of processes that start at once, one builds it and the others wait."""
     if (prebuilt := _SOURCES / "prebuilt" / _glue_build.prebuilt_name(_SOURCES)).exists():
-        unpacked = open(os.memfd_create(prebuilt.stem), "w+b")  # noqa: SIM115
+        # conda's Pythons lack os.memfd_create.
+        close_on_exec = 1  # in <sys/mman.h>
+        unpacked = open(ctypes.CDLL(None).memfd_create(b"glue", close_on_exec), "w+b")  # noqa: SIM115
         unpacked.write(gzip.decompress(prebuilt.read_bytes()))
         unpacked.flush()
         return unpacked

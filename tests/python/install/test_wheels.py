@@ -16,8 +16,8 @@ import wheels  # noqa: E402
 
 # The newest PyTorch and ONNX Runtime no longer run on Python 3.10. Python 3.13 gets the wheel of 3.12.
 ENVIRONMENTS = {
-    "3.10": (wheels.PYTHONS["3.10"], ["torch", "paddlepaddle==3.2.2"]),
-    "3.11": (wheels.PYTHONS["3.11"], ["torch", "paddlepaddle==3.3.1", "onnxruntime", "onnx"]),
+    "3.10": ("==" + wheels.PYTHONS["3.10"], ["torch", "paddlepaddle==3.2.2"]),
+    "3.11": ("==" + wheels.PYTHONS["3.11"], ["torch", "paddlepaddle==3.3.1", "onnxruntime", "onnx"]),
     "3.13": ("3.13.* *_cp313", ["torch", "paddlepaddle==3.3.1", "onnxruntime", "onnx"]),
 }
 USES = {
@@ -68,7 +68,7 @@ def environment(request, tmp_path_factory):
     """The folder of its programs, and the modules to import."""
     pin, packages = ENVIRONMENTS[request.param]
     folder = tmp_path_factory.mktemp("venv")
-    subprocess.run([wheels.fetch(f"python =={pin}", "pip") / "bin/python", "-m", "venv", folder], check=True)
+    subprocess.run([wheels.fetch(f"python {pin}", "pip") / "bin/python", "-m", "venv", folder], check=True)
     install = [
         folder / "bin/python",
         "-m",
