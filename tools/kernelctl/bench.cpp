@@ -26,10 +26,11 @@ std::string in_three_digits(double number) {
   return text.str();
 }
 
-int usable_cores() {
+// Counted before any plugin loads, since OMP_PROC_BIND then binds this thread to one core.
+const int kUsableCores = []() noexcept {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
+}();
 
 class Bench {
  public:
@@ -46,8 +47,8 @@ class Bench {
     runtime.set_threads(query.options.threads);
     const auto first = std::ranges::find_if(call_.inputs, [](const Tensor& input) { return !!input; });
     if (work_.flops > 0) {
-      const int threads = query.options.threads > 0 ? query.options.threads : usable_cores();
-      arithmetic_seconds_ = work_.flops / peak_flops(first->dtype(), std::min(threads, usable_cores()));
+      const int threads = query.options.threads > 0 ? query.options.threads : kUsableCores;
+      arithmetic_seconds_ = work_.flops / peak_flops(first->dtype(), std::min(threads, kUsableCores));
     }
     report_.json = {{"op", query.op},
                     {"flops", work_.flops},

@@ -4,10 +4,22 @@
 #include "conv/depthwise/row_plan.hpp"
 
 namespace kernels::cpu {
+namespace {
+
+depthwise::Job checked_job(const Problem& problem, Objection& objection) {
+  depthwise::Job job(problem, objection);
+  if (!objection) {
+    objection.prefer(job.channels > 1 || depthwise::RowPlan::suits(job),
+                     "a single channel would be packed to a whole vector");
+  }
+  return job;
+}
+
+}  // namespace
 
 Offer make_depthwise(const Problem& problem) {
   Objection objection(problem);
-  const depthwise::Job job(problem, objection);
+  const depthwise::Job job = checked_job(problem, objection);
   if (objection) return objection;
   if (depthwise::RowPlan::suits(job)) return make_kernel(depthwise::RowPlan(job));
   return make_kernel(depthwise::ChannelPlan(job));
@@ -15,7 +27,7 @@ Offer make_depthwise(const Problem& problem) {
 
 std::optional<double> depthwise_cycles(const Problem& problem) {
   Objection objection(problem);
-  const depthwise::Job job(problem, objection);
+  const depthwise::Job job = checked_job(problem, objection);
   if (objection) return std::nullopt;
   const double terms =
       1.0 * (job.roles.adjoint ? job.source_plane() : job.target_plane()) * job.weights() / job.multiplier;
