@@ -9,8 +9,8 @@ HWY_BEFORE_NAMESPACE();
 namespace kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Calls visit(d, from, to, count) for each vector of the pixels, or where the source has gaps, for each
-// pixel.
+// Calls visit(d, from, to, count) for each vector of the pixels, or for each pixel where the source has
+// gaps, or a target that is only read has.
 template <class T, class Target, class Visit>
 HWY_INLINE void for_each_piece(const T* source, Target* target, const TapPixels& given, const Visit& visit) {
   const TapPixels pixels = given;  // a copy, which no store can change
@@ -19,7 +19,7 @@ HWY_INLINE void for_each_piece(const T* source, Target* target, const TapPixels&
     for_each_row(source + i * pixels[3].from, target + i * pixels[3].to, pixels[1], pixels[2],
                  [&](const T* from, Target* to) SIMD_INLINE {
                    int64_t at = 0;
-                   if (row.from != 1) {
+                   if (row.from != 1 || (std::is_const_v<Target> && row.to != 1)) {
                      for (; at < row.count; ++at)
                        visit(hn::CappedTag<T, 1>(), from + at * row.from, to + at * row.to, 1);
                      return;

@@ -130,6 +130,15 @@ TEST_CASE("the products along rows are exact", "[algorithms]") {
   });
 }
 
+// Vectors then run down the input's one column, beside which the output's gradient has gaps.
+TEST_CASE("a filter gradient along rows is exact on an input of one column", "[algorithms]") {
+  Random random(1);
+  Pass test{1, 3, 2, {{40}, {1, 2, 1, 1, 1, 1}}};
+  test.pass = "conv_filter_grad";
+  test.options = {.threads = 1, .kernel = "cpu.rowwise"};
+  CHECK(check(test, small_integers(test, random)));
+}
+
 TEST_CASE("the tapwise product is exact", "[algorithms]") { try_layers("cpu.tapwise", 50, any_layer); }
 
 TEST_CASE("layers that are large enough to be prefetched are exact", "[algorithms]") {
