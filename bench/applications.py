@@ -44,14 +44,14 @@ def rapidocr() -> None:
 
 
 def fine_tuning() -> None:
-    """timm fine-tunes MobileNetV3 for 40 steps of 16 (PyTorch)"""
+    """timm fine-tunes MobileNetV3 for 20 steps of 16 (PyTorch)"""
     import timm
     import torch
 
     model = timm.create_model("mobilenetv3_large_100.ra_in1k", pretrained=True, num_classes=10)
     optimiser = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
     crops = inputs("resnet50", (1, 3, 224, 224))
-    for _ in range(40):
+    for _ in range(20):
         batch = torch.cat([torch.from_numpy(next(crops)["x"]) for _ in range(16)])
         torch.nn.functional.cross_entropy(model(batch), torch.arange(16) % 10).backward()
         optimiser.step()
@@ -59,26 +59,26 @@ def fine_tuning() -> None:
 
 
 def classification() -> None:
-    """timm classifies 300 images with ResNet-50 (PyTorch)"""
+    """timm classifies 200 images with ResNet-50 (PyTorch)"""
     import timm
     import torch
 
     model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
     crops = inputs("resnet50", (1, 3, 224, 224))
     with torch.inference_mode():
-        for _ in range(300):
+        for _ in range(200):
             model(torch.from_numpy(next(crops)["x"]))
 
 
 def segmentation() -> None:
-    """A 3-D U-Net segments 40 patches of a scan, untrained (PyTorch)"""
+    """A 3-D U-Net segments 30 patches of a scan, untrained (PyTorch)"""
     import torch
 
     from .unet import UNet
 
     model = UNet(3, (32, 64, 128, 256), "InstanceNorm").eval()
     with torch.inference_mode():
-        for _ in range(40):
+        for _ in range(30):
             model(torch.randn(1, 3, 48, 64, 64))
 
 
@@ -109,11 +109,13 @@ APPLICATIONS = {
 
 def compare(name: str) -> str:
     with tempfile.TemporaryDirectory() as settings:
-        quiet = {"ORT_DISABLE_TELEMETRY": "1", "YOLO_OFFLINE": "1", "YOLO_CONFIG_DIR": settings}
+        variables = {"ORT_DISABLE_TELEMETRY": "1", "YOLO_OFFLINE": "1", "YOLO_CONFIG_DIR": settings}
+        # Our venv is installed without bytecode, and a user's run would not compile PyTorch's modules.
+        variables["PYTHONDONTWRITEBYTECODE"] = ""
         command = [sys.executable, "-m", "libkernels", "--compare", "--json"]
         command += ["-m", "bench.applications", "--run", name]
         result = json.loads(
-            subprocess.check_output(command, env=os.environ | quiet, stdin=subprocess.DEVNULL)
+            subprocess.check_output(command, env=os.environ | variables, stdin=subprocess.DEVNULL)
         )
     plain, ours, winograd = result["sides"].values()
     cells = [APPLICATIONS[name].__doc__, f"{statistics.median(plain['seconds']):.1f}"]

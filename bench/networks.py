@@ -11,10 +11,9 @@ import numpy as np
 from .layers import WRONG
 from .worker import Worker, time_calls
 
-# The published mean is over these. PyTorch's others show networks that convolve less, or more.
-MEAN = ("resnet50", "mobilenet_v2", "efficientnet_b0", "regnet_y_800mf", "unet3d")
+USUAL = ("resnet50", "mobilenet_v2", "efficientnet_b0", "regnet_y_800mf", "unet3d")
 # Each network's batch size and image, for training.
-TORCH: dict[str, tuple[int, ...]] = dict.fromkeys(MEAN, (8, 224, 224)) | {"unet3d": (1, 48, 48, 48)}
+TORCH: dict[str, tuple[int, ...]] = dict.fromkeys(USUAL, (8, 224, 224)) | {"unet3d": (1, 48, 48, 48)}
 TORCH |= {"resnet18": (8, 224, 224), "convnext_tiny": (4, 224, 224), "unet": (2, 128, 128)}
 TORCH_COLUMNS = ("f32-nchw", "f32-nhwc", "bf16-nhwc")
 PADDLE = dict.fromkeys(
@@ -48,7 +47,7 @@ def contests(batch_multiplier: int) -> list[Contest]:
     found = [
         Contest("overhead", f"tiny.{reducer}pool", "f32-nchw", (1, 1, 4, 4)) for reducer in ("max", "avg")
     ]
-    for name in MEAN[:2]:
+    for name in USUAL[:2]:
         for batch in (1, TORCH[name][0] * batch_multiplier):
             found += [Contest("inference", name, column, (batch, 3, 224, 224)) for column in TORCH_COLUMNS]
     for name, (batch, *image) in TORCH.items():

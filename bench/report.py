@@ -11,7 +11,6 @@ from typing import Any
 
 from .cases import ACTIVATIONS, COLUMNS, FAMILIES, SETS
 from .layers import CRASHED, WRONG
-from .networks import MEAN
 
 Row = dict[str, Any]
 # The slower side of each ratio comes first.
@@ -187,8 +186,7 @@ def _networks(rows: list[Row]) -> str:
 
     shapes = {row["name"]: list(row["shape"]) for row in rows}
     lines = [line(f"{name} {shape}", [name]) for name, shape in shapes.items()]
-    if set(MEAN) <= set(shapes):
-        lines += [line("mean of the first five", MEAN), line("mean of the first four", MEAN[:4])]
+    lines.append(line("geometric mean", list(shapes)))
     titles = (" ".join(COLUMNS[column]) + ", Winograd" * (side == "winograd") for column, side in sides)
     return _table(["Our speed over PyTorch's", *titles], lines)
 
