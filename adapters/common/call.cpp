@@ -101,7 +101,8 @@ void Call::run(KernelsRunOptions options) const {
 void Call::sample_winograd_saving(double seconds) const {
   constexpr double kPeriod = 0.02;
   thread_local double unsampled = 0;
-  if ((unsampled += seconds) < kPeriod) return;
+  unsampled += seconds;
+  if (unsampled < kPeriod) return;
   std::string reasons;
   const auto add = [](void* text, const KernelsExplanation* line) {
     if (line->outcome == KERNELS_STEP_DECLINED)

@@ -95,8 +95,11 @@ double median_seconds(const std::function<void()>& run, double budget) {
   const double first = seconds_of(run);
   if (first >= budget) return first;
   std::vector<double> times;
-  for (double left = budget; left > 0 && times.size() < kMostRuns; left -= times.back())
+  double left = budget;
+  while (left > 0 && times.size() < kMostRuns) {
     times.push_back(seconds_of(run));
+    left -= times.back();
+  }
   std::ranges::nth_element(times, times.begin() + std::ssize(times) / 2);
   return times[times.size() / 2];
 }

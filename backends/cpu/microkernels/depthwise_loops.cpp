@@ -383,8 +383,7 @@ void run_unrolled(const Conv1d& conv, const Operands<typename Read::Real>& opera
   constexpr int kTaps = Read::kGrouped ? kMostGroupedTaps : kMostTaps;
   static constexpr auto kLoops = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{run_strips<kCorrelates, Read, kIndex % kTaps + 1, kIndex / kTaps + 1>...};
-  }
-  (std::make_integer_sequence<int, kTaps * kMostStride>());
+  }(std::make_integer_sequence<int, kTaps * kMostStride>());
   kLoops[(conv.stride - 1) * kTaps + std::min(conv.taps, kTaps) - 1](conv, operands);
 }
 

@@ -45,7 +45,7 @@ TEST_CASE("a source of mostly zeros gives exact results, and zero times infinity
 // Most of the source meets only zeros in the other input. There it is first dense, and then zero.
 TEST_CASE("skipping zeros changes no bit", "[algorithms]") {
   Random random(2);
-  for_each_wide_layer(random, [&](Pass test) {
+  for_each_wide_layer(random, [&](const Pass& test) {
     if (test.options.kernel == "cpu.tapwise" && !check(test, filled(test, 1))) return;
     const std::vector<Shape> shapes = test.input_shapes();
     Values inputs = filled(test, 0);

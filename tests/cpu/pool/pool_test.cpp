@@ -154,9 +154,8 @@ TEST_CASE("3x3 windows are right at every edge, and beside any value") {
         c.compare(op + "_grad", {x, out, c.like(out)}, attrs);
       };
       const Tensor x = c.integers(image.shape, image.dtype, image.layout, c.between(0, 2) == 0);
-      const Tensor ties = c.filled(image.shape, image.dtype, image.layout, [&] {
-        return c.between(0, 5) == 0 ? c.pick({0.0, -0.0}) : -INFINITY;
-      });
+      const Tensor ties = c.filled(image.shape, image.dtype, image.layout,
+                                   [&] { return c.between(0, 5) == 0 ? c.pick({0.0, -0.0}) : -INFINITY; });
       both_ways("pool2d", x, {{"pooling_type", "max"}});
       both_ways("pool2d", ties, {{"pooling_type", "max"}});
       both_ways("pool2d", x, {{"pooling_type", "avg"}, {"exclusive", c.between(0, 1) == 1}});

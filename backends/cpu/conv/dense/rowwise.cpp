@@ -222,7 +222,7 @@ RowwiseBlocking choose_rowwise_blocking(const Layer& layer) {
   double least = std::numeric_limits<double>::infinity();
   for (const Grid& grid : candidate_grids(extents, tuning::kMostRowwisePositions, 1)) {
     const double share = static_cast<double>(grid.box[inner]) / extents[inner];
-    const double length = rows_join ? volume(grid.box) / grid.box[kBatch]
+    const double length = rows_join ? 1.0 * volume(grid.box) / grid.box[kBatch]
                                     : std::max(1.0, share * work.row_lengths[inner - kDepth]);
     const double lines = work.rows / length,
                  pieces = lines * (is_scalar ? length : std::ceil(length / gemm.lanes));

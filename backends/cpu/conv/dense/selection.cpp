@@ -209,7 +209,7 @@ Offer make_rowwise_conv(const Problem& problem) {
   if (objection) return objection;
   if (layer.direction != Direction::filter_grad)
     require_short_sums(
-        layer, layer.source_channels() / 4 + tapwise_work(layer, Columns::channels).longest_sum, objection);
+        layer, layer.source_channels() / 4.0 + tapwise_work(layer, Columns::channels).longest_sum, objection);
   const RowwiseBlocking blocking = choose_rowwise_blocking(layer);
   objection.require(blocking.scratch_bytes <= tuning::most_unfolded_elements() * sizeof(float),
                     "its tiles would be too large");
@@ -267,11 +267,12 @@ Offer make_unfolded_conv(const Problem& problem) {
   if (objection) return objection;
   const int64_t lanes = gemm_config(layer.dtype).lanes;
   if (layer.direction == Direction::forward)
-    require_short_sums(layer, tuning::kProductDepth + layer.out_stride() / (tuning::kProductDepth * lanes),
-                       objection);
+    require_short_sums(
+        layer, tuning::kProductDepth + 1.0 * layer.out_stride() / (tuning::kProductDepth * lanes), objection);
   if (layer.is_transposed()) {
     require_short_sums(
-        layer, layer.group_out() / tuning::kThinStreams + tapwise_work(layer, Columns::channels).longest_sum,
+        layer,
+        1.0 * layer.group_out() / tuning::kThinStreams + tapwise_work(layer, Columns::channels).longest_sum,
         objection);
   }
   objection.prefer(unfolded_cycles(layer) < packed_cycles(layer),
